@@ -1,0 +1,128 @@
+"""The computation graph of a transformer, and circuits as masks over it.
+
+Nodes are numbered in the order in which they run: `input`, then each layer's heads and its MLP,
+then `logits`. A circuit is a boolean matrix `keep[dst, src]` over those numbers.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tidycircuits_schemas.errors import InputError
+
+Mask = NDArray[np.bool_]
+
+_NODE = re.compile(r"a(0|[1-9][0-9]{0,3})\.h(?:0|[1-9][0-9]{0,3})|m(0|[1-9][0-9]{0,3})")
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The nodes and edges of a model. In `parallel` blocks an MLP does not read its own layer."""
+
+    n_layers: int
+    n_heads: int
+    parallel: bool
+
+    @cached_property
+    def nodes(self) -> list[str]:
+        names = ["input"]
+        for layer in range(self.n_layers):
+            names += [*(f"a{layer}.h{head}" for head in range(self.n_heads)), f"m{layer}"]
+        return [*names, "logits"]
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.nodes)}
+
+    @cached_property
+    def fan_in(self) -> NDArray[np.int64]:
+        """How many sources each node reads; they are always the first so many nodes."""
+        width = self.n_heads + 1
+        layers = np.repeat(1 + width * np.arange(self.n_layers)[:, None], width, axis=1)
+        if not self.parallel:
+            layers[:, -1] += self.n_heads
+        return np.concatenate([[0], layers.ravel(), [len(self.nodes) - 1]])
+
+    def n_edges(self, *, split: bool = False) -> int:
+        """Size of the full graph; with `split`, a head has three ports (q, k, v) and not one."""
+        into_heads = self.fan_in[1:-1].reshape(self.n_layers, -1)[:, :-1].sum()
+        return int(self.fan_in.sum() + 2 * split * into_heads)
+
+    def full(self) -> Mask:
+        """The circuit that keeps every edge."""
+        return np.arange(len(self.nodes)) < self.fan_in[:, None]
+
+    def mask(self, edges: Iterable[tuple[str, str]]) -> Mask:
+        """The circuit that keeps these (src, dst) edges."""
+        keep = np.zeros((len(self.nodes),) * 2, dtype=bool)
+        for src, dst in edges:
+            if fault := edge_fault(src, dst, self):
+                raise InputError(fault)
+            keep[self.index[dst], self.index[src]] = True
+        return keep
+
+    def edges(self, keep: Mask) -> list[tuple[str, str]]:
+        """The (src, dst) names of a circuit's edges."""
+        return [(self.nodes[src], self.nodes[dst]) for dst, src in np.argwhere(keep)]
+
+
+_KNOWN = {
+    "gpt2": Graph(12, 12, parallel=False),
+    "pythia-14m": Graph(6, 4, parallel=True),
+    "pythia-31m": Graph(6, 8, parallel=True),
+    "pythia-70m": Graph(6, 8, parallel=True),
+    "pythia-160m": Graph(12, 12, parallel=True),
+    "pythia-410m": Graph(24, 16, parallel=True),
+    "pythia-1b": Graph(16, 8, parallel=True),
+    "pythia-1.4b": Graph(24, 16, parallel=True),
+}
+
+
+def known_graph(label: str) -> Graph | None:
+    """The graph of a Pythia model or of GPT-2 small, with or without the publisher's prefix."""
+    name = label.lower().removeprefix("eleutherai/").removeprefix("openai-community/")
+    return _KNOWN.get(name.removesuffix("-deduped"))
+
+
+def reaches_logits(keep: Mask) -> Mask:
+    """Which nodes have a path of kept edges to `logits`."""
+    alive = np.zeros(len(keep), dtype=bool)
+    alive[-1] = True
+    for node in range(len(keep) - 1, 0, -1):
+        if alive[node]:
+            alive |= keep[node]
+    return alive
+
+
+def prune_dead_ends(keep: Mask) -> Mask:
+    """The edges of a circuit that lie on a path from `input` to `logits`."""
+    fed = reaches_logits(keep[::-1, ::-1].T)[::-1]  # the same walk on the reversed graph
+    return keep & reaches_logits(keep)[:, None] & fed
+
+
+def edge_fault(src: str, dst: str, graph: Graph | None) -> str | None:
+    """Why `src -> dst` is no edge, or None. Without a graph, it must be an edge of some model."""
+    for name in (src, dst):
+        if name not in ("input", "logits") and not _NODE.fullmatch(name):
+            return f"unknown node {name!r}; nodes are named like input, a3.h1, m3 and logits"
+        if graph and name not in graph.index:
+            return (
+                f"unknown node {name!r}; the model has {graph.n_layers} layers of "
+                f"{graph.n_heads} heads, both counted from 0"
+            )
+    if _depth(src) >= _depth(dst):
+        return f"{src} -> {dst} is a backward edge: the source must run before the destination"
+    if graph and graph.index[src] >= graph.fan_in[graph.index[dst]]:
+        return f"{src} -> {dst} is no edge: this model runs a layer's heads and MLP in parallel"
+    return None
+
+
+def _depth(name: str) -> float:
+    match = _NODE.fullmatch(name)
+    if match is None:
+        return -1 if name == "input" else np.inf
+    return int(match[1]) if match[1] else int(match[2]) + 0.5

@@ -1,0 +1,150 @@
+"""A job: a folder of tables, with a record of what made them and of what they claim.
+
+A *unit* is a set of rows that stands or falls together, such as the edges of one circuit. It is
+named by a string that holds its table and key. A job claims each unit that it writes, with a
+digest of the rows, so that stores can be compared and merged without reading any table.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tidycircuits_schemas.checks import check_rows
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.tables import TABLES, Table
+
+RECORD = "job.json"
+Claims = dict[str, str]  # from unit to digest
+
+
+def digest(value: object) -> str:
+    """A short hash of anything that JSON can hold. Stores keep these, so it must never change."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def unit_name(table: str, *key: object) -> str:
+    return json.dumps([table, *key])
+
+
+def unit_key(unit: str) -> tuple[str, dict[str, Any]]:
+    """The table and the key columns that a unit's name holds."""
+    table, *key = json.loads(unit)
+    return table, dict(zip(TABLES[table].unit, key, strict=True))
+
+
+def rows_by_unit(table: Table, rows: pa.Table) -> dict[str, np.ndarray[Any, Any]]:
+    """The indices of each unit's rows."""
+    numbered = rows.select(table.unit).append_column("rows", pa.array(np.arange(len(rows))))
+    groups = numbered.group_by(table.unit, use_threads=False).aggregate([("rows", "list")])
+    keys = zip(*groups.select(table.unit).to_pydict().values(), strict=True)
+    return {
+        unit_name(table.name, *key): members.values.to_numpy()
+        for key, members in zip(keys, groups["rows_list"], strict=True)
+    }
+
+
+def without_units(table: Table, rows: pa.Table, units: Collection[str]) -> pa.Table:
+    wanted = np.ones(len(rows), dtype=bool)
+    for unit, members in rows_by_unit(table, rows).items():
+        wanted[members] = unit not in units
+    return rows.filter(wanted)
+
+
+def claims_of(tables: Mapping[str, pa.Table]) -> Claims:
+    """Digests depend on neither row order nor all-null columns, which later releases may add."""
+    claims = {}
+    for name, rows in tables.items():
+        table = TABLES[name]
+        if not table.unit:
+            continue
+        ordered = rows.sort_by([(column, "ascending") for column in table.key])
+        for unit, members in rows_by_unit(table, ordered).items():
+            part = ordered.slice(members[0], len(members)).drop_columns(list(table.unit))
+            filled = [c for c in part.column_names if part[c].null_count < len(part)]
+            claims[unit] = digest(part.select(filled).to_pydict())
+    for circuit in tables["circuits"].to_pylist() if "circuits" in tables else []:
+        if circuit["n_edges"] == 0:  # an empty circuit has no rows, yet its edges are known
+            claims[unit_name("edges", circuit["circuit_id"])] = digest({})
+    return claims
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides a job's result: its settings, and the units that it reads."""
+
+    kind: str
+    settings: dict[str, Any]
+    inputs: Claims = field(default_factory=dict)
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}-{digest([self.settings, self.inputs])}"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A finished job on disk."""
+
+    folder: Path
+    recipe: Recipe
+    claims: Claims
+    n_rows: dict[str, int]
+    provenance: dict[str, Any]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Job":
+        try:
+            record = json.loads((folder / RECORD).read_bytes())
+            recipe = Recipe(record["kind"], record["settings"], record["inputs"])
+            return cls(folder, recipe, record["claims"], record["n_rows"], record["provenance"])
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise _damaged(folder / RECORD, error) from None
+
+    def read(self, name: str) -> pa.Table:
+        path = self.folder / f"{name}.parquet"
+        try:
+            return pq.ParquetFile(path).read()
+        except (OSError, pa.ArrowException) as error:
+            raise _damaged(path, error) from None
+
+
+def write_job(
+    folder: Path, recipe: Recipe, tables: Mapping[str, pa.Table], provenance: Mapping[str, Any]
+) -> Claims:
+    """Check the tables and write them, with the job's record, into the existing `folder`."""
+    for name, rows in tables.items():
+        table = TABLES[name]
+        check_rows(table, rows, f"{recipe.id}, {name}, row {{}}".format)
+        own = [rows.field(column) for column in rows.column_names if column not in table.names]
+        schema = pa.schema([*table.schema, *own])
+        pq.write_table(
+            rows.select(schema.names).cast(schema), folder / f"{name}.parquet", compression="zstd"
+        )
+    claims = claims_of(tables)
+    record = asdict(recipe) | {
+        "claims": claims,
+        "n_rows": {name: len(rows) for name, rows in tables.items()},
+        "provenance": {
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "tidycircuits": version("tidycircuits"),
+            **provenance,
+        },
+    }
+    (folder / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    return claims
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} is missing or damaged ({error}); restore it, or delete its folder and repeat "
+        "the import or extract that made it"
+    )
