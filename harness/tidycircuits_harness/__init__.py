@@ -1,0 +1,18 @@
+"""The harness: from a study file to a store, by running the model.
+
+Nothing is imported until it is asked for, so that the engine loads with torch and NumPy alone.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tidycircuits_harness.extraction import dry_run, extract
+
+__all__ = ["dry_run", "extract"]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        return getattr(import_module("tidycircuits_harness.extraction"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

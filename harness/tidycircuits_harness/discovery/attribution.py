@@ -1,0 +1,73 @@
+"""Edge attribution patching, with and without integrated gradients, and selection by size."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tidycircuits_harness.discovery.search import UNWATCHED, Watcher
+from tidycircuits_harness.engine.batch import Batch
+from tidycircuits_harness.engine.gradients import Linearised
+from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.patching import blocks_of
+from tidycircuits_schemas.graph import Graph, Mask, prune_dead_ends
+
+Scores = NDArray[np.float64]
+Integration = Literal["masks", "inputs"]
+Selection = Literal["magnitude", "signed"]
+
+
+@torch.no_grad()
+def attribute(
+    model: Model,
+    batches: Iterable[Batch],
+    answers: Sequence[int],
+    wrong: Sequence[int],
+    *,
+    integrate: Integration | None = None,
+    steps: int = 10,
+    watcher: Watcher = UNWATCHED,
+) -> Scores:
+    """How much keeping each edge [dst, src] raises the mean logit difference, to first order.
+
+    Without `integrate` this is EAP: the gradient at the model. `masks` averages the gradient in
+    each edge's weight while all weights go from 0 to 1 (steps + 1 points, as in auto-circuit).
+    `inputs` multiplies each source's clean minus corrupt output by the gradient, averaged while
+    the embedding goes from 1 / steps of the way to clean to all of it (EAP-IG-inputs, as in MIB).
+    """
+    graph = model.graph
+    full = torch.tensor(graph.full()).to(model.embed)
+    contrast = model.w_u[list(answers)] - model.w_u[list(wrong)]
+    levels = [k / steps for k in range(steps, -(integrate == "masks"), -1)] if integrate else [1.0]
+    total, done = torch.zeros_like(full, dtype=torch.float64), 0
+    for batch in batches:
+        size = len(batch.model_final)
+        run = Linearised(model, batch, full, 1)
+        spans = [run.span(block, np.ones(len(full), bool)) for block in blocks_of(graph)]
+        changes = run.changes
+        for i, level in enumerate(levels):
+            if integrate == "masks":
+                run.weights = full * level
+            elif i:  # the first level is the model itself, whose changes serve all levels
+                changes = changes.clone() if i == 1 else changes
+                run.changes[0] = changes[0] * level
+            tapes = [run.advance(span, record=True) for span in spans]
+            run.seed(contrast[None, done : done + size])
+            while tapes:
+                run.pull_back(tapes.pop(), range(1))
+            total[:, :-1] += run.grads[0].flatten(1) @ changes.flatten(1).T
+            watcher.on_progress((done + size * (i + 1) / len(levels)) / len(answers))
+        done += size
+    return (total * full / (done * len(levels))).cpu().numpy()
+
+
+def select(graph: Graph, scores: Scores, size: int, selection: Selection) -> Mask:
+    """The `size` best edges, less their dead ends. Of tied edges, the earlier destination wins."""
+    edges = np.argwhere(graph.full())
+    values = scores[graph.full()]
+    ranking = np.argsort(-(np.abs(values) if selection == "magnitude" else values), kind="stable")
+    keep = np.zeros_like(graph.full())
+    keep[tuple(edges[ranking[:size]].T)] = True
+    return prune_dead_ends(keep)

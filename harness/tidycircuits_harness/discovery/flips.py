@@ -1,0 +1,113 @@
+"""What a destination would put out if one of its edges were dropped or restored, exactly.
+
+LayerNorm only rescales, so a destination is a function of two things: its input times its
+weights, and its input's squared norm. Both follow a flipped edge cheaply. A head's change has rank
+dh, which shrinks the product; and the norm needs only inner products between sources.
+"""
+
+import torch
+from torch import Tensor
+
+from tidycircuits_harness.engine.forward import Heads, activate, attend
+from tidycircuits_harness.engine.gradients import Linearised, Span
+from tidycircuits_harness.engine.patching import locate
+
+
+class Sources:
+    """The changes of all sources on one batch, as they stand when a sweep starts."""
+
+    def __init__(self, run: Linearised) -> None:
+        self.run = run
+        by_token = run.changes.flatten(1, 2).transpose(0, 1)
+        # [src, T, B, src]
+        self.gram = (by_token @ by_token.mT).transpose(0, 1).unflatten(1, run.changes.shape[1:3])
+
+    def factors(self, src: int) -> tuple[Tensor, Tensor | None]:
+        """A source's change as [T, B, rank] times [rank, d]; None stands for the identity."""
+        number, slot = locate(self.run.model.graph, src)
+        if src == 0 or number % 2:
+            return self.run.changes[src], None
+        layer = number // 2
+        return self.run.head_changes[layer][slot], self.run.model.layers[layer].w_o[slot]
+
+
+class Destinations:
+    """The alive nodes of one block on one batch, or with no `span` the node `logits`."""
+
+    def __init__(self, sources: Sources, span: Span | None, n_directions: int) -> None:
+        self._sources, self._span = sources, span
+        run = self._run = sources.run
+        self._weight: Tensor | None = None  # [n, d, features]
+        if span is None:
+            x, stream = run.final()[None, None], run.batch.corrupt.inputs[-1][0, -1:]
+        else:
+            layer = run.model.layers[span.block.layer]
+            x = run.read(span)
+            stream = run.batch.corrupt.inputs[span.block.number][0, -span.n_read :]
+            self._weight = layer.w_in.T[None] if span.block.is_mlp else layer.w_qkv[span.slots]
+            self._heads = torch.arange(len(layer.w_qkv), device=x.device)[span.slots]
+        self._n_read, self._stream = x.shape[1], stream
+        self._square = x.square().sum(-1)
+        self._linear = x
+        if self._weight is not None:
+            self._linear = (x.flatten(1, 2) @ self._weight).unflatten(1, x.shape[1:3])
+        self._output = self._evaluate(self._linear, self._square, slice(None))
+        self._grads = x.new_empty(*self._output.shape[:2], n_directions, self._output.shape[-1])
+
+    def point(self, direction: int, seed: Tensor) -> None:
+        """Take up a gradient from the run; `logits` takes `seed` [B, d] itself."""
+        grad = seed[None, None]
+        if self._span is not None:
+            grad = self._run.output_grad(self._span, direction)
+            if self._span.block.is_mlp:
+                grad = grad @ self._run.model.layers[self._span.block.layer].w_out
+        self._grads[:, :, direction] = grad.transpose(1, 2).flatten(2)
+
+    def propose(self, src: int, members: Heads, kept: Tensor) -> Tensor:
+        """Each direction's change [n, B, directions] if `members` flip their edge from `src`.
+
+        `kept` [n, sources] is 1 for the edges that those members have now.
+        """
+        last = slice(-self._n_read, None)
+        sign = (1 - 2 * kept[:, src])[:, None, None]
+        gram = self._sources.gram[src, last]
+        overlap = (gram[..., : kept.shape[1]] @ kept.T).permute(2, 0, 1)
+        overlap = overlap + torch.linalg.vecdot(self._stream, self._run.changes[src, last])
+        square = self._square[members] + 2 * sign * overlap + gram[..., src]
+
+        narrow, widen = self._sources.factors(src)
+        linear = self._linear[members]
+        if self._weight is None:
+            linear = linear + sign[..., None] * self._run.changes[src, last]
+        else:
+            weight = self._weight[members] if widen is None else widen @ self._weight[members]
+            change = narrow[last].flatten(0, 1).expand(len(sign), -1, -1)
+            linear = torch.baddbmm(linear.flatten(1, 2), change, weight * sign).view_as(linear)
+        output = self._evaluate(linear, square, members)
+        self._proposal = members, (linear, square, output)
+        change = (output - self._output[members])[:, :, None]
+        return (change @ self._grads[members].mT)[:, :, 0]
+
+    def settle(self, flipped: Tensor) -> None:
+        """Adopt the last proposal for those of its members that `flipped` [n] marks."""
+        members, proposal = self._proposal
+        for held, new in zip((self._linear, self._square, self._output), proposal, strict=True):
+            gate = flipped.view(-1, *[1] * (new.ndim - 1))
+            if isinstance(members, slice):
+                torch.where(gate, new, held[members], out=held[members])
+            else:
+                held[members] = new.where(gate, held[members])
+
+    def _evaluate(self, linear: Tensor, square: Tensor, members: Heads) -> Tensor:
+        """Outputs [n, B, positions × features]: before W_O, before W_out, or the final h."""
+        model, span = self._run.model, self._span
+        scale = torch.rsqrt(square.clamp(min=0) / model.embed.shape[1] + model.eps)[..., None]
+        if span is None:
+            output = linear * scale
+        elif span.block.is_mlp:
+            output = activate(model, torch.addcmul(model.layers[span.block.layer].b_in, linear, scale))
+        else:
+            heads, layer = self._heads[members], span.block.layer
+            qkv = torch.addcmul(model.layers[layer].b_qkv[heads][:, None], linear, scale)
+            output = attend(qkv, self._run.batch.context, layer, heads, span.n_last)
+        return output.transpose(1, 2).flatten(2)

@@ -1,0 +1,51 @@
+"""What the searches share: their seeded order, their resumable state and their reporting."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from tidycircuits_harness.engine.batch import Batch
+from tidycircuits_harness.engine.divergence import Divergence
+from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.patching import Indices, circuit_final
+from tidycircuits_schemas.graph import Graph, Mask
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A search resumed from here makes the decisions that it would have made without a stop."""
+
+    keep: Mask
+    step: int
+
+
+@dataclass(frozen=True)
+class Watcher:
+    on_progress: Callable[[float], None] = lambda fraction: None
+    on_checkpoint: Callable[[Checkpoint], None] = lambda checkpoint: None
+
+
+UNWATCHED = Watcher()
+
+
+class Problem:
+    """A model with its discovery prompts, prepared once for any number of searches."""
+
+    def __init__(self, model: Model, batches: Sequence[Batch]) -> None:
+        self.model, self.batches = model, batches
+        self.divergence = Divergence(model, torch.cat([batch.model_final for batch in batches]))
+        self.sizes = [len(batch.model_final) for batch in batches]
+
+    def kl(self, keep: Mask) -> float:
+        """The exact mean KL(model || circuit)."""
+        finals = [circuit_final(self.model, batch, keep) for batch in self.batches]
+        return float(self.divergence.measure(torch.cat(finals))[0])
+
+
+def edge_order(graph: Graph, seed: int) -> Indices:
+    """Rows of (dst, src): destinations from last to first, shuffled among those of equal depth."""
+    # NumPy guarantees the stream of RandomState, and not that of default_rng, across versions.
+    edges = np.random.RandomState(seed).permutation(np.argwhere(graph.full()))
+    return edges[np.argsort(-graph.fan_in[edges[:, 0]], kind="stable")]

@@ -1,0 +1,82 @@
+"""KL(model || circuit) at the last position: exactly, and by a cheap estimate of its change.
+
+With h the normalised final stream and p the model's probabilities,
+
+    KL = sum(p log p) - sum(p b_u) - (p @ w_u) . h + logsumexp(w_u h + b_u)
+
+and only the last term needs the vocabulary again when the circuit changes.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tidycircuits_harness.engine.forward import normalise, unembed
+from tidycircuits_harness.engine.model import Model
+
+_TOP_TOKENS = 32
+_SAMPLED_TOKENS = 96
+
+
+class Divergence:
+    """The distance of circuits from the model on one batch."""
+
+    def __init__(self, model: Model, model_final: Tensor) -> None:
+        self.model = model
+        self._logits = unembed(model, model_final)
+        log_p = self._logits.log_softmax(-1)
+        self._probs = log_p.exp()
+        self.model_row = self._probs @ model.w_u  # [B, d]
+        self._constant = log_p.sub_(model.b_u).mul_(self._probs).sum(-1).double()
+
+    def measure(self, final: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean KL, and the circuit's probabilities [B, V], which the next call overwrites."""
+        h = normalise(self.model, final)
+        logits = torch.addmm(self.model.b_u, h, self.model.w_u.T, out=self._logits)
+        probs = torch.softmax(logits, -1, out=self._probs)
+        # The largest probability is exp(largest logit - logsumexp): no second pass of exp.
+        log_sum = logits.amax(-1).double() - probs.amax(-1).double().log()
+        return (self._constant + log_sum - (self.model_row.double() * h).sum(-1)).mean(), probs
+
+
+class Anchor:
+    """Estimates how KL differs between streams near one that was measured exactly.
+
+    With q the probabilities at the anchor, m = q @ w_u and x = (w_u - m) @ (h - h_anchor), KL
+    moves from its value there by (m - p @ w_u) . (h - h_anchor) + log(1 + E_q[exp(x) - 1 - x]).
+    The first term is exact. The second is small, and is summed over each prompt's likeliest
+    tokens and sampled over the rest, which gives it a standard error.
+    """
+
+    def __init__(self, divergence: Divergence, final: Tensor, generator: torch.Generator) -> None:
+        self._model = model = divergence.model
+        self.kl, q = divergence.measure(final)
+        mean_row = q @ model.w_u
+        self.slope = mean_row - divergence.model_row  # [B, d], each prompt's gradient in h
+        self._origin = normalise(model, final)
+
+        top_weights, top = q.topk(min(_TOP_TOKENS, q.shape[1]))
+        cumulative = q.scatter_(1, top, 0).cumsum_(-1)
+        rest = cumulative[:, -1:]
+        jitter = torch.rand(len(q), _SAMPLED_TOKENS, generator=generator)
+        strata = ((torch.arange(_SAMPLED_TOKENS) + jitter) / _SAMPLED_TOKENS).to(q)
+        sampled = torch.searchsorted(cumulative, strata * rest).clamp_(max=q.shape[1] - 1)
+        self._rows = F.embedding(torch.cat([top, sampled], 1), model.w_u).sub_(mean_row[:, None])
+        self._weights = torch.cat([top_weights, (rest / _SAMPLED_TOKENS).expand_as(sampled)], 1)
+
+    def rise(self, before: Tensor, after: Tensor) -> Tensor:
+        """KL at `after` minus KL at `before`, averaged over prompts, and its standard error."""
+        moves = normalise(self._model, torch.stack([before, after], 1)) - self._origin[:, None]
+        x = moves @ self._rows.mT  # [B, 2, tokens]
+        terms = (x.expm1() - x) * self._weights[:, None]
+        totals = terms.sum(-1)
+        kl = totals.log1p() + (moves * self.slope[:, None]).sum(-1)
+        shares = (terms / (1 + totals[..., None]))[..., -_SAMPLED_TOKENS:]
+        variance = _SAMPLED_TOKENS * (shares[:, 1] - shares[:, 0]).var(-1).sum()
+        return torch.stack([(kl[:, 1] - kl[:, 0]).mean(), variance.sqrt() / len(x)])
+
+    def sketches(self, n: int, generator: torch.Generator) -> Tensor:
+        """Random vectors [n, B, d] whose covariance is each prompt's Hessian of KL in h."""
+        shape = (len(self._rows), n, self._rows.shape[1])
+        signs = (2 * torch.randint(2, shape, generator=generator) - 1).to(self._rows)
+        return ((signs * self._weights.sqrt()[:, None]) @ self._rows).transpose(0, 1)

@@ -1,0 +1,116 @@
+"""A circuit's run with gradients at every destination, pulled back one block at a time.
+
+The backward pass mirrors the forward one: a destination reads a weighted sum of changes, and a
+source's gradient is the same weighted sum of its readers' gradients. Autograd only ever sees a
+single block, so several directions can be carried along, and paused between blocks.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tidycircuits_harness.engine.batch import Batch
+from tidycircuits_harness.engine.forward import Heads, attend, mlp, normalise, project
+from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.patching import Block, positions_needed, source_change
+from tidycircuits_schemas.graph import Mask
+
+
+class Span(NamedTuple):
+    """The nodes of a block that are computed, and at how many final positions."""
+
+    block: Block
+    slots: Heads
+    n_slots: int
+    n_read: int
+    n_last: int
+
+
+class Tape(NamedTuple):
+    span: Span
+    inputs: Tensor  # [n, n_read, B, d]
+    outputs: Tensor  # heads before W_O, with the graph that leads to them
+
+
+class Linearised:
+    """`weights` [dst, src] say how much of each edge is kept: 1 is all, and 0 ablates it."""
+
+    def __init__(self, model: Model, batch: Batch, weights: Tensor, n_directions: int) -> None:
+        self.model, self.batch, self.weights = model, batch, weights
+        graph, embedded = model.graph, batch.corrupt.embedded
+        self._needed = positions_needed(graph, graph.full(), len(embedded))
+        # Each source's output minus its corrupt output, and the gradients at each node's input.
+        self.changes = embedded.new_zeros(len(graph.nodes) - 1, *embedded.shape)
+        self.grads = embedded.new_zeros(n_directions, len(graph.nodes), *embedded.shape)
+        self.changes[0] = source_change(model, batch, 0, len(embedded))
+        self.head_changes: dict[int, Tensor] = {}  # per layer, before W_O: [H, T, B, dh]
+
+    def span(self, block: Block, alive: Mask) -> Span:
+        slots = np.flatnonzero(alive[block.nodes])
+        n_last = int(self._needed[block.nodes.start])
+        n_read = n_last if block.is_mlp else self.changes.shape[1]
+        every = alive[block.nodes].all()
+        index = slice(None) if every else torch.tensor(slots, device=self.changes.device)
+        return Span(block, index, len(slots), n_read, n_last)
+
+    def read(self, span: Span) -> Tensor:
+        """What the nodes of a span read: [n, n_read, B, d]."""
+        fan_in = self.model.graph.fan_in[span.block.nodes.start]
+        weights = self.weights[span.block.nodes, :fan_in][span.slots]
+        stream = self.batch.corrupt.inputs[span.block.number][:, -span.n_read :]
+        x = torch.addmm(stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1))
+        return x.unflatten(1, stream.shape[1:])
+
+    def final(self) -> Tensor:
+        """What `logits` reads: [B, d]."""
+        change = torch.tensordot(self.weights[-1, :-1], self.changes[:, -1], dims=1)
+        return self.batch.corrupt.inputs[-1][0, -1] + change
+
+    def advance(self, span: Span, *, record: bool) -> Tape:
+        """Compute a block from the changes before it. Nodes outside the span stay corrupt."""
+        block, layer = span.block, self.model.layers[span.block.layer]
+        x = self.read(span).requires_grad_(record)
+        with torch.set_grad_enabled(record):
+            if block.is_mlp:
+                y = mlp(self.model, layer, x)
+            else:
+                qkv = project(self.model, layer, span.slots, x)
+                y = attend(qkv, self.batch.context, block.layer, span.slots, span.n_last)
+        corrupt = self.batch.corrupt.outputs[block.number][:, -span.n_last :]
+        change = torch.zeros_like(corrupt, memory_format=torch.contiguous_format)
+        change[span.slots] = y.detach() - corrupt[span.slots]
+        target = self.changes[block.nodes, -span.n_last :]
+        if block.is_mlp:
+            target.copy_(change)
+        else:
+            torch.bmm(change.flatten(1, 2), layer.w_o, out=target.flatten(1, 2))
+            self.head_changes[block.layer] = change
+        return Tape(span, x, y)
+
+    def seed(self, directions: Tensor, first: int = 0) -> None:
+        """Start backward passes from gradients [k, B, d] in the normalised final stream."""
+        with torch.enable_grad():
+            x = self.final().requires_grad_()
+            h = normalise(self.model, x)
+        for k, direction in enumerate(directions, start=first):
+            self.grads[k, -1, -1] = torch.autograd.grad(h, x, direction, retain_graph=True)[0]
+
+    def output_grad(self, span: Span, direction: int) -> Tensor:
+        """The gradient at a span's outputs (for heads, before W_O): [n, n_last, B, d or dh]."""
+        nodes = span.block.nodes
+        weights = self.weights[nodes.stop :, nodes].T[span.slots]
+        readers = self.grads[direction, nodes.stop :, -span.n_last :]
+        grad = (weights @ readers.flatten(1)).unflatten(1, (-1, readers.shape[-1]))
+        if not span.block.is_mlp:
+            grad = grad @ self.model.layers[span.block.layer].w_o[span.slots].mT
+        return grad.unflatten(1, readers.shape[1:3])
+
+    def pull_back(self, tape: Tape, directions: range) -> None:
+        span = tape.span
+        for k in directions:
+            (grad,) = torch.autograd.grad(
+                tape.outputs, tape.inputs, self.output_grad(span, k), retain_graph=k < directions[-1]
+            )
+            self.grads[k, span.block.nodes, -span.n_read :][span.slots] = grad

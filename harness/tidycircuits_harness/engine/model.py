@@ -1,0 +1,102 @@
+"""A transformer's weights, in the processed form that the engine computes with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from tidycircuits_schemas.graph import Graph
+
+Activation = Literal["gelu", "gelu_tanh", "relu"]
+
+
+@dataclass(frozen=True)
+class Layer:
+    w_qkv: Tensor  # [H, d, 3 dh]; the queries carry the 1 / sqrt(dh)
+    b_qkv: Tensor  # [H, 1, 3 dh]
+    w_o: Tensor  # [H, dh, d]
+    b_o: Tensor  # [d]; belongs to no source, so it is never ablated
+    w_in: Tensor  # [d_mlp, d]
+    b_in: Tensor  # [d_mlp]
+    w_out: Tensor  # [d, d_mlp]
+    b_out: Tensor  # [d]; belongs to the MLP
+
+
+@dataclass(frozen=True)
+class Model:
+    """LayerNorm's scale and shift are folded into whatever reads it, and all writes are centred."""
+
+    graph: Graph
+    embed: Tensor  # [V, d]
+    pos_embed: Tensor | None  # [n_ctx, d], for learned positions
+    inv_freq: Tensor | None  # [rotated dimensions / 2], for rotary positions
+    layers: tuple[Layer, ...]
+    w_u: Tensor  # [V, d]
+    b_u: Tensor  # [V]
+    eps: float
+    activation: Activation
+
+
+def fold(
+    weights: Mapping[str, Tensor],
+    graph: Graph,
+    *,
+    inv_freq: Tensor | None,
+    eps: float,
+    activation: Activation,
+    device: torch.device | str = "cpu",
+) -> Model:
+    """Process weights named as in transformer-lens. Log-probabilities do not change.
+
+    This is transformer-lens's own convention (LayerNorm folded, writes and unembedding centred,
+    value biases moved into `b_o`), which decides who owns each bias under zero ablation.
+    """
+    dtype = weights["embed.W_E"].dtype
+
+    def get(name: str) -> Tensor:
+        return weights[name].detach().double()
+
+    def put(tensor: Tensor) -> Tensor:
+        return tensor.to(device=device, dtype=dtype).contiguous()
+
+    def centred(tensor: Tensor) -> Tensor:
+        return put(tensor - tensor.mean(-1, keepdim=True))
+
+    def reader(norm: str, w: str, b: str) -> tuple[Tensor, Tensor]:
+        weight = get(w)
+        bias = get(b) + get(f"{norm}.b") @ weight
+        weight = weight * get(f"{norm}.w")[:, None]
+        return weight.sub_(weight.mean(-2, keepdim=True)), bias
+
+    def layer(at: str) -> Layer:
+        (w_q, b_q), (w_k, b_k), (w_v, b_v) = (
+            reader(f"{at}.ln1", f"{at}.attn.W_{port}", f"{at}.attn.b_{port}") for port in "QKV"
+        )
+        scale, w_o = w_q.shape[-1] ** -0.5, get(f"{at}.attn.W_O")
+        w_in, b_in = reader(f"{at}.ln2", f"{at}.mlp.W_in", f"{at}.mlp.b_in")
+        return Layer(
+            w_qkv=put(torch.cat([w_q * scale, w_k, w_v], -1)),
+            b_qkv=put(torch.cat([b_q * scale, b_k, torch.zeros_like(b_v)], -1)[:, None]),
+            w_o=centred(w_o),
+            b_o=centred(get(f"{at}.attn.b_O") + b_v.flatten() @ w_o.flatten(0, 1)),
+            w_in=put(w_in.T),
+            b_in=put(b_in),
+            w_out=put(centred(get(f"{at}.mlp.W_out")).T),
+            b_out=centred(get(f"{at}.mlp.b_out")),
+        )
+
+    w_u, b_u = reader("ln_final", "unembed.W_U", "unembed.b_U")
+    w_u = put(w_u.sub_(w_u.mean(-1, keepdim=True)).T)
+    return Model(
+        graph=graph,
+        embed=centred(weights["embed.W_E"].detach()),
+        pos_embed=centred(get("pos_embed.W_pos")) if inv_freq is None else None,
+        inv_freq=None if inv_freq is None else put(inv_freq),
+        layers=tuple(layer(f"blocks.{i}") for i in range(graph.n_layers)),
+        w_u=w_u,
+        b_u=centred(b_u),
+        eps=eps,
+        activation=activation,
+    )

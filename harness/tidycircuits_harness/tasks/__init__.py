@@ -1,0 +1,1 @@
+"""Tasks: where a study's prompts come from."""

@@ -1,0 +1,41 @@
+"""Literal sequence copying: after `BOS S1..S5 T R1..R10 S1..S5`, the model should say T."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from tidycircuits_harness.tasks.bands import Pool
+from tidycircuits_schemas.errors import InputError
+
+_CUE, _FILLER = 5, 10
+
+
+def lsc_prompts(
+    pool: Pool, bos: int, n: int, *, condition: str, draw: int, split: str, seed: int
+) -> list[dict[str, Any]]:
+    """Rows of `prompts`. The corrupt twin has five unseen tokens in place of the repeated cue.
+
+    Each prompt set has a random stream of its own, so adding a draw or a condition changes no other.
+    """
+    if len(pool.tokens) < 2 * _CUE + _FILLER + 2:
+        raise InputError(f"the band {condition} has only {len(pool.tokens)} tokens; 22 are needed")
+    random = np.random.RandomState([seed, draw, zlib.crc32(f"{condition}/{split}".encode())])
+    rows = []
+    for prompt in range(n):
+        seen = random.choice(pool.tokens, _CUE + 1 + _FILLER, replace=False, p=pool.probabilities)
+        unseen = random.choice(np.setdiff1d(pool.tokens, seen), _CUE + 1, replace=False).tolist()
+        context = [bos, *seen.tolist()]
+        rows.append(
+            {
+                "condition": condition,
+                "draw": draw,
+                "split": split,
+                "prompt": prompt,
+                "clean": context + context[1 : 1 + _CUE],
+                "corrupt": context + unseen[:_CUE],
+                "answer": context[1 + _CUE],
+                "wrong": unseen[_CUE],
+            }
+        )
+    return rows
