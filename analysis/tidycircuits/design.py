@@ -1,0 +1,122 @@
+"""Which circuits belong together, and which evaluations a verb looks at."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tidycircuits.frames import Frame, Names, names, require
+from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.tables import (
+    ABLATIONS,
+    EDGES,
+    GRANULARITIES,
+    IDENTITY,
+    METRIC_SOURCES,
+    METRICS,
+    SPLITS,
+    Table,
+)
+
+# A result's own `method` column names the statistical procedure, so the circuit's is `discovery`.
+SETTINGS = ("model", "discovery", "variant", "threshold", "size", "selection")
+REPLICATES = ("seed", "replicate")
+CELL = ("condition", "draw")
+CIRCUIT = tuple("discovery" if name == "method" else name for name in IDENTITY)
+
+
+def with_defaults(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """A user's frame with the key columns that a flat file may leave out."""
+    types = pl.Schema(table.flat.schema)
+    optional = [
+        pl.lit(column.default, types[column.name]).alias(column.name)
+        for column in table.flat.columns
+        if column.name in table.flat.key
+        and column.name not in (*rows.columns, *CELL)
+        and (column.nullable or column.default or column.name == "model")
+        and not (column.name == "method" and "discovery" in rows.columns)
+    ]
+    rows = rows.with_columns(pl.col(pl.Enum, pl.Categorical).cast(pl.String))
+    return rows.with_columns(optional).rename({"method": "discovery"}, strict=False)
+
+
+def edge_rows(edges: Frame, circuits: Frame | None, kind: str | None) -> pl.DataFrame:
+    """Edges of one kind of circuit. An empty one of `circuits` gets a row with a null `src`."""
+    rows = with_defaults(require(edges, [*CELL, "src", "dst"]), EDGES)
+    if circuits is not None:
+        empty = with_defaults(require(circuits, [*CELL, "n_edges"]), EDGES).filter(n_edges=0)
+        rows = pl.concat([rows, empty.select(CIRCUIT)], how="diagonal_relaxed")
+    return rows if kind is None else rows.filter(kind=kind)
+
+
+def metric_rows(metrics: Frame) -> pl.DataFrame:
+    """A frame of metrics, or of outcomes to be averaged, with all its key columns."""
+    rows = require(metrics, [*CELL, "test_condition"])
+    if "test_draw" not in rows.columns:
+        rows = rows.with_columns(test_draw="draw")
+    if "correct" in rows.columns and "metric" not in rows.columns:
+        return average_outcomes(with_defaults(rows, METRICS))
+    return with_defaults(require(rows, ["metric"], ["value"]), METRICS)
+
+
+def average_outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Metrics as means over prompts."""
+    sources = {column: name for name, column in METRIC_SOURCES.items() if column in outcomes}
+    keys = [name for name in outcomes.columns if name not in (*sources, "prompt", "prediction")]
+    means = require(outcomes, finite=sources).group_by(keys, maintain_order=True)
+    return pl.concat(
+        means.agg(
+            metric=pl.lit(name),
+            value=pl.col(column).cast(pl.Float64).mean(),
+            n=pl.col(column).count().cast(pl.Int64),
+        ).filter(pl.col("n") > 0)
+        for column, name in sources.items()
+    )
+
+
+def view(
+    rows: pl.DataFrame, *, metric: str, ablation: str, granularity: str, split: str
+) -> pl.DataFrame:
+    """One metric under one way of evaluating. The full model is the same under all ablations."""
+    for name, value, choices in [
+        ("metric", metric, tuple(METRIC_SOURCES)),
+        ("ablation", ablation, ABLATIONS),
+        ("granularity", granularity, GRANULARITIES),
+        ("split", split, SPLITS),
+    ]:
+        if value not in choices:
+            raise InputError(f"the {name} {value!r} is unknown; {suggest(value, choices)}")
+    chosen = (pl.col("ablation") == ablation) & (pl.col("granularity") == granularity)
+    chosen |= pl.col("kind") == "full"
+    return rows.filter(chosen, pl.col("value").is_not_null(), metric=metric, test_split=split)
+
+
+def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
+    """`by`, and every setting that tells circuits apart, so that none are pooled silently.
+
+    Replicates of a cell, such as edge orders, form groups of their own and never count as draws.
+    """
+    keys = ["discovery" if name == "method" else name for name in names(by)]
+    for frame in frames:
+        require(frame, keys)
+    columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
+    circuits = pl.concat([f.select(columns).unique() for f in frames], how="vertical_relaxed")
+    named = circuits["model"].null_count() < len(circuits)
+    varying = [name for name in (*SETTINGS, "sharing") if circuits[name].n_unique() > 1]
+    keys = list(dict.fromkeys([*["model"] * named, *keys, *varying]))
+    for name in REPLICATES:
+        if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
+            keys = list(dict.fromkeys([*keys, name]))
+    return keys
+
+
+def matching(rows: pl.DataFrame, key: dict[str, object]) -> pl.DataFrame:
+    return rows.filter(True, *(pl.col(name).eq_missing(value) for name, value in key.items()))
+
+
+def refuse_repeats(rows: pl.DataFrame, key: Sequence[str]) -> None:
+    repeated = rows.select(key).filter(rows.select(key).is_duplicated())
+    if len(repeated):
+        where = ", ".join(f"{k} {v}" for k, v in repeated.row(0, named=True).items() if v is not None)
+        raise InputError(f"duplicate key ({where}); if another column tells them apart, pass it as by")
+
+

@@ -1,0 +1,94 @@
+"""What every verb does with its input and its output: one check, one grouping, one vocabulary."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import polars as pl
+
+from tidycircuits_schemas.errors import InputError, suggest
+
+Frame = pl.DataFrame | pl.LazyFrame
+Names = str | Sequence[str] | None
+Row = dict[str, Any]
+
+RESULT = pl.Schema(
+    {
+        "term": pl.String,
+        "n": pl.Int64,
+        "estimate": pl.Float64,
+        "std_error": pl.Float64,
+        "conf_low": pl.Float64,
+        "conf_high": pl.Float64,
+        "conf_level": pl.Float64,
+        "statistic": pl.Float64,
+        "p_value": pl.Float64,
+        "method": pl.String,
+        "unit": pl.String,
+        "reason": pl.String,
+    }
+)
+
+
+def names(value: Names) -> list[str]:
+    return [value] if isinstance(value, str) else list(value or [])
+
+
+def require(data: Frame, keys: Iterable[str] = (), finite: Iterable[str] = ()) -> pl.DataFrame:
+    """`data` in memory, once it is known to have these columns, and numbers in the `finite` ones."""
+    if not isinstance(data, pl.DataFrame | pl.LazyFrame):
+        raise InputError(
+            f"expected a Polars frame, not {type(data).__name__}; pass a table such as "
+            "store.edges, or convert with pl.from_pandas"
+        )
+    rows, finite = data.lazy().collect(), list(finite)
+    for column in (*keys, *finite):
+        if column not in rows.columns:
+            raise InputError(f"the table has no column {column!r}; {suggest(column, rows.columns)}")
+    for column in finite:
+        if not (rows[column].dtype.is_numeric() or rows[column].dtype in (pl.Boolean, pl.Null)):
+            raise InputError(f"the column {column!r} must hold numbers, not {rows[column].dtype}")
+        if len(bad := (~rows[column].cast(pl.Float64).is_finite()).arg_true()):
+            raise InputError(f"row {bad[0] + 1}: {column} is {rows[column][bad[0]]}; use null")
+    return rows
+
+
+def check_level(conf_level: float) -> None:
+    if not 0 < conf_level < 1:
+        raise InputError(f"conf_level is {conf_level}, but must be a fraction such as 0.95")
+
+
+def groups(rows: pl.DataFrame, by: Sequence[str]) -> Iterator[tuple[Row, pl.DataFrame]]:
+    """Each group's key and rows, in an order that does not depend on the order of the rows."""
+    parts = rows.partition_by(by, as_dict=True) if by else {(): rows} if len(rows) else {}
+    for key in sorted(parts, key=lambda key: [natural(value) for value in key]):
+        yield dict(zip(by, key, strict=True)), parts[key]
+
+
+def natural(value: Any) -> tuple[Any, ...]:
+    """A sort key: nulls first, and pythia-70m before pythia-160m before pythia-1b."""
+    if not isinstance(value, str):
+        return (value is not None, value)
+    stem, _, size = value.rpartition("-")
+    scale = {"m": 1e6, "b": 1e9}.get(size[-1:].lower())
+    if scale and size[:-1].replace(".", "", 1).isdecimal():
+        return (True, stem, float(size[:-1]) * scale)
+    return (True, value, 0.0)
+
+
+def result(
+    rows: Iterable[Row],
+    keys: Mapping[str, Any],
+    extra: Mapping[str, Any] | None = None,
+) -> pl.DataFrame:
+    """Rows in the result vocabulary, after their `keys` columns and before any `extra` ones.
+
+    A number that could not be computed becomes null.
+    """
+    schema = pl.Schema({**keys, **RESULT, **(extra or {})})
+    frame = pl.DataFrame([[row.get(name) for name in schema] for row in rows], schema, orient="row")
+    floats = [name for name, dtype in schema.items() if dtype == pl.Float64]
+    return frame.with_columns(pl.when(pl.col(name).is_finite()).then(name) for name in floats)
+
+
+def key_types(rows: pl.DataFrame, by: Sequence[str]) -> dict[str, Any]:
+    return {name: rows.schema[name] for name in by}

@@ -1,0 +1,1 @@
+"""Do the circuits do the same job?"""

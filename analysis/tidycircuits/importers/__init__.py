@@ -1,0 +1,1 @@
+"""Bringing tables made elsewhere into a store."""

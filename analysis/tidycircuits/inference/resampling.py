@@ -1,0 +1,80 @@
+"""Kernels of permutation tests and intervals. They take arrays and know no column names."""
+
+import math
+from collections.abc import Sequence
+from itertools import permutations
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+
+ALPHA = 0.05
+N_SAMPLED = 9_999
+TIE = 1e-12
+
+
+class Fit(NamedTuple):
+    estimate: float
+    std_error: float
+    df: float
+
+
+def n_relabellings(sizes: Sequence[int]) -> int:
+    return math.prod(map(math.factorial, sizes))
+
+
+def all_orders(size: int) -> Ints:
+    return np.array(list(permutations(range(size))), dtype=np.intp)
+
+
+def relabellings(sizes: Sequence[int], limit: int, seed: int) -> tuple[list[Ints], bool]:
+    """Permutations [labellings, size] within each block, and whether they are all there are.
+
+    Past `limit` labellings, a sample is drawn.
+    """
+    if n_relabellings(sizes) > limit:
+        random = np.random.default_rng(seed)
+        identities = [np.tile(np.arange(size), (N_SAMPLED, 1)) for size in sizes]
+        return [random.permuted(identity, axis=1) for identity in identities], False
+    orders = [all_orders(size) for size in sizes]
+    picks = np.indices([len(order) for order in orders]).reshape(len(sizes), -1)
+    return [order[pick] for order, pick in zip(orders, picks, strict=True)], True
+
+
+def upper_tail(null: Floats, observed: float, *, exact: bool) -> float:
+    """The share of labellings at or above the observed one, which a sample has to add."""
+    hits, added = int((null >= observed - TIE).sum()), int(not exact)
+    return (hits + added) / (null.size + added)
+
+
+def t_interval(estimate: float, std_error: float, df: float, conf_level: float) -> dict[str, float]:
+    """The result columns of a t interval; NaN where there are no degrees of freedom."""
+    if not df > 0:
+        return {"estimate": estimate}
+    margin = float(stats.t.ppf((1 + conf_level) / 2, df)) * std_error
+    bounds = {"conf_low": estimate - margin, "conf_high": estimate + margin}
+    return {"estimate": estimate, "std_error": std_error, **bounds}
+
+
+def mean_interval(values: Floats, conf_level: float) -> dict[str, float]:
+    """The result columns for the mean of independent values."""
+    n = len(values)
+    std_error = float(values.std(ddof=1)) / math.sqrt(n) if n > 1 else math.nan
+    return {"n": n, **t_interval(float(values.mean()), std_error, n - 1, conf_level)}
+
+
+def percentile_interval(estimate: float, resampled: Floats, conf_level: float) -> dict[str, float]:
+    low, high = np.quantile(resampled, [(1 - conf_level) / 2, (1 + conf_level) / 2])
+    return {"estimate": estimate, "std_error": resampled.std(), "conf_low": low, "conf_high": high}
+
+
+def resampled_means(values: Floats, random: np.random.Generator, n: int = 10_000) -> Floats:
+    """Means [n, ...] of bootstrap samples of the first axis."""
+    batch = max(1, 1_000_000 // values.size)
+    sizes = [min(batch, n - start) for start in range(0, n, batch)]
+    picks = (random.integers(len(values), size=(size, len(values))) for size in sizes)
+    return np.concatenate([values[pick].mean(1) for pick in picks])

@@ -1,0 +1,1 @@
+"""Plots of results. They do no statistics and draw nothing: each returns a `ggplot`."""

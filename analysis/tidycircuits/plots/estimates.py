@@ -1,0 +1,93 @@
+"""Points with intervals."""
+
+import plotnine as p9
+
+from tidycircuits.frames import Frame, require
+from tidycircuits.plots.style import (
+    PALETTE,
+    colours,
+    estimated,
+    group_labels,
+    in_order,
+    key_columns,
+    panel_rows,
+    theme,
+)
+
+_INTERVAL = ["estimate", "conf_low", "conf_high"]
+
+
+def plot_estimates(
+    estimates: Frame, *, x: str, color: str | None = None, reference: float | None = None
+) -> p9.ggplot:
+    """A point and interval per row of any result, with an optional dashed line at `reference`.
+
+    Whatever else tells rows apart, such as the term, gets a panel each.
+    """
+    mapped = [x, *filter(None, [color])]
+    rows = estimated(require(estimates, mapped, _INTERVAL))
+    rest = [name for name in [*key_columns(rows), "term"] if name in rows and name not in mapped]
+    terms = rows["term"].unique(maintain_order=True).to_list() if "term" in rest else []
+    rest = [name for name in rest if name != "term" or len(terms) > 1]
+    # plotnine evaluates the names in `aes` as Python, so a user's columns are copied to ours.
+    data = rows.select(
+        *_INTERVAL,
+        x=in_order(rows[x].to_list()),
+        color=in_order(rows[color].to_list() if color else [""] * len(rows)),
+        panel=group_labels(rows, rest),
+    )
+    plot = p9.ggplot(data, p9.aes("x", "estimate", ymin="conf_low", ymax="conf_high", color="color"))
+    if reference is not None:
+        plot += p9.geom_hline(yintercept=reference, linetype="dashed", color="grey")
+    if rest:
+        plot += p9.facet_wrap("panel", ncol=min(3, data["panel"].n_unique()), scales="free_y")
+    return (
+        plot
+        + p9.geom_pointrange(position=p9.position_dodge(0.5), fatten=3, show_legend=bool(color))
+        + colours(data["color"].n_unique())
+        + p9.labs(x=x, y=terms[0] if len(terms) == 1 else "estimate", color="")
+        + theme(1.3 + 2 * panel_rows(data["panel"]), slanted=data["x"].n_unique() > 3)
+    )
+
+
+def plot_jaccard(estimates: Frame) -> p9.ggplot:
+    """The result of `jaccard_gap`: overlap within and between conditions, beside their gap."""
+    rows = estimated(require(estimates, ["term"], _INTERVAL))
+    panels = ["Gap: within minus between" if t == "gap" else "Mean Jaccard index" for t in rows["term"]]
+    data = rows.select(
+        *_INTERVAL,
+        term=in_order(rows["term"].to_list()),
+        group=group_labels(rows, key_columns(rows)),
+        panel=in_order(panels),
+    )
+    zero = data.filter(term="gap").select("panel", zero=0).unique()
+    plot = p9.ggplot(data, p9.aes("group", "estimate", ymin="conf_low", ymax="conf_high", color="term"))
+    if len(zero):
+        plot += p9.geom_hline(p9.aes(yintercept="zero"), zero, linetype="dashed", color="grey")
+    return (
+        plot
+        + p9.geom_pointrange(position=p9.position_dodge(0.4), fatten=3)
+        + p9.facet_wrap("panel", scales="free_y")
+        + p9.scale_color_manual({"within": PALETTE[0], "between": PALETTE[1], "gap": PALETTE[6]})
+        + p9.labs(x="", y="", color="")
+        + theme(3.4, slanted=len(data) > 9)
+    )
+
+
+def plot_verdict(verdicts: Frame) -> p9.ggplot:
+    """The result of `verdict`: each advantage with its interval, over the band of equivalence."""
+    rows = estimated(require(verdicts, ["verdict", "margin"], _INTERVAL))
+    data = rows.select(*_INTERVAL, "verdict", group=group_labels(rows, key_columns(rows), reverse=True))
+    margin, inf = rows["margin"][0], float("inf")
+    labels = ["phantom", "genuine", "no_difference", "inconclusive"]
+    return (
+        p9.ggplot(data, p9.aes("estimate", "group", color="verdict"))
+        + p9.geom_blank()
+        + p9.annotate("rect", xmin=-margin, xmax=margin, ymin=-inf, ymax=inf, alpha=0.1)
+        + p9.geom_vline(xintercept=0, linetype="dashed", color="grey")
+        + p9.geom_errorbarh(p9.aes(xmin="conf_low", xmax="conf_high"), height=0, size=0.8)
+        + p9.geom_point(size=3)
+        + p9.scale_color_manual(dict(zip(labels, [*PALETTE[:3], "#666666"], strict=True)))
+        + p9.labs(x=f"Own-condition advantage in accuracy (shaded: within ±{margin:g})", y="", color="")
+        + theme(1.5 + 0.35 * len(data))
+    )

@@ -1,0 +1,49 @@
+"""Heat maps."""
+
+import plotnine as p9
+import polars as pl
+
+from tidycircuits.frames import Frame, require
+from tidycircuits.plots.style import (
+    estimated,
+    group_labels,
+    in_order,
+    key_columns,
+    panel_rows,
+    theme,
+)
+
+
+def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
+    """The result of `transfer_matrix`, with each circuit's own condition outlined.
+
+    Test sets differ in difficulty, so compare cells within a column.
+    """
+    axes = ["condition", "test_condition"]
+    rows = estimated(require(matrix, [*axes, "term"], ["estimate"]))
+    low, high = pl.col("estimate").min(), pl.col("estimate").max()
+    data = rows.select(
+        "estimate",
+        x=in_order(rows["test_condition"].to_list()),
+        y=in_order(rows["condition"].to_list(), reverse=True),
+        panel=group_labels(rows, [name for name in key_columns(rows) if name not in axes]),
+        own=pl.col("condition") == pl.col("test_condition"),
+        label=pl.Series([f"{value:.2f}" for value in rows["estimate"]]),
+        ink=pl.when(pl.col("estimate") < (low + high) / 2).then(pl.lit("white")).otherwise(pl.lit("black")),
+    )
+    n_columns = min(3, data["panel"].n_unique())
+    plot = p9.ggplot(data, p9.aes("x", "y")) + p9.geom_tile(p9.aes(fill="estimate"))
+    if data["own"].any():
+        plot += p9.geom_tile(data=data.filter("own"), fill="none", color="#D55E00", size=0.9)
+    if data["x"].n_unique() * n_columns <= 18:
+        plot += p9.geom_text(p9.aes(label="label", color="ink"), size=8)
+    return (
+        plot
+        + p9.facet_wrap("panel", ncol=n_columns)
+        + p9.scale_fill_cmap("cividis")
+        + p9.scale_color_identity()
+        + p9.coord_fixed(expand=False)
+        + p9.labs(x="Tested on", y="Found on", fill=rows["term"][0])
+        + theme(1 + (2.2 if n_columns == 3 else 2.8) * panel_rows(data["panel"]), slanted=True)
+        + p9.theme(legend_position="right", panel_grid=p9.element_blank())
+    )

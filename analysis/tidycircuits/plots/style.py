@@ -1,0 +1,68 @@
+"""What the plots share: labels, colours and the theme."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import plotnine as p9
+import polars as pl
+
+from tidycircuits.frames import Row
+from tidycircuits_schemas.errors import InputError
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+
+
+def key_columns(rows: pl.DataFrame) -> list[str]:
+    """The columns that name a result's group, which stand before `term`."""
+    keys = rows.columns[: rows.columns.index("term")] if "term" in rows.columns else []
+    return [name for name in keys if name != "verdict"]
+
+
+def group_name(row: Row, keys: Sequence[str]) -> str:
+    bare = ("model", "discovery", "variant", "selection", "condition", "term")
+    parts = [f"{row[k]}" if k in bare else f"{k} {row[k]}" for k in keys if row[k] is not None]
+    return ", ".join(parts) or "all circuits"
+
+
+def in_order(values: Sequence[Any], *, reverse: bool = False) -> pl.Series:
+    """Labels whose order on an axis is that of their first appearance."""
+    labels = [str(value) for value in values]
+    levels = list(dict.fromkeys(labels))
+    return pl.Series(labels, dtype=pl.Enum(levels[::-1] if reverse else levels))
+
+
+def group_labels(rows: pl.DataFrame, keys: Sequence[str], *, reverse: bool = False) -> pl.Series:
+    return in_order([group_name(row, keys) for row in rows.to_dicts()], reverse=reverse)
+
+
+def estimated(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that can be drawn. One without an interval becomes a bare point."""
+    if (rows := rows.drop_nulls("estimate")).is_empty():
+        raise InputError("there is no estimate to plot; the column `reason` says why")
+    return rows.with_columns(pl.col("conf_low", "conf_high").fill_null(pl.col("estimate")))
+
+
+def colours(n: int) -> Any:
+    if n <= len(PALETTE):
+        return p9.scale_color_manual(values=list(PALETTE))
+    return p9.scale_color_cmap_d("viridis")
+
+
+def theme(height: float, *, slanted: bool = False) -> p9.theme:
+    look: p9.theme = p9.theme_bw(base_size=10) + p9.theme(
+        figure_size=(8, min(height, 24)),
+        legend_position="bottom",
+        legend_key=p9.element_blank(),
+        panel_border=p9.element_rect(color="#cccccc"),
+        panel_grid_minor=p9.element_blank(),
+        strip_background=p9.element_rect(fill="#f0f0f0", color="#cccccc"),
+        axis_ticks=p9.element_line(color="#cccccc"),
+    )
+    return look + p9.theme(axis_text_x=p9.element_text(angle=35, ha="right")) if slanted else look
+
+
+def panel_rows(panels: pl.Series) -> int:
+    """How many rows of three the panels take."""
+    return math.ceil(panels.n_unique() / 3)

@@ -1,0 +1,117 @@
+"""From a store to one HTML file."""
+
+import io
+import warnings
+from base64 import b64encode
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import plotnine as p9
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
+
+from tidycircuits.analyses import analyze
+from tidycircuits.export import to_csv, write_whole
+from tidycircuits.plots.style import group_name, key_columns
+from tidycircuits.report.sections import SECTIONS, Section
+from tidycircuits.store import Store
+from tidycircuits_schemas.checks import describe
+from tidycircuits_schemas.errors import InputError
+
+_ROWS_SHOWN = 200
+_PROXY = (
+    "The frequency bands come from the tokenizer's merge order, which is only a proxy for corpus "
+    "frequency. For Pythia its rank correlation with frequency in the Pile is 0.97 among "
+    "standalone words, but 0.83 among all lowercase word-initial tokens, which these bands draw "
+    "on and which include word fragments. Name a token_counts file in the study to use real counts."
+)
+_APPROXIMATE = (
+    "acdc-fast approximates ACDC: it judges an edge exactly at its destination and to second "
+    "order downstream. The accuracies here are measured exactly."
+)
+
+
+def write_report(store: Store, path: str | Path) -> None:
+    """Write a self-contained report on whatever tables the store has."""
+    sections = [_section(store, section) for section in SECTIONS]
+    verdicts = sections[0].get("rows", pl.DataFrame())
+    caveats = {
+        _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
+        _APPROXIMATE: "acdc-fast" in store.circuits["method"],
+    }
+    templates = Environment(
+        loader=PackageLoader("tidycircuits.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = templates.get_template("page.html").render(
+        name=store.path.resolve().name,
+        verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
+        caveats=[text for text, applies in caveats.items() if applies],
+        sections=sections,
+        models=_display(store.models),
+        jobs=_display(_provenance(store)),
+        version=version("tidycircuits"),
+    )
+    write_whole(Path(path), page.encode())
+
+
+def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
+    """A figure's bytes, the same on every run, with labels such as `$x_$` left as text."""
+    buffer = io.BytesIO()
+    with rc_context({"svg.hashsalt": "x", "text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        plot.save(buffer, format=format, verbose=False, metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def _section(store: Store, section: Section) -> dict[str, Any]:
+    shown = {"id": section.analysis, "question": section.question, "caption": section.caption}
+    try:
+        rows = analyze(store, section.analysis)
+    except InputError as error:
+        return shown | {"missing": str(error).replace(str(store.path), "The store", 1)}
+    has_estimate = rows["estimate"].is_not_null().any()
+    return shown | {
+        "missing": None,
+        "rows": rows,
+        "figure": _uri("image/svg+xml", draw(section.figure(rows))) if has_estimate else None,
+        "readings": list(section.readings(rows)),
+        "table": _display(rows),
+        "csv": _uri("text/csv", to_csv(rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))).encode()),
+        "code": section.code,
+    }
+
+
+def _uri(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"
+
+
+def _display(rows: pl.DataFrame) -> dict[str, Any]:
+    def cell(value: object) -> str:
+        return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    filled = rows.select(name for name in rows.columns if rows[name].is_not_null().any())
+    body = [[cell(value) for value in row] for row in filled.head(_ROWS_SHOWN).rows()]
+    return {"header": filled.columns, "body": body, "hidden": len(rows) - len(body)}
+
+
+def _provenance(store: Store) -> pl.DataFrame:
+    """Jobs of one kind and the same settings, a row each."""
+    settings = ["model", "method", "variant", "threshold", "size", "prompts", "seed", "builtin"]
+    settings += ["frequencies", "file", "files"]
+    seconds = defaultdict(list)
+    for job in store.jobs:
+        told = {name: job["settings"].get(name) for name in settings}
+        told = {k: " ".join(v) if isinstance(v, list) else v for k, v in told.items()}
+        software = {name: job.get(name) for name in ("tidycircuits", "torch", "transformer-lens")}
+        key = (job["kind"], describe(told), job.get("device"), describe(software))
+        seconds[key].append(job.get("seconds", 0))
+    rows = [(*key, len(times), round(sum(times)) or None) for key, times in seconds.items()]
+    columns = ["kind", "settings", "device", "software", "jobs", "seconds"]
+    return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)

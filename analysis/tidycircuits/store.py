@@ -1,0 +1,105 @@
+"""A store's tables as Polars frames."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from tidycircuits.design import average_outcomes
+from tidycircuits.frames import natural
+from tidycircuits_schemas.graph import Graph, known_graph
+from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.tables import IDENTITY, METRICS, MODELS, table_named
+
+
+def open(path: str | Path) -> "Store":
+    """Open a store for reading. Raises `InputError` if it is none, or its jobs clash."""
+    return Store(path)
+
+
+class Store:
+    """Tables in flat form: the circuit's columns stand in place of its id. Each is read once."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._disk = DiskStore(self.path)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def table(self, name: str) -> pl.DataFrame:
+        """The rows of a table as stored, in the order of its key."""
+        if name in ("models", "conditions"):
+            return self.models if name == "models" else self.conditions
+        table = table_named(name)
+        rows = self._read(name)
+        if "circuit_id" in table.key and name != "circuits":
+            circuits = self._read("circuits").select("circuit_id", *IDENTITY).sort(IDENTITY)
+            rows = circuits.join(rows.sort(table.key), "circuit_id", maintain_order="left_right")
+            return rows.select(table.flat.names)
+        return rows.select(table.flat.names).sort(table.flat.key)
+
+    @cached_property
+    def models(self) -> pl.DataFrame:
+        """One row per model whose shape is known, from the store or by its name."""
+        rows = self._read("models").to_dicts()
+        for label in set(self.circuits["model"]) - {row["model"] for row in rows}:
+            if graph := known_graph(label):
+                split = (self.edges.filter(model=label)["port"] != "joint").any()
+                shape = {"model": label, "n_layers": graph.n_layers, "n_heads": graph.n_heads}
+                blocks = "parallel" if graph.parallel else "serial"
+                rows.append(shape | {"blocks": blocks, "ports": "split" if split else "joint"})
+        for row in rows:
+            row["n_edges"] = graph_of(row).n_edges(split=row["ports"] == "split")
+        return pl.DataFrame(sorted(rows, key=lambda r: natural(r["model"])), pl.Schema(MODELS.schema))
+
+    @cached_property
+    def conditions(self) -> pl.DataFrame:
+        """Every condition that the store mentions, by rank, with the unranked ones last."""
+        stored = self._read("conditions")
+        others = pl.concat([self.prompts["condition"], self.circuits["condition"]]).drop_nulls()
+        rows = pl.concat([stored, others.to_frame()], how="diagonal").unique("condition", keep="first")
+        return rows.sort("rank", "condition", nulls_last=True)
+
+    @cached_property
+    def prompts(self) -> pl.DataFrame:
+        return self.table("prompts")
+
+    @cached_property
+    def circuits(self) -> pl.DataFrame:
+        return self.table("circuits")
+
+    @cached_property
+    def edges(self) -> pl.DataFrame:
+        return self.table("edges")
+
+    @cached_property
+    def scores(self) -> pl.DataFrame:
+        return self.table("scores")
+
+    @cached_property
+    def outcomes(self) -> pl.DataFrame:
+        return self.table("outcomes")
+
+    @cached_property
+    def metrics(self) -> pl.DataFrame:
+        """The stored metrics, and where one has no row, the mean of its outcomes."""
+        rows = pl.concat([self.table("metrics"), average_outcomes(self.outcomes)], how="diagonal")
+        return rows.unique(METRICS.flat.key, keep="first").sort(METRICS.flat.key)
+
+    @property
+    def jobs(self) -> list[dict[str, Any]]:
+        """Each job's id, kind, settings and provenance."""
+        return [
+            {"id": name, "kind": job.recipe.kind, "settings": job.recipe.settings, **job.provenance}
+            for name, job in self._disk.jobs.items()
+        ]
+
+    def _read(self, name: str) -> pl.DataFrame:
+        return pl.DataFrame(self._disk.read(name))
+
+
+def graph_of(model: dict[str, Any]) -> Graph:
+    """The graph that a row of `models` describes."""
+    return Graph(model["n_layers"], model["n_heads"], model["blocks"] == "parallel")

@@ -1,0 +1,1 @@
+"""Are the circuits made of the same edges?"""

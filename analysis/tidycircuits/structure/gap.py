@@ -1,0 +1,75 @@
+"""The test and the interval of the gap between within- and between-condition overlap.
+
+`similarity` is a matrix over circuits, and `condition` and `draw` number each circuit's labels.
+Only pairs from different draws are used, so that whatever a draw's circuits share cancels.
+"""
+
+from itertools import combinations
+
+import numpy as np
+
+from tidycircuits.inference.resampling import (
+    Fit,
+    Floats,
+    Ints,
+    n_relabellings,
+    relabellings,
+    upper_tail,
+)
+
+_MAX_ENUMERATED = 100_000
+
+
+def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> Fit:
+    """The coefficient of `same`, beside one effect for each circuit in the pairs it belongs to."""
+    design = np.zeros((len(values), max(first.max(), second.max()) + 1))
+    design[np.arange(len(values)), first] = design[np.arange(len(values)), second] = 1
+    both = np.column_stack([values, same])
+    coefficients, _, rank, _ = np.linalg.lstsq(design, both, rcond=None)
+    y, x = (both - design @ coefficients).T  # Frisch-Waugh: the circuits' effects are taken out
+    if x @ x < 1e-9:
+        return Fit(np.nan, np.nan, 0)
+    estimate, df = x @ y / (x @ x), len(values) - rank - 1
+    variance = np.sum((y - estimate * x) ** 2) / df if df else np.nan
+    return Fit(estimate, np.sqrt(variance / (x @ x)), df)
+
+
+def jackknife_mean(values: Floats, first: Ints, second: Ints) -> Fit:
+    """The mean over pairs, with a standard error from leaving out one circuit at a time."""
+    ends = np.concatenate([first, second])
+    counts, sums = np.bincount(ends), np.bincount(ends, np.tile(values, 2))
+    counts, sums = counts[counts > 0], sums[counts > 0]
+    if (counts == len(values)).any():
+        return Fit(values.mean(), np.nan, 0)
+    left_out = (values.sum() - sums) / (len(values) - counts)
+    return Fit(values.mean(), np.sqrt((len(counts) - 1) * left_out.var()), len(counts) - 1)
+
+
+def within_draw_test(
+    similarity: Floats, condition: Ints, draw: Ints, seed: int
+) -> tuple[float, float]:
+    """The p-value from permuting condition labels within draws, and the least that it can be."""
+    members = [np.flatnonzero(draw == d) for d in np.unique(draw)]
+    n_conditions = condition.max() + 1
+    # In a complete design only relative labels matter, so the first draw can stay as it is.
+    fixed = int(all(len(circuits) == n_conditions for circuits in members))
+    sizes = [1] * fixed + [len(circuits) for circuits in members[fixed:]]
+    orders, exact = relabellings(sizes, _MAX_ENUMERATED, seed)
+
+    # Per draw, the circuit that bears each label: one row per labelling, the observed one first.
+    # An absent label points at an added circuit that is similar to nothing.
+    bearers = []
+    for i, (circuits, order) in enumerate(zip(members, orders, strict=True)):
+        bearer = np.full((len(order) + 1, n_conditions), len(similarity))
+        bearer[:, condition[circuits]] = circuits
+        if i >= fixed:
+            bearer[1:, condition[circuits]] = circuits[order]
+        bearers.append(bearer)
+    padded = np.pad(similarity, (0, 1))
+    within = np.sum([padded[a, b].sum(1) for a, b in combinations(bearers, 2)], axis=0)
+
+    # Labels that occur in the same draws can trade places without changing the gap.
+    occurrence = np.array([bearer[0] < len(similarity) for bearer in bearers])
+    alike = np.unique(occurrence, axis=1, return_counts=True)[1].tolist()
+    least = n_relabellings(alike) / n_relabellings([len(circuits) for circuits in members])
+    return upper_tail(within[1:], within[0], exact=exact), least

@@ -1,0 +1,72 @@
+"""Circuits as packed sets of edges, for overlaps between all pairs."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from tidycircuits.design import refuse_repeats
+from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits_schemas.errors import InputError
+
+EDGE = ("src", "dst", "port")
+_WORDS_PER_BLOCK = 50_000  # 400 kB, which stays in a core's cache
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    circuits: pl.DataFrame  # their keys, sorted
+    shared: Ints  # [circuits, circuits]; the diagonal holds the sizes
+
+    @property
+    def sizes(self) -> Ints:
+        return self.shared.diagonal()
+
+    def jaccard(self, both_empty: float = np.nan) -> Floats:
+        union = self.sizes[:, None] + self.sizes - self.shared
+        return np.where(union > 0, self.shared / np.maximum(union, 1), both_empty)
+
+
+def overlaps(edges: pl.DataFrame, key: list[str]) -> Overlaps:
+    """Count the edges shared by every two circuits, each of which is one value of `key`."""
+    circuits = edges.select(key).unique().sort(key).with_row_index("_circuit")
+    numbered = edges.lazy().join(circuits.lazy(), key, nulls_equal=True).drop_nulls("src")
+    distinct = numbered.select(EDGE).unique().with_row_index("_edge")
+    pairs = numbered.join(distinct, EDGE).select("_circuit", "_edge").collect()
+    circuit, edge = pairs["_circuit"].to_numpy(), pairs["_edge"].to_numpy()
+
+    bits = np.zeros((len(circuits), int(edge.max(initial=0)) // 64 + 1), dtype=np.uint64)
+    np.add.at(bits.ravel(), circuit * np.int64(bits.shape[1]) + edge // 64, np.uint64(1) << edge % 64)
+    shared = _count_shared(bits)
+    if shared.trace() != len(pairs):
+        refuse_repeats(edges, [*key, *EDGE])
+    return Overlaps(circuits.drop("_circuit"), shared)
+
+
+def refuse_mixed_ports(edges: pl.DataFrame) -> None:
+    if edges["port"].n_unique() > 1:
+        into_heads = edges.filter(pl.col("dst").str.starts_with("a"))
+        if (into_heads["port"] == "joint").n_unique() > 1:
+            raise InputError(
+                f"some circuits of {edges['model'][0]} have joint ports and others q, k and v "
+                "ports, so they lie in different graphs; give them different methods or variants"
+            )
+
+
+def _count_shared(bits: np.ndarray[tuple[int, int], np.dtype[np.uint64]]) -> Ints:
+    n = len(bits)
+    shared = np.zeros((n, n), dtype=np.int64)
+    step = max(1, _WORDS_PER_BLOCK // bits.shape[1])
+
+    def fill(start: int) -> None:
+        block = bits[start : start + step]
+        both = np.empty_like(block)
+        for i in range(start, n):
+            counts = np.bitwise_count(np.bitwise_and(block, bits[i], out=both))
+            shared[i, start : start + step] = counts.sum(1, dtype=np.uint32)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(fill, range(0, n, step)))
+    return np.tril(shared) + np.tril(shared, -1).T

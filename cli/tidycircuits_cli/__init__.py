@@ -1,0 +1,27 @@
+"""The `tidycircuits` command. Heavy packages are imported only by the command that needs them."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from tidycircuits_cli.arguments import parser
+from tidycircuits_schemas.errors import InputError
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status: 0 for success and 2 for bad input."""
+    options = vars(parser().parse_args(argv))
+    try:
+        options.pop("run")(**options)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        print(f"tidycircuits: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("tidycircuits: stopped; repeat the command to go on", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,3 @@
+from tidycircuits_cli import main
+
+raise SystemExit(main())
