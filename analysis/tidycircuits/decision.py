@@ -57,7 +57,9 @@ def verdict(
     results = rows.filter(kind="discovered")
     keys = group_keys(by, kept, results)
     columns = [*keys, "kind"]
-    everything = pl.concat([f.select(columns).unique() for f in (kept, results)], how="vertical_relaxed")
+    everything = pl.concat(
+        [f.select(columns).unique() for f in (kept, results)], how="vertical_relaxed"
+    )
 
     verdicts = []
     for key, _ in groups(everything, keys):
@@ -130,7 +132,8 @@ def _decide(row: Row, gap: Row, unfaithful: str | None) -> tuple[str, str]:
     failed = {
         f"the lower bound is not above {-margin:g}": low <= -margin,
         f"the upper bound is not below {margin:g}": high >= margin,
-        f"one condition's advantage may be as large as {2 * margin:g}": row["worst_bound"] >= 2 * margin,
+        f"one condition's advantage may be as large as {2 * margin:g}": row["worst_bound"]
+        >= 2 * margin,
     }
     if any(failed.values()):
         return "inconclusive", (

@@ -116,7 +116,9 @@ def matching(rows: pl.DataFrame, key: dict[str, object]) -> pl.DataFrame:
 def refuse_repeats(rows: pl.DataFrame, key: Sequence[str]) -> None:
     repeated = rows.select(key).filter(rows.select(key).is_duplicated())
     if len(repeated):
-        where = ", ".join(f"{k} {v}" for k, v in repeated.row(0, named=True).items() if v is not None)
-        raise InputError(f"duplicate key ({where}); if another column tells them apart, pass it as by")
-
-
+        where = ", ".join(
+            f"{k} {v}" for k, v in repeated.row(0, named=True).items() if v is not None
+        )
+        raise InputError(
+            f"duplicate key ({where}); if another column tells them apart, pass it as by"
+        )

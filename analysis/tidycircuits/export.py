@@ -29,7 +29,9 @@ def to_csv(rows: pl.DataFrame) -> str:
     """CSV text in which a spreadsheet takes no label for a formula. Lists are written as [1, 2]."""
     lists = [name for name, dtype in rows.schema.items() if isinstance(dtype, pl.List)]
     inert = pl.col(pl.String).str.replace(f"^({FORMULA_START})", "'${1}")
-    joined = (("[" + pl.col(n).cast(pl.List(pl.String)).list.join(", ") + "]").alias(n) for n in lists)
+    joined = (
+        ("[" + pl.col(n).cast(pl.List(pl.String)).list.join(", ") + "]").alias(n) for n in lists
+    )
     rows = rows.with_columns(inert).with_columns(joined)
     return rows.rename(lambda name: re.sub(f"^({FORMULA_START})", r"'\1", name)).write_csv()
 

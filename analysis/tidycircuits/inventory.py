@@ -48,7 +48,9 @@ def status(store: Store) -> str:
             "full model not evaluated": design.join(baseline, design.columns, "anti"),
         }
         lines += ["", describe(key)]
-        lines += [f"  {len(circuits)} of {len(design)} circuits ({len(conditions)} conditions × {len(draws)} draws)"]
+        lines += [
+            f"  {len(circuits)} of {len(design)} circuits ({len(conditions)} conditions × {len(draws)} draws)"
+        ]
         lines += [f"  {len(wanted) - len(unevaluated)} of {len(wanted)} evaluations"]
         lines += [f"  missing, {what}: {_listed(rows)}" for what, rows in gaps.items() if len(rows)]
     bare = set(store.models["model"]) - set(found["model"])
@@ -88,7 +90,9 @@ def _job_faults(disk: DiskStore, job: Job) -> Iterator[str]:
 def _table_faults(store: Store) -> Iterator[str]:
     for model in store.models.to_dicts():
         graph = graph_of(model)
-        for src, dst in store.edges.filter(model=model["model"]).select("src", "dst").unique().rows():
+        for src, dst in (
+            store.edges.filter(model=model["model"]).select("src", "dst").unique().rows()
+        ):
             if fault := edge_fault(src, dst, graph):
                 yield f"edges of {model['model']}: {fault}"
 

@@ -52,14 +52,18 @@ class Store:
                 rows.append(shape | {"blocks": blocks, "ports": "split" if split else "joint"})
         for row in rows:
             row["n_edges"] = graph_of(row).n_edges(split=row["ports"] == "split")
-        return pl.DataFrame(sorted(rows, key=lambda r: natural(r["model"])), pl.Schema(MODELS.schema))
+        return pl.DataFrame(
+            sorted(rows, key=lambda r: natural(r["model"])), pl.Schema(MODELS.schema)
+        )
 
     @cached_property
     def conditions(self) -> pl.DataFrame:
         """Every condition that the store mentions, by rank, with the unranked ones last."""
         stored = self._read("conditions")
         others = pl.concat([self.prompts["condition"], self.circuits["condition"]]).drop_nulls()
-        rows = pl.concat([stored, others.to_frame()], how="diagonal").unique("condition", keep="first")
+        rows = pl.concat([stored, others.to_frame()], how="diagonal").unique(
+            "condition", keep="first"
+        )
         return rows.sort("rank", "condition", nulls_last=True)
 
     @cached_property

@@ -29,6 +29,8 @@ def extract(study: str, store: Path, dry_run: bool = False, **options: Any) -> N
     if not all(map(find_spec, ("torch", "transformer_lens", "pydantic"))):
         raise InputError('this needs the harness; in a clone, run: pip install ".[harness]"')
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     import tidycircuits_harness
 
     if not dry_run:
@@ -103,7 +105,15 @@ def _print_table(rows: "pl.DataFrame") -> None:
     """The main columns, aligned, with each distinct reason as a numbered note underneath."""
     from tabulate import tabulate
 
-    details = ["std_error", "statistic", "method", "worst_condition", "worst_bound", "gap_low", "gap_high"]
+    details = [
+        "std_error",
+        "statistic",
+        "method",
+        "worst_condition",
+        "worst_bound",
+        "gap_low",
+        "gap_high",
+    ]
     shown = rows.drop(*details, "reason", strict=False).to_dict(as_series=False)
     reasons = rows["reason"].to_list() if "reason" in rows.columns else []
     notes = {text: f"[{i}]" for i, text in enumerate(dict.fromkeys(filter(None, reasons)), start=1)}

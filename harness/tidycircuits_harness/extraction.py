@@ -42,7 +42,9 @@ def extract(
     target = resolve_device(device)
     plan = _checked_plan(Path(study), Path(store), chunk, replace)
     disk, stale = plan.store, plan.clashes()
-    busy = [m for m in plan.models if stale or plan.missing_searches(m) or plan.missing_evaluations(m)]
+    busy = [
+        m for m in plan.models if stale or plan.missing_searches(m) or plan.missing_evaluations(m)
+    ]
 
     worker = None
     for model in reversed(busy):  # a model that cannot be loaded must stop the run at its start
@@ -111,9 +113,13 @@ def _check_stored_circuits(plan: Plan, study: Path) -> None:
             try:
                 if len(edges.filter(pc.field("port") != "joint")):
                     raise InputError("it has q, k and v ports, and the engine has joint ones")
-                source.graph.mask(zip(*edges.select(["src", "dst"]).to_pydict().values(), strict=True))
+                source.graph.mask(
+                    zip(*edges.select(["src", "dst"]).to_pydict().values(), strict=True)
+                )
             except InputError as error:
-                raise InputError(f"cannot evaluate the circuit ({label(circuit)}): {error}") from None
+                raise InputError(
+                    f"cannot evaluate the circuit ({label(circuit)}): {error}"
+                ) from None
 
 
 def _run_model(plan: Plan, worker: Worker, say: Callable[[str], None], bars: bool) -> None:

@@ -161,7 +161,9 @@ def check_copy(model: Model, probe: torch.Tensor, expected: torch.Tensor) -> flo
     """Compare the circuit of all edges, patched in from a corrupt run, with the plain model."""
     corrupt = probe.clone()
     corrupt[:, probe.shape[1] // 2 :] = probe.roll(1, 0)[:, probe.shape[1] // 2 :]
-    final = circuit_final(model, prepare(model, probe.tolist(), corrupt.tolist()), model.graph.full())
+    final = circuit_final(
+        model, prepare(model, probe.tolist(), corrupt.tolist()), model.graph.full()
+    )
     gap = float((unembed(model, final).log_softmax(-1).cpu() - expected).abs().max())
     if not gap <= TOLERANCE:
         raise InputError(
@@ -178,7 +180,9 @@ def _blank_tokenizer() -> Any:
     from transformers import PreTrainedTokenizerFast
 
     words = Tokenizer(WordLevel({"<s>": 0}, unk_token="<s>"))
-    return PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="<s>")
+    blank = PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="<s>")
+    blank.init_kwargs |= {"name_or_path": "", "add_bos_token": True}  # or version 3 reloads it
+    return blank
 
 
 def _hash_weights(folder: Path) -> str:

@@ -101,7 +101,10 @@ class Plan:
         """Whether the study only fills in what an imported row of `models` left empty."""
         if unit not in self.facts or "models" not in self.facts[unit].tables:
             return False
-        (old,), (new,) = self.store.read_unit(unit).to_pylist(), self.facts[unit].tables["models"].to_pylist()
+        (old,), (new,) = (
+            self.store.read_unit(unit).to_pylist(),
+            self.facts[unit].tables["models"].to_pylist(),
+        )
         return all(value in (None, new[name]) for name, value in old.items())
 
     def missing_searches(self, model: str) -> list[Search]:
@@ -113,7 +116,9 @@ class Plan:
         rows = [search.circuit for search in self.searches if search.recipe.kind != "score"]
         if not self.study.discovery:
             stored = self.store.read("circuits").to_pylist()
-            rows = [row for row in stored if self.store.owner(unit_name("edges", row["circuit_id"]))]
+            rows = [
+                row for row in stored if self.store.owner(unit_name("edges", row["circuit_id"]))
+            ]
         return [row for row in rows if row["model"] == model]
 
     def missing_evaluations(self, model: str) -> dict[SetKey, list[Row]]:
@@ -131,7 +136,9 @@ class Plan:
         return missing
 
     def inputs(self, model: str, prompts: SetKey) -> Claims:
-        return {unit: self.facts[unit].digest for unit in (unit_name("models", model), prompts.unit)}
+        return {
+            unit: self.facts[unit].digest for unit in (unit_name("models", model), prompts.unit)
+        }
 
     def _facts(self) -> Iterator[Fact]:
         for source in self.models.values():
@@ -183,7 +190,11 @@ class Plan:
             yield (scoring := search("score", kind="scored"))
             for size in block.size:
                 yield search(
-                    "select", scoring.circuit, kind="discovered", size=size, selection=block.selection
+                    "select",
+                    scoring.circuit,
+                    kind="discovered",
+                    size=size,
+                    selection=block.selection,
                 )
 
     def _discovery_prompts(self, block: Discovery, train: SetKey) -> pa.Table:
@@ -198,7 +209,9 @@ class Plan:
         if block.method == "auto-circuit":
             require_installed()
             if len({len(ids) for ids in rows["clean"].to_pylist()}) > 1:
-                raise InputError(f"auto-circuit needs prompts of one length, and {cell} has several")
+                raise InputError(
+                    f"auto-circuit needs prompts of one length, and {cell} has several"
+                )
         return rows
 
 

@@ -36,7 +36,9 @@ _MEANING = "estimated rise in mean logit difference from keeping the edge"
 class Worker:
     """A loaded model. Its methods return a few words on what they found."""
 
-    def __init__(self, plan: Plan, source: ModelSource, device: torch.device, chunk: int | None) -> None:
+    def __init__(
+        self, plan: Plan, source: ModelSource, device: torch.device, chunk: int | None
+    ) -> None:
         self._plan, self._store, self._chunk, self.label = plan, plan.store, chunk, source.label
         self._model, gap = load_model(source, device)
         self._graph = source.graph
@@ -76,7 +78,9 @@ class Worker:
 
     def evaluate(self, test: SetKey, circuits: Sequence[Row]) -> str:
         started, rows, self._problem = time.perf_counter(), self._plan.prompts.sets[test], None
-        units = [None if c["kind"] == "full" else unit_name("edges", c["circuit_id"]) for c in circuits]
+        units = [
+            None if c["kind"] == "full" else unit_name("edges", c["circuit_id"]) for c in circuits
+        ]
         masks = [None if unit is None else self._mask(unit) for unit in units]
         results = measure_outcomes(self._model, self._batches(rows), masks, *_targets(rows))
         share = (time.perf_counter() - started) / len(circuits)
@@ -93,11 +97,18 @@ class Worker:
             ]
             inputs = self._plan.inputs(self.label, test) | (self._stored(unit) if unit else {})
             tables = {"outcomes": outcomes, "metrics": pa.Table.from_pylist(means, METRICS.schema)}
-            self._commit(Recipe("evaluate", key, inputs), circuit, tables, time.perf_counter() - share)
+            self._commit(
+                Recipe("evaluate", key, inputs), circuit, tables, time.perf_counter() - share
+            )
         return f"{len(circuits)} evaluated on {len(rows)} prompts"
 
     def _discover(
-        self, circuit: Row, problem: Problem, rows: pa.Table, start: Checkpoint | None, watcher: Watcher
+        self,
+        circuit: Row,
+        problem: Problem,
+        rows: pa.Table,
+        start: Checkpoint | None,
+        watcher: Watcher,
     ) -> Mask:
         threshold, seed = circuit["threshold"], circuit["seed"]
         if circuit["method"] == "acdc-fast":
@@ -162,7 +173,12 @@ class Worker:
             raise InputError(f"{self.label} computes NaN or infinity for {where}")
 
     def _commit(
-        self, recipe: Recipe, circuit: Row, tables: dict[str, pa.Table], started: float, **notes: Any
+        self,
+        recipe: Recipe,
+        circuit: Row,
+        tables: dict[str, pa.Table],
+        started: float,
+        **notes: Any,
     ) -> None:
         seconds = round(time.perf_counter() - started, 2)
         provenance = self._provenance | notes | {"seconds": seconds}

@@ -69,7 +69,9 @@ def _check_twins(rows: pa.Table, place: Place) -> None:
     if len(unequal := np.flatnonzero(clean != corrupt).tolist()):
         named = "; ".join(f"{place(i)} has {clean[i]} and {corrupt[i]}" for i in unequal[:5])
         more = f"; and {len(unequal) - 5} more" if len(unequal) > 5 else ""
-        raise InputError(f"clean and corrupt prompts must have equal length in tokens: {named}{more}")
+        raise InputError(
+            f"clean and corrupt prompts must have equal length in tokens: {named}{more}"
+        )
     if not clean.all():
         raise InputError(f"{place(int(clean.argmin()))}: the prompt has no tokens")
     for twin in ("clean", "corrupt"):

@@ -116,7 +116,9 @@ def _csv(path: Path, candidates: Sequence[Table]) -> tuple[pa.Table, Place, bool
     text = read_text(path)
     try:
         separator, header_at = _find_header(text, candidates)
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
+        )
         header = next(islice(reader, header_at, None), [])
         lines, body = [], []
         for cells in reader:

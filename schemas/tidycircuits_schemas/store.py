@@ -61,7 +61,9 @@ class DiskStore:
             if name in job.n_rows:
                 repeats = {unit for unit in job.claims if self._owners[unit] is not job}
                 rows = job.read(name)
-                parts.append(without_units(table, rows, repeats) if repeats and table.unit else rows)
+                parts.append(
+                    without_units(table, rows, repeats) if repeats and table.unit else rows
+                )
         rows = pa.concat_tables(parts, promote_options="default")
         if table is CIRCUITS:  # every job lists the circuits that it names; some know their sizes
             merged = rows.group_by(["circuit_id", *IDENTITY], use_threads=False)

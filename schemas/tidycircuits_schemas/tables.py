@@ -71,7 +71,9 @@ def _optional(name: str, type: pa.DataType, description: str, low: int | None = 
     return Column(name, type, description, nullable=True, low=low)
 
 
-def _word(name: str, description: str, default: str | None, choices: tuple[str, ...] = ()) -> Column:
+def _word(
+    name: str, description: str, default: str | None, choices: tuple[str, ...] = ()
+) -> Column:
     return Column(name, TEXT, description, default=default, choices=choices, fold_case=True)
 
 

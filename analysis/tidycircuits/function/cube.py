@@ -31,7 +31,8 @@ class Cube:
         d, s, t = missing[0]
         return (
             f"the circuit of {self.conditions[s]}, draw {self.draws[d]} has no result on "
-            f"{self.conditions[t]}" + (f" ({len(missing)} cells are missing)" if len(missing) > 1 else "")
+            f"{self.conditions[t]}"
+            + (f" ({len(missing)} cells are missing)" if len(missing) > 1 else "")
         )
 
     def complete_draws(self) -> "Cube":
@@ -64,7 +65,9 @@ def cube_of(discovered: pl.DataFrame, rows: pl.DataFrame, key: Row) -> Cube:
         return filled
 
     values = array(own, "draw", "condition", "test_condition")
-    return Cube(conditions, draws, values, array(core, *_TEST), array(model_rows(rows, key), *_TEST))
+    return Cube(
+        conditions, draws, values, array(core, *_TEST), array(model_rows(rows, key), *_TEST)
+    )
 
 
 def model_rows(rows: pl.DataFrame, key: Row) -> pl.DataFrame:

@@ -58,7 +58,9 @@ def import_files(
     disk.remove(clashes)
     held = {unit for unit in claims if disk.owner(unit)}
     named = tables["circuits"]["circuit_id"].to_pylist() if "circuits" in tables else []
-    is_new = len(held) < len(claims) or set(named) - set(disk.read("circuits")["circuit_id"].to_pylist())
+    is_new = len(held) < len(claims) or set(named) - set(
+        disk.read("circuits")["circuit_id"].to_pylist()
+    )
     if is_new:
         fresh = trimmed(tables, held)
         disk.commit(import_recipe(file_names, fresh), fresh, {})

@@ -36,7 +36,9 @@ def plot_estimates(
         color=in_order(rows[color].to_list() if color else [""] * len(rows)),
         panel=group_labels(rows, rest),
     )
-    plot = p9.ggplot(data, p9.aes("x", "estimate", ymin="conf_low", ymax="conf_high", color="color"))
+    plot = p9.ggplot(
+        data, p9.aes("x", "estimate", ymin="conf_low", ymax="conf_high", color="color")
+    )
     if reference is not None:
         plot += p9.geom_hline(yintercept=reference, linetype="dashed", color="grey")
     if rest:
@@ -53,7 +55,9 @@ def plot_estimates(
 def plot_jaccard(estimates: Frame) -> p9.ggplot:
     """The result of `jaccard_gap`: overlap within and between conditions, beside their gap."""
     rows = estimated(require(estimates, ["term"], _INTERVAL))
-    panels = ["Gap: within minus between" if t == "gap" else "Mean Jaccard index" for t in rows["term"]]
+    panels = [
+        "Gap: within minus between" if t == "gap" else "Mean Jaccard index" for t in rows["term"]
+    ]
     data = rows.select(
         *_INTERVAL,
         term=in_order(rows["term"].to_list()),
@@ -61,7 +65,9 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
         panel=in_order(panels),
     )
     zero = data.filter(term="gap").select("panel", zero=0).unique()
-    plot = p9.ggplot(data, p9.aes("group", "estimate", ymin="conf_low", ymax="conf_high", color="term"))
+    plot = p9.ggplot(
+        data, p9.aes("group", "estimate", ymin="conf_low", ymax="conf_high", color="term")
+    )
     if len(zero):
         plot += p9.geom_hline(p9.aes(yintercept="zero"), zero, linetype="dashed", color="grey")
     return (
@@ -77,7 +83,9 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
 def plot_verdict(verdicts: Frame) -> p9.ggplot:
     """The result of `verdict`: each advantage with its interval, over the band of equivalence."""
     rows = estimated(require(verdicts, ["verdict", "margin"], _INTERVAL))
-    data = rows.select(*_INTERVAL, "verdict", group=group_labels(rows, key_columns(rows), reverse=True))
+    data = rows.select(
+        *_INTERVAL, "verdict", group=group_labels(rows, key_columns(rows), reverse=True)
+    )
     margin, inf = rows["margin"][0], float("inf")
     labels = ["phantom", "genuine", "no_difference", "inconclusive"]
     return (
@@ -88,6 +96,8 @@ def plot_verdict(verdicts: Frame) -> p9.ggplot:
         + p9.geom_errorbarh(p9.aes(xmin="conf_low", xmax="conf_high"), height=0, size=0.8)
         + p9.geom_point(size=3)
         + p9.scale_color_manual(dict(zip(labels, [*PALETTE[:3], "#666666"], strict=True)))
-        + p9.labs(x=f"Own-condition advantage in accuracy (shaded: within ±{margin:g})", y="", color="")
+        + p9.labs(
+            x=f"Own-condition advantage in accuracy (shaded: within ±{margin:g})", y="", color=""
+        )
         + theme(1.5 + 0.35 * len(data))
     )

@@ -29,7 +29,9 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         panel=group_labels(rows, [name for name in key_columns(rows) if name not in axes]),
         own=pl.col("condition") == pl.col("test_condition"),
         label=pl.Series([f"{value:.2f}" for value in rows["estimate"]]),
-        ink=pl.when(pl.col("estimate") < (low + high) / 2).then(pl.lit("white")).otherwise(pl.lit("black")),
+        ink=pl.when(pl.col("estimate") < (low + high) / 2)
+        .then(pl.lit("white"))
+        .otherwise(pl.lit("black")),
     )
     n_columns = min(3, data["panel"].n_unique())
     plot = p9.ggplot(data, p9.aes("x", "y")) + p9.geom_tile(p9.aes(fill="estimate"))

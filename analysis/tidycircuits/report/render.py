@@ -83,7 +83,9 @@ def _section(store: Store, section: Section) -> dict[str, Any]:
         "figure": _uri("image/svg+xml", draw(section.figure(rows))) if has_estimate else None,
         "readings": list(section.readings(rows)),
         "table": _display(rows),
-        "csv": _uri("text/csv", to_csv(rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))).encode()),
+        "csv": _uri(
+            "text/csv", to_csv(rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))).encode()
+        ),
         "code": section.code,
     }
 

@@ -32,7 +32,9 @@ class Section:
         """The line of Python that does what `figure` does."""
         chosen = f'.filter(pl.col("term").is_in({list(self.terms)}))' if self.terms else ""
         options = "".join(f", {name}={value!r}" for name, value in self.plot_options.items())
-        line = f"tc.analyze(store, {self.analysis!r}){chosen}.pipe(tc.{self.plot.__name__}{options})"
+        line = (
+            f"tc.analyze(store, {self.analysis!r}){chosen}.pipe(tc.{self.plot.__name__}{options})"
+        )
         return line.replace("'", '"')
 
     def readings(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:

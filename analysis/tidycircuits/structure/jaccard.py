@@ -101,7 +101,8 @@ def calibrated_gap(
     fit = pair_regression(values, first, second, same.astype(float))
     p_value, least = within_draw_test(similarity, condition, draw, seed)
     notes = {
-        f"untestable: no p-value below {least:.2g} is possible; add draws or conditions": least > ALPHA,
+        f"untestable: no p-value below {least:.2g} is possible; add draws or conditions": least
+        > ALPHA,
         "too few circuits for an interval": not fit.df,
         "degenerate: the pairs do not vary": fit.std_error < 1e-12,
         "cells are missing, so the gap is adjusted for which circuits are there": (
@@ -126,16 +127,24 @@ def _published(similarity: Floats, condition: Ints, conf_level: float, seed: int
     for pairs in (within, between):
         if len(pairs):
             means.append(resampled_means(pairs, random))
-            yield common | percentile_interval(pairs.mean(), means[-1], conf_level) | {"n": len(pairs)}
+            yield (
+                common
+                | percentile_interval(pairs.mean(), means[-1], conf_level)
+                | {"n": len(pairs)}
+            )
         else:
             yield {"n": 0, "reason": "the design has no such pairs"}
     if len(means) < 2:
         yield {"reason": "a gap needs two conditions and two draws"}
         return
     test = stats.mannwhitneyu(within, between, alternative="greater")
-    yield common | percentile_interval(within.mean() - between.mean(), means[0] - means[1], conf_level) | {
-        "n": len(within) + len(between),
-        "statistic": test.statistic,
-        "p_value": test.pvalue,
-        "method": "as published: bootstrap of pairs, Mann-Whitney",
-    }
+    yield (
+        common
+        | percentile_interval(within.mean() - between.mean(), means[0] - means[1], conf_level)
+        | {
+            "n": len(within) + len(between),
+            "statistic": test.statistic,
+            "p_value": test.pvalue,
+            "method": "as published: bootstrap of pairs, Mann-Whitney",
+        }
+    )

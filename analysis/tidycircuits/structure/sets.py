@@ -38,7 +38,9 @@ def overlaps(edges: pl.DataFrame, key: list[str]) -> Overlaps:
     circuit, edge = pairs["_circuit"].to_numpy(), pairs["_edge"].to_numpy()
 
     bits = np.zeros((len(circuits), int(edge.max(initial=0)) // 64 + 1), dtype=np.uint64)
-    np.add.at(bits.ravel(), circuit * np.int64(bits.shape[1]) + edge // 64, np.uint64(1) << edge % 64)
+    np.add.at(
+        bits.ravel(), circuit * np.int64(bits.shape[1]) + edge // 64, np.uint64(1) << edge % 64
+    )
     shared = _count_shared(bits)
     if shared.trace() != len(pairs):
         refuse_repeats(edges, [*key, *EDGE])

@@ -31,6 +31,11 @@ class Sources:
         return self.run.head_changes[layer][slot], self.run.model.layers[layer].w_o[slot]
 
 
+def _among(slots: Heads, members: Heads) -> Heads:
+    """Some of a span's heads, as heads of the layer. A slice means all, and indexes for free."""
+    return members if isinstance(slots, slice) else slots[members]
+
+
 class Destinations:
     """The alive nodes of one block on one batch, or with no `span` the node `logits`."""
 
@@ -45,7 +50,6 @@ class Destinations:
             x = run.read(span)
             stream = run.batch.corrupt.inputs[span.block.number][0, -span.n_read :]
             self._weight = layer.w_in.T[None] if span.block.is_mlp else layer.w_qkv[span.slots]
-            self._heads = torch.arange(len(layer.w_qkv), device=x.device)[span.slots]
         self._n_read, self._stream = x.shape[1], stream
         self._square = x.square().sum(-1)
         self._linear = x
@@ -105,9 +109,11 @@ class Destinations:
         if span is None:
             output = linear * scale
         elif span.block.is_mlp:
-            output = activate(model, torch.addcmul(model.layers[span.block.layer].b_in, linear, scale))
+            output = activate(
+                model, torch.addcmul(model.layers[span.block.layer].b_in, linear, scale)
+            )
         else:
-            heads, layer = self._heads[members], span.block.layer
+            heads, layer = _among(span.slots, members), span.block.layer
             qkv = torch.addcmul(model.layers[layer].b_qkv[heads][:, None], linear, scale)
             output = attend(qkv, self._run.batch.context, layer, heads, span.n_last)
         return output.transpose(1, 2).flatten(2)

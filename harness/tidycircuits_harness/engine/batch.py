@@ -58,7 +58,9 @@ def prepare_chunks(
     model: Model, clean: Tokens, corrupt: Tokens, chunk: int | None = None
 ) -> Iterator[Batch]:
     """Batches of at most `chunk` prompts; by default, as many as the working memory allows."""
-    size = math.ceil(len(clean) / math.ceil(len(clean) / (chunk or _fitting(model, clean, corrupt))))
+    size = math.ceil(
+        len(clean) / math.ceil(len(clean) / (chunk or _fitting(model, clean, corrupt)))
+    )
     for i in range(0, len(clean), size):
         yield prepare(model, clean[i : i + size], corrupt[i : i + size])
 

@@ -23,7 +23,6 @@ class Span(NamedTuple):
 
     block: Block
     slots: Heads
-    n_slots: int
     n_read: int
     n_last: int
 
@@ -53,14 +52,16 @@ class Linearised:
         n_read = n_last if block.is_mlp else self.changes.shape[1]
         every = alive[block.nodes].all()
         index = slice(None) if every else torch.tensor(slots, device=self.changes.device)
-        return Span(block, index, len(slots), n_read, n_last)
+        return Span(block, index, n_read, n_last)
 
     def read(self, span: Span) -> Tensor:
         """What the nodes of a span read: [n, n_read, B, d]."""
         fan_in = self.model.graph.fan_in[span.block.nodes.start]
         weights = self.weights[span.block.nodes, :fan_in][span.slots]
         stream = self.batch.corrupt.inputs[span.block.number][:, -span.n_read :]
-        x = torch.addmm(stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1))
+        x = torch.addmm(
+            stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1)
+        )
         return x.unflatten(1, stream.shape[1:])
 
     def final(self) -> Tensor:
@@ -89,12 +90,12 @@ class Linearised:
             self.head_changes[block.layer] = change
         return Tape(span, x, y)
 
-    def seed(self, directions: Tensor, first: int = 0) -> None:
+    def seed(self, directions: Tensor) -> None:
         """Start backward passes from gradients [k, B, d] in the normalised final stream."""
         with torch.enable_grad():
             x = self.final().requires_grad_()
             h = normalise(self.model, x)
-        for k, direction in enumerate(directions, start=first):
+        for k, direction in enumerate(directions):
             self.grads[k, -1, -1] = torch.autograd.grad(h, x, direction, retain_graph=True)[0]
 
     def output_grad(self, span: Span, direction: int) -> Tensor:
@@ -111,6 +112,9 @@ class Linearised:
         span = tape.span
         for k in directions:
             (grad,) = torch.autograd.grad(
-                tape.outputs, tape.inputs, self.output_grad(span, k), retain_graph=k < directions[-1]
+                tape.outputs,
+                tape.inputs,
+                self.output_grad(span, k),
+                retain_graph=k < directions[-1],
             )
             self.grads[k, span.block.nodes, -span.n_read :][span.slots] = grad

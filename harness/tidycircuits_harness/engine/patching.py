@@ -171,7 +171,9 @@ class Run:
         return _Update(block, index, x, y)
 
     def _positions_read(self, block: Block, slots: Indices) -> int:
-        return int(self._needed[block.nodes][slots].max()) if block.is_mlp else self._changes.shape[1]
+        return (
+            int(self._needed[block.nodes][slots].max()) if block.is_mlp else self._changes.shape[1]
+        )
 
     def _tensor(self, array: Indices | Mask) -> Tensor:
         """Trials at one destination take the same route, so each array is uploaded once."""

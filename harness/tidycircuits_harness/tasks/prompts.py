@@ -94,7 +94,9 @@ def _lsc(task: Task, folder: Path, tokenizer: Any) -> tuple[pa.Table, dict[str, 
     if tokenizer is None or tokenizer.bos_token_id is None:
         raise InputError("the task lsc needs a model with a tokenizer and a BOS token")
     proxy, vocabulary = task.token_counts is None, tokenizer.get_vocab()
-    counts = merge_order_counts(tokenizer) if proxy else read_counts(folder / str(task.token_counts))
+    counts = (
+        merge_order_counts(tokenizer) if proxy else read_counts(folder / str(task.token_counts))
+    )
     pools = band_pools(vocabulary, counts, proxy=proxy, seed=task.seed)
     conditions = _chosen("condition", task.conditions, [*BANDS, CONTROL])
     sizes = task.splits.model_dump()

@@ -1,0 +1,63 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import settings
+
+import tidycircuits as tc
+from tidycircuits_cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+collect_ignore = [] if find_spec("auto_circuit") else ["oracle"]
+
+
+@pytest.fixture(scope="session")
+def lacking():
+    """Skips a test for want of something that CI must have."""
+    return pytest.fail if os.environ.get("TIDYCIRCUITS_NO_SKIP") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def reference(lacking):
+    """The folder of the published results of Bayat Makou et al., reshaped as flat tables."""
+    folder = os.environ.get("TIDYCIRCUITS_REFERENCE")
+    if not folder or not Path(folder, "edges.parquet").exists():
+        lacking("TIDYCIRCUITS_REFERENCE does not name the reference tables")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def published(reference):
+    return lambda name: pl.read_parquet(reference / f"{name}.parquet")
+
+
+@pytest.fixture(scope="session")
+def published_store(reference, tmp_path_factory):
+    path = tmp_path_factory.mktemp("published") / "store"
+    names = ["conditions", "edges", "outcomes", "metrics", "prompts"]
+    tc.import_files(path, [reference / f"{name}.parquet" for name in names])
+    return tc.open(path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command, expects the given status, and returns (stdout, stderr)."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        output = capsys.readouterr()
+        assert code == status, output.err
+        return output
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def snapshot():
+    """Every file under a folder, with its bytes."""
+    return lambda folder: {p: p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}

@@ -1,0 +1,218 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from random_models import random_model, random_pairs
+from torch.overrides import TorchFunctionMode
+
+from tidycircuits_harness.discovery.acdc import acdc
+from tidycircuits_harness.discovery.attribution import attribute, select
+from tidycircuits_harness.discovery.fast import acdc_fast
+from tidycircuits_harness.discovery.flips import Destinations, Sources
+from tidycircuits_harness.discovery.search import Problem, Watcher, edge_order
+from tidycircuits_harness.engine.batch import prepare, prepare_chunks
+from tidycircuits_harness.engine.gradients import Linearised
+from tidycircuits_harness.engine.patching import blocks_of
+from tidycircuits_schemas.graph import Graph
+
+
+def problem_for(model, n_prompts=24, chunk=None):
+    return Problem(model, list(prepare_chunks(model, *random_pairs(n_prompts)[:2], chunk)))
+
+
+def search(method, problem, threshold=0.01, seed=0, **options):
+    if method == "acdc-fast":
+        return acdc_fast(problem, threshold=threshold, seed=seed, **options)
+    return acdc(
+        problem, threshold=threshold, order=edge_order(problem.model.graph, seed), **options
+    )
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["parallel", "serial"])
+def deeper(request):
+    return random_model(Graph(4, 4, request.param))
+
+
+@pytest.mark.parametrize(("threshold", "seed"), [(0.002, 0), (0.02, 1)])
+def test_acdc_keeps_the_edges_that_the_obvious_loop_keeps(tiny, threshold, seed):
+    clean, corrupt, *_ = random_pairs(12)
+    order = edge_order(tiny.graph, seed)
+    names = [(tiny.graph.nodes[src], tiny.graph.nodes[dst]) for dst, src in order]
+
+    expected = tiny.obvious.acdc(clean, corrupt, names, threshold)
+
+    assert 0 < len(expected) < len(names)
+    for screen in (True, False):
+        kept = acdc(problem_for(tiny.model, 12), threshold=threshold, order=order, screen=screen)
+        assert set(tiny.graph.edges(kept)) == expected
+
+
+def test_the_order_visits_every_edge_once_from_the_back_and_follows_its_seed():
+    graph = Graph(3, 2, parallel=False)
+
+    order = edge_order(graph, 0)
+
+    assert sorted(order.tolist()) == np.argwhere(graph.full()).tolist()
+    kinds = [graph.nodes[dst].split(".")[0] for dst in order[:, 0]]
+    assert list(dict.fromkeys(kinds)) == ["logits", "m2", "a2", "m1", "a1", "m0", "a0"]
+    assert (order == edge_order(graph, 0)).all()
+    assert (order != edge_order(graph, 1)).any()
+
+
+@pytest.mark.parametrize("method", ["acdc", "acdc-fast"])
+def test_the_chunk_size_changes_no_decision(deeper, method):
+    whole = search(method, problem_for(deeper))
+
+    assert (search(method, problem_for(deeper, chunk=7)) == whole).all()
+
+
+@pytest.mark.parametrize("method", ["acdc", "acdc-fast"])
+def test_a_search_resumed_from_a_checkpoint_ends_where_it_would_have(deeper, method):
+    problem, checkpoints = problem_for(deeper), []
+    whole = search(method, problem, watcher=Watcher(on_checkpoint=checkpoints.append))
+    middle = checkpoints[(len(checkpoints) - 1) // 2]
+
+    assert (middle.keep != whole).any()
+    assert (search(method, problem, start=middle) == whole).all()
+
+
+def test_acdc_fast_does_about_as_well_as_acdc_at_their_common_objective(deeper):
+    problem, price = problem_for(deeper, 64), 0.005
+
+    exact, fast = (search(method, problem, price) for method in ("acdc", "acdc-fast"))
+
+    cost = {
+        name: problem.kl(keep) + price * keep.sum()
+        for name, keep in [("exact", exact), ("fast", fast), ("all", deeper.graph.full())]
+    }
+    assert cost["exact"] < 0.9 * cost["all"]
+    assert cost["fast"] < 1.03 * cost["exact"]
+
+
+@torch.no_grad()
+def test_a_flip_is_exact_at_its_destination_and_first_order_after_it(tiny):
+    """For every edge into one layer, g . D equals the same product under the obvious hooks."""
+    clean, corrupt, answers, wrong = random_pairs(4)
+    model, graph = tiny.model, tiny.graph
+    keep = graph.full() & (np.random.default_rng(0).random(graph.full().shape) < 0.8)
+    ablated = tiny.obvious.run(corrupt)[1]
+
+    def run_with(mask, **options):
+        return tiny.obvious.run(
+            clean, lambda s, d: float(mask[graph.index[d], graph.index[s]]), ablated, **options
+        )
+
+    with torch.enable_grad():
+        log_q, outputs, _ = run_with(keep, embedding=run_with(keep)[1]["input"].requires_grad_())
+        difference = (log_q[range(4), answers] - log_q[range(4), wrong]).sum()
+        names = ["a1.h0", "a1.h1", "m1"]
+        grads = dict(
+            zip(names, torch.autograd.grad(difference, [outputs[n] for n in names]), strict=True)
+        )
+
+    run = Linearised(model, prepare(model, clean, corrupt), torch.tensor(keep).float(), 1)
+    spans = [run.span(block, np.ones(len(keep), bool)) for block in blocks_of(graph)]
+    tapes = [run.advance(span, record=True) for span in spans]
+    seed = model.w_u[answers] - model.w_u[wrong]
+    run.seed(seed[None])
+    for tape in reversed(tapes):
+        run.pull_back(tape, range(1))
+    for span in spans[2:4]:
+        block, fan_in = Destinations(Sources(run), span, 1), graph.fan_in[span.block.nodes.start]
+        block.point(0, seed)
+        for src in range(fan_in):
+            ours = block.propose(src, slice(None), run.weights[span.block.nodes, :fan_in])
+            for effect, name in zip(ours, graph.nodes[span.block.nodes], strict=True):
+                flipped = keep.copy()
+                flipped[graph.index[name], src] ^= True
+                change = run_with(flipped)[1][name] - outputs[name]
+                assert effect[:, 0].tolist() == pytest.approx(
+                    (grads[name] * change).sum((1, 2)).tolist(), abs=1e-4
+                )
+
+
+class HostReads(TorchFunctionMode):
+    """Counts the calls that make the host wait for a device."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        waits = {
+            "item",
+            "tolist",
+            "cpu",
+            "nonzero",
+            "__bool__",
+            "__float__",
+            "__int__",
+            "__index__",
+        }
+        self.count += getattr(function, "__name__", "") in waits
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize(("method", "options"), [("acdc", {"screen": False}), ("acdc-fast", {})])
+def test_the_gpu_settings_do_not_wait_for_the_device_at_every_edge(method, options):
+    model = random_model(Graph(3, 8, parallel=True))
+    problem = problem_for(model, 4)
+
+    with HostReads() as reads:
+        search(method, problem, 0.002, **options)
+
+    assert 0 < reads.count < model.graph.n_edges() / 4
+
+
+def obvious_scores(tiny, pairs, levels, integrate):
+    clean, corrupt, answers, wrong = pairs
+    rows, edges = range(len(clean)), tiny.graph.edges(tiny.graph.full())
+    live, ablated = (tiny.obvious.run(tokens)[1] for tokens in (clean, corrupt))
+    total = np.zeros(len(edges))
+    for level in levels:
+        weights = {e: torch.tensor(level, dtype=torch.float64, requires_grad=True) for e in edges}
+        if integrate == "inputs":
+            embedding = torch.lerp(ablated["input"], live["input"], level).requires_grad_()
+            log_q, _, inputs = tiny.obvious.run(clean, embedding=embedding)
+        else:
+            log_q, *_ = tiny.obvious.run(clean, lambda *edge, w=weights: w[edge], ablated)
+        difference = (log_q[rows, answers] - log_q[rows, wrong]).mean()
+        if integrate == "inputs":
+            at = dict(
+                zip(inputs, torch.autograd.grad(difference, list(inputs.values())), strict=True)
+            )
+            total += [float((at[dst] * (live[src] - ablated[src])).sum()) for src, dst in edges]
+        else:
+            total += torch.stack(torch.autograd.grad(difference, list(weights.values()))).numpy()
+    return total / len(levels)
+
+
+@pytest.mark.parametrize(
+    ("integrate", "levels"),
+    [(None, [1.0]), ("masks", [0.0, 0.25, 0.5, 0.75, 1.0]), ("inputs", [0.25, 0.5, 0.75, 1.0])],
+)
+def test_attribution_equals_autograd_through_the_obvious_hooks(tiny, integrate, levels):
+    pairs = random_pairs(5)
+
+    batches = prepare_chunks(tiny.model, *pairs[:2], chunk=2)
+    scores = attribute(tiny.model, batches, *pairs[2:], integrate=integrate, steps=4)
+
+    expected = obvious_scores(tiny, pairs, levels, integrate)
+    assert np.abs(expected).max() > 0.05
+    assert scores[tiny.graph.full()] == pytest.approx(expected, abs=2e-5)
+
+
+def test_selection_ranks_by_its_rule_breaks_ties_alike_and_prunes_dead_ends():
+    graph = Graph(1, 1, parallel=True)
+
+    def kept(values, size, rule):
+        scores = np.zeros(graph.full().shape)
+        for (src, dst), value in values.items():
+            scores[graph.index[dst], graph.index[src]] = value
+        return graph.edges(select(graph, scores, size, rule))
+
+    direct, into, out = ("input", "logits"), ("input", "m0"), ("m0", "logits")
+    mixed = partial(kept, {direct: 3, into: -5, out: -4})
+    assert mixed(1, "signed") == [direct]
+    assert mixed(2, "magnitude") == [into, out]
+    assert mixed(1, "magnitude") == []
+    assert kept({direct: 1, into: 1, out: 1}, 2, "signed") == [direct]

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from random_models import random_model, random_pairs
+
+from tidycircuits_harness.engine.batch import prepare, prepare_chunks
+from tidycircuits_harness.engine.divergence import Anchor, Divergence
+from tidycircuits_harness.engine.forward import unembed
+from tidycircuits_harness.engine.outcomes import measure_outcomes
+from tidycircuits_harness.engine.patching import circuit_final
+from tidycircuits_schemas.graph import Graph
+
+
+def log_probs(model, clean, corrupt, keep):
+    final = circuit_final(model, prepare(model, clean, corrupt), keep)
+    return unembed(model, final).log_softmax(-1).double()
+
+
+def assert_close(ours, theirs):
+    torch.testing.assert_close(ours.double(), theirs.double(), atol=5e-5, rtol=0)
+
+
+def random_circuit(graph, density, seed):
+    return graph.full() & (np.random.default_rng(seed).random(graph.full().shape) < density)
+
+
+@given(density=st.floats(0.1, 0.95), differing=st.integers(0, 7), seed=st.integers(0, 999))
+def test_any_circuit_equals_the_obvious_hooks(tiny, density, differing, seed):
+    clean, corrupt, *_ = random_pairs(3, differing=differing, seed=seed)
+    keep = random_circuit(tiny.graph, density, seed)
+
+    expected = tiny.obvious.patched(clean, corrupt, tiny.graph.edges(keep))
+
+    assert_close(log_probs(tiny.model, clean, corrupt, keep), expected)
+
+
+def test_all_edges_give_the_model_and_none_the_corrupt_run(tiny):
+    clean, corrupt, *_ = random_pairs(5)
+    full = tiny.graph.full()
+
+    assert_close(log_probs(tiny.model, clean, corrupt, full), tiny.obvious.plain(clean))
+    assert_close(log_probs(tiny.model, clean, corrupt, full & False), tiny.obvious.plain(corrupt))
+    assert (tiny.obvious.plain(clean) - tiny.obvious.plain(corrupt)).abs().max() > 0.5
+
+
+def test_prompts_of_different_lengths_give_together_what_they_give_alone(tiny):
+    pairs = [random_pairs(1, n, differing=k, seed=n)[:2] for n, k in [(3, 3), (7, 2), (5, 4)]]
+    keep = random_circuit(tiny.graph, 0.7, 0)
+
+    together = log_probs(tiny.model, [a[0] for a, _ in pairs], [b[0] for _, b in pairs], keep)
+
+    alone = [tiny.obvious.patched(*pair, tiny.graph.edges(keep)) for pair in pairs]
+    assert_close(together, torch.cat(alone))
+
+
+@pytest.mark.parametrize("chunk", [1, 2, 5])
+def test_outcomes_cover_every_prompt_whatever_the_chunk(tiny, chunk):
+    clean, corrupt, _, wrong = random_pairs(5)
+    keep = random_circuit(tiny.graph, 0.7, 1)
+    log_p = tiny.obvious.plain(clean)
+    log_q = tiny.obvious.patched(clean, corrupt, tiny.graph.edges(keep))
+    ranked = log_q.argsort(descending=True)
+    answers = [int(ranked[i, place]) for i, place in enumerate([0, 1, 4, 5, 0])]
+
+    batches = prepare_chunks(tiny.model, clean, corrupt, chunk)
+    circuit, model = measure_outcomes(tiny.model, batches, [keep, None], answers, wrong)
+
+    assert circuit["correct"].tolist() == [True, False, False, False, True]
+    assert circuit["top5"].tolist() == [True, True, True, False, True]
+    assert circuit["prediction"].tolist() == ranked[:, 0].tolist()
+    assert_close(circuit["prob"], log_q[range(5), answers].exp())
+    assert_close(circuit["logit_diff"], log_q[range(5), answers] - log_q[range(5), wrong])
+    assert_close(circuit["kl"], (log_p.exp() * (log_p - log_q)).sum(1))
+    assert_close(model["prob"], log_p[range(5), answers].exp())
+
+
+def test_the_estimated_rise_in_kl_is_unbiased_and_knows_its_error():
+    model = random_model(Graph(1, 2, True), n_tokens=3000)
+    generator = torch.Generator().manual_seed(0)
+    own, anchor, step, other = torch.randn(4, 40, 32, generator=generator, dtype=torch.float64)
+    before = anchor + 0.1 * step
+    after = before + 0.05 * other
+    log_p, *log_q = (unembed(model, final).log_softmax(-1) for final in (own, before, after))
+    kl = [float((log_p.exp() * (log_p - q)).sum(-1).mean()) for q in log_q]
+    divergence = Divergence(model, own)
+
+    runs = torch.stack(
+        [Anchor(divergence, anchor, generator).rise(before, after) for _ in range(200)]
+    )
+
+    z = (runs[:, 0] - (kl[1] - kl[0])) / runs[:, 1]
+    assert float(divergence.measure(after)[0]) == pytest.approx(kl[1])
+    assert abs(z.mean()) < 0.25
+    assert 0.6 < z.std() < 1.15
