@@ -112,9 +112,14 @@ class Job:
     def read(self, name: str) -> pa.Table:
         path = self.folder / f"{name}.parquet"
         try:
-            return pq.ParquetFile(path).read()
+            rows = pq.ParquetFile(path).read()
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path, error) from None
+        if lacking := [column for column in TABLES[name].names if column not in rows.column_names]:
+            raise _damaged(path, f"it lacks the column {lacking[0]}")
+        if len(rows) != self.n_rows[name]:
+            raise _damaged(path, f"it has {len(rows)} of its {self.n_rows[name]} rows")
+        return rows
 
 
 def write_job(
@@ -143,7 +148,7 @@ def write_job(
     return claims
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def _damaged(path: Path, error: Exception | str) -> InputError:
     return InputError(
         f"{path} is missing or damaged ({error}); restore it, or delete its folder and repeat "
         "the import or extract that made it"

@@ -106,13 +106,21 @@ class DiskStore:
         )
 
     def commit(
-        self, recipe: Recipe, tables: Mapping[str, pa.Table], provenance: Mapping[str, Any]
+        self,
+        recipe: Recipe,
+        tables: Mapping[str, pa.Table],
+        provenance: Mapping[str, Any],
+        replacing: Collection[str] = (),
     ) -> None:
-        """Write a job elsewhere, then move it into place by one rename."""
+        """Write a job elsewhere, then move it into place by one rename.
+
+        The units that it is `replacing` are removed only once it is safely written.
+        """
         target = self.path / "jobs" / recipe.id
         with self._scratch() as scratch:
             claims = write_job(scratch, recipe, tables, provenance)
             self._load()  # another process may have committed meanwhile
+            self.remove(replacing)
             if recipe.id in self.jobs:
                 return
             if clashing := self.clashes(claims):
@@ -142,10 +150,14 @@ class DiskStore:
             del self.jobs[job.folder.name]
             self._owners = {u: j for j in reversed(self.jobs.values()) for u in j.claims}
 
+    def lost_with(self, units: Collection[str]) -> set[str]:
+        """All the units that `remove` would take."""
+        return {unit for _, lost in self._fallout(units) for unit in lost}
+
     def forget(self, units: Collection[str]) -> None:
         """Act as if `remove` had been called, but leave the disk alone."""
-        for _, lost in self._fallout(units):
-            self._owners = {unit: job for unit, job in self._owners.items() if unit not in lost}
+        lost = self.lost_with(units)
+        self._owners = {unit: job for unit, job in self._owners.items() if unit not in lost}
 
     def _fallout(self, units: Collection[str]) -> list[tuple[Job, set[str]]]:
         """The jobs that lose units, each with those units, the most derived first."""

@@ -55,15 +55,14 @@ def import_files(
     if (clashes := disk.clashes(claims)) and not replace:
         refusal = disk.refusal(clashes[0], import_recipe(file_names, tables))
         raise InputError(f"{', '.join(map(str, paths))}: {refusal}")
-    disk.remove(clashes)
-    held = {unit for unit in claims if disk.owner(unit)}
+    held = {unit for unit in claims if disk.owner(unit)} - disk.lost_with(clashes)
     named = tables["circuits"]["circuit_id"].to_pylist() if "circuits" in tables else []
     is_new = len(held) < len(claims) or set(named) - set(
         disk.read("circuits")["circuit_id"].to_pylist()
     )
     if is_new:
         fresh = trimmed(tables, held)
-        disk.commit(import_recipe(file_names, fresh), fresh, {})
+        disk.commit(import_recipe(file_names, fresh), fresh, {}, replacing=clashes)
     return pl.DataFrame(
         {
             "file": [str(path) for path in paths],

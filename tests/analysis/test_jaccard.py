@@ -1,0 +1,112 @@
+from itertools import combinations, permutations, product
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from designs import edge_frame, random_circuits, term
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tidycircuits as tc
+
+
+def cross_draw_pairs(circuits):
+    for a, b in combinations(circuits, 2):
+        if a[1] != b[1]:
+            yield a, b, len(circuits[a] & circuits[b]) / len(circuits[a] | circuits[b])
+
+
+def plain_gap(circuits):
+    pairs = list(cross_draw_pairs(circuits))
+    within, between = ([j for a, b, j in pairs if (a[0] == b[0]) == same] for same in (True, False))
+    return np.mean(within) - np.mean(between)
+
+
+@pytest.mark.parametrize("missing", [None, ("c1", 2)])
+def test_the_gap_equals_a_plain_regression_and_a_plain_permutation_test(missing):
+    circuits = random_circuits(3, 3, specific=0.15)
+    circuits.pop(missing, None)
+
+    gap = term(tc.jaccard_gap(edge_frame(circuits)), "gap")
+
+    pairs = list(cross_draw_pairs(circuits))
+    design = [[a[0] == b[0], *(c in (a, b) for c in circuits)] for a, b, _ in pairs]
+    fit = sm.OLS([j for *_, j in pairs], np.array(design, float)).fit()
+    assert (gap["estimate"], gap["conf_low"], gap["conf_high"]) == pytest.approx((fit.params[0], *fit.conf_int()[0]))
+    draws = [[cell for cell in circuits if cell[1] == d] for d in (1, 2, 3)]
+    null = [
+        plain_gap({new: circuits[old] for cells, order in zip(draws, orders, strict=True) for new, old in zip(cells, order, strict=True)})
+        for orders in product(*map(permutations, draws))
+    ]
+    assert gap["p_value"] == pytest.approx(np.mean(np.array(null) >= plain_gap(circuits) - 1e-12))
+    assert (gap["reason"] is None) == (missing is None)
+
+
+@given(seed=st.integers(0, 999))
+def test_the_order_of_rows_changes_nothing(seed):
+    edges = edge_frame(random_circuits(3, 2, seed=seed))
+
+    shuffled = edges.sample(fraction=1, shuffle=True, seed=seed).lazy()
+
+    assert tc.jaccard_gap(shuffled).equals(tc.jaccard_gap(edges))
+
+
+def test_twenty_conditions_are_sampled_and_the_p_value_is_never_zero():
+    gap = term(tc.jaccard_gap(edge_frame(random_circuits(20, specific=0.5))), "gap")
+
+    assert gap["p_value"] == 1 / 10_000
+
+
+def test_small_designs_give_estimates_and_say_why_there_is_no_test():
+    two = term(tc.jaccard_gap(edge_frame(random_circuits(2, 3, specific=0.9))), "gap")
+    one = tc.jaccard_gap(edge_frame(random_circuits(4, 1)))
+
+    assert two["conf_low"] > 0
+    assert two["p_value"] is None
+    assert "no p-value below 0.25" in two["reason"]
+    assert term(one, "between")["estimate"] == pytest.approx(1 / 3, abs=0.05)
+    assert term(one, "gap")["estimate"] is None
+    assert "one draw" in term(one, "gap")["reason"]
+
+
+def test_settings_and_replicates_are_never_pooled():
+    parts = [
+        edge_frame(random_circuits(seed=i)).with_columns(method=pl.lit(method), seed=seed)
+        for i, (method, seed) in enumerate([("acdc", 0), ("acdc", 1), ("eap", 0)])
+    ]
+
+    gaps = tc.jaccard_gap(pl.concat(parts), by="model").filter(term="gap")
+
+    assert gaps.select("discovery", "seed", "n").rows() == [("acdc", 0, 12), ("acdc", 1, 12), ("eap", 0, 12)]
+    assert gaps["estimate"].to_list() == [term(tc.jaccard_gap(p), "gap")["estimate"] for p in parts]
+    a_seed_per_draw = tc.jaccard_gap(parts[0].with_columns(seed="draw"))
+    assert a_seed_per_draw.equals(tc.jaccard_gap(parts[0]))
+
+
+def test_an_empty_circuit_overlaps_nothing_and_two_have_no_index():
+    circuits = random_circuits(3, 2) | {("c0", 1): set()}
+
+    def gap():
+        sizes = [("toy", *cell, len(kept)) for cell, kept in circuits.items()]
+        listed = pl.DataFrame(sizes, ["model", "condition", "draw", "n_edges"], orient="row")
+        return term(tc.jaccard_gap(edge_frame(circuits), circuits=listed), "gap")
+
+    assert gap()["estimate"] == pytest.approx(plain_gap(circuits))
+    circuits["c1", 2] = set()
+    assert gap()["estimate"] is None
+    assert "empty" in gap()["reason"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda e: e.rename({"draw": "draws"}), "no column 'draw'; did you mean 'draws'"),
+        (lambda e: pl.concat([e, e.head(1)]), "duplicate key"),
+        (lambda e: e.with_columns(port=pl.when(draw=1).then(pl.lit("q")).otherwise(pl.lit("joint"))), "different graphs"),
+        (lambda e: e.to_pandas(), "expected a Polars frame"),
+    ],
+)
+def test_bad_frames_are_refused(spoil, message):
+    with pytest.raises(tc.InputError, match=message):
+        tc.jaccard_gap(spoil(edge_frame(random_circuits())))

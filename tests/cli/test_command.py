@@ -1,0 +1,130 @@
+import json
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+from designs import edge_frame, metric_frame, random_circuits, random_results
+
+import tidycircuits as tc
+from tidycircuits_data import studies
+
+WITHOUT_THE_HARNESS = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "transformer_lens", "pydantic", "tqdm"]))
+from tidycircuits_cli import main
+
+assert main(["import", "store", "edges.csv", "metrics.csv"]) == 0
+assert main(["analyze", "store", "verdict"]) == 0
+assert main(["report", "store", "-o", "report.html"]) == 0
+assert main(["demo"]) == 2
+"""
+
+
+@pytest.fixture
+def files(tmp_path):
+    edge_frame(random_circuits(specific=0.6)).write_csv(tmp_path / "edges.csv")
+    metric_frame(random_results()).write_csv(tmp_path / "metrics.csv")
+    return tmp_path / "edges.csv", tmp_path / "metrics.csv"
+
+
+def test_the_analysis_runs_with_torch_absent(files, tmp_path):
+    command = [sys.executable, "-c", WITHOUT_THE_HARNESS]
+
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert "phantom" in done.stdout
+    assert "this needs the harness" in done.stderr
+    assert "Verdict for toy: phantom" in (tmp_path / "report.html").read_text()
+
+
+def test_a_plain_install_asks_for_no_part_of_the_harness():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+
+    assert not [name for name in project["dependencies"] if name.startswith(("torch", "transformer"))]
+
+
+def test_help_loads_no_heavy_package():
+    command = [sys.executable, "-X", "importtime", "-m", "tidycircuits_cli", "extract", "--help"]
+
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    assert "example:" in done.stdout
+    assert not [name for name in ("numpy", "polars", "pyarrow", "torch") if name in done.stderr]
+
+
+def test_formats_agree_and_an_empty_table_exports_as_its_header(files, cli, tmp_path):
+    cli("import", store := tmp_path / "store", *files)
+
+    rows = json.loads(cli("analyze", store, "jaccard", "--format", "json").out)
+    cli("export", store, "prompts", "-o", tmp_path / "prompts.csv")
+
+    assert [row["term"] for row in rows] == ["within", "between", "gap"]
+    assert f"{rows[2]['estimate']:.4g}" in cli("analyze", store, "jaccard").out
+    assert repr(rows[2]["estimate"]) in cli("analyze", store, "jaccard", "--format", "csv").out
+    header = "condition,draw,split,prompt,clean,corrupt,answer,wrong\n"
+    assert (tmp_path / "prompts.csv").read_text() == header
+
+
+def test_status_names_what_is_missing(cli, tmp_path):
+    circuits = random_circuits(2, 2)
+    del circuits["c1", 2]
+    edge_frame(circuits).write_csv(tmp_path / "edges.csv")
+    metric_frame(random_results(2, 1))[1:].write_csv(tmp_path / "metrics.csv")
+    cli("import", tmp_path / "store", tmp_path / "edges.csv", tmp_path / "metrics.csv")
+
+    status = cli("status", tmp_path / "store").out
+
+    assert "3 of 4 circuits" in status
+    assert "no circuit: condition c1, draw 2\n" in status
+    assert "3 of 6 evaluations" in status
+    assert "not evaluated: condition c0, draw 1, test_condition c0;" in status
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("status .", "is not a tidycircuits store"),
+        ("import . edges.csv", "is not a tidycircuits store"),
+        ("extract demo --store .", "is not a tidycircuits store"),
+        ("extract absent.toml --store new", "the built-in studies are demo"),
+        ("validate absent", "no such store"),
+        ("import new absent.csv", "absent.csv: no such file"),
+        ("export store edge -o out.csv", "did you mean 'edges'?"),
+        ("export store edges -o out.xls", "must end in .csv or .parquet"),
+        ("report store -o store", "is a folder"),
+        ("analyze store jacard", "did you mean 'jaccard'?"),
+        ("analyze store transfer", "has no metrics; evaluate the circuits"),
+        ("analyze store jaccard --margin 0.1", "takes no --margin"),
+        ("analyze store verdict --margin 5", "margin is 5.0"),
+        ("analyze store verdict --ablation zeros", "did you mean 'zero'?"),
+    ],
+)
+def test_a_slip_gets_one_line_and_status_2(files, cli, snapshot, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    cli("import", "store", "edges.csv")
+    before = snapshot(tmp_path)
+
+    output = cli(*arguments.split(), status=2)
+
+    assert message in output.err
+    assert (output.out, len(output.err.splitlines())) == ("", 1)
+    assert snapshot(tmp_path) == before
+
+
+def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
+    cli, tmp_path, monkeypatch, reference
+):
+    """The real demo, on Pythia-70m, cut to one draw of two conditions and a few prompts."""
+    study = studies()["demo"].read_text().replace("[1, 2, 3]", '[1]\nconditions = ["low", "control"]')
+    (tmp_path / "demo.toml").write_text(study.replace("= 96", "= 4").replace("= 150", "= 8"))
+    monkeypatch.setattr("tidycircuits_cli.commands.studies", lambda: {"demo": tmp_path / "demo.toml"})
+
+    output = cli("demo", "--store", tmp_path / "store")
+
+    assert "inconclusive" in output.out
+    assert "[4/4]" in output.err
+    assert len(tc.open(tmp_path / "store").outcomes) == (2 * 2 + 2) * 8
+    assert "only a proxy" in (tmp_path / "store" / "report.html").read_text()

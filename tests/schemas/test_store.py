@@ -1,0 +1,104 @@
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import tidycircuits as tc
+from tidycircuits_schemas.circuits import circuit_row
+from tidycircuits_schemas.tables import TABLES
+
+FORMAT_1 = Path(__file__).parent / "format-1"
+HEADER = "model,condition,draw,src,dst\n"
+
+
+@pytest.fixture
+def make_store(tmp_path):
+    def make(name, edges="toy,a,1,input,m0\ntoy,b,1,input,logits\n", **options):
+        (tmp_path / "edges.csv").write_text(HEADER + edges)
+        tc.import_files(tmp_path / name, tmp_path / "edges.csv", **options)
+        return tmp_path / name
+
+    return make
+
+
+def test_a_store_of_format_1_opens_whole():
+    store = tc.open(FORMAT_1)
+
+    assert tc.validate(FORMAT_1) == []
+    assert {name: len(store.table(name)) for name in TABLES} == {
+        "models": 1,
+        "conditions": 1,
+        "prompts": 4,
+        "circuits": 3,
+        "edges": store.circuits.filter(kind="discovered")["n_edges"].item(),
+        "scores": 46,
+        "outcomes": 4,
+        "metrics": 10,
+    }
+
+
+def test_circuits_keep_the_ids_that_format_1_gave_them():
+    stored = pl.read_parquet(FORMAT_1 / "jobs" / "*" / "circuits.parquet").to_dicts()
+
+    assert [circuit_row(row)["circuit_id"] for row in stored] == [r["circuit_id"] for r in stored]
+
+
+def test_a_newer_format_is_refused_by_name(make_store):
+    store = make_store("store")
+    (store / "tidycircuits.json").write_text('{"format": 7}')
+
+    with pytest.raises(tc.InputError, match="format 7, and this release reads up to format 1"):
+        tc.open(store)
+
+
+def test_copied_jobs_merge_when_they_agree_and_are_named_when_they_clash(make_store):
+    store = make_store("store")
+    shutil.copytree(make_store("same", "toy,a,1,input,m0\ntoy,c,1,m0,m1\n"), store, dirs_exist_ok=True)
+    assert tc.open(store).edges["condition"].to_list() == ["a", "b", "c"]
+
+    shutil.copytree(make_store("other", "toy,b,1,input,m1\n"), store, dirs_exist_ok=True)
+    with pytest.raises(tc.InputError, match=r"hold different edges of .*condition b, draw 1"):
+        tc.open(store)
+
+
+def test_unfinished_and_stray_files_are_not_read(make_store):
+    store = make_store("store")
+    (job,) = (store / "jobs").iterdir()
+    shutil.copytree(job, store / ".work" / "killed")
+    for stray in (job / "._edges.parquet", store / "jobs" / ".DS_Store", store / "jobs" / "Thumbs.db"):
+        stray.write_bytes(b"junk")
+
+    assert len(tc.open(store).edges) == 2
+    assert tc.validate(store) == []
+
+
+def test_a_failed_write_leaves_the_store_as_it_was(make_store, snapshot, monkeypatch):
+    before = snapshot(store := make_store("store"))
+
+    def fill_the_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr("pyarrow.parquet.write_table", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        make_store("store", "toy,a,1,input,m1\ntoy,b,1,input,m1\n", replace=True)
+
+    assert snapshot(store) == before
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"),
+    [
+        (Path.unlink, "edges.parquet is missing or damaged"),
+        (lambda p: p.write_bytes(p.read_bytes()[:99]), "edges.parquet is missing or damaged"),
+        (lambda p: pl.read_parquet(p).with_columns(dst=pl.lit("m7")).write_parquet(p), "changed after"),
+        (lambda p: pl.read_parquet(p).drop("dst").write_parquet(p), "lacks the column dst"),
+    ],
+)
+def test_validate_names_a_damaged_table(make_store, cli, spoil, fault):
+    store = make_store("store")
+    assert "is valid" in cli("validate", store).out
+
+    spoil(*store.glob("jobs/*/edges.parquet"))
+
+    assert fault in cli("validate", store, status=2).err
