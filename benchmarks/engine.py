@@ -14,8 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from random_models import random_model, random_pairs
 
+from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast

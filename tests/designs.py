@@ -1,12 +1,16 @@
 """Made-up circuits and results with a known truth."""
 
+from itertools import product
+
 import numpy as np
 import polars as pl
 
+import tidycircuits as tc
 from tidycircuits_schemas.graph import Graph
 
 GRAPH = Graph(4, 4, parallel=True)
 EDGES = GRAPH.edges(GRAPH.full())
+MODELS = pl.DataFrame({"model": "toy", "n_layers": 4, "n_heads": 4, "blocks": "parallel"})
 
 
 def edge_frame(circuits, model="toy"):
@@ -53,3 +57,70 @@ def metric_frame(values, *, full=0.9, core=None, model="toy"):
 
 def term(result, name):
     return result.row(by_predicate=pl.col("term") == name, named=True)
+
+
+DESIGNS = {
+    "like the paper": {"models": ["pythia-70m", "pythia-160m", "pythia-410m"]},
+    "2 conditions": {"k": 2},
+    "20 unordered conditions": {"k": 20, "n_draws": 2, "ranked": False},
+    "one draw": {"n_draws": 1},
+    "a missing cell": {"missing": True},
+    "two thresholds": {"thresholds": [0.01, 0.001]},
+}
+
+
+def make_store(folder, design, rename=None):
+    """A store with every table that the analysis reads. `rename` gives conditions other labels."""
+    return _make_store(folder, rename or {}, **DESIGNS[design])
+
+
+def _make_store(
+    folder,
+    rename,
+    models=("pythia-70m",),
+    k=4,
+    n_draws=3,
+    ranked=True,
+    missing=False,
+    thresholds=(None,),
+):
+    random, tables = np.random.default_rng(0), {"edges": [], "metrics": [], "outcomes": []}
+    for seed, (model, threshold) in enumerate(product(models, thresholds)):
+        circuits = random_circuits(k, n_draws, specific=0.5, seed=seed)
+        edges = edge_frame({cell: kept | {0, 1} for cell, kept in circuits.items()}, model)
+        values = random_results(k, n_draws, advantage=0.02, level=0.6 + seed / 20, seed=seed)
+        metrics = metric_frame(values, core=0.4, model=model).with_columns(
+            ablation=pl.lit("resample"), granularity=pl.lit("edge")
+        )
+        variants = [
+            {"ablation": pl.lit("zero")},
+            {"granularity": pl.lit("source")},
+            {"metric": pl.lit("kl")},
+        ]
+        metrics = pl.concat(
+            [metrics, *(metrics.with_columns(**v, value=pl.col("value") / 2) for v in variants)]
+        )
+        outcomes = metric_frame(values, full=None, model=model).select(
+            "model", "condition", "draw", "test_condition"
+        )
+        outcomes = outcomes.filter(pl.col("test_condition") <= "c1").join(
+            pl.DataFrame({"prompt": range(12)}), how="cross"
+        )
+        prob = random.random(len(outcomes))
+        outcomes = outcomes.with_columns(prob=prob, correct=prob > 0.5, top5=prob > 0.2)
+        for name, rows in zip(tables, (edges, metrics, outcomes), strict=True):
+            gone = pl.col("condition").eq_missing("c1") & pl.col("draw").eq_missing(2) & missing
+            tables[name].append(
+                rows.filter(~gone).with_columns(threshold=pl.lit(threshold, pl.Float64))
+            )
+    tables["conditions"] = [
+        pl.DataFrame(
+            {"condition": [f"c{i}" for i in range(k)], "rank": range(k) if ranked else [None] * k}
+        )
+    ]
+    for name, parts in tables.items():
+        pl.concat(parts).with_columns(pl.col("^(test_)?condition$").replace(rename)).write_parquet(
+            folder / f"{name}.parquet"
+        )
+    tc.import_files(folder / "store", [folder / f"{name}.parquet" for name in tables])
+    return tc.open(folder / "store")

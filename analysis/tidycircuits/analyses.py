@@ -1,73 +1,129 @@
-"""The named analyses of a store: which verb each runs, and on which tables."""
+"""Running a named analysis on a store."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from inspect import signature
+from inspect import Parameter, signature
 from typing import Any
 
 import polars as pl
 
-from tidycircuits.decision import verdict
-from tidycircuits.function.faithfulness import faithfulness
-from tidycircuits.function.transfer import transfer, transfer_matrix
+from tidycircuits.catalogue import ANALYSES, Analysis
+from tidycircuits.design import REPLICATES, SETTINGS, matching
+from tidycircuits.frames import check_choice, key_columns, names, require
+from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.store import Store
-from tidycircuits.structure.jaccard import jaccard_gap
-from tidycircuits.structure.size import circuit_size
-from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import TABLES
 
-
-@dataclass(frozen=True)
-class Analysis:
-    """The verb's arguments that are named after a table are filled from the store."""
-
-    verb: Callable[..., pl.DataFrame]
-    needs: str  # the table without which there is nothing to say
-
-
-ANALYSES = {
-    "verdict": Analysis(verdict, "circuits"),
-    "jaccard": Analysis(jaccard_gap, "edges"),
-    "size": Analysis(circuit_size, "edges"),
-    "transfer": Analysis(transfer, "metrics"),
-    "transfer-matrix": Analysis(transfer_matrix, "metrics"),
-    "faithfulness": Analysis(faithfulness, "metrics"),
-}
-
-HOW_TO_GET = {
+_VIEW = ("ablation", "granularity", "split")
+_NEVER_POOLED = (
+    *SETTINGS,
+    "method",
+    *REPLICATES,
+    "kind",
+    "sharing",
+    "test_split",
+    *_VIEW,
+    "metric",
+)
+_HOW_TO_GET = {
     "circuits": "run `tidycircuits extract`, or `tidycircuits import` a table of edges",
     "edges": "run `tidycircuits extract` with a [[discovery]], or `tidycircuits import` edges",
-    "metrics": (
-        "evaluate the circuits with `tidycircuits extract`, or `tidycircuits import` their "
-        "metrics or outcomes"
-    ),
+    "metrics": "evaluate the circuits with `tidycircuits extract`, or `tidycircuits import` their metrics or outcomes",
+    "outcomes": "evaluate the circuits with `tidycircuits extract`, or `tidycircuits import` their outcomes",
 }
 
 
-def analyze(store: Store, analysis: str, **options: Any) -> pl.DataFrame:
+class NothingToShow(InputError):
+    """The store has the table, but no rows of the kind that the analysis reads."""
+
+
+def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -> pl.DataFrame:
     """Run a named analysis on a store, with conditions in the order of their ranks.
 
-    `options` go to the verb. This is what `tidycircuits analyze` prints.
+    `options` go to the verb. A general verb reads `features`, or the `table` that is named, and
+    never pools settings. `fdr` adjusts the p-values, with each term as a family.
     """
-    if analysis not in ANALYSES:
-        raise InputError(f"there is no analysis {analysis!r}; {suggest(analysis, ANALYSES)}")
-    verb, needs = ANALYSES[analysis].verb, ANALYSES[analysis].needs
-    parameters = signature(verb).parameters
-    if unknown := options.keys() - parameters.keys():
-        raise InputError(f"the analysis {analysis} takes no --{min(unknown).replace('_', '-')}")
-    if getattr(store, needs).is_empty():
-        raise InputError(f"{store.path} has no {needs}; {HOW_TO_GET[needs]}")
-    tables = {name: getattr(store, name) for name in parameters if name in TABLES}
-    rows = verb(**(tables | options))
-    if rows.is_empty():
-        chosen = ", ".join(f"{name} {value}" for name, value in options.items()) or "this analysis"
-        raise InputError(f"{store.path} has no {needs} for {chosen}; {HOW_TO_GET[needs]}")
+    check_choice("analysis", analysis, list(ANALYSES))
+    chosen = ANALYSES[analysis]
+    parameters = signature(chosen.verb).parameters
+    if getattr(store, chosen.needs).is_empty():
+        raise InputError(f"{store.path} has no {chosen.needs}; {_HOW_TO_GET[chosen.needs]}")
+    arguments = {name: getattr(store, name) for name in parameters if name in TABLES}
+    arguments |= (
+        _general(store, chosen, dict(options)) if chosen.table else chosen.defaults | options
+    )
+
+    needed = {name for name, p in parameters.items() if p.default is Parameter.empty}
+    for problem, wrong in (
+        ("takes no", arguments.keys() - parameters),
+        ("needs", needed - arguments.keys()),
+    ):
+        if wrong:
+            raise InputError(f"the analysis {analysis} {problem} --{min(wrong).replace('_', '-')}")
+    if (rows := chosen.verb(**arguments)).is_empty():
+        asked = "".join(f", {name} {value}" for name, value in options.items())
+        raise NothingToShow(
+            f"{store.path} has no {chosen.needs} that the analysis {analysis} can use{asked}"
+        )
+    if fdr:
+        rows = adjust_fdr(rows, family=[name for name in ("measure", "term") if name in rows])
     return _by_rank(rows, store.conditions["condition"].to_list())
+
+
+def _general(store: Store, chosen: Analysis, options: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a verb that takes any frame."""
+    table = options.pop("table", chosen.table)
+    data = _table(store, table, {name: options.pop(name) for name in _VIEW if name in options})
+    parameters = signature(chosen.verb).parameters
+    defaults = {  # of a default list of measures, those that this store has
+        name: [v for v in value if v in data and data[v].is_not_null().any()]
+        if isinstance(value, tuple)
+        else value
+        for name, value in chosen.defaults.items()
+    }
+    for name, value in (defaults | options).items():
+        if value == []:
+            raise NothingToShow(
+                f"{store.path} has none of the measures that --{name} names by default"
+            )
+        if isinstance(value, list) and parameters.get(name) and parameters[name].annotation is str:
+            if len(value) > 1:
+                raise InputError(f"--{name} takes one column here")
+            options[name] = value[0]
+    arguments = defaults | options
+    if table != "sweep":
+        roles = ("group", "block", "unit", "cluster", "strata", "item", "factors")
+        used = {column for role in roles for column in names(arguments.get(role))}
+        used |= {"model"} if chosen.across_models else set()
+        apart = [c for c in _NEVER_POOLED if c in data and (c == "model" or data[c].n_unique() > 1)]
+        keys = [c for c in apart if c not in used] + names(arguments.get("by"))
+        arguments["by"] = list(dict.fromkeys(keys))
+    return {next(iter(parameters)): data} | arguments
+
+
+def _table(store: Store, name: str, view: dict[str, str]) -> pl.DataFrame:
+    check_choice("table", name, ["features", "condition-pairs", "pairs", "sweep", *TABLES])
+    if name in TABLES:
+        rows: pl.DataFrame = getattr(store, name)
+        view = {
+            "test_split" if k == "split" and "test_split" in rows else k: v for k, v in view.items()
+        }
+        return matching(require(rows, view), dict(view))
+    if name == "sweep":
+        rows = _table(store, "features", view)
+        keys = [column for column in SETTINGS if column in rows]
+        return rows.group_by(keys, maintain_order=True).agg(
+            pl.col("n_edges", "edge_fraction", "kl", "retention").mean()
+        )
+    return (
+        store.features
+        if name == "features" and not view
+        else analyze(store, name, fdr=False, **view)
+    )
 
 
 def _by_rank(rows: pl.DataFrame, ranked: list[str]) -> pl.DataFrame:
     """Reorder conditions within the groups that stand to their left."""
-    conditions = [name for name in ("condition", "test_condition") if name in rows.columns]
+    conditions = [name for name in key_columns(rows) if name in ("condition", "test_condition")]
     if not conditions:
         return rows
     outer = rows.columns[: rows.columns.index(conditions[0])]

@@ -3,16 +3,15 @@
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import edge_rows, group_keys, matching, metric_rows, view
+from tidycircuits.design import edge_rows, group_keys, matching, view
 from tidycircuits.frames import Frame, Names, Row, groups, key_types, result
-from tidycircuits.function.advantage import worst_condition
+from tidycircuits.function.advantage import EQUIVALENCE_LEVEL, least_margin, worst_bound
 from tidycircuits.function.cube import Cube, cube_of
 from tidycircuits.function.transfer import advantage_row
-from tidycircuits.inference.resampling import ALPHA, t_interval
+from tidycircuits.inference.resampling import ALPHA
 from tidycircuits.structure.jaccard import gap_terms
 from tidycircuits_schemas.errors import InputError
 
-_LEVEL = 1 - 2 * ALPHA  # two one-sided tests
 _GAP = {"gap": "estimate", "gap_low": "conf_low", "gap_high": "conf_high", "gap_p_value": "p_value"}
 _EXTRA = {"worst_condition": pl.String} | dict.fromkeys(
     ["worst_bound", "margin", "least_margin", *_GAP], pl.Float64
@@ -52,8 +51,7 @@ def verdict(
     if not 0 <= chance < 1:
         raise InputError(f"chance is {chance}, but must be an accuracy, such as 0.5")
     kept = edge_rows(edges, circuits, "discovered")
-    rows = metric_rows(metrics)
-    rows = view(rows, metric="accuracy", ablation=ablation, granularity=granularity, split=split)
+    rows = view(metrics, "accuracy", ablation, granularity, split)
     results = rows.filter(kind="discovered")
     keys = group_keys(by, kept, results)
     columns = [*keys, "kind"]
@@ -61,19 +59,21 @@ def verdict(
         [f.select(columns).unique() for f in (kept, results)], how="vertical_relaxed"
     )
 
-    verdicts = []
+    verdicts, circuits_of = [], {tuple(key.values()): part for key, part in groups(kept, keys)}
     for key, _ in groups(everything, keys):
         gap: Row = {"reason": "the circuits' edges are missing"}
-        if len(part := matching(kept, key)):
-            gap = gap_terms(part, _LEVEL, seed, as_published)[-1]
+        if (values := tuple(key.values())) in circuits_of:
+            gap = gap_terms(circuits_of[values], EQUIVALENCE_LEVEL, seed, as_published)[-1]
         cube = cube_of(matching(results, key), rows, key)
-        row = key | {"term": "advantage", "conf_level": _LEVEL, "margin": margin}
+        row = key | {"term": "advantage", "conf_level": EQUIVALENCE_LEVEL, "margin": margin}
         row |= {name: gap.get(source) for name, source in _GAP.items()}
         if fault := _design_fault(cube):
             verdicts.append(row | {"verdict": "inconclusive", "reason": fault})
             continue
-        row |= advantage_row(cube.values, _LEVEL, seed, as_published) | _bounds(cube)
-        row["least_margin"] = max(-row["conf_low"], row["conf_high"], row["worst_bound"] / 2)
+        row |= advantage_row(cube.values, EQUIVALENCE_LEVEL, seed, as_published)
+        worst, bound = worst_bound(cube.values)
+        row |= {"worst_condition": cube.conditions[worst], "worst_bound": bound}
+        row["least_margin"] = least_margin(row, bound)
         label, reason = _decide(row, gap, _unfaithful(cube, chance))
         verdicts.append(row | {"verdict": label, "reason": reason})
     return result(verdicts, key_types(everything, keys) | {"verdict": pl.String}, _EXTRA)
@@ -90,13 +90,6 @@ def _design_fault(cube: Cube) -> str | None:
     if len(cube.draws) < 2:
         return "There is one draw, and two are needed to tell conditions from discovery noise."
     return cube.gap and f"The design is incomplete: {cube.gap}."
-
-
-def _bounds(cube: Cube) -> Row:
-    worst, fit = worst_condition(cube.values)
-    interval = t_interval(*fit, _LEVEL)
-    bound = max(-interval["conf_low"], interval["conf_high"])
-    return {"worst_condition": cube.conditions[worst], "worst_bound": bound}
 
 
 def _unfaithful(cube: Cube, chance: float) -> str | None:

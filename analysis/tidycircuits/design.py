@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.frames import Frame, Names, names, require
-from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits.frames import Frame, Names, check_choice, names, require
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import (
     ABLATIONS,
     EDGES,
@@ -21,6 +21,8 @@ from tidycircuits_schemas.tables import (
 SETTINGS = ("model", "discovery", "variant", "threshold", "size", "selection")
 REPLICATES = ("seed", "replicate")
 CELL = ("condition", "draw")
+OWN_DRAW = pl.col("test_draw") == pl.col("draw")
+OWN_CONDITION = pl.col("test_condition") == pl.col("condition")
 CIRCUIT = tuple("discovery" if name == "method" else name for name in IDENTITY)
 
 
@@ -50,9 +52,7 @@ def edge_rows(edges: Frame, circuits: Frame | None, kind: str | None) -> pl.Data
 
 def metric_rows(metrics: Frame) -> pl.DataFrame:
     """A frame of metrics, or of outcomes to be averaged, with all its key columns."""
-    rows = require(metrics, [*CELL, "test_condition"])
-    if "test_draw" not in rows.columns:
-        rows = rows.with_columns(test_draw="draw")
+    rows = _with_test_draw(metrics)
     if "correct" in rows.columns and "metric" not in rows.columns:
         return average_outcomes(with_defaults(rows, METRICS))
     return with_defaults(require(rows, ["metric"], ["value"]), METRICS)
@@ -73,21 +73,33 @@ def average_outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def view(
-    rows: pl.DataFrame, *, metric: str, ablation: str, granularity: str, split: str
-) -> pl.DataFrame:
+def view(metrics: Frame, metric: str, ablation: str, granularity: str, split: str) -> pl.DataFrame:
     """One metric under one way of evaluating. The full model is the same under all ablations."""
-    for name, value, choices in [
-        ("metric", metric, tuple(METRIC_SOURCES)),
-        ("ablation", ablation, ABLATIONS),
-        ("granularity", granularity, GRANULARITIES),
-        ("split", split, SPLITS),
-    ]:
-        if value not in choices:
-            raise InputError(f"the {name} {value!r} is unknown; {suggest(value, choices)}")
+    check_choice("ablation", ablation, ABLATIONS)
+    check_choice("granularity", granularity, GRANULARITIES)
     chosen = (pl.col("ablation") == ablation) & (pl.col("granularity") == granularity)
     chosen |= pl.col("kind") == "full"
-    return rows.filter(chosen, pl.col("value").is_not_null(), metric=metric, test_split=split)
+    return measured(metrics, metric, split).filter(chosen)
+
+
+def outcome_view(outcomes: Frame, ablation: str, granularity: str, split: str) -> pl.DataFrame:
+    """The outcomes of discovered circuits under one way of evaluating."""
+    rows = with_defaults(_with_test_draw(require(outcomes, ["prompt"])), METRICS)
+    return rows.filter(
+        kind="discovered", ablation=ablation, granularity=granularity, test_split=split
+    )
+
+
+def _with_test_draw(results: Frame) -> pl.DataFrame:
+    rows = require(results, [*CELL, "test_condition"])
+    return rows if "test_draw" in rows.columns else rows.with_columns(test_draw="draw")
+
+
+def measured(metrics: Frame, metric: str, split: str) -> pl.DataFrame:
+    """One metric under every way of evaluating."""
+    check_choice("metric", metric, tuple(METRIC_SOURCES))
+    check_choice("split", split, SPLITS)
+    return metric_rows(metrics).drop_nulls("value").filter(metric=metric, test_split=split)
 
 
 def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
@@ -99,14 +111,25 @@ def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
     for frame in frames:
         require(frame, keys)
     columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
-    circuits = pl.concat([f.select(columns).unique() for f in frames], how="vertical_relaxed")
+    frames = tuple(frame.select(columns).unique() for frame in frames)
+    circuits = pl.concat(frames, how="vertical_relaxed")
     named = circuits["model"].null_count() < len(circuits)
-    varying = [name for name in (*SETTINGS, "sharing") if circuits[name].n_unique() > 1]
+    # Each model may have a threshold of its own, which then tells nothing more apart.
+    varying = [name for name in SETTINGS[:2] if circuits[name].n_unique() > 1]
+    n_methods = circuits.n_unique(SETTINGS[:2])
+    varying += [
+        n for n in (*SETTINGS[2:], "sharing") if circuits.n_unique([*SETTINGS[:2], n]) > n_methods
+    ]
     keys = list(dict.fromkeys([*["model"] * named, *keys, *varying]))
     for name in REPLICATES:
         if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
             keys = list(dict.fromkeys([*keys, name]))
     return keys
+
+
+def parent_keys(keys: list[str]) -> list[str]:
+    """The group keys that a derived circuit shares with its parents."""
+    return [name for name in keys if name not in ("sharing", "replicate")]
 
 
 def matching(rows: pl.DataFrame, key: dict[str, object]) -> pl.DataFrame:

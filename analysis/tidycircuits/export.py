@@ -36,10 +36,14 @@ def to_csv(rows: pl.DataFrame) -> str:
     return rows.rename(lambda name: re.sub(f"^({FORMULA_START})", r"'\1", name)).write_csv()
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace a file in one step, so that a failure leaves the old one."""
+def check_writable(path: Path) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that a failure leaves the old one."""
+    check_writable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -1,6 +1,6 @@
 """What every verb does with its input and its output: one check, one grouping, one vocabulary."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -52,6 +52,11 @@ def require(data: Frame, keys: Iterable[str] = (), finite: Iterable[str] = ()) -
     return rows
 
 
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise InputError(f"the {name} {value!r} is unknown; {suggest(value, choices)}")
+
+
 def check_level(conf_level: float) -> None:
     if not 0 < conf_level < 1:
         raise InputError(f"conf_level is {conf_level}, but must be a fraction such as 0.95")
@@ -92,3 +97,32 @@ def result(
 
 def key_types(rows: pl.DataFrame, by: Sequence[str]) -> dict[str, Any]:
     return {name: rows.schema[name] for name in by}
+
+
+def per_group(
+    rows: pl.DataFrame,
+    keys: Sequence[str],
+    compute: Callable[[pl.DataFrame], Iterable[Row]],
+    conf_level: float,
+    inner: Mapping[str, Any] | None = None,
+    extra: Mapping[str, Any] | None = None,
+) -> pl.DataFrame:
+    """The result rows that `compute` makes of each group. `inner` are key columns that it adds."""
+    check_level(conf_level)
+    found = (
+        key | {"conf_level": conf_level} | row
+        for key, part in groups(rows, keys)
+        for row in compute(part)
+    )
+    return result(found, key_types(rows, keys) | dict(inner or {}), extra)
+
+
+def reasons(notes: Mapping[str, object]) -> str | None:
+    """The notes that hold, as one `reason`."""
+    return "; ".join(note for note, holds in notes.items() if holds) or None
+
+
+def key_columns(rows: pl.DataFrame) -> list[str]:
+    """The columns that name a result's group, which stand before `term`."""
+    keys = rows.columns[: rows.columns.index("term")] if "term" in rows.columns else []
+    return [name for name in keys if name != "verdict"]

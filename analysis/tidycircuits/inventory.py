@@ -7,7 +7,8 @@ import polars as pl
 
 from tidycircuits.design import average_outcomes
 from tidycircuits.frames import groups
-from tidycircuits.store import Store, graph_of
+from tidycircuits.shapes import graph_of
+from tidycircuits.store import Store
 from tidycircuits_schemas.checks import check_rows, describe
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import edge_fault

@@ -6,11 +6,11 @@ from typing import Any
 
 import polars as pl
 
+from tidycircuits.across.features import circuit_features
 from tidycircuits.design import average_outcomes
-from tidycircuits.frames import natural
-from tidycircuits_schemas.graph import Graph, known_graph
+from tidycircuits.shapes import shapes
 from tidycircuits_schemas.store import DiskStore
-from tidycircuits_schemas.tables import IDENTITY, METRICS, MODELS, table_named
+from tidycircuits_schemas.tables import IDENTITY, METRICS, table_named
 
 
 def open(path: str | Path) -> "Store":
@@ -43,18 +43,7 @@ class Store:
     @cached_property
     def models(self) -> pl.DataFrame:
         """One row per model whose shape is known, from the store or by its name."""
-        rows = self._read("models").to_dicts()
-        for label in set(self.circuits["model"]) - {row["model"] for row in rows}:
-            if graph := known_graph(label):
-                split = (self.edges.filter(model=label)["port"] != "joint").any()
-                shape = {"model": label, "n_layers": graph.n_layers, "n_heads": graph.n_heads}
-                blocks = "parallel" if graph.parallel else "serial"
-                rows.append(shape | {"blocks": blocks, "ports": "split" if split else "joint"})
-        for row in rows:
-            row["n_edges"] = graph_of(row).n_edges(split=row["ports"] == "split")
-        return pl.DataFrame(
-            sorted(rows, key=lambda r: natural(r["model"])), pl.Schema(MODELS.schema)
-        )
+        return shapes(self.circuits["model"], self._read("models"), self.edges)
 
     @cached_property
     def conditions(self) -> pl.DataFrame:
@@ -92,6 +81,17 @@ class Store:
         rows = pl.concat([self.table("metrics"), average_outcomes(self.outcomes)], how="diagonal")
         return rows.unique(METRICS.flat.key, keep="first").sort(METRICS.flat.key)
 
+    @cached_property
+    def features(self) -> pl.DataFrame:
+        """`circuit_features` of the whole store: a row per discovered circuit."""
+        return circuit_features(
+            self.edges,
+            self.metrics,
+            models=self.models,
+            conditions=self.conditions,
+            circuits=self.circuits,
+        )
+
     @property
     def jobs(self) -> list[dict[str, Any]]:
         """Each job's id, kind, settings and provenance."""
@@ -102,8 +102,3 @@ class Store:
 
     def _read(self, name: str) -> pl.DataFrame:
         return pl.DataFrame(self._disk.read(name))
-
-
-def graph_of(model: dict[str, Any]) -> Graph:
-    """The graph that a row of `models` describes."""
-    return Graph(model["n_layers"], model["n_heads"], model["blocks"] == "parallel")

@@ -25,13 +25,16 @@ def parser() -> ArgumentParser:
             name,
             help=run.__doc__,
             description=run.__doc__,
+            usage=f"tidycircuits {name} STORE ANALYSIS [FLAG ...]"
+            if run is commands.analyze
+            else None,
             epilog=f"example:\n  tidycircuits {name} {example}",
             formatter_class=RawDescriptionHelpFormatter,
             argument_default=SUPPRESS,
             allow_abbrev=False,
         )
         sub.set_defaults(run=run)
-        if run not in (commands.demo, commands.extract):
+        if run not in (commands.demo, commands.extract, commands.power):
             sub.add_argument("store", metavar="STORE", type=Path, help="the store's folder")
         return sub
 
@@ -65,7 +68,13 @@ def parser() -> ArgumentParser:
     for sub, kinds in ((export, ".csv or .parquet"), (report, ".html")):
         sub.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help=kinds)
 
-    _analyze_flags(command(commands.analyze, "runs/demo verdict --margin 0.03"))
+    report.add_argument("--figures", metavar="DIR", type=Path, help="also save each figure here")
+    report.add_argument("--figure-format", choices=["svg", "pdf"], help="default: svg")
+
+    analyze = command(commands.analyze, "runs/demo verdict --margin 0.03")
+    _result_flags(analyze)
+    _analyze_flags(analyze)
+    _result_flags(command(commands.power, "--gap 0.02 --pair-sd 0.02 --disagreement 0.1"))
     command(commands.status, "runs/demo")
     command(commands.validate, "runs/demo")
     return root
@@ -80,19 +89,66 @@ def _analyze_flags(sub: ArgumentParser) -> None:
     sub.add_argument(
         "analysis",
         metavar="ANALYSIS",
-        help="verdict, jaccard, size, transfer, transfer-matrix or faithfulness",
+        help="such as verdict, jaccard or transfer; `list` names all",
     )
-    sub.add_argument("--format", choices=["table", "csv", "json"], default="table")
     sub.add_argument("--as-published", action="store_true", help="use the paper's procedures")
-    sub.add_argument("--kind", help="of circuit, for structure (default: discovered)")
-    sub.add_argument("--metric", help="accuracy (default), top5_accuracy, prob, kl or logit_diff")
-    sub.add_argument("--ablation", help="resample (default), zero, mean_corrupt or mean_clean")
-    sub.add_argument("--granularity", help="edge (default) or source")
-    sub.add_argument("--split", help="test (default), validation or train")
-    sub.add_argument("--margin", type=float, help="of equivalence, in accuracy (default: 0.05)")
+    sub.add_argument("--fdr", action="store_true", help="add Benjamini-Hochberg p-values, per term")
     sub.add_argument("--chance", type=float, help="accuracy by guessing (default: 0)")
-    sub.add_argument("--conf-level", type=float, help="of intervals (default: 0.95)")
+
+    view = sub.add_argument_group("which circuits and results")
+    view.add_argument("--kind", help="of circuit, for structure (default: discovered)")
+    view.add_argument("--metric", help="accuracy (default), top5_accuracy, prob, kl or logit_diff")
+    view.add_argument("--ablation", help="resample (default), zero, mean_corrupt or mean_clean")
+    view.add_argument("--granularity", help="edge (default) or source")
+    view.add_argument("--split", help="test (default), validation or train")
+
+    general = sub.add_argument_group("general verbs", "These name columns of the table.")
+    general.add_argument(
+        "--table", help="features (default), condition-pairs, pairs, or a stored one"
+    )
+    for name in ("value", "group", "block", "unit", "cluster", "strata", "order", "item"):
+        general.add_argument(f"--{name}", metavar="COLUMN")
+    for name in ("by", "x", "y", "values", "predictors", "factors"):
+        general.add_argument(f"--{name}", metavar="COLUMN", nargs="+")
+    general.add_argument("--levels", nargs=2, metavar=("LEVEL", "REFERENCE"), help="of --group")
+    general.add_argument("--alternative", help="two-sided (default), greater or less")
+    general.add_argument("--interval", help="for bootstrap: bca (default) or percentile")
+    general.add_argument("--n-resamples", type=int, metavar="N", help="for bootstrap")
+    general.add_argument("--one-way", action="store_true", help="for variance: each factor alone")
+
+    rest = sub.add_argument_group("single analyses")
+    rest.add_argument("--over", help="for combine: condition (default) or draw")
+    rest.add_argument(
+        "--at-least",
+        type=_count_or_word,
+        metavar="K",
+        help="for combine: a number, all, majority or any",
+    )
+    rest.add_argument("--measure", help="for hubs: degree (default) or betweenness")
+    rest.add_argument("--top", type=int, metavar="N", help="for hubs (default: 10)")
+    rest.add_argument("--min-retention", type=float, metavar="X", help="for pareto (default: 0.8)")
+    rest.add_argument("--max-kl", type=float, metavar="X", help="for pareto (default: 0.5)")
+    rest.add_argument(
+        "--size-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="for pareto"
+    )
+
+
+def _result_flags(sub: ArgumentParser) -> None:
+    sub.add_argument("--format", choices=["table", "csv", "json"], default="table")
+    sub.add_argument("--margin", type=float, help="of equivalence (default: 0.05 in accuracy)")
+    sub.add_argument("--conf-level", type=float, metavar="X", help="of intervals (default: 0.95)")
     sub.add_argument("--seed", type=_seed, help="of any resampling (default: 0)")
+    power = sub.add_argument_group("power", "See help(tidycircuits.power) for the noise model.")
+    for name in ("n-conditions", "n-draws", "n-prompts"):
+        power.add_argument(f"--{name}", type=int, nargs="+", metavar="N")
+    noise = ("gap", "pair-sd", "advantage", "cell-sd", "circuit-sd", "condition-sd", "disagreement")
+    for name in (*noise, "target"):
+        power.add_argument(f"--{name}", type=float, metavar="X")
+    power.add_argument("--n-simulations", type=int, metavar="N")
+
+
+def _count_or_word(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def _seed(text: str) -> int:

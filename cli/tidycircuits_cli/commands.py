@@ -67,20 +67,24 @@ def export(store: Path, table: str, output: Path) -> None:
 def analyze(store: Path, analysis: str, format: str, **options: Any) -> None:
     """print one analysis of a store"""
     import tidycircuits as tc
-    from tidycircuits.export import to_csv
+    from tidycircuits.catalogue import catalogue
 
-    rows = tc.analyze(tc.open(store), analysis, **options)
-    if format == "table":
-        _print_table(rows)
-    else:
-        print(to_csv(rows) if format == "csv" else rows.write_json() + "\n", end="")
+    rows = catalogue() if analysis == "list" else tc.analyze(tc.open(store), analysis, **options)
+    _print(rows, format)
 
 
-def report(store: Path, output: Path) -> None:
+def power(format: str, **options: Any) -> None:
+    """plan a study from stated noise; `analyze STORE power` takes it from a pilot"""
+    import tidycircuits as tc
+
+    _print(tc.power(**options), format)
+
+
+def report(store: Path, output: Path, **options: Any) -> None:
     """write a store's report as one HTML file"""
     import tidycircuits as tc
 
-    tc.write_report(tc.open(store), output)
+    tc.write_report(tc.open(store), output, **options)
     print(f"Wrote {output}", file=sys.stderr)
 
 
@@ -101,6 +105,15 @@ def validate(store: Path) -> None:
     print(f"{store} is valid")
 
 
+def _print(rows: "pl.DataFrame", format: str) -> None:
+    from tidycircuits.export import to_csv
+
+    if format == "table":
+        _print_table(rows)
+    else:
+        print(to_csv(rows) if format == "csv" else rows.write_json() + "\n", end="")
+
+
 def _print_table(rows: "pl.DataFrame") -> None:
     """The main columns, aligned, with each distinct reason as a numbered note underneath."""
     from tabulate import tabulate
@@ -114,7 +127,7 @@ def _print_table(rows: "pl.DataFrame") -> None:
         "gap_low",
         "gap_high",
     ]
-    shown = rows.drop(*details, "reason", strict=False).to_dict(as_series=False)
+    shown = rows.drop(*details * ("term" in rows), "reason", strict=False).to_dict(as_series=False)
     reasons = rows["reason"].to_list() if "reason" in rows.columns else []
     notes = {text: f"[{i}]" for i, text in enumerate(dict.fromkeys(filter(None, reasons)), start=1)}
     if notes:

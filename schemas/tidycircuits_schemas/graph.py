@@ -70,22 +70,26 @@ class Graph:
         return [(self.nodes[src], self.nodes[dst]) for dst, src in np.argwhere(keep)]
 
 
-_KNOWN = {
-    "gpt2": Graph(12, 12, parallel=False),
-    "pythia-14m": Graph(6, 4, parallel=True),
-    "pythia-31m": Graph(6, 8, parallel=True),
-    "pythia-70m": Graph(6, 8, parallel=True),
-    "pythia-160m": Graph(12, 12, parallel=True),
-    "pythia-410m": Graph(24, 16, parallel=True),
-    "pythia-1b": Graph(16, 8, parallel=True),
-    "pythia-1.4b": Graph(24, 16, parallel=True),
+_KNOWN = {  # graph and parameters
+    "gpt2": (Graph(12, 12, parallel=False), 124_439_808),
+    "pythia-14m": (Graph(6, 4, parallel=True), 14_067_712),
+    "pythia-31m": (Graph(6, 8, parallel=True), 30_494_720),
+    "pythia-70m": (Graph(6, 8, parallel=True), 70_426_624),
+    "pythia-160m": (Graph(12, 12, parallel=True), 162_322_944),
+    "pythia-410m": (Graph(24, 16, parallel=True), 405_334_016),
+    "pythia-1b": (Graph(16, 8, parallel=True), 1_011_781_632),
+    "pythia-1.4b": (Graph(24, 16, parallel=True), 1_414_647_808),
 }
 
 
-def known_graph(label: str) -> Graph | None:
-    """The graph of a Pythia model or of GPT-2 small, with or without the publisher's prefix."""
+def known_model(label: str) -> tuple[Graph, int] | tuple[None, None]:
+    """The graph and parameters of Pythia or GPT-2 small, with or without the publisher's prefix."""
     name = label.lower().removeprefix("eleutherai/").removeprefix("openai-community/")
-    return _KNOWN.get(name.removesuffix("-deduped"))
+    return _KNOWN.get(name.removesuffix("-deduped"), (None, None))
+
+
+def known_graph(label: str) -> Graph | None:
+    return known_model(label)[0]
 
 
 def reaches_logits(keep: Mask) -> Mask:

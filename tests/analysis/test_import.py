@@ -49,7 +49,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
     ("content", "message"),
     [
         (EDGES + "toy,a,1,input,m0\ntoy,a,1,head3,m1\n", "line 3: unknown node 'head3'"),
-        (EDGES + "pythia-70m,a,1,input,a6.h0\n", "line 2: unknown node 'a6.h0'; the model has 6 layers"),
+        (
+            EDGES + "pythia-70m,a,1,input,a6.h0\n",
+            "line 2: unknown node 'a6.h0'; the model has 6 layers",
+        ),
         (EDGES + "toy,a,1,m2,a1.h0\n", "line 2: m2 -> a1.h0 is a backward edge"),
         (EDGES + "pythia-70m,a,1,a2.h0,m2\n", "in parallel"),
         (EDGES + "toy,a,1,input,m0\n\ntoy,a,1,input,m0\n", "line 4: duplicate key"),
@@ -59,12 +62,18 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         ("condition,draw,src,dst\na,1,input,m0\n", "pass --model"),
         ("model,condition,src,dst\ntoy,a,input,m0\n", "pass --draw"),
         ("model,condition,draw,src,dst,port\ntoy,a,1,input,m0,q\n", "only heads have"),
-        ("model,condition,draw,src,dst,port\ntoy,a,1,input,a0.h0,q\ntoy,a,1,input,a0.h1,\n", "mixes"),
+        (
+            "model,condition,draw,src,dst,port\ntoy,a,1,input,a0.h0,q\ntoy,a,1,input,a0.h1,\n",
+            "mixes",
+        ),
         (METRICS.replace("0.5", "NaN"), "line 2: value is NaN"),
         (METRICS.replace("0.5", "50"), "line 2: accuracy is 50.0, but must be a fraction"),
         (METRICS.replace("1.25", '"1,250"'), "line 3: value is '1,250'"),
         (METRICS.replace("accuracy", "acuracy"), "did you mean 'accuracy'?"),
-        ("condition,draw,split,prompt,clean,corrupt,answer\na,1,test,0,1 2 3,1 2,4\n", "line 2 has 3 and 2"),
+        (
+            "condition,draw,split,prompt,clean,corrupt,answer\na,1,test,0,1 2 3,1 2,4\n",
+            "line 2 has 3 and 2",
+        ),
         ("alpha,beta\n1,2\n", "cannot tell which table"),
         ("", "empty"),
         (b"PAR1 and no more", "not a readable Parquet file"),
@@ -96,7 +105,11 @@ def test_importing_twice_changes_nothing_and_other_rows_need_replace(tmp_path, s
     assert snapshot(tmp_path / "store") == before
 
     store = imported(tmp_path, EDGES + "toy,b,1,input,m2\ntoy,b,1,m2,logits\n", replace=True)
-    assert store.edges.select("condition", "dst").rows() == [("a", "m0"), ("b", "m2"), ("b", "logits")]
+    assert store.edges.select("condition", "dst").rows() == [
+        ("a", "m0"),
+        ("b", "m2"),
+        ("b", "logits"),
+    ]
     assert store.circuits["n_edges"].to_list() == [1, 2]
 
 
@@ -122,10 +135,16 @@ def test_metrics_come_first_outcomes_fill_in_and_validate_reports_disagreement(t
     assert "metrics has 0.5000, but outcomes average 1.0000" in fault
 
 
-labels = st.text(st.sampled_from(list("ab =+-@'\";,<$é语\n")), min_size=1, max_size=5).map(str.strip).filter(bool)
+labels = (
+    st.text(st.sampled_from(list("ab =+-@'\";,<$é语\n")), min_size=1, max_size=5)
+    .map(str.strip)
+    .filter(bool)
+)
 
 
-@given(conditions=st.lists(labels, min_size=1, max_size=3, unique=True), threshold=st.floats(1e-9, 1))
+@given(
+    conditions=st.lists(labels, min_size=1, max_size=3, unique=True), threshold=st.floats(1e-9, 1)
+)
 def test_export_then_import_is_the_identity(conditions, threshold):
     circuit = {"model": "toy", "threshold": threshold, "condition": conditions, "draw": 1}
     tables = [
@@ -147,6 +166,8 @@ def test_export_then_import_is_the_identity(conditions, threshold):
                 tc.export_table(first, table, folder / "out" / f"{table}.{kind}")
             tc.import_files(folder / kind, sorted(folder.glob(f"out/*.{kind}")))
             for table in TABLES:
-                assert_frame_equal(tc.open(folder / kind).table(table), first.table(table), check_exact=True)
+                assert_frame_equal(
+                    tc.open(folder / kind).table(table), first.table(table), check_exact=True
+                )
         cells = pl.read_csv(folder / "out" / "edges.csv", infer_schema=False)["condition"]
         assert not cells.str.contains("^[=+@-]").any()

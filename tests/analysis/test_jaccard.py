@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
-from designs import edge_frame, random_circuits, term
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tidycircuits as tc
+from designs import edge_frame, random_circuits, term
 
 
 def cross_draw_pairs(circuits):
@@ -33,10 +33,18 @@ def test_the_gap_equals_a_plain_regression_and_a_plain_permutation_test(missing)
     pairs = list(cross_draw_pairs(circuits))
     design = [[a[0] == b[0], *(c in (a, b) for c in circuits)] for a, b, _ in pairs]
     fit = sm.OLS([j for *_, j in pairs], np.array(design, float)).fit()
-    assert (gap["estimate"], gap["conf_low"], gap["conf_high"]) == pytest.approx((fit.params[0], *fit.conf_int()[0]))
+    assert (gap["estimate"], gap["conf_low"], gap["conf_high"]) == pytest.approx(
+        (fit.params[0], *fit.conf_int()[0])
+    )
     draws = [[cell for cell in circuits if cell[1] == d] for d in (1, 2, 3)]
     null = [
-        plain_gap({new: circuits[old] for cells, order in zip(draws, orders, strict=True) for new, old in zip(cells, order, strict=True)})
+        plain_gap(
+            {
+                new: circuits[old]
+                for cells, order in zip(draws, orders, strict=True)
+                for new, old in zip(cells, order, strict=True)
+            }
+        )
         for orders in product(*map(permutations, draws))
     ]
     assert gap["p_value"] == pytest.approx(np.mean(np.array(null) >= plain_gap(circuits) - 1e-12))
@@ -78,7 +86,11 @@ def test_settings_and_replicates_are_never_pooled():
 
     gaps = tc.jaccard_gap(pl.concat(parts), by="model").filter(term="gap")
 
-    assert gaps.select("discovery", "seed", "n").rows() == [("acdc", 0, 12), ("acdc", 1, 12), ("eap", 0, 12)]
+    assert gaps.select("discovery", "seed", "n").rows() == [
+        ("acdc", 0, 12),
+        ("acdc", 1, 12),
+        ("eap", 0, 12),
+    ]
     assert gaps["estimate"].to_list() == [term(tc.jaccard_gap(p), "gap")["estimate"] for p in parts]
     a_seed_per_draw = tc.jaccard_gap(parts[0].with_columns(seed="draw"))
     assert a_seed_per_draw.equals(tc.jaccard_gap(parts[0]))
@@ -103,7 +115,12 @@ def test_an_empty_circuit_overlaps_nothing_and_two_have_no_index():
     [
         (lambda e: e.rename({"draw": "draws"}), "no column 'draw'; did you mean 'draws'"),
         (lambda e: pl.concat([e, e.head(1)]), "duplicate key"),
-        (lambda e: e.with_columns(port=pl.when(draw=1).then(pl.lit("q")).otherwise(pl.lit("joint"))), "different graphs"),
+        (
+            lambda e: e.with_columns(
+                port=pl.when(draw=1).then(pl.lit("q")).otherwise(pl.lit("joint"))
+            ),
+            "different graphs",
+        ),
         (lambda e: e.to_pandas(), "expected a Polars frame"),
     ],
 )

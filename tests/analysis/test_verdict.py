@@ -3,11 +3,11 @@ from itertools import permutations, product
 import numpy as np
 import polars as pl
 import pytest
-from designs import edge_frame, metric_frame, random_circuits, random_results, term
 from hypothesis import given
 from hypothesis import strategies as st
 
 import tidycircuits as tc
+from designs import edge_frame, metric_frame, random_circuits, random_results, term
 
 DIFFERENT = edge_frame(random_circuits(specific=0.6))
 ALIKE = edge_frame(random_circuits())
@@ -16,7 +16,9 @@ ONE_STANDS_OUT = np.array([0.13, 0, 0, 0])
 
 def plain_advantage(values):
     k = values.shape[1]
-    return np.mean([m[t, t] - np.mean([m[s, t] for s in range(k) if s != t]) for m in values for t in range(k)])
+    return np.mean(
+        [m[t, t] - np.mean([m[s, t] for s in range(k) if s != t]) for m in values for t in range(k)]
+    )
 
 
 def test_the_advantage_and_its_test_equal_plain_loops():
@@ -29,7 +31,9 @@ def test_the_advantage_and_its_test_equal_plain_loops():
         for orders in product(permutations(range(3)), repeat=3)
     ]
     assert row["estimate"] == pytest.approx(plain_advantage(values))
-    assert row["p_value"] == pytest.approx(np.mean(np.array(null) >= plain_advantage(values) - 1e-12))
+    assert row["p_value"] == pytest.approx(
+        np.mean(np.array(null) >= plain_advantage(values) - 1e-12)
+    )
 
 
 @given(seed=st.integers(0, 999))
@@ -68,21 +72,51 @@ def test_many_outcomes_on_the_same_circuits_give_the_interval_of_their_means():
 @pytest.mark.parametrize(
     ("edges", "metrics", "expected", "reason"),
     [
-        (DIFFERENT, metric_frame(random_results(advantage=0.02)), "phantom", "but are interchangeable"),
+        (
+            DIFFERENT,
+            metric_frame(random_results(advantage=0.02)),
+            "phantom",
+            "but are interchangeable",
+        ),
         (ALIKE, metric_frame(random_results()), "no_difference", "No difference in edges"),
         (ALIKE, metric_frame(random_results(advantage=0.15)), "genuine", "specialised"),
         (ALIKE.clear(), metric_frame(random_results(advantage=0.15)), "genuine", "specialised"),
         (DIFFERENT, metric_frame(random_results(), full=None), "phantom", "interchangeable"),
         (DIFFERENT, metric_frame(random_results(advantage=0.05)), "inconclusive", "upper bound"),
         (DIFFERENT, metric_frame(random_results(advantage=-0.07)), "inconclusive", "lower bound"),
-        (DIFFERENT, metric_frame(random_results(advantage=ONE_STANDS_OUT)), "inconclusive", "condition is c0"),
+        (
+            DIFFERENT,
+            metric_frame(random_results(advantage=ONE_STANDS_OUT)),
+            "inconclusive",
+            "condition is c0",
+        ),
         (DIFFERENT, metric_frame(random_results(level=0.2)), "inconclusive", "are unfaithful"),
-        (DIFFERENT, metric_frame(random_results(level=0.2), full=None), "inconclusive", "may be unfaithful"),
-        (DIFFERENT, metric_frame(random_results() * 0, full=0.0), "inconclusive", "cannot do the task"),
-        (DIFFERENT, metric_frame(random_results())[1:], "inconclusive", "c0, draw 1 has no result on c0"),
+        (
+            DIFFERENT,
+            metric_frame(random_results(level=0.2), full=None),
+            "inconclusive",
+            "may be unfaithful",
+        ),
+        (
+            DIFFERENT,
+            metric_frame(random_results() * 0, full=0.0),
+            "inconclusive",
+            "cannot do the task",
+        ),
+        (
+            DIFFERENT,
+            metric_frame(random_results())[1:],
+            "inconclusive",
+            "c0, draw 1 has no result on c0",
+        ),
         (DIFFERENT, metric_frame(random_results()).clear(), "inconclusive", "not been evaluated"),
         (DIFFERENT.filter(draw=1), metric_frame(random_results(4, 1)), "inconclusive", "one draw"),
-        (edge_frame(random_circuits(2)), metric_frame(random_results(2)), "inconclusive", "untestable"),
+        (
+            edge_frame(random_circuits(2)),
+            metric_frame(random_results(2)),
+            "inconclusive",
+            "untestable",
+        ),
     ],
 )
 def test_each_rule_gives_its_verdict(edges, metrics, expected, reason):
@@ -99,5 +133,8 @@ def test_chance_raises_the_bar_and_the_least_margin_is_where_the_verdict_turns()
     def verdict(**options):
         return tc.verdict(DIFFERENT, metrics, **options)["verdict"].item()
 
-    assert (verdict(margin=least + 1e-6), verdict(margin=least - 1e-6)) == ("phantom", "inconclusive")
+    assert (verdict(margin=least + 1e-6), verdict(margin=least - 1e-6)) == (
+        "phantom",
+        "inconclusive",
+    )
     assert (verdict(chance=0.1), verdict(chance=0.5)) == ("phantom", "inconclusive")

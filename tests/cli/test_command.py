@@ -5,14 +5,22 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from designs import edge_frame, metric_frame, random_circuits, random_results
 
 import tidycircuits as tc
+from designs import edge_frame, metric_frame, random_circuits, random_results
 from tidycircuits_data import studies
 
 WITHOUT_THE_HARNESS = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "transformer_lens", "pydantic", "tqdm"]))
+from importlib.machinery import PathFinder
+
+class Without(PathFinder):
+    @classmethod
+    def find_spec(cls, name, path=None, target=None):
+        absent = name in ("torch", "transformers", "transformer_lens", "pydantic", "tqdm")
+        return None if absent else super().find_spec(name, path, target)
+
+sys.meta_path[sys.meta_path.index(PathFinder)] = Without
 from tidycircuits_cli import main
 
 assert main(["import", "store", "edges.csv", "metrics.csv"]) == 0
@@ -43,7 +51,9 @@ def test_the_analysis_runs_with_torch_absent(files, tmp_path):
 def test_a_plain_install_asks_for_no_part_of_the_harness():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 
-    assert not [name for name in project["dependencies"] if name.startswith(("torch", "transformer"))]
+    assert not [
+        name for name in project["dependencies"] if name.startswith(("torch", "transformer"))
+    ]
 
 
 def test_help_loads_no_heavy_package():
@@ -102,7 +112,9 @@ def test_status_names_what_is_missing(cli, tmp_path):
         ("analyze store verdict --ablation zeros", "did you mean 'zero'?"),
     ],
 )
-def test_a_slip_gets_one_line_and_status_2(files, cli, snapshot, tmp_path, monkeypatch, arguments, message):
+def test_a_slip_gets_one_line_and_status_2(
+    files, cli, snapshot, tmp_path, monkeypatch, arguments, message
+):
     monkeypatch.chdir(tmp_path)
     cli("import", "store", "edges.csv")
     before = snapshot(tmp_path)
@@ -118,9 +130,13 @@ def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
     cli, tmp_path, monkeypatch, reference
 ):
     """The real demo, on Pythia-70m, cut to one draw of two conditions and a few prompts."""
-    study = studies()["demo"].read_text().replace("[1, 2, 3]", '[1]\nconditions = ["low", "control"]')
+    study = (
+        studies()["demo"].read_text().replace("[1, 2, 3]", '[1]\nconditions = ["low", "control"]')
+    )
     (tmp_path / "demo.toml").write_text(study.replace("= 96", "= 4").replace("= 150", "= 8"))
-    monkeypatch.setattr("tidycircuits_cli.commands.studies", lambda: {"demo": tmp_path / "demo.toml"})
+    monkeypatch.setattr(
+        "tidycircuits_cli.commands.studies", lambda: {"demo": tmp_path / "demo.toml"}
+    )
 
     output = cli("demo", "--store", tmp_path / "store")
 

@@ -6,8 +6,8 @@ PYTHONPATH=harness:schemas python -m pytest --noconftest tests/gpu
 import numpy as np
 import pytest
 import torch
-from random_models import random_model, random_pairs
 
+from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast

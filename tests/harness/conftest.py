@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import polars as pl
 import pytest
 import torch
+
 from plain_models import ARCHITECTURES, Obvious, save_tiny_model
 from random_models import random_pairs
-
 from tidycircuits_harness.models import find_model, load_model
 
 

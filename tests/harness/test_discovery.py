@@ -3,9 +3,9 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from random_models import random_model, random_pairs
 from torch.overrides import TorchFunctionMode
 
+from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast

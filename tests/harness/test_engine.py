@@ -3,8 +3,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from random_models import random_model, random_pairs
 
+from random_models import random_model, random_pairs
 from tidycircuits_harness.engine.batch import prepare, prepare_chunks
 from tidycircuits_harness.engine.divergence import Anchor, Divergence
 from tidycircuits_harness.engine.forward import unembed

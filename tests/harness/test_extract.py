@@ -5,11 +5,11 @@ import sys
 
 import polars as pl
 import pytest
-from plain_models import Obvious, save_tiny_model
 from polars.testing import assert_frame_equal
 from safetensors.torch import load_file, save_file
 
 import tidycircuits as tc
+from plain_models import Obvious, save_tiny_model
 
 ACDC = 'method = "acdc"\nthreshold = 0.01'
 

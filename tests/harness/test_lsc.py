@@ -3,12 +3,12 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
-from plain_models import save_tiny_model
 from scipy import stats
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 import tidycircuits as tc
+from plain_models import save_tiny_model
 from tidycircuits_harness.tasks.bands import BANDS, Pool, band_pools, merge_order_counts
 from tidycircuits_harness.tasks.lsc import lsc_prompts
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 import torch
-from plain_models import save_tiny_model
 from safetensors.torch import load_file, save_file
 
+from plain_models import save_tiny_model
 from tidycircuits_harness.models import check_copy, find_model, load_model, probe_tokens
 from tidycircuits_schemas.errors import InputError
 

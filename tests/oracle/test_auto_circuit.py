@@ -4,10 +4,10 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from plain_models import ARCHITECTURES, save_tiny_model
-from random_models import random_pairs
 
 import tidycircuits as tc
+from plain_models import ARCHITECTURES, save_tiny_model
+from random_models import random_pairs
 from tidycircuits_harness.auto_circuit import AutoCircuit
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute

@@ -54,7 +54,9 @@ def test_a_newer_format_is_refused_by_name(make_store):
 
 def test_copied_jobs_merge_when_they_agree_and_are_named_when_they_clash(make_store):
     store = make_store("store")
-    shutil.copytree(make_store("same", "toy,a,1,input,m0\ntoy,c,1,m0,m1\n"), store, dirs_exist_ok=True)
+    shutil.copytree(
+        make_store("same", "toy,a,1,input,m0\ntoy,c,1,m0,m1\n"), store, dirs_exist_ok=True
+    )
     assert tc.open(store).edges["condition"].to_list() == ["a", "b", "c"]
 
     shutil.copytree(make_store("other", "toy,b,1,input,m1\n"), store, dirs_exist_ok=True)
@@ -66,7 +68,11 @@ def test_unfinished_and_stray_files_are_not_read(make_store):
     store = make_store("store")
     (job,) = (store / "jobs").iterdir()
     shutil.copytree(job, store / ".work" / "killed")
-    for stray in (job / "._edges.parquet", store / "jobs" / ".DS_Store", store / "jobs" / "Thumbs.db"):
+    for stray in (
+        job / "._edges.parquet",
+        store / "jobs" / ".DS_Store",
+        store / "jobs" / "Thumbs.db",
+    ):
         stray.write_bytes(b"junk")
 
     assert len(tc.open(store).edges) == 2
@@ -91,7 +97,10 @@ def test_a_failed_write_leaves_the_store_as_it_was(make_store, snapshot, monkeyp
     [
         (Path.unlink, "edges.parquet is missing or damaged"),
         (lambda p: p.write_bytes(p.read_bytes()[:99]), "edges.parquet is missing or damaged"),
-        (lambda p: pl.read_parquet(p).with_columns(dst=pl.lit("m7")).write_parquet(p), "changed after"),
+        (
+            lambda p: pl.read_parquet(p).with_columns(dst=pl.lit("m7")).write_parquet(p),
+            "changed after",
+        ),
         (lambda p: pl.read_parquet(p).drop("dst").write_parquet(p), "lacks the column dst"),
     ],
 )

@@ -9,14 +9,17 @@ import numpy as np
 from scipy import stats
 
 from tidycircuits.inference.resampling import (
+    ALPHA,
     Fit,
     Floats,
     all_orders,
     n_relabellings,
     relabellings,
+    t_interval,
     upper_tail,
 )
 
+EQUIVALENCE_LEVEL = 1 - 2 * ALPHA  # two one-sided tests
 _MAX_ENUMERATED = 2_000_000
 
 
@@ -50,6 +53,21 @@ def worst_condition(values: Floats) -> tuple[int, Fit]:
         return worst, Fit(advantage[0, worst], np.nan, 0)
     std_error = np.sqrt(advantage.var(0, ddof=1).mean() / n_draws)
     return worst, Fit(advantage[:, worst].mean(), std_error, (n_draws - 1) * (k if k > 2 else 1))
+
+
+def worst_bound(values: Floats) -> tuple[int, float]:
+    """That condition, and how far from 0 its advantage may be."""
+    worst, fit = worst_condition(values)
+    return worst, _reach(t_interval(*fit, EQUIVALENCE_LEVEL))
+
+
+def least_margin(advantage: dict[str, float], bound: float) -> float:
+    """The smallest margin that holds the advantage's interval, and half the worst `bound`."""
+    return max(_reach(advantage), bound / 2)
+
+
+def _reach(interval: dict[str, float]) -> float:
+    return max(-interval["conf_low"], interval["conf_high"])
 
 
 def interchange_test(values: Floats, seed: int) -> tuple[float, float]:

@@ -1,13 +1,14 @@
 """A group's evaluations as arrays over draws, circuits and test sets."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import CELL, REPLICATES, matching, refuse_repeats
-from tidycircuits.frames import Row, groups
+from tidycircuits.design import CELL, OWN_DRAW, group_keys, matching, parent_keys, refuse_repeats
+from tidycircuits.frames import Names, Row, check_level, groups, key_types, reasons, result
 from tidycircuits.inference.resampling import Floats
 
 _TEST = ("test_draw", "test_condition")
@@ -41,19 +42,41 @@ class Cube:
         return Cube(self.conditions, draws, self.values[whole], self.core[whole], self.model[whole])
 
 
-def cubes(rows: pl.DataFrame, keys: list[str]) -> Iterator[tuple[Row, Cube]]:
-    """One cube per group of discovered circuits, from the rows of one view."""
-    for key, part in groups(rows.filter(kind="discovered"), keys):
-        yield key, cube_of(part, rows, key)
+def per_cube(
+    rows: pl.DataFrame,
+    by: Names,
+    compute: Callable[[Cube], Iterable[Row]],
+    constants: Row,
+    inner: Mapping[str, Any] | None = None,
+    terms: Sequence[str] = (),
+) -> pl.DataFrame:
+    """The result rows that `compute` makes of each group's complete draws, from one view's rows.
+
+    A group that has none, or one condition, gets a row with the reason for each of `terms`.
+    """
+    check_level(constants["conf_level"])
+    discovered = rows.filter(kind="discovered")
+    keys, found = group_keys(by, discovered), []
+    for key, part in groups(discovered, keys):
+        cube = cube_of(part, rows, key)
+        whole, lone = cube.complete_draws(), len(cube.conditions) < 2
+        notes = {
+            "there is only one condition": lone,
+            f"incomplete draws are left out: {cube.gap}": cube.gap,
+        }
+        blank = [{"term": term} for term in terms] or [{}]
+        for row in compute(whole) if whole.draws and not lone else blank:
+            reason = reasons({str(row.get("reason")): row.get("reason")} | notes)
+            found.append(key | constants | row | {"reason": reason})
+    return result(found, key_types(rows, keys) | dict(inner or {}))
 
 
 def cube_of(discovered: pl.DataFrame, rows: pl.DataFrame, key: Row) -> Cube:
     conditions, draws = (discovered[name].unique().sort().to_list() for name in CELL)
-    same_draw = pl.col("test_draw") == pl.col("draw")
-    own = discovered.filter(same_draw)
+    own = discovered.filter(OWN_DRAW)
     refuse_repeats(own, [*key, *CELL, "test_condition"])
-    parents = {name: value for name, value in key.items() if name != REPLICATES[1]}
-    core = matching(rows, parents).filter(same_draw, kind="core", sharing=len(conditions))
+    parents = {name: key[name] for name in parent_keys(list(key))}
+    core = matching(rows, parents).filter(OWN_DRAW, kind="core", sharing=len(conditions))
 
     def array(part: pl.DataFrame, *axes: str) -> Floats:
         levels = [draws if axis.endswith("draw") else conditions for axis in axes]
@@ -64,12 +87,6 @@ def cube_of(discovered: pl.DataFrame, rows: pl.DataFrame, key: Row) -> Cube:
                 filled[tuple(p[label] for label, p in zip(labels, places, strict=True))] = value
         return filled
 
+    model = matching(rows, {"model": key.get("model"), "kind": "full"})  # under whichever method
     values = array(own, "draw", "condition", "test_condition")
-    return Cube(
-        conditions, draws, values, array(core, *_TEST), array(model_rows(rows, key), *_TEST)
-    )
-
-
-def model_rows(rows: pl.DataFrame, key: Row) -> pl.DataFrame:
-    """The full model's results for a group, whichever method they were stored with."""
-    return matching(rows, {"model": key.get("model"), "kind": "full"})
+    return Cube(conditions, draws, values, array(core, *_TEST), array(model, *_TEST))

@@ -1,13 +1,11 @@
 """How much of the model's behaviour does a circuit keep on its own condition?"""
 
-from collections.abc import Iterator
-
 import polars as pl
 
-from tidycircuits.design import CELL, group_keys, metric_rows, refuse_repeats, view
-from tidycircuits.frames import Frame, Names, Row, check_level, groups, key_types, result
-from tidycircuits.function.cube import model_rows
-from tidycircuits.inference.mean import over_draws
+from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, parent_keys, view
+from tidycircuits.frames import Frame, Names
+from tidycircuits.function.results import VALUE, beside, own_results, with_model
+from tidycircuits.inference.mean import draw_means
 
 
 def faithfulness(
@@ -22,33 +20,28 @@ def faithfulness(
 ) -> pl.DataFrame:
     """Per condition, the metric for its `circuit`, for the `model`, and their ratio, `retention`.
 
+    `completeness` is 1 minus the result of all edges outside the circuit (kind `complement`).
     Means with t intervals, whose unit is the draw.
     """
-    check_level(conf_level)
-    rows = metric_rows(metrics)
-    rows = view(rows, metric=metric, ablation=ablation, granularity=granularity, split=split)
-    own = rows.filter(*(pl.col(name) == pl.col(f"test_{name}") for name in CELL), kind="discovered")
-    keys = [*group_keys(by, own), "condition"]
-    refuse_repeats(own, [*keys, "draw"])
-    terms = (
-        key | term
-        for key, part in groups(own, keys)
-        for term in _terms(part, model_rows(rows, key), conf_level)
+    own, keys = faithfulness_rows(view(metrics, metric, ablation, granularity, split), by)
+    terms = {
+        "circuit": "value",
+        "model": "whole",
+        "retention": "retention",
+        "completeness": "completeness",
+    }
+    lacking = "needs results of the full model above 0, or for completeness of the complement"
+    means = {term: pl.col(column).first() for term, column in terms.items()}
+    return draw_means(own, [*keys, "condition"], means, conf_level, lacking)
+
+
+def faithfulness_rows(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
+    """A row per discovered circuit, and the group keys."""
+    own, keys = own_results(rows, by)
+    rest = rows.filter(OWN_CONDITION, OWN_DRAW, kind="complement")
+    own = beside(
+        with_model(own, rows), rest, [*parent_keys(keys), *CELL], completeness=1 - VALUE.mean()
     )
-    return result(terms, key_types(rows, keys))
-
-
-def _terms(own: pl.DataFrame, model: pl.DataFrame, conf_level: float) -> Iterator[Row]:
-    test = ["test_condition", "test_draw"]
-    both = own.join(model.group_by(test).agg(whole=pl.col("value").mean()), test, "left")
-    circuit, whole = both["value"].to_numpy(), both["whole"].to_numpy()
-    yield {"term": "circuit"} | over_draws(circuit, conf_level)
-    if both["whole"].has_nulls():
-        lacking = "the full model (kind full) has no result on these prompts"
-        yield from ({"term": term, "reason": lacking} for term in ("model", "retention"))
-        return
-    yield {"term": "model"} | over_draws(whole, conf_level)
-    if (whole > 0).all():
-        yield {"term": "retention"} | over_draws(circuit / whole, conf_level)
-    else:
-        yield {"term": "retention", "reason": "the model's own result is not above 0"}
+    return own.with_columns(
+        retention=pl.when(pl.col("whole") > 0).then(VALUE / pl.col("whole"))
+    ), keys

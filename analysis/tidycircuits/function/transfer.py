@@ -1,13 +1,13 @@
 """Does a circuit found on one condition work as well on the others?"""
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.design import group_keys, metric_rows, refuse_repeats, view
-from tidycircuits.frames import Frame, Names, Row, check_level, groups, key_types, result
+from tidycircuits.design import OWN_DRAW, group_keys, refuse_repeats, view
+from tidycircuits.frames import Frame, Names, Row
 from tidycircuits.function.advantage import (
     advantage_fit,
     fieller,
@@ -15,8 +15,8 @@ from tidycircuits.function.advantage import (
     own_and_cross,
     worst_condition,
 )
-from tidycircuits.function.cube import Cube, cubes
-from tidycircuits.inference.mean import over_draws
+from tidycircuits.function.cube import Cube, per_cube
+from tidycircuits.inference.mean import draw_means, over_draws
 from tidycircuits.inference.resampling import (
     ALPHA,
     Floats,
@@ -51,18 +51,12 @@ def transfer(
 
     `metrics` may also be a table of outcomes. The last three terms need results for each draw's
     core (`kind` core, `sharing` equal to the number of conditions). Incomplete draws are left out.
-    `as_published` takes the paper's bootstrap of cells and its Wilcoxon test.
+    `as_published` takes the paper's bootstrap of cells and its Wilcoxon test, and adds `boost_d`,
+    its standardised difference of the boosts.
     """
-    check_level(conf_level)
-    rows = metric_rows(metrics)
-    rows = view(rows, metric=metric, ablation=ablation, granularity=granularity, split=split)
-    keys = group_keys(by, rows.filter(kind="discovered"))
-    terms = (
-        key | {"conf_level": conf_level} | term
-        for key, cube in cubes(rows, keys)
-        for term in _terms(cube, conf_level, seed, as_published)
-    )
-    return result(terms, key_types(rows, keys))
+    rows = view(metrics, metric, ablation, granularity, split)
+    terms = partial(_terms, conf_level=conf_level, seed=seed, as_published=as_published)
+    return per_cube(rows, by, terms, {"conf_level": conf_level}, terms=_TERMS)
 
 
 def transfer_matrix(
@@ -79,40 +73,36 @@ def transfer_matrix(
 
     A mean with a t interval, whose unit is the draw.
     """
-    check_level(conf_level)
-    rows = metric_rows(metrics)
-    rows = view(rows, metric=metric, ablation=ablation, granularity=granularity, split=split)
-    rows = rows.filter(pl.col("test_draw") == pl.col("draw"), kind="discovered")
+    rows = view(metrics, metric, ablation, granularity, split)
+    rows = rows.filter(OWN_DRAW, kind="discovered")
     keys = [*group_keys(by, rows), "condition", "test_condition"]
     refuse_repeats(rows, [*keys, "draw"])
-    cells = (
-        key | {"term": metric} | over_draws(part["value"].to_numpy(), conf_level)
-        for key, part in groups(rows, keys)
-    )
-    return result(cells, key_types(rows, keys))
+    return draw_means(rows, keys, {metric: pl.col("value").mean()}, conf_level)
 
 
-def _terms(cube: Cube, conf_level: float, seed: int, as_published: bool) -> Iterator[Row]:
-    whole, rows = cube.complete_draws(), dict.fromkeys(_TERMS, Row())
-    note = cube.gap and f"incomplete draws are left out: {cube.gap}"
-    if len(cube.conditions) < 2:
-        note = "there is only one condition"
-    elif whole.draws:
-        own, cross = own_and_cross(whole.values)
-        rows["own"], rows["cross"] = (over_draws(x.mean(1), conf_level) for x in (own, cross))
-        rows["advantage"] = advantage_row(whole.values, conf_level, seed, as_published)
-        worst, fit = worst_condition(whole.values)
-        rows["worst_advantage"] = t_interval(*fit, conf_level) | {
-            "n": len(whole.draws),
-            "method": "t interval, variance pooled over conditions",
-            "unit": "draw",
-            "reason": f"on {cube.conditions[worst]}",
-        }
-        boosts = _boosts(own - whole.core, cross - whole.core, conf_level, seed, as_published)
-        rows |= zip(_TERMS[-3:], boosts, strict=True)
-    for term, row in rows.items():
-        reasons = filter(None, [row.get("reason"), note])
-        yield row | {"term": term, "reason": "; ".join(reasons) or None}
+def _terms(cube: Cube, conf_level: float, seed: int, as_published: bool) -> list[Row]:
+    own, cross = own_and_cross(cube.values)
+    worst, fit = worst_condition(cube.values)
+    worst_row = t_interval(*fit, conf_level) | {
+        "n": len(cube.draws),
+        "method": "t interval, variance pooled over conditions",
+        "unit": "draw",
+        "reason": f"on {cube.conditions[worst]}",
+    }
+    rows = [
+        *(over_draws(x.mean(1), conf_level) for x in (own, cross)),
+        advantage_row(cube.values, conf_level, seed, as_published),
+        worst_row,
+        *_boosts(own - cube.core, cross - cube.core, conf_level, seed, as_published),
+    ]
+    rows = [row | {"term": term} for term, row in zip(_TERMS, rows, strict=True)]
+    if as_published:
+        spread = np.sqrt(np.mean([(x - cube.core.mean(0)).var() for x in (own, cross)]))
+        d = {"estimate": (own - cross).mean() / spread} if spread > 0 else {}
+        rows.append(
+            d | {"term": "boost_d", "reason": "needs the core, and has no interval in the paper"}
+        )
+    return rows
 
 
 def advantage_row(values: Floats, conf_level: float, seed: int, as_published: bool) -> Row:

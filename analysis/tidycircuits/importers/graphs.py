@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from tidycircuits.store import graph_of
+from tidycircuits.shapes import graph_of
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.files import UserTable
 from tidycircuits_schemas.graph import Graph, edge_fault, known_graph

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import special, stats
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -31,14 +31,16 @@ def all_orders(size: int) -> Ints:
     return np.array(list(permutations(range(size))), dtype=np.intp)
 
 
-def relabellings(sizes: Sequence[int], limit: int, seed: int) -> tuple[list[Ints], bool]:
+def relabellings(
+    sizes: Sequence[int], limit: int, seed: int, n_sampled: int = N_SAMPLED
+) -> tuple[list[Ints], bool]:
     """Permutations [labellings, size] within each block, and whether they are all there are.
 
     Past `limit` labellings, a sample is drawn.
     """
     if n_relabellings(sizes) > limit:
         random = np.random.default_rng(seed)
-        identities = [np.tile(np.arange(size), (N_SAMPLED, 1)) for size in sizes]
+        identities = [np.tile(np.arange(size), (n_sampled, 1)) for size in sizes]
         return [random.permuted(identity, axis=1) for identity in identities], False
     orders = [all_orders(size) for size in sizes]
     picks = np.indices([len(order) for order in orders]).reshape(len(sizes), -1)
@@ -55,7 +57,7 @@ def t_interval(estimate: float, std_error: float, df: float, conf_level: float) 
     """The result columns of a t interval; NaN where there are no degrees of freedom."""
     if not df > 0:
         return {"estimate": estimate}
-    margin = float(stats.t.ppf((1 + conf_level) / 2, df)) * std_error
+    margin = float(special.stdtrit(df, (1 + conf_level) / 2)) * std_error
     bounds = {"conf_low": estimate - margin, "conf_high": estimate + margin}
     return {"estimate": estimate, "std_error": std_error, **bounds}
 
@@ -78,3 +80,31 @@ def resampled_means(values: Floats, random: np.random.Generator, n: int = 10_000
     sizes = [min(batch, n - start) for start in range(0, n, batch)]
     picks = (random.integers(len(values), size=(size, len(values))) for size in sizes)
     return np.concatenate([values[pick].mean(1) for pick in picks])
+
+
+def jackknife(estimate: float, left_out: Floats) -> Fit:
+    """A standard error from the estimates that leave out one unit each."""
+    if len(left_out) < 2 or not np.isfinite(left_out).all():
+        return Fit(estimate, np.nan, 0)
+    return Fit(estimate, np.sqrt((len(left_out) - 1) * left_out.var()), len(left_out) - 1)
+
+
+def share_interval(share: float, df: int, n: int, conf_level: float) -> dict[str, float]:
+    """An interval for the share of variance that `df` terms explain, from the noncentral F."""
+    rest = n - 1 - df
+    if rest < 1 or share > 1 - 1e-9:
+        return {}
+    f = share / df / ((1 - share) / rest)
+    tails = [(1 + conf_level) / 2, (1 - conf_level) / 2]
+    low, high = (
+        special.ncfdtrinc(df, rest, p, f) if stats.f.cdf(f, df, rest) > p else 0 for p in tails
+    )
+    return {"conf_low": 1 - n / (low + n), "conf_high": 1 - n / (high + n)}
+
+
+def bounded(row: dict[str, float], low: float, high: float) -> dict[str, float]:
+    """A row whose interval is cut to the values that its statistic can take."""
+    ends = {
+        end: float(np.clip(row[end], low, high)) for end in ("conf_low", "conf_high") if end in row
+    }
+    return row | ends

@@ -1,15 +1,16 @@
 """Points with intervals."""
 
 import plotnine as p9
+import polars as pl
 
-from tidycircuits.frames import Frame, require
+from tidycircuits.frames import Frame, key_columns, require
 from tidycircuits.plots.style import (
     PALETTE,
     colours,
     estimated,
+    facets,
     group_labels,
     in_order,
-    key_columns,
     panel_rows,
     theme,
 )
@@ -22,7 +23,8 @@ def plot_estimates(
 ) -> p9.ggplot:
     """A point and interval per row of any result, with an optional dashed line at `reference`.
 
-    Whatever else tells rows apart, such as the term, gets a panel each.
+    Whatever else tells rows apart, such as the term, gets a panel each. A `chance` column is
+    drawn as crosses.
     """
     mapped = [x, *filter(None, [color])]
     rows = estimated(require(estimates, mapped, _INTERVAL))
@@ -32,6 +34,7 @@ def plot_estimates(
     # plotnine evaluates the names in `aes` as Python, so a user's columns are copied to ours.
     data = rows.select(
         *_INTERVAL,
+        pl.col("^chance$"),
         x=in_order(rows[x].to_list()),
         color=in_order(rows[color].to_list() if color else [""] * len(rows)),
         panel=group_labels(rows, rest),
@@ -41,14 +44,19 @@ def plot_estimates(
     )
     if reference is not None:
         plot += p9.geom_hline(yintercept=reference, linetype="dashed", color="grey")
+    if "chance" in data and len(known := data.drop_nulls("chance")):
+        plot += p9.geom_point(
+            p9.aes(y="chance"), known, shape="x", position=p9.position_dodge(0.5), show_legend=False
+        )
     if rest:
-        plot += p9.facet_wrap("panel", ncol=min(3, data["panel"].n_unique()), scales="free_y")
+        plot += facets(data["panel"], scales="free_y")
+    crowded = len("  ".join(data["x"].unique())) * min(3, data["panel"].n_unique()) > 90
     return (
         plot
-        + p9.geom_pointrange(position=p9.position_dodge(0.5), fatten=3, show_legend=bool(color))
+        + p9.geom_pointrange(position=p9.position_dodge(0.5), fatten=2.5, show_legend=bool(color))
         + colours(data["color"].n_unique())
         + p9.labs(x=x, y=terms[0] if len(terms) == 1 else "estimate", color="")
-        + theme(1.3 + 2 * panel_rows(data["panel"]), slanted=data["x"].n_unique() > 3)
+        + theme(1.3 + 2 * panel_rows(data["panel"]), slanted=crowded)
     )
 
 

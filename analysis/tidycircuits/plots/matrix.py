@@ -3,12 +3,12 @@
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.frames import Frame, require
+from tidycircuits.frames import Frame, key_columns, require
 from tidycircuits.plots.style import (
     estimated,
+    facets,
     group_labels,
     in_order,
-    key_columns,
     panel_rows,
     theme,
 )
@@ -41,11 +41,32 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         plot += p9.geom_text(p9.aes(label="label", color="ink"), size=8)
     return (
         plot
-        + p9.facet_wrap("panel", ncol=n_columns)
+        + facets(data["panel"])
         + p9.scale_fill_cmap("cividis")
         + p9.scale_color_identity()
         + p9.coord_fixed(expand=False)
         + p9.labs(x="Tested on", y="Found on", fill=rows["term"][0])
         + theme(1 + (2.2 if n_columns == 3 else 2.8) * panel_rows(data["panel"]), slanted=True)
+        + p9.theme(legend_position="right", panel_grid=p9.element_blank())
+    )
+
+
+def plot_correlations(correlations: Frame) -> p9.ggplot:
+    """The result of `cluster_metrics`, in its order, so that related measures form blocks."""
+    rows = estimated(require(correlations, ["x", "y"], ["estimate"]))
+    order = pl.Enum(pl.concat([rows["x"], rows["y"]]).unique(maintain_order=True))
+    panel = group_labels(rows, [name for name in key_columns(rows) if name not in ("x", "y")])
+    halves = [
+        rows.select("estimate", x=pl.col(a).cast(order), y=pl.col(b).cast(order), panel=panel)
+        for a, b in ("xy", "yx")
+    ]
+    return (
+        p9.ggplot(pl.concat(halves), p9.aes("x", "y", fill="estimate"))
+        + p9.geom_tile(color="white")
+        + p9.scale_fill_cmap("RdBu_r", limits=(-1, 1))
+        + facets(panel)
+        + p9.coord_fixed(expand=False)
+        + p9.labs(x="", y="", fill="Spearman")
+        + theme(1.5 + 4 * panel_rows(panel), slanted=True)
         + p9.theme(legend_position="right", panel_grid=p9.element_blank())
     )

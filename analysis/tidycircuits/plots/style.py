@@ -14,14 +14,20 @@ from tidycircuits_schemas.errors import InputError
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 
 
-def key_columns(rows: pl.DataFrame) -> list[str]:
-    """The columns that name a result's group, which stand before `term`."""
-    keys = rows.columns[: rows.columns.index("term")] if "term" in rows.columns else []
-    return [name for name in keys if name != "verdict"]
-
-
 def group_name(row: Row, keys: Sequence[str]) -> str:
-    bare = ("model", "discovery", "variant", "selection", "condition", "term")
+    bare = (
+        "model",
+        "discovery",
+        "variant",
+        "selection",
+        "condition",
+        "term",
+        "component",
+        "ablation",
+        "kind",
+        "measure",
+        "scope",
+    )
     parts = [f"{row[k]}" if k in bare else f"{k} {row[k]}" for k in keys if row[k] is not None]
     return ", ".join(parts) or "all circuits"
 
@@ -61,6 +67,12 @@ def theme(height: float, *, slanted: bool = False) -> p9.theme:
         axis_ticks=p9.element_line(color="#cccccc"),
     )
     return look + p9.theme(axis_text_x=p9.element_text(angle=35, ha="right")) if slanted else look
+
+
+def facets(panels: pl.Series, scales: Any = "fixed") -> p9.facet_wrap:
+    """Up to three panels a row; four make a square."""
+    n = panels.n_unique()
+    return p9.facet_wrap("panel", ncol=2 if n == 4 else min(3, n), scales=scales)
 
 
 def panel_rows(panels: pl.Series) -> int:

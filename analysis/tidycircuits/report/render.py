@@ -5,23 +5,27 @@ import warnings
 from base64 import b64encode
 from collections import defaultdict
 from importlib.metadata import version
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import plotnine as p9
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 
-from tidycircuits.analyses import analyze
-from tidycircuits.export import to_csv, write_whole
-from tidycircuits.plots.style import group_name, key_columns
-from tidycircuits.report.sections import SECTIONS, Section
+from tidycircuits.analyses import NothingToShow, analyze
+from tidycircuits.export import check_writable, to_csv, write_whole
+from tidycircuits.frames import check_choice, key_columns
+from tidycircuits.plots.style import group_name
+from tidycircuits.report.section import MAX_GROUPS_DRAWN, Section
+from tidycircuits.report.sections import PARTS
 from tidycircuits.store import Store
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.errors import InputError
 
 _ROWS_SHOWN = 200
+_READINGS_SHOWN = 30
 _PROXY = (
     "The frequency bands come from the tokenizer's merge order, which is only a proxy for corpus "
     "frequency. For Pythia its rank correlation with frequency in the Pile is 0.97 among "
@@ -34,10 +38,26 @@ _APPROXIMATE = (
 )
 
 
-def write_report(store: Store, path: str | Path) -> None:
-    """Write a self-contained report on whatever tables the store has."""
-    sections = [_section(store, section) for section in SECTIONS]
-    verdicts = sections[0].get("rows", pl.DataFrame())
+def write_report(
+    store: Store,
+    path: str | Path,
+    *,
+    figures: str | Path | None = None,
+    figure_format: Literal["svg", "pdf"] = "svg",
+) -> None:
+    """Write a self-contained report on whatever tables the store has.
+
+    With `figures`, each figure is also saved in that folder, named after its analysis.
+    """
+    check_choice("figure format", figure_format, ["svg", "pdf"])
+    check_writable(Path(path))
+    parts = {title: [_section(store, s) for s in sections] for title, sections in PARTS.items()}
+    for shown in chain(*parts.values()):
+        if figures is not None and shown.get("plot") is not None:
+            content = shown["svg"] if figure_format == "svg" else draw(shown["plot"], "pdf")
+            write_whole(Path(figures, f"{shown['id']}.{figure_format}"), content)
+    answer = next(chain(*parts.values()))
+    verdicts = answer.get("rows", pl.DataFrame())
     caveats = {
         _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
         _APPROXIMATE: "acdc-fast" in store.circuits["method"],
@@ -53,7 +73,9 @@ def write_report(store: Store, path: str | Path) -> None:
         name=store.path.resolve().name,
         verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
         caveats=[text for text, applies in caveats.items() if applies],
-        sections=sections,
+        parts=parts,
+        no_verdict=answer["missing"],
+        max_groups=MAX_GROUPS_DRAWN,
         models=_display(store.models),
         jobs=_display(_provenance(store)),
         version=version("tidycircuits"),
@@ -66,26 +88,38 @@ def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
     buffer = io.BytesIO()
     with rc_context({"svg.hashsalt": "x", "text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        plot.save(buffer, format=format, verbose=False, metadata={"Date": None})
+        undated = {"Date" if format == "svg" else "CreationDate": None}
+        plot.save(buffer, format=format, dpi=150, verbose=False, metadata=undated)
     return buffer.getvalue()
 
 
 def _section(store: Store, section: Section) -> dict[str, Any]:
-    shown = {"id": section.analysis, "question": section.question, "caption": section.caption}
+    shown: dict[str, Any] = {
+        "id": section.analysis,
+        "question": section.question,
+        "caption": section.caption,
+    }
+    needs = section.needs and f"This needs {section.needs}"
     try:
         rows = analyze(store, section.analysis)
     except InputError as error:
-        return shown | {"missing": str(error).replace(str(store.path), "The store", 1)}
-    has_estimate = rows["estimate"].is_not_null().any()
+        told = str(error).replace(str(store.path), "The store", 1)
+        return shown | {"missing": needs if needs and isinstance(error, NothingToShow) else told}
+    if not section.applies(store, rows):
+        return shown | {"missing": needs}
+    plot, cut = section.figure(store, rows)
+    svg = None if plot is None else draw(plot)
+    rounded = rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))
     return shown | {
         "missing": None,
         "rows": rows,
-        "figure": _uri("image/svg+xml", draw(section.figure(rows))) if has_estimate else None,
-        "readings": list(section.readings(rows)),
+        "plot": plot,
+        "svg": svg,
+        "cut": cut,
+        "figure": svg and _uri("image/svg+xml", svg),
+        "readings": list(islice(section.readings(rows), _READINGS_SHOWN)),
         "table": _display(rows),
-        "csv": _uri(
-            "text/csv", to_csv(rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))).encode()
-        ),
+        "csv": _uri("text/csv", to_csv(rounded).encode()),
         "code": section.code,
     }
 

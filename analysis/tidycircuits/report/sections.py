@@ -1,147 +1,48 @@
-"""The report's questions, each with the analysis that answers it and a way to read the result."""
+"""The report's questions, in their order."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
-
-import plotnine as p9
-import polars as pl
-
-from tidycircuits.frames import Row
+from tidycircuits.across.features import HEADLINE
+from tidycircuits.plots.circuit import plot_circuit
 from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
-from tidycircuits.plots.matrix import plot_transfer_matrix
-from tidycircuits.plots.style import group_name, key_columns
+from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
+from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
+from tidycircuits.report import readings
+from tidycircuits.report.readings import sentences
+from tidycircuits.report.section import Section
 
+_OVER_DRAWS = "means over draws with 95% intervals."
+_CORES = (
+    "results of cores: make them with `analyze STORE combine --at-least K --format csv`, `import` "
+    "them, and `extract` with a study that has no [[discovery]]"
+)
+_THRESHOLDS = "evaluated circuits at several thresholds: give the study a list of them"
+_MODELS = "circuits of several models"
 
-@dataclass(frozen=True)
-class Section:
-    analysis: str
-    question: str
-    caption: str  # also the figure's alternative text
-    read: Callable[[pl.DataFrame], str]  # one group's rows, in words
-    plot: Callable[..., p9.ggplot]
-    plot_options: dict[str, Any] = field(default_factory=dict)
-    terms: tuple[str, ...] = ()  # those that are drawn, if not all
-
-    def figure(self, rows: pl.DataFrame) -> p9.ggplot:
-        drawn = rows.filter(pl.col("term").is_in(self.terms)) if self.terms else rows
-        return self.plot(drawn, **self.plot_options)
-
-    @property
-    def code(self) -> str:
-        """The line of Python that does what `figure` does."""
-        chosen = f'.filter(pl.col("term").is_in({list(self.terms)}))' if self.terms else ""
-        options = "".join(f", {name}={value!r}" for name, value in self.plot_options.items())
-        line = (
-            f"tc.analyze(store, {self.analysis!r}){chosen}.pipe(tc.{self.plot.__name__}{options})"
-        )
-        return line.replace("'", '"')
-
-    def readings(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
-        keys = [name for name in key_columns(rows) if not name.endswith("condition")]
-        for part in rows.partition_by(keys, maintain_order=True) if keys else [rows]:
-            yield group_name(part.row(0, named=True), keys), self.read(part)
-
-
-def effect(row: Row) -> str:
-    """An estimate with whatever is known of its uncertainty."""
-    if row["estimate"] is None:
-        return f"not available ({row['reason']})"
-    details = [row["reason"]] if row["reason"] else []
-    if row["p_value"] is not None:
-        details.insert(0, f"p = {row['p_value']:.2g}")
-    if row["conf_low"] is not None:
-        level = f"{row['conf_level']:.0%}"
-        details.insert(0, f"{level} interval {row['conf_low']:.3f} to {row['conf_high']:.3f}")
-    return f"{row['estimate']:.3f}" + (f" ({'; '.join(details)})" if details else "")
-
-
-def _by_term(rows: pl.DataFrame) -> dict[str, Row]:
-    return {row["term"]: row for row in rows.to_dicts()}
-
-
-def _extremes(rows: pl.DataFrame, shape: str) -> str:
-    low, high = (rows.sort("estimate", "condition").row(i, named=True) for i in (0, -1))
-    if low["estimate"] == high["estimate"]:
-        return format(low["estimate"], shape)
-    ends = (f"{row['estimate']:{shape}} ({row['condition']})" for row in (low, high))
-    return "from {} to {}".format(*ends)
-
-
-def _read_verdict(rows: pl.DataFrame) -> str:
-    row = rows.row(0, named=True)
-    if row["least_margin"] is None:
-        return str(row["reason"])
-    return (
-        f"The least margin that would give equivalence is {row['least_margin']:.3f}. The condition "
-        f"furthest from equivalence is {row['worst_condition']}."
-    )
-
-
-def _read_size(rows: pl.DataFrame) -> str:
-    return f"The mean number of edges is {_extremes(rows, ',.0f')}."
-
-
-def _read_faithfulness(rows: pl.DataFrame) -> str:
-    circuit, retention = rows.filter(term="circuit"), rows.filter(term="retention")
-    text = f"The circuits' accuracy on their own condition is {_extremes(circuit, '.2f')}."
-    if len(known := retention.drop_nulls("estimate")):
-        return f"{text} Relative to the model's, that is {_extremes(known, '.0%')}."
-    return f"{text} Retention is {effect(retention.row(0, named=True))}."
-
-
-def _read_jaccard(rows: pl.DataFrame) -> str:
-    terms = _by_term(rows)
-    if terms["gap"]["estimate"] is None:
-        return f"Between conditions, the index is {effect(terms['between'])}. The gap is {effect(terms['gap'])}."
-    return (
-        f"Two circuits share {terms['within']['estimate']:.1%} of their edges within a condition "
-        f"and {terms['between']['estimate']:.1%} between conditions. The gap is {effect(terms['gap'])}."
-    )
-
-
-def _read_matrix(rows: pl.DataFrame) -> str:
-    own = pl.col("condition") == pl.col("test_condition")
-    tests = rows.group_by("test_condition").agg(
-        own=pl.col("estimate").filter(own).max(), other=pl.col("estimate").filter(~own).max()
-    )
-    if (tests := tests.drop_nulls()).is_empty():
-        return "No test set has results for both its own circuits and others."
-    best = (tests["own"] > tests["other"] + 1e-12).sum()
-    return f"A condition's own circuits beat all others on {best} of {len(tests)} test conditions."
-
-
-def _read_transfer(rows: pl.DataFrame) -> str:
-    terms = _by_term(rows)
-    return (
-        f"The advantage is {effect(terms['advantage'])}. Transfer efficiency, the share of the "
-        f"gain over the core that other circuits also give, is {effect(terms['efficiency'])}."
-    )
-
-
-SECTIONS = (
+_ANSWER = (
     Section(
         "verdict",
         "Are the circuits interchangeable?",
         "How much more accurate a condition's own circuit is than the other conditions' circuits "
         "on the same prompts, with a 90% interval. Inside the shaded margin, they are equivalent.",
-        _read_verdict,
+        readings.verdict,
         plot_verdict,
     ),
     Section(
         "size",
         "How large are the circuits?",
-        "Edges per circuit, by condition: the mean over draws with a 95% interval.",
-        _read_size,
+        f"Edges per circuit, by condition: {_OVER_DRAWS}",
+        sentences("The mean number of edges is {edges}."),
         plot_estimates,
         {"x": "condition"},
     ),
     Section(
         "faithfulness",
         "Do the circuits do what the model does?",
-        "Accuracy of each circuit on its own condition's test prompts, beside the model's: the "
-        "mean over draws with a 95% interval.",
-        _read_faithfulness,
+        f"Accuracy of each circuit on its own condition, beside the model's: {_OVER_DRAWS}",
+        sentences(
+            "The circuits' accuracy is {circuit}.",
+            "As a share of the model's, that is {retention}.",
+            "Completeness is {completeness}.",
+        ),
         plot_estimates,
         {"x": "condition", "color": "term"},
         terms=("circuit", "model"),
@@ -151,7 +52,11 @@ SECTIONS = (
         "Do conditions use different edges?",
         "Jaccard index of circuits from different draws, within and between conditions, with 95% "
         "intervals. Overlap within a condition shows how noisy discovery is.",
-        _read_jaccard,
+        sentences(
+            "The gap is {gap}.",
+            "The index is {within} within a condition.",
+            "It is {between} between conditions.",
+        ),
         plot_jaccard,
     ),
     Section(
@@ -159,7 +64,7 @@ SECTIONS = (
         "Does each circuit work on the other conditions?",
         "Accuracy of each condition's circuits (rows) on each condition's prompts (columns), "
         "averaged over draws. Test sets differ in difficulty, so compare within a column.",
-        _read_matrix,
+        readings.transfer_matrix,
         plot_transfer_matrix,
     ),
     Section(
@@ -167,9 +72,290 @@ SECTIONS = (
         "How large is the own-condition advantage?",
         "Own minus cross-condition accuracy, on average and on the condition where it is furthest "
         "from 0, with 95% intervals.",
-        _read_transfer,
+        sentences(
+            "The advantage is {advantage}.",
+            "Transfer efficiency, the share of the gain over the core that other circuits also give, is {efficiency}.",
+        ),
         plot_estimates,
-        {"x": "term", "reference": 0},
+        {"x": "model", "color": "term", "reference": 0},
         terms=("advantage", "worst_advantage"),
     ),
 )
+
+_STRUCTURE = (
+    Section(
+        "core",
+        "What do the circuits look like?",
+        "The edges of the first draw, by how many of its circuits hold them. The last panel is the "
+        "core. A node's area shows its degree.",
+        sentences(
+            "The core has {core_edges} edges.", "As a share of a circuit, that is {core_fraction}."
+        ),
+        plot_circuit,
+        drawn="edges",
+    ),
+    Section(
+        "noise-floor",
+        "How much of the difference is noise?",
+        "Dissimilarity (1 minus Jaccard) due to the edge order, and what another draw and another "
+        "condition add to it, with 95% intervals.",
+        sentences(
+            "The edge order alone gives {order}.",
+            "Another draw adds {draw}.",
+            "Another condition adds {condition}.",
+        ),
+        plot_estimates,
+        {"x": "model", "color": "term", "reference": 0},
+    ),
+    Section(
+        "overlap",
+        "Do circuits overlap more than chance?",
+        "Mean overlap of all pairs of circuits with 95% intervals. Crosses mark random circuits of the same sizes.",
+        readings.overlap,
+        plot_estimates,
+        {"x": "term", "color": "model"},
+    ),
+    Section(
+        "jaccard-by-component",
+        "Which components differ between conditions?",
+        "The Jaccard gap among the edges into heads, MLPs and the logits, with 95% intervals.",
+        sentences("The gap is {gap}."),
+        plot_estimates,
+        {"x": "component", "color": "model", "reference": 0},
+        terms=("gap",),
+    ),
+    Section(
+        "jaccard-by-layer",
+        "Which layers differ?",
+        "Jaccard index of the edges into each layer, within and between conditions, with 95% intervals.",
+        sentences("Between conditions, the index is {between}."),
+        plot_estimates,
+        {"x": "layer", "color": "term"},
+        terms=("within", "between"),
+    ),
+    Section(
+        "sharing",
+        "How widely are edges shared?",
+        f"Edges that are in exactly so many of a draw's circuits: {_OVER_DRAWS}",
+        sentences(
+            "The number of edges is {edges}.", "The share that ends in a head is {into_heads}."
+        ),
+        plot_estimates,
+        {"x": "level"},
+        terms=("edges",),
+    ),
+    Section(
+        "stability",
+        "Do edges come back in every draw?",
+        "Of the edges that a condition ever has, the share found in so many draws, with 95% "
+        "intervals: for all edges, and for those that nearly all or only single conditions have.",
+        readings.stability,
+        plot_estimates,
+        {"x": "in_draws", "color": "scope"},
+        terms=("share",),
+    ),
+    Section(
+        "anatomy",
+        "What are the circuits made of?",
+        f"Shares of edges by destination and span, head use and topology: {_OVER_DRAWS}",
+        sentences(
+            "The share of edges that end in a head is {head_fraction}.",
+            "The share of heads in use is {head_participation}.",
+        ),
+        plot_estimates,
+        {"x": "term", "color": "model"},
+        terms=(
+            "edge_fraction",
+            "head_fraction",
+            "mlp_fraction",
+            "skip_fraction",
+            "head_participation",
+            "head_entropy",
+            "density",
+            "clustering",
+        ),
+    ),
+    Section("hubs", "Which nodes are hubs?", "", readings.hubs),
+)
+
+_FUNCTION = (
+    Section(
+        "generalization",
+        "Which conditions gain from their own circuit?",
+        f"Own minus other circuits' accuracy on each condition's prompts: {_OVER_DRAWS}",
+        sentences("The gain is {gap}."),
+        plot_estimates,
+        {"x": "condition", "reference": 0},
+    ),
+    Section(
+        "asymmetry",
+        "Do circuits transfer better in one direction?",
+        "Lower-ranked circuits on higher-ranked prompts minus the reverse, split into the part due "
+        "to the test sets and the part due to the circuits, with 95% intervals.",
+        sentences("The circuits' part is {circuit}.", "The test sets' part is {test_set}."),
+        plot_estimates,
+        {"x": "term", "color": "model", "reference": 0},
+    ),
+    Section(
+        "k-sweep",
+        "How much can the shared edges do alone?",
+        "Accuracy of the edges that at least so many circuits share, as a fraction of the own "
+        f"circuit's: {_OVER_DRAWS}",
+        sentences("Recovery is {recovery}."),
+        plot_estimates,
+        {"x": "sharing", "color": "model", "reference": 1},
+        terms=("recovery",),
+        needs=_CORES,
+    ),
+    Section(
+        "random",
+        "Would random edges do as well?",
+        "Accuracy above size-matched random circuits, and above the core for the circuit's own "
+        f"edges and for as many random ones: {_OVER_DRAWS}",
+        sentences(
+            "The circuits exceed random ones by {excess}.",
+            "Their own edges add {own_boost} to the core.",
+            "Random edges add {random_boost}.",
+        ),
+        plot_estimates,
+        {"x": "model", "color": "term", "reference": 0},
+        terms=("excess", "own_boost", "random_boost"),
+        needs="results of the kinds random or core_plus_random: `import` their metrics, or their edges for `extract` to evaluate",
+    ),
+    Section(
+        "cross-draw",
+        "Do circuits hold on another draw's prompts?",
+        "",
+        sentences("Accuracy on other draws over that on the own draw is {ratio}."),
+    ),
+    Section(
+        "granularity",
+        "Does keeping whole nodes flatter a circuit?",
+        f"Accuracy when edges are ablated, and when only whole sources are: {_OVER_DRAWS}",
+        sentences("Source-level evaluation adds {inflation}."),
+        plot_estimates,
+        {"x": "model", "color": "term"},
+        terms=("edge", "source"),
+        needs="results at both granularities: `import` metrics with granularity source",
+    ),
+    Section(
+        "ablations",
+        "Does the kind of ablation matter?",
+        "Own accuracy and the advantage under each ablation, with 95% intervals. An advantage of 0 "
+        "means little where accuracy is near 0.",
+        sentences("Own accuracy is {own}.", "The advantage is {advantage}."),
+        plot_estimates,
+        {"x": "model", "color": "ablation"},
+        terms=("own", "advantage"),
+        needs="results under several ablations: `import` metrics with an ablation column",
+        needs_several=("ablation",),
+    ),
+    Section(
+        "agreement",
+        "Do circuits get the same prompts right?",
+        "Agreement of two circuits on the same prompts, its kappa, and the shares of prompts that "
+        f"all circuits get right or wrong: {_OVER_DRAWS}",
+        sentences("Agreement is {agreement}.", "Kappa is {kappa}."),
+        plot_estimates,
+        {"x": "term", "color": "model"},
+    ),
+    Section("bimodality", "Is the answer's probability bimodal?", "", readings.discoveries),
+    Section(
+        "pareto",
+        "How does faithfulness trade against size?",
+        "Mean size and KL of each setting. The line is the Pareto front, and the ring the smallest faithful setting.",
+        readings.pareto,
+        plot_pareto,
+        needs=_THRESHOLDS,
+        needs_several=("discovery", "variant", "threshold", "size", "selection"),
+    ),
+    Section(
+        "robustness",
+        "Does the verdict hold across thresholds?",
+        "The advantage and the verdict at each threshold or size, with 90% intervals.",
+        readings.robustness,
+        plot_verdict,
+        needs=_THRESHOLDS,
+    ),
+)
+
+_ACROSS = (
+    Section(
+        "conditions",
+        "Which measures depend on the condition?",
+        "For each measure, the share of rank variance between conditions (Kruskal-Wallis) and the "
+        "trend along their ranks (Somers' D), with 95% intervals.",
+        readings.discoveries,
+        plot_estimates,
+        {"x": "measure", "color": "model", "reference": 0},
+    ),
+    Section(
+        "trend",
+        "What changes with the size of the model?",
+        "Each circuit's measures against its model's parameters; lines join the means.",
+        sentences("Per tenfold parameters, the change is {slope}."),
+        plot_size_trend,
+        {"values": list(HEADLINE)},
+        drawn="features",
+        needs=f"{_MODELS} of known size",
+    ),
+    Section(
+        "variance",
+        "What explains the circuits' accuracy?",
+        "Shares of the variance in own-condition accuracy, with 95% intervals.",
+        sentences(
+            "The condition explains {condition}.",
+            "The model explains {model}.",
+            "The draw explains {draw}.",
+        ),
+        plot_estimates,
+        {"x": "term"},
+    ),
+    Section(
+        "simpson",
+        "Does pooling over models mislead?",
+        "Spearman correlations of structural with functional measures, pooled and within models. "
+        "Away from the dashed line, pooling misleads.",
+        readings.simpson,
+        plot_simpson,
+        needs=_MODELS,
+        needs_several=("model",),
+    ),
+    Section(
+        "clusters",
+        "Which measures move together?",
+        "Spearman correlations within models, in the order of their clustering.",
+        sentences("Correlations range {correlation}."),
+        plot_correlations,
+    ),
+    Section(
+        "loo", "Does structure predict retention?", "", sentences("Leave-one-out R² is {any}.")
+    ),
+    Section(
+        "mantel",
+        "Do conditions with similar circuits transfer better?",
+        "",
+        sentences("Over pairs of conditions, overlap and relative transfer correlate by {any}."),
+    ),
+    Section(
+        "kendall",
+        "Do the measures rank the conditions alike?",
+        "",
+        sentences("Kendall's W is {concordance}."),
+    ),
+    Section(
+        "power",
+        "How large should the next study be?",
+        "The chance of detecting this study's Jaccard gap, and of showing equivalence within 0.05, "
+        "in simulated studies with this one's noise; with 95% intervals.",
+        readings.power,
+        plot_power,
+    ),
+)
+
+PARTS = {
+    "The answer": _ANSWER,
+    "Structure": _STRUCTURE,
+    "Function": _FUNCTION,
+    "Across measures": _ACROSS,
+}

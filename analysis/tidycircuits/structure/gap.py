@@ -12,6 +12,7 @@ from tidycircuits.inference.resampling import (
     Fit,
     Floats,
     Ints,
+    jackknife,
     n_relabellings,
     relabellings,
     upper_tail,
@@ -42,19 +43,24 @@ def jackknife_mean(values: Floats, first: Ints, second: Ints) -> Fit:
     if (counts == len(values)).any():
         return Fit(values.mean(), np.nan, 0)
     left_out = (values.sum() - sums) / (len(values) - counts)
-    return Fit(values.mean(), np.sqrt((len(counts) - 1) * left_out.var()), len(counts) - 1)
+    return jackknife(values.mean(), left_out)
 
 
 def within_draw_test(
-    similarity: Floats, condition: Ints, draw: Ints, seed: int
+    similarity: Floats, condition: Ints, draw: Ints, seed: int, *, quick: bool = False
 ) -> tuple[float, float]:
-    """The p-value from permuting condition labels within draws, and the least that it can be."""
+    """The p-value from permuting condition labels within draws, and the least that it can be.
+
+    `quick` samples 199 labellings, which keeps the test's size and costs it a little power.
+    """
     members = [np.flatnonzero(draw == d) for d in np.unique(draw)]
     n_conditions = condition.max() + 1
     # In a complete design only relative labels matter, so the first draw can stay as it is.
     fixed = int(all(len(circuits) == n_conditions for circuits in members))
     sizes = [1] * fixed + [len(circuits) for circuits in members[fixed:]]
-    orders, exact = relabellings(sizes, _MAX_ENUMERATED, seed)
+    orders, exact = (
+        relabellings(sizes, 199, seed, 199) if quick else relabellings(sizes, _MAX_ENUMERATED, seed)
+    )
 
     # Per draw, the circuit that bears each label: one row per labelling, the observed one first.
     # An absent label points at an added circuit that is similar to nothing.

@@ -1,13 +1,14 @@
 """Do circuits of one condition overlap more than circuits of different conditions?"""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 import polars as pl
 from scipy import stats
 
 from tidycircuits.design import CELL, edge_rows, group_keys
-from tidycircuits.frames import Frame, Names, Row, check_level, groups, key_types, result
+from tidycircuits.frames import Frame, Names, Row, check_choice, per_group, reasons
 from tidycircuits.inference.resampling import (
     ALPHA,
     Floats,
@@ -17,6 +18,7 @@ from tidycircuits.inference.resampling import (
     t_interval,
 )
 from tidycircuits.structure.gap import jackknife_mean, pair_regression, within_draw_test
+from tidycircuits.structure.nodes import component, layer
 from tidycircuits.structure.sets import overlaps, refuse_mixed_ports
 
 _TERMS = ("within", "between", "gap")
@@ -44,25 +46,52 @@ def jaccard_gap(
     `as_published` follows Bayat Makou et al.: same-draw pairs count as between, and pairs are
     taken as independent, each within pair twice. Its test rejects a true null up to 22% of the time.
     """
-    check_level(conf_level)
     rows = edge_rows(edges, circuits, kind)
     keys = group_keys(by, rows)
-    terms = (
-        key | {"conf_level": conf_level} | term
-        for key, part in groups(rows, keys)
-        for term in gap_terms(part, conf_level, seed, as_published)
+    return per_group(
+        rows, keys, lambda part: gap_terms(part, conf_level, seed, as_published), conf_level
     )
-    return result(terms, key_types(rows, keys))
+
+
+def jaccard_by(
+    edges: Frame,
+    part: Literal["component", "layer"] = "component",
+    *,
+    by: Names = None,
+    circuits: Frame | None = None,
+    kind: str = "discovered",
+    conf_level: float = 0.95,
+    seed: int = 0,
+    as_published: bool = False,
+) -> pl.DataFrame:
+    """`jaccard_gap` for the edges into each `component` (head, mlp, logits) or each `layer`.
+
+    Edges into `logits` are a layer of their own. A circuit with no such edges counts as empty.
+    """
+    check_choice("part", part, ["component", "layer"])
+    rows = edge_rows(edges, circuits, kind)
+
+    def each(group: pl.DataFrame) -> Iterator[Row]:
+        group = group.with_columns(component=component("dst"), layer=layer("dst").cast(pl.String))
+        group = group.with_columns(pl.col("layer").fill_null("logits"))
+        present = group.select(CELL).unique()
+        order = group.drop_nulls("src").sort(layer("dst"), "component", nulls_last=True)
+        for level in order[part].unique(maintain_order=True):
+            some = pl.concat([group.filter(pl.col(part) == level), present], how="diagonal")
+            yield from (
+                row | {part: level} for row in gap_terms(some, conf_level, seed, as_published)
+            )
+
+    return per_group(rows, group_keys(by, rows), each, conf_level, {part: pl.String})
 
 
 def gap_terms(edges: pl.DataFrame, conf_level: float, seed: int, as_published: bool) -> list[Row]:
     """The three rows of one group."""
     refuse_mixed_ports(edges)
     found = overlaps(edges, list(CELL))
-    condition, draw = (found.circuits[name].rank("dense").fill_null(0).to_numpy() for name in CELL)
-    condition, draw = (np.unique(labels, return_inverse=True)[1] for labels in (condition, draw))
+    condition, draw = (found.codes(name) for name in CELL)
     if as_published:
-        rows = _published(found.jaccard(both_empty=1), condition, conf_level, seed)
+        rows = published_gap(found.jaccard(both_empty=1), condition, conf_level, seed)
     else:
         rows = calibrated_gap(found.jaccard(), condition, draw, conf_level, seed)
     return [{"term": term, "unit": "circuit"} | row for term, row in zip(_TERMS, rows, strict=True)]
@@ -82,8 +111,8 @@ def calibrated_gap(
         yield from [{"reason": "two circuits are empty, so their Jaccard index is undefined"}] * 3
         return
 
-    reasons = [lacking, "there is only one condition"]
-    for chosen, reason in zip((same, ~same), reasons, strict=True):
+    lacks = [lacking, "there is only one condition"]
+    for chosen, reason in zip((same, ~same), lacks, strict=True):
         if not chosen.any():
             yield {"n": 0, "reason": reason}
             continue
@@ -95,7 +124,7 @@ def calibrated_gap(
             "reason": note if fit.df else "too few circuits for an interval",
         }
     if same.all() or not same.any():
-        yield {"n": len(similarity), "reason": reasons[bool(same.any())]}
+        yield {"n": len(similarity), "reason": lacks[bool(same.any())]}
         return
 
     fit = pair_regression(values, first, second, same.astype(float))
@@ -114,11 +143,13 @@ def calibrated_gap(
         "statistic": values[same].mean() - values[~same].mean(),
         "p_value": p_value if least <= ALPHA else None,
         "method": "pair regression, permutation within draws",
-        "reason": "; ".join(note for note, holds in notes.items() if holds) or None,
+        "reason": reasons(notes),
     }
 
 
-def _published(similarity: Floats, condition: Ints, conf_level: float, seed: int) -> Iterator[Row]:
+def published_gap(
+    similarity: Floats, condition: Ints, conf_level: float, seed: int, n_resamples: int = 10_000
+) -> Iterator[Row]:
     first, second = np.triu_indices(len(similarity), 1)
     values, same = similarity[first, second], condition[first] == condition[second]
     within, between = np.tile(values[same], 2), values[~same]
@@ -126,7 +157,7 @@ def _published(similarity: Floats, condition: Ints, conf_level: float, seed: int
     common = {"unit": "pair of circuits", "method": "as published: bootstrap of pairs"}
     for pairs in (within, between):
         if len(pairs):
-            means.append(resampled_means(pairs, random))
+            means.append(resampled_means(pairs, random, n_resamples))
             yield (
                 common
                 | percentile_interval(pairs.mean(), means[-1], conf_level)

@@ -24,6 +24,14 @@ class Overlaps:
     def sizes(self) -> Ints:
         return self.shared.diagonal()
 
+    def codes(self, column: str) -> Ints:
+        """A key column's values, numbered from 0."""
+        return (
+            self.circuits.select(pl.struct(column).rank("dense") - 1)
+            .to_numpy()[:, 0]
+            .astype(np.intp)
+        )
+
     def jaccard(self, both_empty: float = np.nan) -> Floats:
         union = self.sizes[:, None] + self.sizes - self.shared
         return np.where(union > 0, self.shared / np.maximum(union, 1), both_empty)

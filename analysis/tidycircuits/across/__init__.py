@@ -1,0 +1,1 @@
+"""Questions across measures, conditions and models."""

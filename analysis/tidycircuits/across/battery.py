@@ -1,0 +1,104 @@
+"""Which measures differ between conditions, and which change with the size of the model?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from scipy import stats
+
+from tidycircuits.frames import Frame, Names, Row, names, require
+from tidycircuits.inference.fdr import adjust_fdr
+from tidycircuits.inference.ranks import jonckheere, kruskal_wallis
+from tidycircuits.inference.resampling import t_interval
+from tidycircuits.inference.verbs import apply, need, single
+from tidycircuits.shapes import shapes
+
+
+def compare_conditions(
+    data: Frame, values: Sequence[str], *, by: Names = "model", conf_level: float = 0.95
+) -> pl.DataFrame:
+    """For each `measure`, whether conditions differ (`difference`) and follow their rank (`trend`).
+
+    These are `kruskal_wallis` and `jonckheere`, whose unit is the row: a circuit. Each measure's
+    test is one family across the `by` groups, within which `p_adjusted` holds.
+    """
+    rows, by = require(data, [*names(by), "condition"], names(values)), names(by)
+    if "rank" not in rows.columns:
+        rows = rows.with_columns(rank=pl.lit(None, pl.Int64))
+    long = rows.unpivot(names(values), index=[*by, "condition", "rank"], variable_name="measure")
+    keys = [*by, "measure"]
+    difference = kruskal_wallis(long, "value", group="condition", by=keys, conf_level=conf_level)
+    trend = jonckheere(long, "value", by=keys, conf_level=conf_level)
+    if rows["rank"].is_null().all():
+        trend = trend.with_columns(reason=pl.lit("needs ranks; import a table of conditions"))
+    both = [
+        part.with_columns(term=pl.lit(term), unit=pl.lit("circuit"))
+        for term, part in (("difference", difference), ("trend", trend))
+    ]
+    return adjust_fdr(pl.concat(both), family=["measure", "term"])
+
+
+def size_trend(
+    data: Frame,
+    values: Names = "estimate",
+    *,
+    models: Frame | None = None,
+    by: Names = None,
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """The change in each of `values` per tenfold parameters: a least-squares slope.
+
+    The unit is the model, whose rows are averaged first, so three models give a wide interval.
+    `data` may be any table with a `model` column, or a verb's result with by="term".
+    """
+    rows, values = with_parameters(data, models), names(values)
+    require(rows, names(by), values)
+    long = rows.unpivot(
+        values,
+        index=[*names(by), "model", "n_parameters"],
+        variable_name="measure",
+        value_name="_value",
+    )
+
+    def compute(part: pl.DataFrame) -> Row:
+        x, y = np.log10(part["n_parameters"].to_numpy()), part["_value"].to_numpy()
+        need(np.ptp(x), "needs two models of known and different size")
+        if len(x) < 3 or np.ptp(y) < 1e-12:
+            return {
+                "n": len(x),
+                "estimate": np.polyfit(x, y, 1)[0],
+                "reason": "an interval needs three models whose values vary",
+            }
+        fit = stats.linregress(x, y)
+        return t_interval(fit.slope, fit.stderr, len(x) - 2, conf_level) | {
+            "n": len(x),
+            "statistic": fit.rvalue,
+            "p_value": fit.pvalue,
+        }
+
+    constants = {
+        "term": "slope",
+        "conf_level": conf_level,
+        "method": "least squares on log10 parameters",
+    }
+    return apply(
+        long,
+        single(compute),
+        values=["_value", "n_parameters"],
+        unit="model",
+        by=[*names(by), "measure"],
+        constants=constants,
+    )
+
+
+def with_parameters(data: Frame, models: Frame | None) -> pl.DataFrame:
+    """`data` with each model's `n_parameters`, from its own column, from `models` or by name."""
+    rows = require(data, ["model"])
+    if "n_parameters" in rows.columns:
+        return rows
+    return rows.join(
+        shapes(rows["model"].unique(), models).select("model", "n_parameters"),
+        "model",
+        "left",
+        maintain_order="left",
+    )

@@ -1,0 +1,119 @@
+"""The named analyses: which verb each runs, on which table, and with which defaults."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import polars as pl
+
+from tidycircuits.across import battery, features
+from tidycircuits.across.features import FUNCTIONAL, HEADLINE, STRUCTURAL
+from tidycircuits.decision import verdict
+from tidycircuits.function import controls, generalization, prompts, thresholds, transfer
+from tidycircuits.function.faithfulness import faithfulness
+from tidycircuits.inference import correlation, effects, permutation, ranks, variance
+from tidycircuits.inference.bootstrap import bootstrap
+from tidycircuits.inference.mean import estimate_mean
+from tidycircuits.planning.power import power
+from tidycircuits.structure import anatomy, jaccard, operations, overlap, sharing
+from tidycircuits.structure.noise import noise_floor
+from tidycircuits.structure.size import circuit_size
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Arguments of the verb that are named after a table are filled from the store.
+
+    A general verb's first argument gets the `table` instead, which the user may change.
+    """
+
+    verb: Callable[..., pl.DataFrame]
+    needs: str  # the table without which there is nothing to say
+    table: str | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+    across_models: bool = False
+
+
+def _general(
+    verb: Callable[..., pl.DataFrame], *, across_models: bool = False, **defaults: Any
+) -> Analysis:
+    return Analysis(verb, "edges", "features", defaults, across_models)
+
+
+_MEASURES = STRUCTURAL + FUNCTIONAL
+
+ANALYSES = {
+    "verdict": Analysis(verdict, "circuits"),
+    "robustness": Analysis(thresholds.threshold_robustness, "circuits"),
+    "power": Analysis(power, "circuits"),
+    # Structure
+    "jaccard": Analysis(jaccard.jaccard_gap, "edges"),
+    "jaccard-by-component": Analysis(jaccard.jaccard_by, "edges", defaults={"part": "component"}),
+    "jaccard-by-layer": Analysis(jaccard.jaccard_by, "edges", defaults={"part": "layer"}),
+    "noise-floor": Analysis(noise_floor, "edges"),
+    "overlap": Analysis(overlap.mean_overlap, "edges"),
+    "pairs": Analysis(overlap.pairwise_overlap, "edges"),
+    "size": Analysis(circuit_size, "edges"),
+    "sharing": Analysis(sharing.sharing_levels, "edges"),
+    "core": Analysis(sharing.core_summary, "edges"),
+    "stability": Analysis(sharing.draw_stability, "edges"),
+    "anatomy": Analysis(anatomy.anatomy, "edges"),
+    "hubs": Analysis(anatomy.hubs, "edges"),
+    "combine": Analysis(operations.combine_circuits, "edges"),
+    "outside-core": Analysis(operations.outside_core, "edges"),
+    "complement": Analysis(operations.complement_circuits, "edges"),
+    # Function
+    "transfer": Analysis(transfer.transfer, "metrics"),
+    "transfer-matrix": Analysis(transfer.transfer_matrix, "metrics"),
+    "faithfulness": Analysis(faithfulness, "metrics"),
+    "generalization": Analysis(generalization.generalization_gap, "metrics"),
+    "asymmetry": Analysis(generalization.asymmetry, "metrics"),
+    "cross-draw": Analysis(generalization.cross_draw, "metrics"),
+    "k-sweep": Analysis(controls.k_sweep, "metrics"),
+    "critical-sharing": Analysis(controls.critical_sharing, "metrics"),
+    "random": Analysis(controls.random_baselines, "metrics"),
+    "granularity": Analysis(controls.granularity_gap, "metrics"),
+    "ablations": Analysis(controls.ablation_effects, "metrics"),
+    "agreement": Analysis(prompts.agreement, "outcomes"),
+    "bimodality": Analysis(prompts.bimodality, "outcomes"),
+    "pareto": Analysis(thresholds.pareto_front, "metrics", "sweep"),
+    # Across measures
+    "features": Analysis(features.circuit_features, "edges"),
+    "condition-pairs": Analysis(features.condition_pairs, "edges"),
+    "conditions": _general(battery.compare_conditions, values=_MEASURES),
+    "trend": _general(battery.size_trend, across_models=True, values=HEADLINE),
+    "variance": _general(
+        variance.variance_decomposition,
+        across_models=True,
+        value="accuracy",
+        factors=["model", "condition", "draw", "model:condition"],
+    ),
+    "simpson": _general(correlation.simpson_scan, across_models=True, x=STRUCTURAL, y=FUNCTIONAL),
+    "clusters": _general(correlation.cluster_metrics, across_models=True, values=_MEASURES),
+    "loo": _general(variance.loo_prediction, value="retention", predictors=HEADLINE[:3]),
+    "kendall": _general(
+        ranks.kendall_w, values=("n_edges", "skip_fraction", "accuracy", "retention")
+    ),
+    "mantel": Analysis(
+        permutation.mantel, "edges", "condition-pairs", {"x": "jaccard", "y": "relative_transfer"}
+    ),
+    # General inference, on any column
+    "mean": _general(estimate_mean),
+    "bootstrap": _general(bootstrap),
+    "permutation": _general(permutation.permutation_test, group="condition", block="draw"),
+    "kruskal": _general(ranks.kruskal_wallis, group="condition"),
+    "mann-whitney": _general(ranks.mann_whitney, group="condition"),
+    "wilcoxon": _general(ranks.wilcoxon, group="condition", unit="draw"),
+    "jonckheere": _general(ranks.jonckheere),
+    "spearman": _general(correlation.spearman),
+    "fisher": _general(effects.fisher_exact),
+    "effect-size": _general(effects.effect_size, group="condition"),
+    "equivalence": _general(effects.equivalence_test, group="condition", block="draw"),
+}
+
+
+def catalogue() -> pl.DataFrame:
+    """Each analysis with the name of its verb."""
+    return pl.DataFrame(
+        {"analysis": list(ANALYSES), "verb": [a.verb.__name__ for a in ANALYSES.values()]}
+    )

@@ -1,0 +1,33 @@
+"""Putting other results beside those of the discovered circuits."""
+
+import polars as pl
+
+from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, group_keys, refuse_repeats
+from tidycircuits.frames import Names
+
+TEST = ("test_condition", "test_draw")
+VALUE = pl.col("value")
+
+
+def own_results(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
+    """Each discovered circuit's result on its own test set in one view, and the group keys."""
+    own = rows.filter(OWN_CONDITION, OWN_DRAW, kind="discovered")
+    keys = group_keys(by, own)
+    refuse_repeats(own, [*keys, *CELL])
+    return own, keys
+
+
+def beside(own: pl.DataFrame, others: pl.DataFrame, on: list[str], /, **values: pl.Expr
+) -> pl.DataFrame:
+    """`own` with aggregates of the `others` that agree in `on`, or with nulls."""
+    return own.join(others.group_by(on).agg(**values), on, "left", nulls_equal=True)
+
+
+def with_model(own: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """`own` with the full model's result as `whole`, whichever method that was stored with."""
+    return beside(own, rows.filter(kind="full"), ["model", *TEST], whole=VALUE.mean())
+
+
+def whole_mean(expression: pl.Expr) -> pl.Expr:
+    """A mean that is null if any of its values is."""
+    return pl.when(expression.is_not_null().all()).then(expression.mean())

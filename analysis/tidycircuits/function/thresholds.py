@@ -1,0 +1,80 @@
+"""Size against faithfulness, and whether the conclusions depend on the threshold."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tidycircuits.decision import verdict
+from tidycircuits.frames import Frame, Names, key_columns, names, require
+from tidycircuits_schemas.errors import InputError
+
+_SWEPT = ("threshold", "size")
+
+
+def pareto_front(
+    sweep: Frame,
+    *,
+    by: Names = None,
+    min_retention: float = 0.8,
+    max_kl: float = 0.5,
+    size_range: Sequence[float] | None = None,
+) -> pl.DataFrame:
+    """Mark, in a row per setting with `n_edges`, `kl` and `retention`, the front and two choices.
+
+    on_front            no other setting is as small and as faithful, and better in one of the two
+    smallest_faithful   the smallest with at least `min_retention` and a KL below `max_kl`
+    best_in_range       the best retention whose `edge_fraction` lies within `size_range`
+
+    The rules only advise: neither gives the paper's choices. A group is `by`, or else the model.
+    """
+    if size_range is not None and len(size_range) != 2:
+        raise InputError("size_range must be two fractions of the graph, such as 0.15 and 0.35")
+    rows = require(
+        sweep, names(by), ["n_edges", "kl", "retention", *["edge_fraction"] * bool(size_range)]
+    )
+    scope = names(by) or ["model" if "model" in rows.columns else pl.repeat(0, pl.len())]
+    ties = [name for name in _SWEPT if name in rows.columns]
+    rows = rows.with_row_index("_row").drop_nulls(["n_edges", "kl"]).sort("n_edges", "kl", *ties)
+    kl, retention = pl.col("kl"), pl.col("retention")
+    faithful = ((retention >= min_retention) & (kl < max_kl)).fill_null(False)
+    best = pl.lit(None, pl.Boolean)
+    if size_range:
+        inside = pl.when(pl.col("edge_fraction").is_between(*size_range)).then(retention)
+        best = pl.int_range(pl.len()).eq_missing(inside.arg_max()).over(scope)
+    marked = rows.with_columns(
+        on_front=(kl < kl.cum_min().shift(fill_value=float("inf"))).over(scope),
+        smallest_faithful=(faithful & (faithful.cum_sum() == 1)).over(scope),
+        best_in_range=best,
+    )
+    return marked.sort("_row").drop("_row")
+
+
+def threshold_robustness(
+    edges: Frame,
+    metrics: Frame,
+    *,
+    by: Names = None,
+    circuits: Frame | None = None,
+    margin: float = 0.05,
+    chance: float = 0.0,
+    ablation: str = "resample",
+    seed: int = 0,
+) -> pl.DataFrame:
+    """The `verdict` at each threshold or size, for methods that were run at more than one.
+
+    `holds` says whether all of a model's and method's verdicts are the same.
+    """
+    rows = verdict(
+        edges,
+        metrics,
+        by=by,
+        circuits=circuits,
+        margin=margin,
+        chance=chance,
+        ablation=ablation,
+        seed=seed,
+    )
+    scope = [name for name in key_columns(rows) if name not in _SWEPT] or [pl.repeat(0, pl.len())]
+    return rows.filter(pl.len().over(scope) > 1).with_columns(
+        holds=pl.col("verdict").n_unique().over(scope) == 1
+    )

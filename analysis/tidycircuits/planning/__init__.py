@@ -1,0 +1,1 @@
+"""Planning a study before its GPU time is spent."""

@@ -1,0 +1,142 @@
+"""One quantity against another."""
+
+import plotnine as p9
+import polars as pl
+
+from tidycircuits.across.battery import with_parameters
+from tidycircuits.design import SETTINGS
+from tidycircuits.frames import Frame, Names, key_columns, names, require
+from tidycircuits.plots.style import (
+    PALETTE,
+    colours,
+    estimated,
+    facets,
+    group_labels,
+    in_order,
+    panel_rows,
+    theme,
+)
+from tidycircuits_schemas.errors import InputError
+
+
+def plot_pareto(sweep: Frame) -> p9.ggplot:
+    """The result of `pareto_front`: size against KL, with the front as a line."""
+    rows = require(sweep, ["on_front", "smallest_faithful"], ["n_edges", "kl"])
+    data = rows.select(
+        "n_edges",
+        "kl",
+        "on_front",
+        "smallest_faithful",
+        panel=group_labels(rows, [name for name in ["model"] if name in rows]),
+        color=group_labels(rows, [n for n in ("discovery", "variant", "selection") if n in rows]),
+    )
+    plot = p9.ggplot(data, p9.aes("n_edges", "kl"))
+    if len(front := data.filter("on_front").filter(pl.len().over("panel") > 1)):
+        plot += p9.geom_line(data=front, color="grey")
+    if len(chosen := data.filter("smallest_faithful")):
+        plot += p9.geom_point(data=chosen, size=5, fill="none")
+    return (
+        plot
+        + p9.geom_point(p9.aes(color="color"), size=2, show_legend=data["color"].n_unique() > 1)
+        + facets(data["panel"], "free")
+        + colours(data["color"].n_unique())
+        + p9.labs(x="Edges", y="KL from the model, nats", color="")
+        + theme(1.2 + 2.2 * panel_rows(data["panel"]))
+    )
+
+
+def plot_size_trend(
+    data: Frame, values: Names = "estimate", *, models: Frame | None = None
+) -> p9.ggplot:
+    """Each of `values` against the model's parameters: a point per row, and a line of the means."""
+    rows, values = with_parameters(data, models).drop_nulls("n_parameters"), names(values)
+    keys = [name for name in (*key_columns(rows), "term") if name in rows and name != "model"]
+    settings = [name for name in SETTINGS[1:] if name in rows and name not in keys]
+    long = (
+        require(rows, finite=values)
+        .unpivot(
+            values,
+            index=[*keys, *settings, "n_parameters"],
+            variable_name="measure",
+            value_name="y",
+        )
+        .drop_nulls("y")
+    )
+    if long.is_empty():
+        raise InputError("no model of known size has a value to plot")
+    points = long.select(
+        "y",
+        x=pl.col("n_parameters") / 1e6,
+        panel=group_labels(long, keys + ["measure"] * (len(values) > 1 or not keys)),
+        color=group_labels(long, settings),
+    )
+    means = points.group_by("panel", "color", "x").mean().sort("panel", "color", "x")
+    plot = p9.ggplot(points, p9.aes("x", "y", color="color"))
+    if len(lines := means.filter(pl.len().over("panel", "color") > 1)):
+        plot += p9.geom_line(data=lines, show_legend=False)
+    return (
+        plot
+        + p9.geom_point(alpha=0.5, stroke=0, size=2, show_legend=points["color"].n_unique() > 1)
+        + p9.scale_x_log10()
+        + facets(points["panel"], "free_y")
+        + colours(points["color"].n_unique())
+        + p9.labs(x="Parameters, millions", y="", color="")
+        + theme(0.8 + 1.9 * panel_rows(points["panel"]))
+    )
+
+
+def plot_simpson(scan: Frame) -> p9.ggplot:
+    """The result of `simpson_scan`: each pair's pooled correlation against that within models."""
+    rows = estimated(require(scan, ["flag"], ["pooled", "estimate"]).drop_nulls("flag"))
+    return (
+        p9.ggplot(rows.select("pooled", "estimate", "flag"), p9.aes("pooled", "estimate"))
+        + p9.geom_abline(linetype="dashed", color="grey")
+        + p9.geom_hline(yintercept=0, color="grey")
+        + p9.geom_point(p9.aes(color="flag", shape="flag"), size=2)
+        + p9.scale_color_manual(
+            {"none": "#666666", "attenuation": PALETTE[0], "reversal": PALETTE[1]}
+        )
+        + p9.coord_cartesian(xlim=(-1, 1), ylim=(-1, 1))
+        + p9.labs(
+            x="Correlation pooled over models",
+            y="Mean correlation within models",
+            color="",
+            shape="",
+        )
+        + theme(4.2)
+    )
+
+
+def plot_power(power: Frame, *, target: float = 0.8) -> p9.ggplot:
+    """The result of `power`: each goal's chance against the number of draws."""
+    rows = estimated(require(power, ["term", "n_draws", "n_prompts"], ["estimate"]))
+    keys = [k for k in key_columns(rows) if k not in ("n_draws", "n_prompts")]
+    keys = [k for k in keys if k != "n_conditions" or rows[k].n_unique() > 1]
+    goals = [
+        term + (f", {n} prompts" if n else "")
+        for term, n in rows.select("term", "n_prompts").rows()
+    ]
+    data = rows.select(
+        "n_draws",
+        "estimate",
+        "conf_low",
+        "conf_high",
+        goal=in_order(goals),
+        panel=group_labels(rows, keys),
+    )
+    plot = p9.ggplot(
+        data, p9.aes("n_draws", "estimate", ymin="conf_low", ymax="conf_high", color="goal")
+    )
+    if data["n_draws"].n_unique() > 1:
+        plot += p9.geom_line()
+    return (
+        plot
+        + p9.geom_hline(yintercept=target, linetype="dashed", color="grey")
+        + p9.geom_pointrange(fatten=2)
+        + p9.scale_x_continuous(breaks=data["n_draws"].unique().sort().to_list())
+        + p9.coord_cartesian(ylim=(0, 1))
+        + facets(data["panel"])
+        + colours(data["goal"].n_unique())
+        + p9.labs(x="Draws", y="Power", color="")
+        + theme(1.3 + 2 * panel_rows(data["panel"]))
+    )

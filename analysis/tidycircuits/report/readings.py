@@ -1,0 +1,183 @@
+"""Results in words. Each function reads the rows of one group."""
+
+from collections.abc import Callable
+from string import Formatter
+
+import polars as pl
+
+from tidycircuits.design import OWN_CONDITION, REPLICATES, SETTINGS
+from tidycircuits.frames import Row, key_columns
+from tidycircuits.inference.resampling import ALPHA
+from tidycircuits.plots.style import group_name
+
+Reading = Callable[[pl.DataFrame], str]
+
+
+def group_columns(rows: pl.DataFrame) -> list[str]:
+    return [
+        name
+        for name in key_columns(rows) or ["model"]
+        if name in (*SETTINGS, *REPLICATES) and name in rows
+    ]
+
+
+def number(value: float) -> str:
+    return (
+        f"{value:,.0f}"
+        if abs(value) >= 100
+        else f"{value:.1f}"
+        if abs(value) >= 10
+        else f"{value:.3f}"
+    )
+
+
+def effect(row: Row) -> str:
+    """An estimate with whatever is known of its uncertainty."""
+    if row["estimate"] is None:
+        return f"not available ({row['reason']})"
+    details = []
+    if row["conf_low"] is not None and row["conf_high"] is not None:
+        bounds = f"{number(row['conf_low'])} to {number(row['conf_high'])}"
+        details.append(f"{row['conf_level']:.0%} interval {bounds}")
+    if row["p_value"] is not None:
+        details.append(f"p = {row['p_value']:.2g}")
+    details += filter(None, [row["reason"]])
+    return number(row["estimate"]) + (f" ({'; '.join(details)})" if details else "")
+
+
+def summary(rows: pl.DataFrame) -> str:
+    """One row's effect, or the range of several with the rows at its ends."""
+    known = rows.drop_nulls("estimate").sort("estimate", maintain_order=True)
+    if len(rows) == 1 or known.is_empty():
+        return effect(rows.row(0, named=True))
+    low, high = known.row(0, named=True), known.row(-1, named=True)
+    if low["estimate"] == high["estimate"]:
+        return number(low["estimate"])
+    keys = [name for name in key_columns(rows) if rows[name].n_unique() > 1] or ["term"]
+    ends = (f"{number(row['estimate'])} ({group_name(row, keys)})" for row in (low, high))
+    return "from {} to {}".format(*ends)
+
+
+def sentences(*templates: str) -> Reading:
+    """Each {term} is filled in by `summary`, and {any} stands for all rows.
+
+    After the first, a sentence with nothing to say is left out.
+    """
+
+    def read(rows: pl.DataFrame) -> str:
+        said = []
+        for template in templates:
+            terms = [term for _, term, _, _ in Formatter().parse(template) if term]
+            parts = {term: rows if term == "any" else rows.filter(term=term) for term in terms}
+            if all(map(len, parts.values())) and (
+                not said or any(p["estimate"].count() for p in parts.values())
+            ):
+                said.append(
+                    template.format_map({term: summary(part) for term, part in parts.items()})
+                )
+        return " ".join(said) or f"The result is {summary(rows)}."
+
+    return read
+
+
+def verdict(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    if row["least_margin"] is None:
+        return str(row["reason"])
+    return (
+        f"The least margin that would give equivalence is {row['least_margin']:.3f}. The condition "
+        f"furthest from equivalence is {row['worst_condition']}."
+    )
+
+
+def robustness(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    others = "as at every other setting" if row["holds"] else "but it changes with the setting"
+    return f"The verdict is {row['verdict'].replace('_', ' ')}, {others}."
+
+
+def transfer_matrix(rows: pl.DataFrame) -> str:
+    best = pl.col("estimate").filter
+    tests = rows.group_by("test_condition").agg(
+        own=best(OWN_CONDITION).max(), other=best(~OWN_CONDITION).max()
+    )
+    if (tests := tests.drop_nulls()).is_empty():
+        return "No test set has results for both its own circuits and others."
+    wins = (tests["own"] > tests["other"] + 1e-12).sum()
+    return f"A condition's own circuits beat all others on {wins} of {len(tests)} test conditions."
+
+
+def overlap(rows: pl.DataFrame) -> str:
+    row = rows.row(0, named=True)
+    chance = (
+        ""
+        if row["chance"] is None
+        else f" Random circuits of these sizes would give {row['chance']:.3f}."
+    )
+    return f"The mean Jaccard index of all pairs is {effect(row)}.{chance}"
+
+
+def stability(rows: pl.DataFrame) -> str:
+    always = rows.filter(pl.col("in_draws") == pl.col("in_draws").max())
+    if always["in_draws"][0] == 1:
+        return "There is only one draw."
+    return f"The share of edges that come back in every draw ranges {summary(always)}."
+
+
+def hubs(rows: pl.DataFrame) -> str:
+    top = (
+        f"{node} ({value:.0f})" for node, value in rows.select("node", "estimate").head(5).rows()
+    )
+    return f"The nodes with the most edges are {', '.join(top)}."
+
+
+def discoveries(rows: pl.DataFrame) -> str:
+    """What is left after the false discovery rate is controlled."""
+    if not (n := rows["p_adjusted"].count()):
+        return f"No test can be run: {rows['reason'][0]}."
+    found = rows.filter(pl.col("p_adjusted") <= ALPHA)
+    text = f"{len(found)} of {n} tests reject at a false discovery rate of {ALPHA}"
+    if "measure" not in rows or found.is_empty():
+        return f"{text}."
+    kinds = found.group_by("term", maintain_order=True).agg(pl.col("measure").str.join(", "))
+    return f"{text}: {'; '.join(f'a {term} in {measures}' for term, measures in kinds.rows())}."
+
+
+def pareto(rows: pl.DataFrame) -> str:
+    chosen = rows.filter("smallest_faithful").to_dicts()
+    text = f"{rows['on_front'].sum()} of {len(rows)} settings lie on the front."
+    if not chosen:
+        return f"{text} None keeps 80% of the model's accuracy with a KL below 0.5."
+    name = group_name(chosen[0], [column for column in SETTINGS[1:] if column in rows])
+    return f"{text} The smallest faithful one is {name}, with {chosen[0]['n_edges']:,.0f} edges."
+
+
+def simpson(rows: pl.DataFrame) -> str:
+    flags = rows["flag"]
+    return (
+        f"Of {flags.count()} pairs of measures, pooling over models reverses "
+        f"{(flags == 'reversal').sum()} and inflates {(flags == 'attenuation').sum()} more than twofold."
+    )
+
+
+def power(rows: pl.DataFrame) -> str:
+    said = []
+    for term, goal in (
+        ("structure", "Detecting a gap of this size"),
+        ("equivalence", "Showing equivalence"),
+    ):
+        part = rows.filter(term=term)
+        if not part["estimate"].count():
+            said.append(f"{goal} {part['reason'][0]}.")
+        elif (enough := part.filter("enough").sort("n_draws", "n_prompts")).is_empty():
+            said.append(f"{goal} has under 80% power in every design tried.")
+        else:
+            least = enough.row(0, named=True)
+            prompts = f" of {least['n_prompts']} test prompts" if least["n_prompts"] else ""
+            formula = (
+                f" (the paper's formula says {least['formula_draws']})"
+                if least["formula_draws"]
+                else ""
+            )
+            said.append(f"{goal} has 80% power with {least['n_draws']} draws{prompts}{formula}.")
+    return " ".join(said)

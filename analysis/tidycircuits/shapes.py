@@ -1,0 +1,65 @@
+"""What is known of the models behind a table."""
+
+from collections.abc import Iterable
+
+import polars as pl
+
+from tidycircuits.design import SETTINGS
+from tidycircuits.frames import Frame, Row, natural, require
+from tidycircuits_schemas.graph import Graph, known_model
+from tidycircuits_schemas.tables import MODELS
+
+NO_SHAPE = "the model's shape is unknown; import or pass a table of models"
+
+
+def graph_of(model: Row) -> Graph:
+    """The graph that a row of `models` describes."""
+    return Graph(model["n_layers"], model["n_heads"], model["blocks"] == "parallel")
+
+
+def shapes(
+    labels: Iterable[str | None], models: Frame | None, edges: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """The rows of `models`, and one for each other label that is known by name.
+
+    Where `edges` has q, k and v ports, a model that is known only by name counts as split.
+    """
+    rows = (
+        []
+        if models is None
+        else require(models, ["model", "n_layers", "n_heads", "blocks"]).to_dicts()
+    )
+    split = (
+        set() if edges is None else set(edges.filter(pl.col("port") != "joint")["model"].unique())
+    )
+    for label in set(labels) - {None, *(row["model"] for row in rows)}:
+        if graph := known_model(str(label))[0]:
+            shape = {"model": label, "n_layers": graph.n_layers, "n_heads": graph.n_heads}
+            blocks = "parallel" if graph.parallel else "serial"
+            rows.append(shape | {"blocks": blocks, "ports": "split" if label in split else "joint"})
+    for row in rows:
+        row["n_edges"] = graph_of(row).n_edges(split=row.get("ports") == "split")
+        row["n_parameters"] = row.get("n_parameters") or known_model(row["model"])[1]
+    return pl.DataFrame(
+        sorted(rows, key=lambda row: natural(row["model"])), pl.Schema(MODELS.schema)
+    )
+
+
+def with_shapes(edges: pl.DataFrame, models: Frame | None) -> pl.DataFrame:
+    """Edges with their model's `_layers`, `_heads` in all and `_possible` edges, or nulls."""
+    rows = [
+        (
+            m["model"],
+            m["n_layers"],
+            m["n_layers"] * m["n_heads"],
+            *(graph_of(m).n_edges(split=s) for s in (False, True)),
+        )
+        for m in shapes(edges["model"].unique(), models).to_dicts()
+    ]
+    columns = {"model": pl.String} | dict.fromkeys(
+        ["_layers", "_heads", "_joint", "_split"], pl.Int64
+    )
+    # A model may have circuits of both kinds, under different settings.
+    split = (pl.col("port") != "joint").any().over(SETTINGS)
+    joined = edges.join(pl.DataFrame(rows, columns, orient="row"), "model", "left")
+    return joined.with_columns(_possible=pl.when(split).then("_split").otherwise("_joint"))

@@ -1,0 +1,90 @@
+"""The noise floor: how much circuits differ for no reason but the order in which edges are visited."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from tidycircuits.design import CELL, REPLICATES, edge_rows, group_keys
+from tidycircuits.frames import Frame, Names, Row, per_group
+from tidycircuits.inference.resampling import Floats, Ints, jackknife, mean_interval, t_interval
+from tidycircuits.structure.jaccard import calibrated_gap
+from tidycircuits.structure.sets import overlaps, refuse_mixed_ports
+
+
+def noise_floor(
+    edges: Frame,
+    *,
+    by: Names = None,
+    circuits: Frame | None = None,
+    conf_level: float = 0.95,
+    seed: int = 0,
+) -> pl.DataFrame:
+    """Split the dissimilarity (1 - Jaccard) of circuits of different conditions into three parts.
+
+    order       between replicates of one condition and draw, which differ in `seed` or `replicate`
+    draw        what another draw of the same condition adds
+    condition   what another condition adds to that: the gap of `jaccard_gap`, with its test
+
+    The unit is the cell, a condition in a draw. Its replicates are averaged, so they never count
+    as draws. Where it can, a pair is of different orders, so that each part includes those above.
+    """
+    rows = edge_rows(edges, circuits, "discovered")
+    keys = [name for name in group_keys(by, rows) if name not in REPLICATES]
+
+    def each(part: pl.DataFrame) -> Iterator[Row]:
+        refuse_mixed_ports(part)
+        found = overlaps(part, [*CELL, *REPLICATES])
+        cells, cell = np.unique(
+            np.c_[found.codes("condition"), found.codes("draw")], axis=0, return_inverse=True
+        )
+        order = np.unique(
+            np.c_[found.codes("seed"), found.codes("replicate")], axis=0, return_inverse=True
+        )[1]
+        index, unlike = found.jaccard(), order[:, None] != order
+        across, overall = (
+            _cell_means(index, cell, pairs) for pairs in (unlike, np.ones_like(unlike))
+        )
+        similarity, (condition, draw) = np.where(np.isnan(across), overall, across), cells.T
+
+        floor = 1 - across.diagonal()
+        same = (condition[:, None] == condition) & (draw[:, None] != draw)
+        rows = _order_and_draw(floor, np.where(same, 1 - similarity, np.nan), conf_level)
+        rows.append(list(calibrated_gap(similarity, condition, draw, conf_level, seed))[-1])
+        for term, row in zip(("order", "draw", "condition"), rows, strict=True):
+            yield row | {"term": term, "unit": "cell"}
+
+    return per_group(rows, keys, each, conf_level)
+
+
+def _cell_means(
+    index: Floats, cell: Ints, pairs: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]
+) -> Floats:
+    member = (cell[:, None] == np.unique(cell)).astype(float)
+    counted = pairs & ~np.isnan(index)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(
+            member.T @ np.where(counted, index, 0) @ member / (member.T @ counted @ member)
+        )
+
+
+def _order_and_draw(floor: Floats, within: Floats, conf_level: float) -> list[Row]:
+    replicated = ~np.isnan(floor)
+    if not replicated.any():
+        return [{"reason": "no cell has replicates; repeat the discovery with another seed"}] * 2
+    few = "too few cells for an interval"
+    order: Row = mean_interval(floor[replicated], conf_level)
+    order |= {"method": "t interval", "reason": None if replicated.sum() > 1 else few}
+    if np.isnan(within).all():
+        return [order, {"reason": "no condition has circuits in two draws"}]
+
+    counts, sums = (~np.isnan(within)).sum(1), np.nansum(within, 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        pairs_left = (sums.sum() - 2 * sums) / (counts.sum() - 2 * counts)
+        floor_left = (np.nansum(floor) - np.nan_to_num(floor)) / (replicated.sum() - replicated)
+    fit = jackknife(sums.sum() / counts.sum() - order["estimate"], pairs_left - floor_left)
+    draw: Row = t_interval(*fit, conf_level)
+    return [
+        order,
+        draw | {"n": len(floor), "method": "jackknife", "reason": None if fit.df else few},
+    ]

@@ -1,0 +1,109 @@
+"""Time and memory of the analysis.
+
+    ./run python benchmarks/analysis.py REFERENCE
+
+Each measurement runs in a process of its own, so that its peak memory is its own.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import tempfile
+import time
+from itertools import combinations, islice
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from tidycircuits_schemas.graph import known_graph
+
+
+def peak_gb():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def random_edges(n_models, k, n_draws, n_edges):
+    """Circuits on the graph of Pythia-410m, which together use all of its 80,581 edges."""
+    graph, random = known_graph("pythia-410m"), np.random.default_rng(0)
+    every = pl.DataFrame(graph.edges(graph.full()), ["src", "dst"], orient="row")
+    cells = np.indices((n_models, k, n_draws)).reshape(3, -1)
+    picks = np.concatenate([random.choice(len(every), n_edges, replace=False) for _ in cells.T])
+    labels = pl.DataFrame(dict(zip(["model", "condition", "draw"], cells, strict=True)))
+    labels = labels.with_columns(pl.col("model", "condition").cast(pl.String))
+    return every[picks].hstack(labels[np.repeat(np.arange(len(labels)), n_edges)])
+
+
+def report(store):
+    started = time.perf_counter()
+    import tidycircuits as tc
+
+    tc.write_report(tc.open(store), store / "report.html")
+    return (
+        f"report on the reference tables: {time.perf_counter() - started:.1f} s, {peak_gb():.2f} GB"
+    )
+
+
+def all_pairs():
+    import tidycircuits as tc
+
+    edges, started = random_edges(1, 200, 10, 4000), time.perf_counter()
+    pairs = tc.pairwise_overlap(edges)
+    ours, started = time.perf_counter() - started, time.perf_counter()
+    parts = edges.sort("condition", "draw").partition_by("condition", "draw")
+    sets = [set(part.select("src", "dst").rows()) for part in parts]
+    building, started = time.perf_counter() - started, time.perf_counter()
+    some = islice(combinations(sets, 2), 10_000)
+    sample = [(both := len(a & b)) / (len(a) + len(b) - both) for a, b in some]
+    theirs = building + (time.perf_counter() - started) * len(pairs) / len(sample)
+    assert np.allclose(sample, pairs["jaccard"][: len(sample)])
+    return (
+        f"all {len(pairs):,} pairs of 2,000 circuits: {ours:.1f} s; Python sets {theirs:.0f} s "
+        f"(scaled from {len(sample):,} pairs); ratio {theirs / ours:.0f}"
+    )
+
+
+def many_models(n_models):
+    import tidycircuits as tc
+
+    edges = random_edges(n_models, 5, 3, 4000)
+    started = time.perf_counter()
+    tc.jaccard_gap(edges)
+    return len(edges), time.perf_counter() - started, peak_gb()
+
+
+def in_fresh_process(function, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def make_store(store, reference):
+    import tidycircuits as tc
+
+    names = ["conditions", "edges", "outcomes", "metrics", "prompts"]
+    tc.import_files(store, [reference / f"{name}.parquet" for name in names])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("reference", type=Path, help="the folder of published tables")
+    reference = parser.parse_args().reference
+
+    with tempfile.TemporaryDirectory() as folder:
+        in_fresh_process(make_store, Path(folder), reference)
+        print(in_fresh_process(report, Path(folder)), flush=True)
+    print(in_fresh_process(all_pairs), flush=True)
+    small, large = (in_fresh_process(many_models, n) for n in (20, 200))
+    for n, (rows, seconds, memory) in ((20, small), (200, large)):
+        print(
+            f"jaccard on {n} models of 15 circuits, {rows:,} rows: {seconds:.1f} s, {memory:.2f} GB"
+        )
+    print(
+        "ten times the rows: {1:.1f} times the time, {2:.1f} times the memory".format(
+            *np.divide(large, small)
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

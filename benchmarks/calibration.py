@@ -1,0 +1,194 @@
+"""False-positive rates and coverage of our procedures and of the paper's, when nothing differs.
+
+    ./run python benchmarks/calibration.py REFERENCE
+
+Structure is tested on the published circuits with labels shuffled within draws, and on simulated
+circuits with a draw effect. Function is tested on simulated answers of circuits that are alike, on
+prompts that differ in difficulty. The general verbs get 5 conditions by 3 draws of normal noise
+with a draw effect. Exits with 1 if a default procedure is outside its limits.
+"""
+
+import argparse
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from scipy import stats
+from tabulate import tabulate
+
+import tidycircuits as tc
+from tidycircuits.function.transfer import advantage_row
+from tidycircuits.inference.permutation import blocked_contrast
+from tidycircuits.structure.jaccard import calibrated_gap, published_gap
+from tidycircuits.structure.sets import overlaps
+
+K, D, PROMPTS = 5, 3, 225
+DRAW, CONDITION = np.divmod(np.arange(K * D), K)
+ACCURACIES = {
+    "like 160m": [0.85, 0.90, 0.92, 0.93, 0.92],
+    "like 70m": [0.25, 0.34, 0.40, 0.53, 0.48],
+}
+LIMITS = {"permutation": (0.03, 0.07), "test": (0, 0.07), "coverage": (0.93, 0.97)}
+
+
+def rejects(row):
+    return (row.get("p_value") or 1) <= 0.05
+
+
+def covers(row):
+    return row["conf_low"] <= 0 <= row["conf_high"]
+
+
+def shuffled(index, random):
+    order = np.concatenate([d * K + random.permutation(K) for d in range(D)])
+    return index[np.ix_(order, order)]
+
+
+def simulated_overlaps(random):
+    """Edges have their own chances, which each draw and each circuit shift."""
+    logit = random.normal(-1, 2.5, 3000) + random.normal(0, 0.6, (D, 3000))[DRAW]
+    kept = (random.logistic(size=logit.shape) < logit + random.normal(0, 0.1, (K * D, 1))) * 1.0
+    shared = kept @ kept.T
+    return shared / (shared.diagonal() + shared.diagonal()[:, None] - shared)
+
+
+def structure(index, seed):
+    *_, ours = calibrated_gap(index, CONDITION, DRAW, 0.95, seed)
+    *_, paper = published_gap(index, CONDITION, 0.95, seed, n_resamples=500)
+    return {
+        ("gap: permutation within draws", "permutation"): rejects(ours),
+        ("gap: pair regression", "coverage"): covers(ours),
+        ("paper: Mann-Whitney of pairs", "paper's test"): rejects(paper),
+        ("paper: bootstrap of pairs", "paper's coverage"): covers(paper),
+    }
+
+
+def simulated_results(accuracies, noise, random):
+    bar = stats.norm.ppf(accuracies) + random.normal(0, 0.05, (D, 1, 1))
+    bar = bar + random.normal(0, noise[0], (D, K, 1)) + random.normal(0, noise[1], (D, K, K))
+    latent = random.normal(0, 0.8**0.5, (D, 1, K, PROMPTS)) + random.normal(
+        0, 0.2**0.5, (D, K, K, PROMPTS)
+    )
+    return (latent < bar[..., None]).mean(-1)
+
+
+def function(values, seed):
+    ours, paper = (advantage_row(values, 0.95, seed, flag) for flag in (False, True))
+    block = values[:, :4, :4]
+    contrast = blocked_contrast([(means, 2) for means in block.mean(2)], "two-sided", 0.95, seed)
+    asymmetry = stats.mannwhitneyu(block[:, :2, 2:].ravel(), block[:, 2:, :2].ravel())
+    return {
+        ("advantage: permutation within draws", "permutation"): rejects(ours),
+        ("advantage: circuit-level t", "coverage"): covers(ours),
+        ("asymmetry: circuit contrast", "permutation"): rejects(contrast),
+        ("asymmetry: t interval", "coverage"): covers(contrast),
+        ("paper: Wilcoxon of cells", "paper's test"): rejects(paper),
+        ("paper: asymmetry", "paper's test"): asymmetry.pvalue <= 0.05,
+    }
+
+
+def general(runs, random):
+    """Each run is a group, so every verb is called once. x and y share only the model's effect."""
+    run, model, draw, condition = np.indices((runs, 3, D, K)).reshape(4, -1)
+    rows = pl.DataFrame(
+        {"run": run, "model": model, "draw": draw, "condition": condition, "rank": condition}
+    )
+    noise = {name: random.normal(size=len(run)) for name in "xyz"}
+    shift = random.normal(0, 0.7, (runs, 3, D))[run, model, draw]
+    rows = rows.with_columns(
+        x=noise["x"] + 3 * model, y=noise["y"] + 3 * model + shift, z=noise["z"]
+    )
+    one, pair = rows.filter(model=0), {"group": "condition", "levels": [0, 1], "by": "run"}
+    units = rows.with_columns(unit=pl.col("model") * D + pl.col("draw"))
+    pairs = units.filter(pl.col("unit") < pl.col("condition")).rename({"unit": "other_condition"})
+    results = {
+        "kruskal_wallis": tc.kruskal_wallis(one, "y", group="condition", by="run"),
+        "jonckheere": tc.jonckheere(one, "y", by="run"),
+        "mann_whitney (9 against 9)": tc.mann_whitney(rows, "z", **pair),
+        "wilcoxon (9 pairs)": tc.wilcoxon(units, "y", unit="unit", **pair),
+        "permutation_test (9 blocks)": tc.permutation_test(units, "y", block="unit", **pair),
+        "equivalence_test, at its margin": tc.equivalence_test(
+            units.with_columns(pl.col("y") + 2 * pl.col("condition")),
+            "y",
+            margin=2,
+            block="unit",
+            **pair,
+        ),
+        "variance_decomposition": tc.variance_decomposition(rows, "y", by="run").filter(
+            term="condition"
+        ),
+        "spearman, within models": tc.spearman(rows, "x", "y", strata="model", by="run"),
+        "mantel": tc.mantel(pairs, "x", "z", by="run"),
+        "kendall_w": tc.kendall_w(one, ["x", "y", "z"], by="run"),
+        "fisher_exact": tc.fisher_exact(
+            rows.with_columns(a=pl.col("z") > 0, b=noise["x"] > 0), "a", "b", by="run"
+        ),
+        "paper: spearman, pooled": tc.spearman(rows, "x", "y", by="run"),
+    }
+    return {
+        (name, "paper's test" if name.startswith("paper") else "test"): (result["p_value"] <= 0.05)
+        .fill_null(False)
+        .mean()
+        for name, result in results.items()
+    }
+
+
+def rates(trial, runs):
+    outcomes = [trial(seed) for seed in range(runs)]
+    return {key: np.mean([outcome[key] for outcome in outcomes]) for key in outcomes[0]}
+
+
+def show(columns):
+    """Print a table with a column per null, and return the default procedures that failed."""
+    rows, failed = defaultdict(dict), []
+    for null, found in columns.items():
+        for (name, kind), rate in found.items():
+            rows[name] |= {
+                "procedure": name,
+                "share that": "cover" if "coverage" in kind else "reject",
+                null: rate,
+            }
+            low, high = LIMITS.get(kind, (0, 1))
+            failed += [f"{name}, {null}: {rate:.3f}"] * (not low <= rate <= high)
+    print(
+        tabulate(rows.values(), headers="keys", floatfmt=".3f", tablefmt="github"), "\n", flush=True
+    )
+    return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("reference", type=Path, help="the folder of published tables")
+    parser.add_argument("--runs", type=int, default=2000)
+    options, random = parser.parse_args(), np.random.default_rng(0)
+
+    edges = pl.read_parquet(options.reference / "edges.parquet").with_columns(port=pl.lit("joint"))
+    nulls = {}
+    for (model,), part in edges.partition_by("model", as_dict=True).items():
+        index = overlaps(part, ["draw", "condition"]).jaccard()
+        nulls[model] = rates(
+            lambda seed, index=index: structure(shuffled(index, random), seed), options.runs
+        )
+    nulls["draw effect"] = rates(
+        lambda seed: structure(simulated_overlaps(random), seed), options.runs
+    )
+    failed = show(nulls)
+
+    settings = {name: (accuracies, (0.05, 0.03)) for name, accuracies in ACCURACIES.items()}
+    settings["noisy"] = (ACCURACIES["like 160m"], (0.12, 0.12))
+    failed += show(
+        {
+            name: rates(
+                lambda seed, s=s: function(simulated_results(*s, random), seed), options.runs
+            )
+            for name, s in settings.items()
+        }
+    )
+    failed += show({"draw effect": general(options.runs, random)})
+    sys.exit("\n".join(["Outside the limits:", *failed]) if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

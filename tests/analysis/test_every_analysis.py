@@ -1,0 +1,90 @@
+"""What holds for all analyses, on designs like and unlike the paper's."""
+
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import tidycircuits as tc
+from designs import DESIGNS, make_store
+from tidycircuits.catalogue import ANALYSES
+
+VOCABULARY = "term n estimate std_error conf_low conf_high conf_level statistic p_value method unit reason".split()  # noqa: SIM905
+DATA = {"pairs", "combine", "outside-core", "complement", "features", "condition-pairs", "pareto"}
+ON_SIZE = (
+    "mean",
+    "bootstrap",
+    "permutation",
+    "kruskal",
+    "mann-whitney",
+    "wilcoxon",
+    "jonckheere",
+    "effect-size",
+)
+FLAGS = dict.fromkeys(ON_SIZE, "--value n_edges") | {
+    "equivalence": "--value accuracy --margin 0.1",
+    "spearman": "--x n_edges --y accuracy",
+    "fisher": "--table outcomes --x correct --y top5",
+    "power": "--n-simulations 10 --n-draws 3",
+    "bootstrap": "--value n_edges --n-resamples 99",
+}
+
+
+@pytest.fixture(scope="module", params=DESIGNS)
+def store(request, tmp_path_factory):
+    return make_store(tmp_path_factory.mktemp("design"), request.param)
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_results_share_one_vocabulary_and_explain_what_they_lack(store, cli, name, monkeypatch):
+    monkeypatch.setattr(tc, "open", lambda _: store)
+    arguments = ["analyze", store.path, name, *FLAGS.get(name, "").split(), "--format", "csv"]
+    if name == "robustness" and store.circuits["threshold"].n_unique() == 1:
+        assert "that the analysis robustness can use" in cli(*arguments, status=2).err
+        return
+
+    rows = pl.read_csv(io.StringIO(cli(*arguments).out), infer_schema_length=None)
+
+    assert not any(
+        rows.select(pl.col(pl.Float64).is_finite().not_().any()).row(0)
+        if pl.Float64 in rows.dtypes
+        else []
+    )
+    if store.circuits["threshold"].n_unique() > 1:
+        assert rows["threshold"].drop_nulls().n_unique() == 2
+    if name not in DATA:
+        start = rows.columns.index("term")
+        assert rows.columns[start : start + len(VOCABULARY)] == VOCABULARY
+        assert (
+            rows.filter(pl.col("estimate").is_null() | pl.col("conf_low").is_null())["reason"]
+            .is_not_null()
+            .all()
+        )
+        assert rows.drop_nulls("conf_low")["unit"].is_not_null().all()
+        assert not (rows["conf_low"].cast(float) > rows["conf_high"].cast(float)).any()
+        assert rows["p_value"].cast(float).is_between(0, 1).all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda e, m, o: tc.verdict(e, m),
+        lambda e, m, o: tc.transfer(m, as_published=True),
+        lambda e, m, o: tc.anatomy(e),
+        lambda e, m, o: tc.draw_stability(e),
+        lambda e, m, o: tc.hubs(e),
+        lambda e, m, o: tc.k_sweep(m),
+        lambda e, m, o: tc.bimodality(o),
+        lambda e, m, o: tc.bootstrap(o, "prob", cluster="condition", n_resamples=99),
+        lambda e, m, o: tc.permutation_test(o, "prob", group="condition", levels=["c0", "c1"]),
+    ],
+)
+def test_shuffling_rows_changes_no_result(tmp_path, call):
+    store = make_store(tmp_path, "like the paper")
+    tables = store.edges, store.metrics, store.outcomes
+
+    shuffled = (rows[np.random.default_rng(0).permutation(len(rows))] for rows in tables)
+
+    assert_frame_equal(call(*shuffled), call(*tables))
