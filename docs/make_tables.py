@@ -8,8 +8,8 @@ TYPES = {TEXT: "text", WHOLE: "integer", REAL: "number", FLAG: "boolean", IDS: "
 INTRODUCTION = """# Tables
 
 Generated from the schemas by `make_tables.py`. Key columns are in bold. No table holds NaN. In the
-flat form, the columns of `circuits` from `model` to `replicate` stand in place of `circuit_id`. A flat
-file may leave out a column that has a default.
+flat form, the columns of `circuits` from `model` to `replicate` stand in place of `circuit_id`.
+A flat file may leave out a column that has a default.
 """
 
 

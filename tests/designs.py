@@ -32,7 +32,7 @@ def random_circuits(n_conditions=4, n_draws=3, *, specific=0.0, seed=0):
 
 
 def random_results(n_conditions=4, n_draws=3, *, advantage=0.0, level=0.7, noise=0.005, seed=0):
-    """Accuracy [draw, circuit, test], with easier and harder tests and better and worse circuits."""
+    """Accuracy [draw, circuit, test], where tests and circuits differ in level."""
     random, k = np.random.default_rng(seed), n_conditions
     values = level + random.normal(0, noise, (n_draws, k, k)) + np.eye(k) * advantage
     return (

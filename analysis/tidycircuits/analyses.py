@@ -7,7 +7,7 @@ import polars as pl
 
 from tidycircuits.catalogue import ANALYSES, Analysis
 from tidycircuits.design import REPLICATES, SETTINGS, matching
-from tidycircuits.frames import check_choice, key_columns, names, require
+from tidycircuits.frames import check_choice, key_columns, names, require, window
 from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.store import Store
 from tidycircuits_schemas.errors import InputError
@@ -27,8 +27,8 @@ _NEVER_POOLED = (
 _HOW_TO_GET = {
     "circuits": "run `tidycircuits extract`, or `tidycircuits import` a table of edges",
     "edges": "run `tidycircuits extract` with a [[discovery]], or `tidycircuits import` edges",
-    "metrics": "evaluate the circuits with `tidycircuits extract`, or `tidycircuits import` their metrics or outcomes",
-    "outcomes": "evaluate the circuits with `tidycircuits extract`, or `tidycircuits import` their outcomes",
+    "metrics": "evaluate the circuits with `tidycircuits extract`, or `import` their results",
+    "outcomes": "evaluate the circuits with `tidycircuits extract`, or `import` their outcomes",
 }
 
 
@@ -129,7 +129,7 @@ def _by_rank(rows: pl.DataFrame, ranked: list[str]) -> pl.DataFrame:
     outer = rows.columns[: rows.columns.index(conditions[0])]
     ranks = {condition: i for i, condition in enumerate(ranked)}
     return rows.sort(
-        pl.struct(outer).rle_id() if outer else pl.repeat(0, pl.len()),
+        window(outer).rle_id(),
         *(pl.col(c).replace_strict(ranks, default=len(ranks)) for c in conditions),
         maintain_order=True,
     )

@@ -65,7 +65,7 @@ def verdict(
         if (values := tuple(key.values())) in circuits_of:
             gap = gap_terms(circuits_of[values], EQUIVALENCE_LEVEL, seed, as_published)[-1]
         cube = cube_of(matching(results, key), rows, key)
-        row = key | {"term": "advantage", "conf_level": EQUIVALENCE_LEVEL, "margin": margin}
+        row: Row = key | {"term": "advantage", "conf_level": EQUIVALENCE_LEVEL, "margin": margin}
         row |= {name: gap.get(source) for name, source in _GAP.items()}
         if fault := _design_fault(cube):
             verdicts.append(row | {"verdict": "inconclusive", "reason": fault})

@@ -34,7 +34,7 @@ def names(value: Names) -> list[str]:
 
 
 def require(data: Frame, keys: Iterable[str] = (), finite: Iterable[str] = ()) -> pl.DataFrame:
-    """`data` in memory, once it is known to have these columns, and numbers in the `finite` ones."""
+    """`data` in memory, once it has these columns, with numbers in the `finite` ones."""
     if not isinstance(data, pl.DataFrame | pl.LazyFrame):
         raise InputError(
             f"expected a Polars frame, not {type(data).__name__}; pass a table such as "
@@ -126,3 +126,8 @@ def key_columns(rows: pl.DataFrame) -> list[str]:
     """The columns that name a result's group, which stand before `term`."""
     keys = rows.columns[: rows.columns.index("term")] if "term" in rows.columns else []
     return [name for name in keys if name != "verdict"]
+
+
+def window(keys: Sequence[str]) -> pl.Expr:
+    """One value per group of `keys`, for `over` and `rle_id`. No keys make one group."""
+    return pl.struct(keys) if keys else pl.repeat(0, pl.len())

@@ -50,7 +50,8 @@ def status(store: Store) -> str:
         }
         lines += ["", describe(key)]
         lines += [
-            f"  {len(circuits)} of {len(design)} circuits ({len(conditions)} conditions × {len(draws)} draws)"
+            f"  {len(circuits)} of {len(design)} circuits "
+            f"({len(conditions)} conditions × {len(draws)} draws)"
         ]
         lines += [f"  {len(wanted) - len(unevaluated)} of {len(wanted)} evaluations"]
         lines += [f"  missing, {what}: {_listed(rows)}" for what, rows in gaps.items() if len(rows)]

@@ -38,7 +38,11 @@ def extract(
     settings, the study is refused unless `replace`, which removes them and all derived from them.
     Bad input raises `InputError` before the store is touched.
     """
-    say = partial(print, file=sys.stderr, flush=True) if progress else lambda line: None
+
+    def say(line: str) -> None:
+        if progress:
+            print(line, file=sys.stderr, flush=True)
+
     target = resolve_device(device)
     plan = _checked_plan(Path(study), Path(store), chunk, replace)
     disk, stale = plan.store, plan.clashes()
@@ -144,4 +148,4 @@ def _run_model(plan: Plan, worker: Worker, say: Callable[[str], None], bars: boo
         step(label(search.circuit), partial(worker.search, search))
     for test, circuits in passes:
         name = f"{worker.label}, test prompts of {test.condition}, draw {test.draw}"
-        step(name, lambda _, t=test, c=circuits: worker.evaluate(t, c))  # type: ignore[misc]
+        step(name, partial(worker.evaluate, test, circuits))

@@ -117,18 +117,19 @@ def load_tokenizer(source: ModelSource) -> Any | None:
 
 
 def load_model(source: ModelSource, device: torch.device) -> tuple[Model, float]:
-    """The engine's copy of the model, and its largest gap from the plain model's log-probabilities."""
+    """The engine's copy of the model, and its largest error in a log-probability."""
     from transformer_lens.model_bridge import TransformerBridge
     from transformers import AutoModelForCausalLM
 
     with _loading(source.label), torch.no_grad():
-        plain, info = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.location,
             dtype=torch.float32,
             attn_implementation="eager",
             output_loading_info=True,
             **source.pinned(),
         )
+        plain, info = loaded
         if info["missing_keys"]:
             raise InputError(f"its weights lack {min(info['missing_keys'])}")
         probe = probe_tokens(source)
@@ -174,7 +175,7 @@ def check_copy(model: Model, probe: torch.Tensor, expected: torch.Tensor) -> flo
 
 
 def _blank_tokenizer() -> Any:
-    """The bridge insists on a tokenizer, but only its weights are used, and a folder may have none."""
+    """The bridge insists on a tokenizer, which is not used, and which a folder may lack."""
     from tokenizers import Tokenizer
     from tokenizers.models import WordLevel
     from transformers import PreTrainedTokenizerFast

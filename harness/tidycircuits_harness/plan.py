@@ -171,8 +171,8 @@ class Plan:
 
     def _expand(self, block: Discovery, model: str, train: SetKey) -> Iterator[Search]:
         rows = self._discovery_prompts(block, train)
-        identity = {"model": model, "method": block.method, "variant": block.variant}
-        identity |= {"condition": train.condition, "draw": train.draw}  # type: ignore[dict-item]
+        identity: Row = {"model": model, "method": block.method, "variant": block.variant}
+        identity |= {"condition": train.condition, "draw": train.draw}
         settings: dict[str, Any] = {"prompts": len(rows), "version": _VERSIONS[block.method]}
         if block.method == "eap-ig":
             identity["variant"] = block.variant or block.integrate

@@ -36,9 +36,9 @@ class _Section(BaseModel):
 
 
 class Splits(_Section):
-    train: Count = Field(1050, le=100_000)
-    validation: int = Field(225, ge=0, le=100_000)
-    test: Count = Field(225, le=100_000)
+    train: Count = Field(default=1050, le=100_000)
+    validation: int = Field(default=225, ge=0, le=100_000)
+    test: Count = Field(default=225, le=100_000)
 
 
 class Task(_Section):
@@ -79,7 +79,7 @@ class Discovery(_Section):
     size: Several[Count] = []
     selection: Literal["magnitude", "signed"] = "magnitude"
     integrate: Literal["masks", "inputs"] = "inputs"
-    steps: int = Field(10, ge=1, le=1000)
+    steps: int = Field(default=10, ge=1, le=1000)
 
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:

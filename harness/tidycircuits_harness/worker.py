@@ -76,7 +76,9 @@ class Worker:
         saved.unlink(missing_ok=True)
         return f"{size} edges, KL {kl:.3f}"
 
-    def evaluate(self, test: SetKey, circuits: Sequence[Row]) -> str:
+    def evaluate(
+        self, test: SetKey, circuits: Sequence[Row], on_progress: Callable[[float], None]
+    ) -> str:
         started, rows, self._problem = time.perf_counter(), self._plan.prompts.sets[test], None
         units = [
             None if c["kind"] == "full" else unit_name("edges", c["circuit_id"]) for c in circuits
@@ -100,6 +102,7 @@ class Worker:
             self._commit(
                 Recipe("evaluate", key, inputs), circuit, tables, time.perf_counter() - share
             )
+        on_progress(1)
         return f"{len(circuits)} evaluated on {len(rows)} prompts"
 
     def _discover(

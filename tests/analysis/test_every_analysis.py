@@ -11,7 +11,20 @@ import tidycircuits as tc
 from designs import DESIGNS, make_store
 from tidycircuits.catalogue import ANALYSES
 
-VOCABULARY = "term n estimate std_error conf_low conf_high conf_level statistic p_value method unit reason".split()  # noqa: SIM905
+VOCABULARY = [
+    "term",
+    "n",
+    "estimate",
+    "std_error",
+    "conf_low",
+    "conf_high",
+    "conf_level",
+    "statistic",
+    "p_value",
+    "method",
+    "unit",
+    "reason",
+]
 DATA = {"pairs", "combine", "outside-core", "complement", "features", "condition-pairs", "pareto"}
 ON_SIZE = (
     "mean",

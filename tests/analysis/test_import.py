@@ -10,7 +10,8 @@ from polars.testing import assert_frame_equal
 import tidycircuits as tc
 from tidycircuits_schemas.tables import TABLES
 
-METRICS = "model,condition,draw,test_condition,metric,value\ntoy,né,1,né,accuracy,0.5\ntoy,007,2,né,kl,1.25\n"
+METRICS = "model,condition,draw,test_condition,metric,value\n"
+METRICS += "toy,né,1,né,accuracy,0.5\ntoy,007,2,né,kl,1.25\n"
 EDGES = "model,condition,draw,src,dst\n"
 
 

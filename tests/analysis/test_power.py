@@ -49,7 +49,8 @@ def test_a_pilot_gives_back_its_planted_noise():
 
 
 def test_more_prompts_help_and_two_conditions_in_three_draws_are_untestable(cli):
-    flags = "--gap 0.5 --pair-sd 0.01 --disagreement 0.1 --n-conditions 2 --n-draws 3 --n-prompts 20 2000"
+    flags = "--gap 0.5 --pair-sd 0.01 --disagreement 0.1"
+    flags += " --n-conditions 2 --n-draws 3 --n-prompts 20 2000"
 
     rows = pl.DataFrame(json.loads(cli("power", *flags.split(), "--format", "json").out))
 

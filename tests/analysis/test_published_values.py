@@ -191,7 +191,9 @@ def test_features_equal_the_released_table(published_store, published):
 
 
 def test_the_model_explains_most_of_the_variance_in_accuracy(analysis):
-    assert analysis("variance")["estimate"][:3].to_list() == pytest.approx([0.927, 0.032, 0], abs=1e-3)
+    assert analysis("variance")["estimate"][:3].to_list() == pytest.approx(
+        [0.927, 0.032, 0], abs=1e-3
+    )
 
 
 def test_derived_circuits(published_store):

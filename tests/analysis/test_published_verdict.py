@@ -1,4 +1,4 @@
-"""The published tables of Bayat Makou et al. must give the known figures, for 70m, 160m and 410m."""
+"""The published tables of Bayat Makou et al. must give its figures, for 70m, 160m and 410m."""
 
 import io
 

@@ -1,5 +1,7 @@
 """Controls: the core and its sweep, random circuits, and other ways of ablating."""
 
+from functools import partial
+
 import polars as pl
 
 from tidycircuits.design import (
@@ -60,9 +62,13 @@ def critical_sharing(
     """
     swept, keys = _swept(view(metrics, "accuracy", ablation, granularity, split), by)
     cell, recovery, level = [*keys, "test_condition"], VALUE / pl.col("own"), pl.col("sharing")
-    swept = swept.with_columns(reached=pl.when(recovery.mean().over(*cell, "sharing") >= target).then(level))
+    swept = swept.with_columns(
+        reached=pl.when(recovery.mean().over(*cell, "sharing") >= target).then(level)
+    )
     swept = swept.with_columns(pl.col("reached").max().over(cell))
-    highest = swept.filter((level == pl.col("reached")).fill_null(True)).with_columns(sharing="reached")
+    highest = swept.filter((level == pl.col("reached")).fill_null(True)).with_columns(
+        sharing="reached"
+    )
     terms = {"recovery": recovery.filter(level.is_not_null()).mean()}
     return draw_means(highest, [*cell, "sharing"], terms, conf_level, "no level reaches the target")
 
@@ -158,17 +164,12 @@ def ablation_effects(
     Read an advantage of 0 beside `own`: circuits that all fail are alike only at the floor.
     """
     rows = measured(metrics, metric, split)
-    options = {
-        "metric": metric,
-        "granularity": granularity,
-        "split": split,
-        "conf_level": conf_level,
-    }
     keys = group_keys(by, rows.filter(kind="discovered"))
+    under = partial(transfer, rows, by=keys, metric=metric, granularity=granularity, split=split)
     parts = [
-        transfer(rows, by=keys, ablation=ablation, seed=seed, **options).insert_column(
+        under(ablation=ablation, conf_level=conf_level, seed=seed).insert_column(
             len(keys), pl.lit(ablation).alias("ablation")
-        )  # type: ignore[arg-type]
+        )
         for ablation in ABLATIONS
     ]
     return pl.concat([part for _, part in groups(pl.concat(parts), keys)] or parts[:1])

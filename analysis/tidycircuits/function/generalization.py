@@ -7,7 +7,7 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, view
-from tidycircuits.frames import Frame, Names, Row, require
+from tidycircuits.frames import Frame, Names, Row, require, window
 from tidycircuits.function.advantage import own_and_cross
 from tidycircuits.function.cube import Cube, per_cube
 from tidycircuits.function.results import VALUE, beside, own_results, whole_mean
@@ -62,7 +62,7 @@ def asymmetry(
     seed: int = 0,
     as_published: bool = False,
 ) -> pl.DataFrame:
-    """Do circuits of the lower-ranked half of the conditions transfer upwards better than the reverse?
+    """Do circuits of the lower-ranked conditions transfer upwards better than the reverse?
 
     total      lower circuits on upper tests, minus upper circuits on lower tests
     test_set   the part of that which is the upper tests being easier
@@ -118,7 +118,7 @@ def cross_draw(
     own, keys = own_results(rows, by)
     elsewhere = rows.filter(OWN_CONDITION, ~OWN_DRAW, kind="discovered")
     both = beside(own, elsewhere, [*keys, *CELL], other=VALUE.mean())
-    other, scope = pl.col("other"), keys or pl.repeat(0, pl.len())
+    other, scope = pl.col("other"), window(keys)
     level, ratio = VALUE.mean().over(scope), (other.mean() / VALUE.mean()).over(scope)
     # The ratio of the two means, linearised so that each draw has a share in it.
     both = both.with_columns(ratio=ratio + (other - ratio * VALUE) / level)

@@ -17,7 +17,8 @@ def own_results(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]
     return own, keys
 
 
-def beside(own: pl.DataFrame, others: pl.DataFrame, on: list[str], /, **values: pl.Expr
+def beside(
+    own: pl.DataFrame, others: pl.DataFrame, on: list[str], /, **values: pl.Expr
 ) -> pl.DataFrame:
     """`own` with aggregates of the `others` that agree in `on`, or with nulls."""
     return own.join(others.group_by(on).agg(**values), on, "left", nulls_equal=True)

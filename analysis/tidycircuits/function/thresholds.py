@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tidycircuits.decision import verdict
-from tidycircuits.frames import Frame, Names, key_columns, names, require
+from tidycircuits.frames import Frame, Names, key_columns, names, require, window
 from tidycircuits_schemas.errors import InputError
 
 _SWEPT = ("threshold", "size")
@@ -32,14 +32,16 @@ def pareto_front(
     rows = require(
         sweep, names(by), ["n_edges", "kl", "retention", *["edge_fraction"] * bool(size_range)]
     )
-    scope = names(by) or ["model" if "model" in rows.columns else pl.repeat(0, pl.len())]
+    scope = window(names(by) or ["model"] * ("model" in rows))
     ties = [name for name in _SWEPT if name in rows.columns]
     rows = rows.with_row_index("_row").drop_nulls(["n_edges", "kl"]).sort("n_edges", "kl", *ties)
     kl, retention = pl.col("kl"), pl.col("retention")
     faithful = ((retention >= min_retention) & (kl < max_kl)).fill_null(False)
     best = pl.lit(None, pl.Boolean)
     if size_range:
-        inside = pl.when(pl.col("edge_fraction").is_between(*size_range)).then(retention)
+        inside = pl.when(pl.col("edge_fraction").is_between(size_range[0], size_range[1])).then(
+            retention
+        )
         best = pl.int_range(pl.len()).eq_missing(inside.arg_max()).over(scope)
     marked = rows.with_columns(
         on_front=(kl < kl.cum_min().shift(fill_value=float("inf"))).over(scope),
@@ -74,7 +76,7 @@ def threshold_robustness(
         ablation=ablation,
         seed=seed,
     )
-    scope = [name for name in key_columns(rows) if name not in _SWEPT] or [pl.repeat(0, pl.len())]
+    scope = window([name for name in key_columns(rows) if name not in _SWEPT])
     return rows.filter(pl.len().over(scope) > 1).with_columns(
         holds=pl.col("verdict").n_unique().over(scope) == 1
     )

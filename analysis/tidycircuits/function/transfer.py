@@ -83,7 +83,8 @@ def transfer_matrix(
 def _terms(cube: Cube, conf_level: float, seed: int, as_published: bool) -> list[Row]:
     own, cross = own_and_cross(cube.values)
     worst, fit = worst_condition(cube.values)
-    worst_row = t_interval(*fit, conf_level) | {
+    worst_row: Row = t_interval(*fit, conf_level)
+    worst_row |= {
         "n": len(cube.draws),
         "method": "t interval, variance pooled over conditions",
         "unit": "draw",
@@ -98,7 +99,7 @@ def _terms(cube: Cube, conf_level: float, seed: int, as_published: bool) -> list
     rows = [row | {"term": term} for term, row in zip(_TERMS, rows, strict=True)]
     if as_published:
         spread = np.sqrt(np.mean([(x - cube.core.mean(0)).var() for x in (own, cross)]))
-        d = {"estimate": (own - cross).mean() / spread} if spread > 0 else {}
+        d: Row = {"estimate": (own - cross).mean() / spread} if spread > 0 else {}
         rows.append(
             d | {"term": "boost_d", "reason": "needs the core, and has no interval in the paper"}
         )

@@ -3,7 +3,7 @@
 import polars as pl
 from scipy import stats
 
-from tidycircuits.frames import Frame, Names, names, require
+from tidycircuits.frames import Frame, Names, names, require, window
 from tidycircuits_schemas.errors import InputError
 
 
@@ -24,7 +24,7 @@ def adjust_fdr(results: Frame, *, family: Names = None) -> pl.DataFrame:
             p.clone().scatter(known, stats.false_discovery_control(p[known])) if len(known) else p
         )
 
-    p, scope = pl.col("p_value"), keys or pl.repeat(0, pl.len())
+    p, scope = pl.col("p_value"), window(keys)
     parts = [pl.format("{} {}", pl.lit(key), pl.col(key).cast(pl.String)) for key in keys]
     return rows.with_columns(
         p_adjusted=p.map_batches(adjust, pl.Float64).over(scope),

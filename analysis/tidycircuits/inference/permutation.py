@@ -119,7 +119,9 @@ def mantel(
         items, ends = np.unique(part.select(pair).to_numpy(), return_inverse=True)
         (a, b), n = ends.reshape(-1, 2).T, len(items)
         sums = np.zeros((3, n, n))
-        for total, values in zip(sums, (part[x].to_numpy(), part[y].to_numpy(), 1), strict=True):
+        for total, values in zip(
+            sums, (part[x].to_numpy(), part[y].to_numpy(), np.ones(len(a))), strict=True
+        ):
             np.add.at(total, (a, b), values)
         first, second, counts = sums + sums.transpose(0, 2, 1)
         i, j = np.triu_indices(n, 1)

@@ -51,7 +51,9 @@ def kruskal_wallis(
         need(1 < k < n, "needs two levels, and more units than levels")
         need(part[value].n_unique() > 1, CONSTANT)
         h, p_value = stats.kruskal(*samples)
-        interval = share_interval(h / (n - 1), k - 1, n, conf_level)
+        interval = {}
+        if (within := n - 1 - h) > 1e-9:
+            interval = share_interval(h / (k - 1) / (within / (n - k)), k - 1, n - k, n, conf_level)
         return interval | {
             "n": n,
             "estimate": max(0, (h - k + 1) / (n - k)),
@@ -128,7 +130,12 @@ def wilcoxon(
         x = np.round(x / (np.abs(x).max() or 1), 12)  # so that equal differences tie
         need(len(x := x[x != 0]), "degenerate: every difference is 0")
         w, p_value = stats.wilcoxon(x, alternative=alternative)
-        row: Row = {"n": len(x), "estimate": float(correlation(x)), "statistic": w, "p_value": p_value}
+        row: Row = {
+            "n": len(x),
+            "estimate": float(correlation(x)),
+            "statistic": w,
+            "p_value": p_value,
+        }
         if abs(row["estimate"]) == 1:
             return row | {"reason": "every difference has one sign, so the resamples do not vary"}
         random = np.random.default_rng(seed)

@@ -89,17 +89,17 @@ def jackknife(estimate: float, left_out: Floats) -> Fit:
     return Fit(estimate, np.sqrt((len(left_out) - 1) * left_out.var()), len(left_out) - 1)
 
 
-def share_interval(share: float, df: int, n: int, conf_level: float) -> dict[str, float]:
-    """An interval for the share of variance that `df` terms explain, from the noncentral F."""
-    rest = n - 1 - df
-    if rest < 1 or share > 1 - 1e-9:
-        return {}
-    f = share / df / ((1 - share) / rest)
+def share_interval(
+    f: float, df: int, df_error: int, rest: float, conf_level: float
+) -> dict[str, float]:
+    """An interval for a factor's share of variance, from the noncentrality of its F statistic.
+
+    `rest` is all other variation, in units of the error variance, summed over the units.
+    """
     tails = [(1 + conf_level) / 2, (1 - conf_level) / 2]
-    low, high = (
-        special.ncfdtrinc(df, rest, p, f) if stats.f.cdf(f, df, rest) > p else 0 for p in tails
-    )
-    return {"conf_low": 1 - n / (low + n), "conf_high": 1 - n / (high + n)}
+    central = stats.f.cdf(f, df, df_error)
+    low, high = (special.ncfdtrinc(df, df_error, p, f) if central > p else 0 for p in tails)
+    return {"conf_low": low / (low + rest), "conf_high": high / (high + rest)}
 
 
 def bounded(row: dict[str, float], low: float, high: float) -> dict[str, float]:

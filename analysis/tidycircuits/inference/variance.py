@@ -30,7 +30,7 @@ def variance_decomposition(
 
     A factor may be an interaction, as in "model:condition". Shares are type II sums of squares
     over their total, with F tests. With `one_way` each factor is instead fitted alone. Intervals
-    come from the noncentral F, and are conservative beside a large other factor.
+    come from the noncentral F, with the other factors' sums taken as known.
     """
     terms = {factor: frozenset(factor.split(":")) for factor in names(factors)}
 
@@ -56,12 +56,11 @@ def variance_decomposition(
         def row(squares: float, df: int, error: tuple[float, int]) -> Row:
             need(np.ptp(y) > 0, "degenerate: the values do not vary")
             need(df, "it has one level, or none that the other factors leave free")
-            share: Row = {"estimate": squares / total} | share_interval(
-                squares / total, df, n, conf_level
-            )
+            share: Row = {"estimate": squares / total}
             if not error[1] or error[0] < 1e-12 * total:
                 return share | {"reason": "no residual variation is left to test against"}
             f = squares / df / (error[0] / error[1])
+            share |= share_interval(f, df, error[1], n * (total - squares) / error[0], conf_level)
             return share | {"statistic": f, "p_value": stats.f.sf(f, df, error[1])}
 
         yield from ({"term": name, "n": n} | attempt(row, *parts) for name, parts in found.items())

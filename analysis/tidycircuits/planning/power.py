@@ -83,8 +83,8 @@ def power(
     }
     _check(stated | {"margin": margin}, n_conditions or [5], n_draws, n_prompts)
 
-    types, found = {}, []
-    for key, types, k, pilot, spread in _pilots(edges, metrics, outcomes, by):  # noqa: B007
+    pilots, found = list(_pilots(edges, metrics, outcomes, by)), []
+    for key, _, k, pilot, spread in pilots:
         noise = pilot | stated
         if spread and gap is not None:  # otherwise the formula gets the gap as the paper defines it
             spread = (gap, *spread[1:])
@@ -94,7 +94,7 @@ def power(
                 rows.append(_equivalence(noise, margin, *design, prompts, n_simulations, seed))
             shared = key | dict(zip(_DESIGN, design, strict=False)) | {"conf_level": conf_level}
             found += [shared | row | _share(row, n_simulations, target, conf_level) for row in rows]
-    return result(found, types | _DESIGN, _EXTRA)
+    return result(found, (pilots[0][1] if pilots else {}) | _DESIGN, _EXTRA)
 
 
 def _check(
@@ -105,7 +105,8 @@ def _check(
             raise InputError(f"{name} is {value}, but must be a fraction such as 0.02")
     if min(*ks, *n_draws) < 2 or min(n_prompts) < 1 or max(ks) * max(n_draws) > _MAX_CIRCUITS:
         raise InputError(
-            f"a design has at least 2 conditions, 2 draws and 1 prompt, and at most {_MAX_CIRCUITS} circuits"
+            "a design needs 2 conditions, 2 draws and 1 prompt, and has at most "
+            f"{_MAX_CIRCUITS} circuits"
         )
 
 
@@ -168,7 +169,7 @@ def _equivalence(
     row: Row = {"term": "equivalence", "n_prompts": prompts, "margin": margin}
     if not {"cell_sd", "disagreement"} & noise.keys():
         return row | {
-            "reason": "needs cell_sd or disagreement, or a pilot's results in two conditions and draws"
+            "reason": "needs cell_sd or disagreement, or a pilot with results in two draws"
         }
     noise, random, hits = dict.fromkeys(_FUNCTION, 0.0) | noise, np.random.default_rng(seed), 0
     for _ in range(n):

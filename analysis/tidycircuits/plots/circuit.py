@@ -4,7 +4,7 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.design import edge_rows, group_keys
-from tidycircuits.frames import Frame, groups
+from tidycircuits.frames import Frame, groups, window
 from tidycircuits.plots.style import group_labels, in_order, theme
 from tidycircuits.structure.nodes import component, head, layer
 from tidycircuits.structure.sharing import with_sharing
@@ -21,7 +21,7 @@ def plot_circuit(edges: Frame, *, draw: int | None = None) -> p9.ggplot:
     """
     rows = edge_rows(edges, None, "discovered")
     keys = group_keys(None, rows)
-    first = pl.col("draw").min().over(keys or pl.repeat(0, pl.len()))
+    first = pl.col("draw").min().over(window(keys))
     rows = with_sharing(rows.filter(pl.col("draw") == (first if draw is None else draw)), keys)
     if rows.is_empty():
         raise InputError(

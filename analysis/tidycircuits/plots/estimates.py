@@ -1,5 +1,7 @@
 """Points with intervals."""
 
+import math
+
 import plotnine as p9
 import polars as pl
 
@@ -8,10 +10,8 @@ from tidycircuits.plots.style import (
     PALETTE,
     colours,
     estimated,
-    facets,
     group_labels,
     in_order,
-    panel_rows,
     theme,
 )
 
@@ -19,44 +19,59 @@ _INTERVAL = ["estimate", "conf_low", "conf_high"]
 
 
 def plot_estimates(
-    estimates: Frame, *, x: str, color: str | None = None, reference: float | None = None
+    estimates: Frame,
+    *,
+    x: str,
+    color: str | None = None,
+    reference: float | None = None,
+    label: str | None = None,
 ) -> p9.ggplot:
     """A point and interval per row of any result, with an optional dashed line at `reference`.
 
     Whatever else tells rows apart, such as the term, gets a panel each. A `chance` column is
-    drawn as crosses.
+    drawn as crosses. `label` names the vertical axis.
     """
     mapped = [x, *filter(None, [color])]
     rows = estimated(require(estimates, mapped, _INTERVAL))
-    rest = [name for name in [*key_columns(rows), "term"] if name in rows and name not in mapped]
-    terms = rows["term"].unique(maintain_order=True).to_list() if "term" in rest else []
-    rest = [name for name in rest if name != "term" or len(terms) > 1]
+    terms = rows["term"].unique(maintain_order=True).to_list() if "term" in rows else []
+    rest = [name for name in key_columns(rows) + ["term"] * (len(terms) > 1) if name not in mapped]
     # plotnine evaluates the names in `aes` as Python, so a user's columns are copied to ours.
     data = rows.select(
         *_INTERVAL,
         pl.col("^chance$"),
-        x=in_order(rows[x].to_list()),
+        x=pl.col(x).cast(pl.String).fill_null("none"),
         color=in_order(rows[color].to_list() if color else [""] * len(rows)),
         panel=group_labels(rows, rest),
     )
-    plot = p9.ggplot(
-        data, p9.aes("x", "estimate", ymin="conf_low", ymax="conf_high", color="color")
+    fullest_first = data.sort(-pl.len().cast(pl.Int64).over("panel"), maintain_order=True)
+    levels = fullest_first["x"].unique(maintain_order=True)
+    data = data.cast({"x": pl.Enum(levels)})
+
+    columns = 1 if len(levels) > 10 else min(3, data["panel"].n_unique())
+    dodge = p9.position_dodge(0.5)
+    mapping = p9.aes(
+        "x", "estimate", ymin="conf_low", ymax="conf_high", color="color", group="color"
     )
+    plot: p9.ggplot = p9.ggplot(data, mapping)
     if reference is not None:
         plot += p9.geom_hline(yintercept=reference, linetype="dashed", color="grey")
     if "chance" in data and len(known := data.drop_nulls("chance")):
         plot += p9.geom_point(
-            p9.aes(y="chance"), known, shape="x", position=p9.position_dodge(0.5), show_legend=False
+            p9.aes(y="chance"), known, shape="x", position=dodge, show_legend=False
         )
     if rest:
-        plot += facets(data["panel"], scales="free_y")
-    crowded = len("  ".join(data["x"].unique())) * min(3, data["panel"].n_unique()) > 90
+        plot += p9.facet_wrap("panel", ncol=columns, scales="free_y")
+    height = 1.4 + 1.8 * math.ceil(data["panel"].n_unique() / columns)
     return (
         plot
-        + p9.geom_pointrange(position=p9.position_dodge(0.5), fatten=2.5, show_legend=bool(color))
+        + p9.geom_pointrange(position=dodge, fatten=2.5, show_legend=bool(color))
         + colours(data["color"].n_unique())
-        + p9.labs(x=x, y=terms[0] if len(terms) == 1 else "estimate", color="")
-        + theme(1.3 + 2 * panel_rows(data["panel"]), slanted=crowded)
+        + p9.labs(
+            x="" if x in ("term", "model") else x,
+            y=label or (terms[0] if len(terms) == 1 else "estimate"),
+            color="",
+        )
+        + theme(height, slanted=len("  ".join(levels)) * columns > 95)
     )
 
 
@@ -73,7 +88,7 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
         panel=in_order(panels),
     )
     zero = data.filter(term="gap").select("panel", zero=0).unique()
-    plot = p9.ggplot(
+    plot: p9.ggplot = p9.ggplot(
         data, p9.aes("group", "estimate", ymin="conf_low", ymax="conf_high", color="term")
     )
     if len(zero):
@@ -101,7 +116,7 @@ def plot_verdict(verdicts: Frame) -> p9.ggplot:
         + p9.geom_blank()
         + p9.annotate("rect", xmin=-margin, xmax=margin, ymin=-inf, ymax=inf, alpha=0.1)
         + p9.geom_vline(xintercept=0, linetype="dashed", color="grey")
-        + p9.geom_errorbarh(p9.aes(xmin="conf_low", xmax="conf_high"), height=0, size=0.8)
+        + p9.geom_segment(p9.aes("conf_low", xend="conf_high", yend="group"), size=0.8)
         + p9.geom_point(size=3)
         + p9.scale_color_manual(dict(zip(labels, [*PALETTE[:3], "#666666"], strict=True)))
         + p9.labs(

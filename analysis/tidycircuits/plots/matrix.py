@@ -13,6 +13,9 @@ from tidycircuits.plots.style import (
     theme,
 )
 
+# The default gradient takes 2 MB as SVG.
+_COLOUR_BAR = p9.guides(fill=p9.guide_colorbar(display="raster"))
+
 
 def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
     """The result of `transfer_matrix`, with each circuit's own condition outlined.
@@ -43,6 +46,7 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         plot
         + facets(data["panel"])
         + p9.scale_fill_cmap("cividis")
+        + _COLOUR_BAR
         + p9.scale_color_identity()
         + p9.coord_fixed(expand=False)
         + p9.labs(x="Tested on", y="Found on", fill=rows["term"][0])
@@ -64,6 +68,7 @@ def plot_correlations(correlations: Frame) -> p9.ggplot:
         p9.ggplot(pl.concat(halves), p9.aes("x", "y", fill="estimate"))
         + p9.geom_tile(color="white")
         + p9.scale_fill_cmap("RdBu_r", limits=(-1, 1))
+        + _COLOUR_BAR
         + facets(panel)
         + p9.coord_fixed(expand=False)
         + p9.labs(x="", y="", fill="Spearman")

@@ -30,7 +30,7 @@ def plot_pareto(sweep: Frame) -> p9.ggplot:
         panel=group_labels(rows, [name for name in ["model"] if name in rows]),
         color=group_labels(rows, [n for n in ("discovery", "variant", "selection") if n in rows]),
     )
-    plot = p9.ggplot(data, p9.aes("n_edges", "kl"))
+    plot: p9.ggplot = p9.ggplot(data, p9.aes("n_edges", "kl"))
     if len(front := data.filter("on_front").filter(pl.len().over("panel") > 1)):
         plot += p9.geom_line(data=front, color="grey")
     if len(chosen := data.filter("smallest_faithful")):
@@ -71,7 +71,7 @@ def plot_size_trend(
         color=group_labels(long, settings),
     )
     means = points.group_by("panel", "color", "x").mean().sort("panel", "color", "x")
-    plot = p9.ggplot(points, p9.aes("x", "y", color="color"))
+    plot: p9.ggplot = p9.ggplot(points, p9.aes("x", "y", color="color"))
     if len(lines := means.filter(pl.len().over("panel", "color") > 1)):
         plot += p9.geom_line(data=lines, show_legend=False)
     return (
@@ -124,7 +124,7 @@ def plot_power(power: Frame, *, target: float = 0.8) -> p9.ggplot:
         goal=in_order(goals),
         panel=group_labels(rows, keys),
     )
-    plot = p9.ggplot(
+    plot: p9.ggplot = p9.ggplot(
         data, p9.aes("n_draws", "estimate", ymin="conf_low", ymax="conf_high", color="goal")
     )
     if data["n_draws"].n_unique() > 1:

@@ -6,6 +6,7 @@ from typing import Any
 
 import plotnine as p9
 import polars as pl
+from plotnine.scales.scale_discrete import scale_discrete
 
 from tidycircuits.frames import Row
 from tidycircuits_schemas.errors import InputError
@@ -50,7 +51,7 @@ def estimated(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(pl.col("conf_low", "conf_high").fill_null(pl.col("estimate")))
 
 
-def colours(n: int) -> Any:
+def colours(n: int) -> scale_discrete:
     if n <= len(PALETTE):
         return p9.scale_color_manual(values=list(PALETTE))
     return p9.scale_color_cmap_d("viridis")

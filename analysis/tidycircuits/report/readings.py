@@ -27,7 +27,7 @@ def number(value: float) -> str:
         if abs(value) >= 100
         else f"{value:.1f}"
         if abs(value) >= 10
-        else f"{value:.3f}"
+        else f"{value:z.3f}"
     )
 
 
@@ -65,7 +65,7 @@ def sentences(*templates: str) -> Reading:
     """
 
     def read(rows: pl.DataFrame) -> str:
-        said = []
+        said: list[str] = []
         for template in templates:
             terms = [term for _, term, _, _ in Formatter().parse(template) if term]
             parts = {term: rows if term == "any" else rows.filter(term=term) for term in terms}
@@ -121,7 +121,7 @@ def stability(rows: pl.DataFrame) -> str:
     always = rows.filter(pl.col("in_draws") == pl.col("in_draws").max())
     if always["in_draws"][0] == 1:
         return "There is only one draw."
-    return f"The share of edges that come back in every draw ranges {summary(always)}."
+    return f"The share of edges that come back in every draw is {summary(always)}."
 
 
 def hubs(rows: pl.DataFrame) -> str:
@@ -156,7 +156,8 @@ def simpson(rows: pl.DataFrame) -> str:
     flags = rows["flag"]
     return (
         f"Of {flags.count()} pairs of measures, pooling over models reverses "
-        f"{(flags == 'reversal').sum()} and inflates {(flags == 'attenuation').sum()} more than twofold."
+        f"{(flags == 'reversal').sum()}, and more than doubles "
+        f"{(flags == 'attenuation').sum()} others."
     )
 
 

@@ -44,7 +44,7 @@ _ANSWER = (
             "Completeness is {completeness}.",
         ),
         plot_estimates,
-        {"x": "condition", "color": "term"},
+        {"x": "condition", "color": "term", "label": "Accuracy"},
         terms=("circuit", "model"),
     ),
     Section(
@@ -74,10 +74,11 @@ _ANSWER = (
         "from 0, with 95% intervals.",
         sentences(
             "The advantage is {advantage}.",
-            "Transfer efficiency, the share of the gain over the core that other circuits also give, is {efficiency}.",
+            "Transfer efficiency, the share of the gain over the core that other "
+            "circuits also give, is {efficiency}.",
         ),
         plot_estimates,
-        {"x": "model", "color": "term", "reference": 0},
+        {"x": "model", "color": "term", "reference": 0, "label": "Accuracy"},
         terms=("advantage", "worst_advantage"),
     ),
 )
@@ -100,20 +101,21 @@ _STRUCTURE = (
         "Dissimilarity (1 minus Jaccard) due to the edge order, and what another draw and another "
         "condition add to it, with 95% intervals.",
         sentences(
-            "The edge order alone gives {order}.",
+            "The dissimilarity due to the edge order is {order}.",
             "Another draw adds {draw}.",
             "Another condition adds {condition}.",
         ),
         plot_estimates,
-        {"x": "model", "color": "term", "reference": 0},
+        {"x": "model", "color": "term", "reference": 0, "label": "1 − Jaccard"},
     ),
     Section(
         "overlap",
         "Do circuits overlap more than chance?",
-        "Mean overlap of all pairs of circuits with 95% intervals. Crosses mark random circuits of the same sizes.",
+        "Mean overlap of all pairs of circuits with 95% intervals. "
+        "Crosses mark random circuits of the same sizes.",
         readings.overlap,
         plot_estimates,
-        {"x": "term", "color": "model"},
+        {"x": "term", "color": "model", "label": "Overlap"},
     ),
     Section(
         "jaccard-by-component",
@@ -127,10 +129,11 @@ _STRUCTURE = (
     Section(
         "jaccard-by-layer",
         "Which layers differ?",
-        "Jaccard index of the edges into each layer, within and between conditions, with 95% intervals.",
+        "Jaccard index of the edges into each layer, within and between conditions, "
+        "with 95% intervals.",
         sentences("Between conditions, the index is {between}."),
         plot_estimates,
-        {"x": "layer", "color": "term"},
+        {"x": "layer", "color": "term", "label": "Jaccard"},
         terms=("within", "between"),
     ),
     Section(
@@ -163,7 +166,7 @@ _STRUCTURE = (
             "The share of heads in use is {head_participation}.",
         ),
         plot_estimates,
-        {"x": "term", "color": "model"},
+        {"x": "term", "color": "model", "label": "Share"},
         terms=(
             "edge_fraction",
             "head_fraction",
@@ -194,7 +197,7 @@ _FUNCTION = (
         "to the test sets and the part due to the circuits, with 95% intervals.",
         sentences("The circuits' part is {circuit}.", "The test sets' part is {test_set}."),
         plot_estimates,
-        {"x": "term", "color": "model", "reference": 0},
+        {"x": "term", "color": "model", "reference": 0, "label": "Accuracy"},
     ),
     Section(
         "k-sweep",
@@ -213,14 +216,15 @@ _FUNCTION = (
         "Accuracy above size-matched random circuits, and above the core for the circuit's own "
         f"edges and for as many random ones: {_OVER_DRAWS}",
         sentences(
-            "The circuits exceed random ones by {excess}.",
+            "The excess over random circuits is {excess}.",
             "Their own edges add {own_boost} to the core.",
             "Random edges add {random_boost}.",
         ),
         plot_estimates,
-        {"x": "model", "color": "term", "reference": 0},
+        {"x": "model", "color": "term", "reference": 0, "label": "Accuracy"},
         terms=("excess", "own_boost", "random_boost"),
-        needs="results of the kinds random or core_plus_random: `import` their metrics, or their edges for `extract` to evaluate",
+        needs="results of the kinds random or core_plus_random: `import` their metrics, "
+        "or their edges for `extract` to evaluate",
     ),
     Section(
         "cross-draw",
@@ -232,9 +236,9 @@ _FUNCTION = (
         "granularity",
         "Does keeping whole nodes flatter a circuit?",
         f"Accuracy when edges are ablated, and when only whole sources are: {_OVER_DRAWS}",
-        sentences("Source-level evaluation adds {inflation}."),
+        sentences("The gain from source-level evaluation is {inflation}."),
         plot_estimates,
-        {"x": "model", "color": "term"},
+        {"x": "model", "color": "term", "label": "Accuracy"},
         terms=("edge", "source"),
         needs="results at both granularities: `import` metrics with granularity source",
     ),
@@ -245,7 +249,7 @@ _FUNCTION = (
         "means little where accuracy is near 0.",
         sentences("Own accuracy is {own}.", "The advantage is {advantage}."),
         plot_estimates,
-        {"x": "model", "color": "ablation"},
+        {"x": "model", "color": "ablation", "label": "Accuracy"},
         terms=("own", "advantage"),
         needs="results under several ablations: `import` metrics with an ablation column",
         needs_several=("ablation",),
@@ -257,13 +261,14 @@ _FUNCTION = (
         f"all circuits get right or wrong: {_OVER_DRAWS}",
         sentences("Agreement is {agreement}.", "Kappa is {kappa}."),
         plot_estimates,
-        {"x": "term", "color": "model"},
+        {"x": "term", "color": "model", "label": "Share"},
     ),
     Section("bimodality", "Is the answer's probability bimodal?", "", readings.discoveries),
     Section(
         "pareto",
         "How does faithfulness trade against size?",
-        "Mean size and KL of each setting. The line is the Pareto front, and the ring the smallest faithful setting.",
+        "Mean size and KL of each setting. "
+        "The line is the Pareto front, and the ring the smallest faithful setting.",
         readings.pareto,
         plot_pareto,
         needs=_THRESHOLDS,
@@ -287,7 +292,7 @@ _ACROSS = (
         "trend along their ranks (Somers' D), with 95% intervals.",
         readings.discoveries,
         plot_estimates,
-        {"x": "measure", "color": "model", "reference": 0},
+        {"x": "measure", "color": "model", "reference": 0, "label": "Effect"},
     ),
     Section(
         "trend",
@@ -304,12 +309,12 @@ _ACROSS = (
         "What explains the circuits' accuracy?",
         "Shares of the variance in own-condition accuracy, with 95% intervals.",
         sentences(
-            "The condition explains {condition}.",
-            "The model explains {model}.",
-            "The draw explains {draw}.",
+            "The condition's share is {condition}.",
+            "The model's is {model}.",
+            "The draw's is {draw}.",
         ),
         plot_estimates,
-        {"x": "term"},
+        {"x": "term", "label": "Share of variance"},
     ),
     Section(
         "simpson",
@@ -325,7 +330,7 @@ _ACROSS = (
         "clusters",
         "Which measures move together?",
         "Spearman correlations within models, in the order of their clustering.",
-        sentences("Correlations range {correlation}."),
+        sentences("The correlation is {correlation}."),
         plot_correlations,
     ),
     Section(
@@ -335,7 +340,9 @@ _ACROSS = (
         "mantel",
         "Do conditions with similar circuits transfer better?",
         "",
-        sentences("Over pairs of conditions, overlap and relative transfer correlate by {any}."),
+        sentences(
+            "Over pairs of conditions, the correlation of overlap and relative transfer is {any}."
+        ),
     ),
     Section(
         "kendall",

@@ -7,7 +7,7 @@ import polars as pl
 from scipy.sparse import csgraph
 
 from tidycircuits.design import CELL, edge_rows, group_keys
-from tidycircuits.frames import Frame, Names, Row, check_choice, groups, key_types
+from tidycircuits.frames import Frame, Names, Row, check_choice, groups, key_types, window
 from tidycircuits.inference.mean import draw_means
 from tidycircuits.shapes import NO_SHAPE, with_shapes
 from tidycircuits.structure.nodes import component, layer
@@ -96,7 +96,7 @@ def hubs(
     kind: str = "discovered",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """The `top` nodes of each group by mean degree or directed betweenness; the unit is the draw."""
+    """Each group's `top` nodes by mean degree or directed betweenness; the unit is the draw."""
     check_choice("measure", measure, ["degree", "betweenness"])
     rows = edge_rows(edges, None, kind)
     keys = group_keys(by, rows)
@@ -121,7 +121,7 @@ def hubs(
     means = draw_means(
         filled, [*keys, "node"], {measure: pl.col("value").fill_null(0).mean()}, conf_level
     )
-    group = pl.struct(keys).rle_id() if keys else pl.repeat(0, pl.len())
+    group = window(keys).rle_id()
     return means.sort(group, -pl.col("estimate"), maintain_order=True)
 
 

@@ -44,7 +44,7 @@ def jaccard_gap(
     that tells circuits apart. Empty circuits have no edges: pass `circuits` to count them.
 
     `as_published` follows Bayat Makou et al.: same-draw pairs count as between, and pairs are
-    taken as independent, each within pair twice. Its test rejects a true null up to 22% of the time.
+    taken as independent, each within pair twice. That test rejects far too often.
     """
     rows = edge_rows(edges, circuits, kind)
     keys = group_keys(by, rows)

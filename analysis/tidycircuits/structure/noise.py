@@ -1,4 +1,4 @@
-"""The noise floor: how much circuits differ for no reason but the order in which edges are visited."""
+"""The noise floor: how much circuits differ only because of the order of the search."""
 
 from collections.abc import Iterator
 

@@ -42,8 +42,8 @@ def combine_circuits(
 def subtract_circuits(edges: Frame, other: Frame, *, kind: str = "difference") -> pl.DataFrame:
     """Each circuit of `edges` without the edges of `other`, as circuits of a new `kind`.
 
-    Circuits are matched on their settings, and on condition and draw if `other` has them: a core has no
-    condition, so it is taken from every circuit of its draw.
+    Circuits are matched on their settings, and on condition and draw if `other` has them. A core
+    has no condition, so it is taken from every circuit of its draw.
     """
     rows, removed = edge_rows(edges, None, None), edge_rows(other, None, None)
     cell = [name for name in CELL if removed[name].is_not_null().any()]

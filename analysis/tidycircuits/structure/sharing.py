@@ -25,7 +25,7 @@ def sharing_levels(
 ) -> pl.DataFrame:
     """Per `level`, the `edges` held by exactly that many of a draw's circuits: means over draws.
 
-    `edges_at_least` is the size of the k-sweep's circuit, and `into_heads` the share ending in a head.
+    `edges_at_least` is the k-sweep's size, and `into_heads` the share that ends in a head.
     """
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)

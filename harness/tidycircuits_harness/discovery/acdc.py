@@ -34,7 +34,7 @@ class _Screened:
     def __init__(self, divergence: Divergence, final: Tensor, threshold: float) -> None:
         self._divergence, self._threshold = divergence, threshold
         self._generator = torch.Generator().manual_seed(0)
-        self._final = final
+        self._final, self._drifted = final, False
         self._drop_anchor()
 
     def can_go(self, final: Tensor) -> bool:

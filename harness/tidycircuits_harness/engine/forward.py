@@ -70,7 +70,7 @@ def project(model: Model, layer: Layer, heads: Heads, x: Tensor) -> Tensor:
     """Each head's queries, keys and values side by side: [n or 1, T, B, d] to [n, T, B, 3 dh]."""
     flat = x.flatten(1, 2)
     qkv = torch.addcmul(layer.b_qkv[heads], flat @ layer.w_qkv[heads], inverse_scale(model, flat))
-    return qkv.unflatten(1, x.shape[1:3])
+    return torch.unflatten(qkv, 1, x.shape[1:3])
 
 
 def split_ports(qkv: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor]:
@@ -91,7 +91,7 @@ def attend(qkv: Tensor, context: Context, layer: int, heads: Heads, n_last: int)
         return ((q @ k.mT + mask).softmax(-1) @ v).transpose(1, 2)
     past_k, past_v = (part[heads] for part in context.prefix[layer])
     weights = (torch.cat([q @ past_k.mT, q @ k.mT], -1) + mask).softmax(-1)
-    on_past, on_present = weights.split([past_k.shape[2], k.shape[2]], -1)
+    on_past, on_present = weights[..., : past_k.shape[2]], weights[..., past_k.shape[2] :]
     return (on_past @ past_v + on_present @ v).transpose(1, 2)
 
 

@@ -62,11 +62,11 @@ class Linearised:
         x = torch.addmm(
             stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1)
         )
-        return x.unflatten(1, stream.shape[1:])
+        return torch.unflatten(x, 1, stream.shape[1:])
 
     def final(self) -> Tensor:
         """What `logits` reads: [B, d]."""
-        change = torch.tensordot(self.weights[-1, :-1], self.changes[:, -1], dims=1)
+        change: Tensor = torch.tensordot(self.weights[-1, :-1], self.changes[:, -1], dims=1)
         return self.batch.corrupt.inputs[-1][0, -1] + change
 
     def advance(self, span: Span, *, record: bool) -> Tape:
@@ -106,7 +106,7 @@ class Linearised:
         grad = (weights @ readers.flatten(1)).unflatten(1, (-1, readers.shape[-1]))
         if not span.block.is_mlp:
             grad = grad @ self.model.layers[span.block.layer].w_o[span.slots].mT
-        return grad.unflatten(1, readers.shape[1:3])
+        return torch.unflatten(grad, 1, readers.shape[1:3])
 
     def pull_back(self, tape: Tape, directions: range) -> None:
         span = tape.span

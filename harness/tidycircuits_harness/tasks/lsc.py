@@ -16,7 +16,7 @@ def lsc_prompts(
 ) -> list[dict[str, Any]]:
     """Rows of `prompts`. The corrupt twin has five unseen tokens in place of the repeated cue.
 
-    Each prompt set has a random stream of its own, so adding a draw or a condition changes no other.
+    Each set has its own random stream, so adding a draw or a condition changes no other.
     """
     if len(pool.tokens) < 2 * _CUE + _FILLER + 2:
         raise InputError(f"the band {condition} has only {len(pool.tokens)} tokens; 22 are needed")
