@@ -11,6 +11,7 @@ with a draw effect. Exits with 1 if a default procedure is outside its limits.
 import argparse
 import sys
 from collections import defaultdict
+from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from tabulate import tabulate
 import tidycircuits as tc
 from tidycircuits.function.transfer import advantage_row
 from tidycircuits.inference.permutation import blocked_contrast
+from tidycircuits.inference.resampling import t_interval
+from tidycircuits.structure.gap import pair_regression
 from tidycircuits.structure.jaccard import calibrated_gap, published_gap
 from tidycircuits.structure.sets import overlaps
 
@@ -44,6 +47,19 @@ def covers(row):
 def shuffled(index, random):
     order = np.concatenate([d * K + random.permutation(K) for d in range(D)])
     return index[np.ix_(order, order)]
+
+
+def exact_coverage(index):
+    """Over every labelling of real circuits, so that no sampling error is left in it."""
+    first, second = np.nonzero(DRAW[:, None] < DRAW)
+    hits = []
+    for orders in product(permutations(range(K)), repeat=D - 1):
+        labels = np.concatenate([range(K), *orders])
+        fit = pair_regression(
+            index[first, second], first, second, 1.0 * (labels[first] == labels[second])
+        )
+        hits.append(covers(t_interval(*fit, 0.95)))
+    return {("gap: pair regression", "coverage"): np.mean(hits)}
 
 
 def simulated_overlaps(random):
@@ -171,6 +187,7 @@ def main():
         nulls[model] = rates(
             lambda seed, index=index: structure(shuffled(index, random), seed), options.runs
         )
+        nulls[model] |= exact_coverage(index)
     nulls["draw effect"] = rates(
         lambda seed: structure(simulated_overlaps(random), seed), options.runs
     )

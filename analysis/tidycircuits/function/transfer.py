@@ -118,8 +118,8 @@ def advantage_row(values: Floats, conf_level: float, seed: int, as_published: bo
         return row | {"statistic": test.statistic, "p_value": test.pvalue}
 
     fit = advantage_fit(values)
-    row = t_interval(*fit, conf_level)
-    row |= {"n": len(cells), "unit": "circuit", "method": "t interval, permutation within draws"}
+    row = {"n": len(cells), "unit": "circuit", "method": "t interval, permutation within draws"}
+    row |= t_interval(*fit, conf_level)
     if not fit.df:
         return row | {"reason": "one draw gives neither an interval nor a test"}
     p_value, least = interchange_test(values, seed)
