@@ -45,6 +45,11 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
     check_choice("analysis", analysis, list(ANALYSES))
     chosen = ANALYSES[analysis]
     parameters = signature(chosen.verb).parameters
+    # These two suit every analysis, even one that agrees with the paper or does not resample.
+    if "as_published" not in parameters and options.pop("as_published", False):
+        options |= chosen.published
+    if "seed" not in parameters:
+        options.pop("seed", None)
     if getattr(store, chosen.needs).is_empty():
         raise InputError(f"{store.path} has no {chosen.needs}; {_HOW_TO_GET[chosen.needs]}")
     arguments = {name: getattr(store, name) for name in parameters if name in TABLES}

@@ -1,7 +1,7 @@
 """The named analyses: which verb each runs, on which table, and with which defaults."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -32,6 +32,7 @@ class Analysis:
     table: str | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
     across_models: bool = False
+    published: dict[str, Any] = field(default_factory=dict)  # for a verb without `as_published`
 
 
 def _general(
@@ -89,7 +90,10 @@ ANALYSES = {
         factors=["model", "condition", "draw", "model:condition"],
     ),
     "simpson": _general(correlation.simpson_scan, across_models=True, x=STRUCTURAL, y=FUNCTIONAL),
-    "clusters": _general(correlation.cluster_metrics, across_models=True, values=_MEASURES),
+    "clusters": replace(
+        _general(correlation.cluster_metrics, across_models=True, values=_MEASURES),
+        published={"strata": None},
+    ),
     "loo": _general(variance.loo_prediction, value="retention", predictors=HEADLINE[:3]),
     "kendall": _general(
         ranks.kendall_w, values=("n_edges", "skip_fraction", "accuracy", "retention")

@@ -1,5 +1,6 @@
 """The `tidycircuits` command. Heavy packages are imported only by the command that needs them."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,8 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0 for success and 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # labels may be in any script
+        sys.stdout.reconfigure(encoding="utf-8")
     options = vars(parser().parse_args(argv))
     try:
         options.pop("run")(**options)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tidycircuits_harness.discovery.fast import sketches_for
 from tidycircuits_harness.engine.batch import patched_length
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.plan import Plan, Search
@@ -39,7 +40,7 @@ def forecast(plan: Plan, device: torch.device, chunk: int | None) -> list[dict[s
 
 
 class _Sizes:
-    """Operations and bytes. The factors are fitted to runs of Pythia-70m to 410m on a CPU."""
+    """Operations and bytes. The factors are fitted to runs of Pythia-70m and 160m on a CPU."""
 
     def __init__(self, source: ModelSource, prompts: Any, chunk: int | None) -> None:
         clean, corrupt = prompts["clean"].to_pylist(), prompts["corrupt"].to_pylist()
@@ -62,9 +63,12 @@ class _Sizes:
         if search.scored:
             flops, states = self._pass + self._unembed, 0
         elif method == "acdc":
-            flops, states = n_edges * 0.3 * self._pass, 3
+            flops, states = n_edges * 0.2 * self._pass, 3
         elif method == "acdc-fast":
-            flops, states = 12 * self._graph.n_layers * self._pass + 20 * n_edges * self._flip, 4
+            flops, states = (
+                8 * self._graph.n_layers * self._pass + 12 * n_edges * self._flip,
+                3 + sketches_for(search.recipe.settings["prompts"]),
+            )
         elif method == "auto-circuit":
             flops, states = n_edges * (3 * self._pass + 10 * self._unembed), 8
         else:

@@ -66,6 +66,8 @@ def extract(
             worker = None
             worker = Worker(plan, plan.models[model], target, chunk)
         _run_model(plan, worker, say, progress)
+    if not any(key.split == "test" for key in plan.prompts.sets):
+        say("The task has no prompts in the test split, so no circuit is evaluated")
     done = len(disk.jobs) - before
     say(f"{done} jobs written to {store}" if done else f"Nothing to do: {store} has all the jobs")
     return done

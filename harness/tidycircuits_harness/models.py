@@ -18,7 +18,7 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph
 
 # Pythia's attention scores are so large that two correct float32 passes differ by up to about
-# 0.02 in the log-probability of an unlikely token. Wrong wiring shows as whole units.
+# 0.01 in the log-probability of an unlikely token. Wrong wiring shows as whole units.
 TOLERANCE = 0.1
 
 _ACTIVATIONS: dict[str, Activation] = {

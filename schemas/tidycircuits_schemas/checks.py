@@ -25,13 +25,13 @@ def check_rows(table: Table, rows: pa.Table, place: Place) -> None:
         if (i := pc.index(bad, True).as_py()) >= 0:
             raise InputError(f"{place(i)}: {cause(rows.slice(i, 1).to_pylist()[0])}")
 
-    for column in table.columns:
-        _check_column(column, rows[column.name], place)
     if "kind" in table.names:
         for name in ("condition", "draw"):
             cause = f"a discovered circuit needs a {name}; add that column, or pass --{name}"
             lacking = pc.and_(pc.equal(rows["kind"], "discovered"), rows[name].is_null())
             refuse(lacking, cause.format_map)
+    for column in table.columns:
+        _check_column(column, rows[column.name], place)
     if table.name == "metrics":
         fraction = pc.is_in(rows["metric"], pa.array(["accuracy", "top5_accuracy", "prob"]))
         outside = pc.or_(pc.less(rows["value"], 0), pc.greater(rows["value"], 1))

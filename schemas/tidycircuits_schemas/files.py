@@ -72,7 +72,7 @@ def read_table(
             if given is not None and pc.any(pc.not_equal(values, stand_in)).as_py():
                 raise InputError(f"{path}: its {name} column disagrees with --{name} {given}")
             columns[name] = pc.coalesce(values, stand_in) if values.null_count else values
-        elif column.nullable or not stand_in.null_count:
+        elif column.nullable or name == "test_draw" or not stand_in.null_count:
             columns[name] = stand_in
         else:
             cure = "; add it, or pass --model" if name == "model" else ""

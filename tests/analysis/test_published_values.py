@@ -234,6 +234,43 @@ def test_pairs_of_circuits_and_of_conditions(analysis):
     assert_printed(affinity["estimate"], "-.93 -.77 -.37")
 
 
+def test_figures_that_the_paper_computes_in_its_own_way(published_store):
+    edges, edge = published_store.edges, ["model", "src", "dst"]
+    unions = tc.combine_circuits(edges, over="draw", at_least="any")
+    growth = np.divide(per_model(unions, pl.len() / 5), per_model(edges, pl.len() / 15))
+    assert_printed(growth, "1.18 1.41 1.63")
+
+    everywhere = edges.filter(pl.col("condition").n_unique().over(edge) == 5, condition="low")
+    low_band = tc.draw_stability(everywhere).filter(scope="all", term="share")
+    assert_printed(low_band["estimate"], ".08 .10 .82 / .12 .17 .71 / .17 .22 .60")
+
+    own = published_store.metrics.filter(
+        kind="discovered",
+        metric="accuracy",
+        ablation="resample",
+        condition=pl.col("test_condition"),
+    )
+    same = pl.col("draw") == pl.col("test_draw")
+    circuits = own.group_by("model", "condition", "draw", maintain_order=True).agg(
+        own=pl.col("value").filter(same).mean(), other=pl.col("value").filter(~same).mean()
+    )
+
+    def ratio(rows):
+        own, other = circuits.select("own", "other").to_numpy()[rows.astype(int)].mean(0)
+        return other / own
+
+    resampled = tc.bootstrap(
+        circuits.with_row_index(),
+        "index",
+        statistic=ratio,
+        interval="percentile",
+        by="model",
+        n_resamples=1999,
+    )
+    assert resampled["conf_low"].to_list() == pytest.approx([0.94, 0.99, 0.99], abs=0.01)
+    assert resampled["conf_high"].to_list() == pytest.approx([1.05, 1.01, 1.01], abs=0.01)
+
+
 def test_per_prompt_counts(analysis, published_store):
     joined_by_number = tc.agreement(published_store.outcomes.with_columns(test_draw=1))
 

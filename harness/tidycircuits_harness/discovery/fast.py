@@ -40,6 +40,10 @@ _GRADIENT = range(1)
 _SOURCES_PER_CHECK = 4  # looking at the budget makes the host wait for the device
 
 
+def sketches_for(n_prompts: int) -> int:
+    return min(max(2, _SKETCHED_PROMPTS // n_prompts), 8)
+
+
 @torch.no_grad()
 def acdc_fast(
     problem: Problem,
@@ -78,7 +82,7 @@ class _Sweep:
         self._problem, self._keep, self._random = problem, keep, random
         self._restores, self._price = rule.restores, rule.share * threshold
         self._budget, self._blocks = _BUDGET * threshold, blocks_of(model.graph)
-        n_sketches = min(max(2, _SKETCHED_PROMPTS // sum(problem.sizes)), 8)
+        n_sketches = sketches_for(sum(problem.sizes))
         self._directions = range(1 + n_sketches)
         self._weights = torch.tensor(keep).to(model.embed)  # runs ahead of `keep` within a block
         self._runs = [
