@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
 from tqdm import tqdm
 
 from tidycircuits_harness.cost import forecast
@@ -15,7 +14,6 @@ from tidycircuits_harness.models import resolve_device
 from tidycircuits_harness.plan import Plan, label
 from tidycircuits_harness.worker import Worker
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import unit_name
 from tidycircuits_schemas.store import DiskStore
 
 _CIRCUITS_PER_PASS = 50  # they share one corrupt run, and a kill loses them together
@@ -105,27 +103,16 @@ def _checked_plan(study: Path, store: Path, chunk: int | None, replace: bool) ->
 
 def _check_stored_circuits(plan: Plan, study: Path) -> None:
     """Imported edges were checked without the model, whose true shape is known only now."""
-    stored = plan.store.read("circuits")["model"].unique().to_pylist()
-    if stored and not any(plan.circuits(model) for model in plan.models):
-        others = [model for model in stored if model not in plan.models]
-        if len(others) == len(stored):
-            raise InputError(
-                f"{study} has no [[discovery]], and {plan.store.path} has no circuits of its "
-                f"models; the store's models are {', '.join(others)}"
-            )
-    for model, source in plan.models.items():
+    circuits = plan.store.read("circuits").to_pylist()
+    stored = sorted({row["model"] for row in circuits if row["kind"] != "full"})
+    if stored and plan.models.keys().isdisjoint(stored):
+        raise InputError(
+            f"{study} has no [[discovery]], and {plan.store.path} has no circuits of its "
+            f"models; the store's models are {', '.join(stored)}"
+        )
+    for model in plan.models:
         for circuit in plan.circuits(model):
-            edges = plan.store.read_unit(unit_name("edges", circuit["circuit_id"]))
-            try:
-                if len(edges.filter(pc.field("port") != "joint")):
-                    raise InputError("it has q, k and v ports, and the engine has joint ones")
-                source.graph.mask(
-                    zip(*edges.select(["src", "dst"]).to_pydict().values(), strict=True)
-                )
-            except InputError as error:
-                raise InputError(
-                    f"cannot evaluate the circuit ({label(circuit)}): {error}"
-                ) from None
+            plan.mask(circuit)
 
 
 def _run_model(plan: Plan, worker: Worker, say: Callable[[str], None], bars: bool) -> None:

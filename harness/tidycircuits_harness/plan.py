@@ -15,6 +15,7 @@ from tidycircuits_harness.tasks.prompts import Prompts, SetKey, study_prompts
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.circuits import Row, circuit_row
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.jobs import Claims, Recipe, claims_of, unit_name
 from tidycircuits_schemas.store import DiskStore
 from tidycircuits_schemas.tables import CONDITIONS, IDENTITY, METRIC_SOURCES, MODELS
@@ -134,6 +135,17 @@ class Plan:
                     if not any(map(self.store.owner, [unit_name("outcomes", *key), *units])):
                         missing[test].append(circuit)
         return missing
+
+    def mask(self, circuit: Row) -> Mask:
+        """A stored circuit's edges in the graph of its model."""
+        rows = self.store.read_unit(unit_name("edges", circuit["circuit_id"])).to_pydict()
+        try:
+            if set(rows["port"]) - {"joint"}:
+                raise InputError("it has q, k and v ports, and the engine has joint ones")
+            graph = self.models[circuit["model"]].graph
+            return graph.mask(zip(rows["src"], rows["dst"], strict=True))
+        except InputError as error:
+            raise InputError(f"cannot evaluate the circuit ({label(circuit)}): {error}") from None
 
     def inputs(self, model: str, prompts: SetKey) -> Claims:
         return {

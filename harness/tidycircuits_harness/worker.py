@@ -83,7 +83,7 @@ class Worker:
         units = [
             None if c["kind"] == "full" else unit_name("edges", c["circuit_id"]) for c in circuits
         ]
-        masks = [None if unit is None else self._mask(unit) for unit in units]
+        masks = [None if c["kind"] == "full" else self._plan.mask(c) for c in circuits]
         results = measure_outcomes(self._model, self._batches(rows), masks, *_targets(rows))
         share = (time.perf_counter() - started) / len(circuits)
         for circuit, unit, result in zip(circuits, units, results, strict=True):
@@ -156,10 +156,6 @@ class Worker:
 
     def _batches(self, rows: pa.Table) -> Iterator[Batch]:
         return prepare_chunks(self._model, *_twins(rows), self._chunk)
-
-    def _mask(self, unit: str) -> Mask:
-        rows = self._store.read_unit(unit)
-        return self._graph.mask(zip(rows["src"].to_pylist(), rows["dst"].to_pylist(), strict=True))
 
     def _stored(self, unit: str) -> dict[str, str]:
         return {unit: str(self._store.digest_of(unit))}

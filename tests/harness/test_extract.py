@@ -277,3 +277,25 @@ def test_nan_for_one_prompt_stops_the_run_and_names_it(write_study, cli, tmp_pat
 
     assert f"NaN or infinity for condition a, draw 1, split {split}, prompt 13" in error
     assert tc.open(tmp_path / "store").outcomes.is_empty()
+
+
+@pytest.mark.parametrize(
+    ("edge", "message"),
+    [
+        ("toy,input,a5.h0,joint", "unknown node 'a5.h0'"),
+        ("toy,input,a0.h0,q", "q, k and v ports"),
+        ("other,input,m0,joint", "the store's models are other"),
+    ],
+)
+def test_circuits_that_do_not_fit_the_model_are_named_before_it_loads(
+    write_study, cli, snapshot, tmp_path, edge, message
+):
+    (tmp_path / "edges.csv").write_text(f"condition,draw,model,src,dst,port\na,1,{edge}\n")
+    cli("import", store := tmp_path / "store", tmp_path / "edges.csv")
+    before = snapshot(store)
+
+    error = cli("extract", write_study([]), "--store", store, status=2).err
+
+    assert message in error
+    assert "Loading" not in error
+    assert snapshot(store) == before

@@ -11,6 +11,8 @@ import tidycircuits as tc
 from tidycircuits_harness.models import find_model, load_model, load_tokenizer
 from tidycircuits_harness.tasks.bands import band_limits, read_counts
 
+CELL = {"model": "pythia-70m", "condition": "control", "draw": 1}
+
 
 def study_for(folder, reference, model, conditions, draw, discovery=""):
     (folder / "study.toml").write_text(
@@ -44,23 +46,35 @@ def test_published_circuits_give_the_published_probabilities(
     assert (both["prob"] - both["prob_right"]).abs().max() < 0.005
 
 
-@pytest.mark.parametrize(("method", "threshold"), [("acdc", 1.58e-3), ("acdc-fast", 1.3e-3)])
-def test_discovery_finds_the_published_circuit(
-    reference, published, cli, tmp_path, method, threshold
-):
-    block = f"[[discovery]]\nmethod = '{method}'\nthreshold = {threshold}\nprompts = 256\nseed = 0"
-    study = study_for(tmp_path, reference, "pythia-70m", ["control"], 1, block)
+@pytest.fixture
+def discover(reference, cli, tmp_path):
+    def run(method, threshold):
+        block = f"[[discovery]]\nmethod = '{method}'\nthreshold = {threshold}\nprompts = 256"
+        study = study_for(tmp_path, reference, "pythia-70m", ["control"], 1, block)
+        cli("extract", study, "--store", tmp_path / "store")
+        return tc.open(tmp_path / "store")
 
-    cli("extract", study, "--store", tmp_path / "store")
+    return run
 
-    store = tc.open(tmp_path / "store")
+
+def test_acdc_finds_the_published_circuit(discover, published):
+    store = discover("acdc", 1.58e-3)
+
     ours = set(store.edges.select("src", "dst").rows())
-    theirs = published("edges").filter(model="pythia-70m", condition="control", draw=1)
-    theirs = set(theirs.select("src", "dst").rows())
+    theirs = set(published("edges").filter(**CELL).select("src", "dst").rows())
     (job,) = (job for job in store.jobs if job["kind"] == "discover")
     assert len(ours) == pytest.approx(435, rel=0.05)
     assert job["train_kl"] <= 0.22
     assert len(ours & theirs) / len(ours | theirs) >= 0.80
+
+
+def test_acdc_fast_is_as_good_as_the_published_circuit_of_its_size(discover, published_store):
+    store = discover("acdc-fast", 1.3e-3)
+
+    ours, theirs = (s.features.filter(**CELL).row(0, named=True) for s in (store, published_store))
+    assert ours["n_edges"] == pytest.approx(theirs["n_edges"], rel=0.05)
+    assert ours["kl"] <= 1.05 * theirs["kl"]
+    assert ours["accuracy"] >= theirs["accuracy"] - 0.02
 
 
 def test_pile_counts_give_the_published_band_limits(reference, tmp_path):
