@@ -73,7 +73,7 @@ def power(
                       when this is known
 
     A pilot's own gap is a noisy guide, so state the smallest that would matter. The `formula_`
-    columns are the paper's formula, which overstates power by counting pairs as independent.
+    columns are the paper's formula, which takes pairs of circuits for independent.
     """
     check_level(conf_level)
     check_resamples(n_simulations)

@@ -13,8 +13,8 @@ from tidycircuits.plots.style import (
     theme,
 )
 
-# The default gradient takes 2 MB as SVG.
-_COLOUR_BAR = p9.guides(fill=p9.guide_colorbar(display="raster"))
+# In SVG, the default gradient takes 2 MB, and a raster bar lands in the wrong place.
+_COLOUR_BAR = p9.guides(fill=p9.guide_colorbar(display="rectangles", nbin=50))
 
 
 def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
