@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.frames import Frame, Names, check_choice, names, require
+from tidycircuits.frames import Frame, Names, check_choice, names, require, varying
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import (
     ABLATIONS,
@@ -111,16 +111,16 @@ def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
     for frame in frames:
         require(frame, keys)
     columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
-    frames = tuple(frame.select(columns).unique() for frame in frames)
+    frames = tuple(f.select(columns).unique(varying(f, columns) or columns[:1]) for f in frames)
     circuits = pl.concat(frames, how="vertical_relaxed")
     named = circuits["model"].null_count() < len(circuits)
     # Each model may have a threshold of its own, which then tells nothing more apart.
-    varying = [name for name in SETTINGS[:2] if circuits[name].n_unique() > 1]
+    apart = [name for name in SETTINGS[:2] if circuits[name].n_unique() > 1]
     n_methods = circuits.n_unique(SETTINGS[:2])
-    varying += [
+    apart += [
         n for n in (*SETTINGS[2:], "sharing") if circuits.n_unique([*SETTINGS[:2], n]) > n_methods
     ]
-    keys = list(dict.fromkeys([*["model"] * named, *keys, *varying]))
+    keys = list(dict.fromkeys([*["model"] * named, *keys, *apart]))
     for name in REPLICATES:
         if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
             keys = list(dict.fromkeys([*keys, name]))

@@ -64,9 +64,17 @@ def check_level(conf_level: float) -> None:
 
 def groups(rows: pl.DataFrame, by: Sequence[str]) -> Iterator[tuple[Row, pl.DataFrame]]:
     """Each group's key and rows, in an order that does not depend on the order of the rows."""
-    parts = rows.partition_by(by, as_dict=True) if by else {(): rows} if len(rows) else {}
+    if varying(rows, by):
+        parts = rows.partition_by(by, as_dict=True)
+    else:
+        parts = {tuple(rows[name][0] for name in by): rows} if len(rows) else {}
     for key in sorted(parts, key=lambda key: [natural(value) for value in key]):
         yield dict(zip(by, key, strict=True)), parts[key]
+
+
+def varying(rows: pl.DataFrame, columns: Sequence[str]) -> list[str]:
+    """The columns that are not constant. Most key columns are, and need not be hashed."""
+    return [c for c in columns if len(rows) and rows[c].ne_missing(rows[c].head(1)).any()]
 
 
 def natural(value: Any) -> tuple[Any, ...]:

@@ -60,6 +60,7 @@ def with_shapes(edges: pl.DataFrame, models: Frame | None) -> pl.DataFrame:
         ["_layers", "_heads", "_joint", "_split"], pl.Int64
     )
     # A model may have circuits of both kinds, under different settings.
-    split = (pl.col("port") != "joint").any().over(SETTINGS)
+    ported = pl.col("port") != "joint"
+    split = ported.any().over(SETTINGS) if edges.select(ported.any()).item() else pl.lit(False)
     joined = edges.join(pl.DataFrame(rows, columns, orient="row"), "model", "left")
     return joined.with_columns(_possible=pl.when(split).then("_split").otherwise("_joint"))

@@ -1,6 +1,7 @@
 """Circuits as packed sets of edges, for overlaps between all pairs."""
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.design import refuse_repeats
+from tidycircuits.frames import varying
 from tidycircuits.inference.resampling import Floats, Ints
 from tidycircuits_schemas.errors import InputError
 
@@ -39,24 +41,39 @@ class Overlaps:
 
 def overlaps(edges: pl.DataFrame, key: list[str]) -> Overlaps:
     """Count the edges shared by every two circuits, each of which is one value of `key`."""
-    circuits = edges.select(key).unique().sort(key).with_row_index("_circuit")
-    numbered = edges.lazy().join(circuits.lazy(), key, nulls_equal=True).drop_nulls("src")
-    distinct = numbered.select(EDGE).unique().with_row_index("_edge")
-    pairs = numbered.join(distinct, EDGE).select("_circuit", "_edge").collect()
-    circuit, edge = pairs["_circuit"].to_numpy(), pairs["_edge"].to_numpy()
+    circuit = _number(edges, key)
+    example = np.zeros(circuit.max(initial=-1) + 1, dtype=np.int64)
+    example[circuit] = np.arange(len(edges))
+    circuits = edges.select(key)[example]
+    real = edges["src"].is_not_null()  # an empty circuit has one row, without an edge
+    circuit, edge = circuit[real.to_numpy()], _number(edges.select(EDGE).filter(real), EDGE)
 
     bits = np.zeros((len(circuits), int(edge.max(initial=0)) // 64 + 1), dtype=np.uint64)
-    np.add.at(
-        bits.ravel(), circuit * np.int64(bits.shape[1]) + edge // 64, np.uint64(1) << edge % 64
-    )
+    masks = np.uint64(1) << np.arange(64, dtype=np.uint64)
+    np.add.at(bits.ravel(), circuit * bits.shape[1] + (edge >> 6), masks.take(edge & 63))
     shared = _count_shared(bits)
-    if shared.trace() != len(pairs):
+    if shared.trace() != len(edge):
         refuse_repeats(edges, [*key, *EDGE])
-    return Overlaps(circuits.drop("_circuit"), shared)
+    return Overlaps(circuits, shared)
+
+
+def _number(rows: pl.DataFrame, columns: Sequence[str]) -> Ints:
+    """Each row's place among the sorted distinct values of `columns`."""
+    numbers = np.zeros(len(rows), dtype=np.int64)
+    for name in varying(rows, columns):
+        levels = rows[name].unique().drop_nulls().sort()
+        if levels.dtype == pl.String:
+            codes = rows[name].cast(pl.Enum(levels)).to_physical()
+        else:
+            codes = rows[name].replace_strict(levels, range(len(levels)), default=None)
+        numbers *= len(levels) + 1
+        numbers += (codes.cast(pl.Int32) + 1).fill_null(0).to_numpy()
+        numbers = (np.cumsum(np.bincount(numbers) > 0, dtype=np.int64) - 1).take(numbers)
+    return numbers
 
 
 def refuse_mixed_ports(edges: pl.DataFrame) -> None:
-    if edges["port"].n_unique() > 1:
+    if varying(edges, ["port"]):
         into_heads = edges.filter(pl.col("dst").str.starts_with("a"))
         if (into_heads["port"] == "joint").n_unique() > 1:
             raise InputError(
