@@ -25,10 +25,11 @@ def test_the_table_reference_is_current():
 
 
 def test_every_analysis_and_plot_is_listed():
+    manual = "".join(map(text, ROOT.glob("docs/*.md")))
     names = [*ANALYSES, *(a.verb.__name__ for a in ANALYSES.values())]
     names += [name for name in tc.__all__ if name.startswith("plot_")]
 
-    assert [name for name in names if f"`{name}`" not in text("docs/analyses.md")] == []
+    assert [name for name in names if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/analyses.md"])

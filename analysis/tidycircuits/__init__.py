@@ -5,10 +5,14 @@ A verb takes plain Polars frames and returns one with the columns `term`, `n`, `
 `reason`, after the columns that name the group. What cannot be computed is null, with a reason.
 """
 
+from tidycircuits.abstraction.api import *  # noqa: F403
+from tidycircuits.abstraction.api import __all__ as _abstraction
 from tidycircuits.across.battery import compare_conditions, size_trend
 from tidycircuits.across.features import circuit_features, condition_pairs
 from tidycircuits.analyses import analyze
 from tidycircuits.decision import verdict
+from tidycircuits.exchange import *  # noqa: F403
+from tidycircuits.exchange import __all__ as _exchange
 from tidycircuits.export import export_table
 from tidycircuits.function.controls import (
     ablation_effects,
@@ -37,13 +41,15 @@ from tidycircuits.inference.ranks import (
     wilcoxon,
 )
 from tidycircuits.inference.variance import loo_prediction, variance_decomposition
-from tidycircuits.inventory import status, validate
+from tidycircuits.inventory import status
 from tidycircuits.planning.power import power
 from tidycircuits.plots.circuit import plot_circuit
 from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
 from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
 from tidycircuits.report.render import write_report
+from tidycircuits.representation.api import *  # noqa: F403
+from tidycircuits.representation.api import __all__ as _representation
 from tidycircuits.store import Store, open
 from tidycircuits.structure.anatomy import anatomy, hubs
 from tidycircuits.structure.jaccard import jaccard_by, jaccard_gap
@@ -57,6 +63,9 @@ from tidycircuits.structure.operations import (
 from tidycircuits.structure.overlap import mean_overlap, pairwise_overlap
 from tidycircuits.structure.sharing import core_summary, draw_stability, sharing_levels
 from tidycircuits.structure.size import circuit_size
+from tidycircuits.tokens.api import *  # noqa: F403
+from tidycircuits.tokens.api import __all__ as _tokens
+from tidycircuits.validation import validate
 from tidycircuits_schemas.errors import InputError
 
 __all__ = [
@@ -134,3 +143,4 @@ __all__ = [
     "wilcoxon",
     "write_report",
 ]
+__all__ += [*_tokens, *_representation, *_abstraction, *_exchange]

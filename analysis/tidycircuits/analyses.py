@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
-from tidycircuits.catalogue import ANALYSES, Analysis
+from tidycircuits.catalogue import ANALYSES
 from tidycircuits.design import REPLICATES, SETTINGS, matching
+from tidycircuits.entry import Analysis
 from tidycircuits.frames import check_choice, key_columns, names, require, window
 from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.store import Store
@@ -50,9 +51,10 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
         options |= chosen.published
     if "seed" not in parameters:
         options.pop("seed", None)
-    if getattr(store, chosen.needs).is_empty():
-        raise InputError(f"{store.path} has no {chosen.needs}; {_HOW_TO_GET[chosen.needs]}")
-    arguments = {name: getattr(store, name) for name in parameters if name in TABLES}
+    if not (store.n_rows(chosen.needs) or (chosen.needs == "metrics" and len(store.metrics))):
+        cure = chosen.how_to_get or _HOW_TO_GET[chosen.needs]
+        raise InputError(f"{store.path} has no {chosen.needs}; {cure}")
+    arguments = {name: _frame(store, name) for name in parameters if name in TABLES}
     arguments |= (
         _general(store, chosen, dict(options)) if chosen.table else chosen.defaults | options
     )
@@ -72,6 +74,10 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
     if fdr:
         rows = adjust_fdr(rows, family=[name for name in ("measure", "term") if name in rows])
     return _by_rank(rows, store.conditions["condition"].to_list())
+
+
+def _frame(store: Store, name: str) -> Any:
+    return getattr(store, name) if hasattr(Store, name) else store.table(name)
 
 
 def _general(store: Store, chosen: Analysis, options: dict[str, Any]) -> dict[str, Any]:
@@ -108,7 +114,7 @@ def _general(store: Store, chosen: Analysis, options: dict[str, Any]) -> dict[st
 def _table(store: Store, name: str, view: dict[str, str]) -> pl.DataFrame:
     check_choice("table", name, ["features", "condition-pairs", "pairs", "sweep", *TABLES])
     if name in TABLES:
-        rows: pl.DataFrame = getattr(store, name)
+        rows: pl.DataFrame = _frame(store, name)
         view = {
             "test_split" if k == "split" and "test_split" in rows else k: v for k, v in view.items()
         }

@@ -1,38 +1,28 @@
 """The named analyses: which verb each runs, on which table, and with which defaults."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
+from tidycircuits.abstraction.catalogue import ANALYSES as ABSTRACTION
 from tidycircuits.across import battery, features
 from tidycircuits.across.features import FUNCTIONAL, HEADLINE, STRUCTURAL
 from tidycircuits.decision import verdict
+from tidycircuits.entry import Analysis
+from tidycircuits.exchange import ANALYSES as EXCHANGE
 from tidycircuits.function import controls, generalization, prompts, thresholds, transfer
 from tidycircuits.function.faithfulness import faithfulness
 from tidycircuits.inference import correlation, effects, permutation, ranks, variance
 from tidycircuits.inference.bootstrap import bootstrap
 from tidycircuits.inference.mean import estimate_mean
 from tidycircuits.planning.power import power
+from tidycircuits.representation.catalogue import ANALYSES as REPRESENTATION
 from tidycircuits.structure import anatomy, jaccard, operations, overlap, sharing
 from tidycircuits.structure.noise import noise_floor
 from tidycircuits.structure.size import circuit_size
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """Arguments of the verb that are named after a table are filled from the store.
-
-    A general verb's first argument gets the `table` instead, which the user may change.
-    """
-
-    verb: Callable[..., pl.DataFrame]
-    needs: str  # the table without which there is nothing to say
-    table: str | None = None
-    defaults: dict[str, Any] = field(default_factory=dict)
-    across_models: bool = False
-    published: dict[str, Any] = field(default_factory=dict)  # for a verb without `as_published`
+from tidycircuits.tokens.catalogue import ANALYSES as TOKENS
 
 
 def _general(
@@ -113,6 +103,10 @@ ANALYSES = {
     "fisher": _general(effects.fisher_exact),
     "effect-size": _general(effects.effect_size, group="condition"),
     "equivalence": _general(effects.equivalence_test, group="condition", block="draw"),
+    **EXCHANGE,
+    **TOKENS,
+    **REPRESENTATION,
+    **ABSTRACTION,
 }
 
 

@@ -28,6 +28,12 @@ class Store:
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
 
+    def n_rows(self, name: str) -> int:
+        """The length of a table. Only `circuits`, which jobs repeat, and `models` are read."""
+        if name in ("models", "circuits"):
+            return len(self.table(name))
+        return sum(job.n_rows.get(name, 0) for job in self._disk.jobs.values())
+
     def table(self, name: str) -> pl.DataFrame:
         """The rows of a table as stored, in the order of its key."""
         if name in ("models", "conditions"):

@@ -1,7 +1,7 @@
 """The one module that knows foreign models: finding them, loading them and checking the copy."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from tidycircuits_harness.engine.model import Activation, Model, fold
 from tidycircuits_harness.engine.patching import circuit_final
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph
+from tidycircuits_schemas.store import DiskStore
 
 # Pythia's attention scores are so large that two correct float32 passes differ by up to about
 # 0.01 in the log-probability of an unlikely token. Wrong wiring shows as whole units.
@@ -42,6 +43,9 @@ class ModelSource:
     activation: Activation
     eps: float
     d_mlp: int
+    # For a model that the study itself makes: how to get it, and the units that it is made of.
+    load: Callable[[DiskStore, torch.device], Model] | None = None
+    needs: tuple[str, ...] = ()
 
     @property
     def is_local(self) -> bool:

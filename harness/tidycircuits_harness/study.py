@@ -1,64 +1,24 @@
 """The study file: what it may say, and clear errors for what it may not."""
 
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from inspect import isclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
     ValidationError,
     model_validator,
 )
 
+from tidycircuits_harness.abstraction.section import Mdl
+from tidycircuits_harness.representation.section import Interventions, Representation
+from tidycircuits_harness.section import Count, Label, Section, Seed, Several
+from tidycircuits_harness.tasks.section import Task
+from tidycircuits_harness.two_route.section import TwoRoute
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.files import read_text
-
-T = TypeVar("T")
-# One value or a list of them, without repeats.
-Several = Annotated[
-    list[T],
-    Field(min_length=1),
-    BeforeValidator(lambda value: value if isinstance(value, list) else [value]),
-    AfterValidator(lambda values: list(dict.fromkeys(values))),
-]
-Count = Annotated[int, Field(ge=1, le=10_000_000)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Label = Annotated[str, Field(min_length=1)]
-
-
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, str_strip_whitespace=True)
-
-
-class Splits(_Section):
-    train: Count = Field(default=1050, le=100_000)
-    validation: int = Field(default=225, ge=0, le=100_000)
-    test: Count = Field(default=225, le=100_000)
-
-
-class Task(_Section):
-    prompts: Label | None = None
-    builtin: Literal["lsc"] | None = None
-    conditions: Several[Label] | None = None
-    draws: Several[Seed] | None = None
-    ranks: dict[str, int] = {}
-    token_counts: Label | None = None
-    splits: Splits = Splits()
-    seed: Seed = 0
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.prompts is None) == (self.builtin is None):
-            raise ValueError('give either prompts = "FILE" or builtin = "lsc"')
-        if self.prompts and (idle := {"token_counts", "splits", "seed"} & self.model_fields_set):
-            raise ValueError(f"{min(idle)} applies only to a built-in task")
-        return self
-
 
 _SEARCH_KEYS = {"threshold", "seed"}
 _METHOD_KEYS = {
@@ -70,7 +30,7 @@ _METHOD_KEYS = {
 }
 
 
-class Discovery(_Section):
+class Discovery(Section):
     method: Literal["acdc", "acdc-fast", "eap", "eap-ig", "auto-circuit"]
     prompts: Count | None = None
     variant: Label | None = None
@@ -91,10 +51,24 @@ class Discovery(_Section):
         return self
 
 
-class Study(_Section):
-    models: Several[Label]
-    task: Task
+class Study(Section):
+    models: Several[Label] = []
+    task: Task | None = None
+    two_route: TwoRoute | None = None
     discovery: list[Discovery] = []
+    representation: Representation | None = None
+    interventions: Interventions | None = None
+    mdl: Mdl | None = None
+
+    @model_validator(mode="after")
+    def _has_a_subject(self) -> Self:
+        given = self.model_fields_set
+        if self.two_route and (idle := given & {"models", "task"}):
+            raise ValueError(f"[two_route] makes its own model and task; remove {min(idle)}")
+        alone = self.mdl and given <= {"mdl", "slurm"}
+        if not (self.two_route or alone) and (missing := {"models", "task"} - given):
+            raise ValueError(f"the key {min(missing)!r} is missing")
+        return self
 
 
 def read_study(path: Path) -> Study:
@@ -108,20 +82,32 @@ def read_study(path: Path) -> Study:
         raise InputError(f"{path}: {_explain(dict(first))}") from None
 
 
-_SECTIONS: dict[str, type[_Section]] = {"task": Task, "splits": Splits, "discovery": Discovery}
+def _keys(location: Sequence[int | str]) -> list[str]:
+    """The keys of the section at this place in the file."""
+    section: type[Section] = Study
+    for part in location:
+        if part in section.model_fields:
+            section = next(_sections_in(section.model_fields[str(part)].annotation), section)
+    return list(section.model_fields)
+
+
+def _sections_in(annotation: Any) -> Iterator[type[Section]]:
+    if get_origin(annotation) is None and isclass(annotation) and issubclass(annotation, Section):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _sections_in(argument)
 
 
 def _explain(fault: dict[str, Any]) -> str:
     place = list(_place(fault["loc"]))
     where = f"in {'.'.join(place[:-1])}, " if place[:-1] else ""
     if fault["type"] == "extra_forbidden":
-        parents = [part for part in fault["loc"][:-1] if isinstance(part, str)]
-        keys = (_SECTIONS[parents[-1]] if parents else Study).model_fields
+        keys = _keys(fault["loc"][:-1])
         return f"{where}unknown key {place[-1]!r}; {suggest(place[-1].lower(), keys)}"
     if fault["type"] == "missing":
         return f"{where}the key {place[-1]!r} is missing"
     if fault["type"] == "value_error":
-        return f"in {'.'.join(place)}, {fault['ctx']['error']}"
+        return f"in {'.'.join(place)}, " * bool(place) + str(fault["ctx"]["error"])
     if place == ["discovery"]:
         return "write [[discovery]], with double brackets"
     return f"{where}{place[-1]} is {fault['input']!r}: {fault['msg'].replace('Input', 'it', 1)}"

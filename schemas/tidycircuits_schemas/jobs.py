@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tidycircuits_schemas.checks import check_rows
@@ -70,11 +71,25 @@ def claims_of(tables: Mapping[str, pa.Table]) -> Claims:
         for unit, members in rows_by_unit(table, ordered).items():
             part = ordered.slice(members[0], len(members)).drop_columns(list(table.unit))
             filled = [c for c in part.column_names if part[c].null_count < len(part)]
-            claims[unit] = digest(part.select(filled).to_pydict())
+            part = part.select(filled)
+            claims[unit] = digest(
+                {c: _hash_values(part[c].combine_chunks()) for c in filled}
+                if table.bulky
+                else part.to_pydict()
+            )
     for circuit in tables["circuits"].to_pylist() if "circuits" in tables else []:
         if circuit["n_edges"] == 0:  # an empty circuit has no rows, yet its edges are known
             claims[unit_name("edges", circuit["circuit_id"])] = digest({})
     return claims
+
+
+def _hash_values(values: pa.Array) -> object:
+    """A column of a bulky table: numbers as their bytes, anything else as itself."""
+    if pa.types.is_nested(values.type):
+        return [_hash_values(pc.list_value_length(values)), _hash_values(values.flatten())]
+    if values.null_count or not pa.types.is_primitive(values.type):
+        return values.to_pylist()
+    return hashlib.sha256(values.to_numpy(zero_copy_only=False).tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -115,6 +130,7 @@ class Job:
             rows = pq.ParquetFile(path).read()
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path, error) from None
+        rows = _with_optional_columns(TABLES[name], rows)
         if lacking := [column for column in TABLES[name].names if column not in rows.column_names]:
             raise _damaged(path, f"it lacks the column {lacking[0]}")
         if len(rows) != self.n_rows[name]:
@@ -122,19 +138,28 @@ class Job:
         return rows
 
 
+def _with_optional_columns(table: Table, rows: pa.Table) -> pa.Table:
+    """Nulls for the optional columns that `rows` lacks, as a job of an earlier release may."""
+    for field_ in table.schema:
+        if field_.nullable and field_.name not in rows.column_names:
+            rows = rows.append_column(field_, pa.nulls(len(rows), field_.type))
+    return rows
+
+
 def write_job(
     folder: Path, recipe: Recipe, tables: Mapping[str, pa.Table], provenance: Mapping[str, Any]
 ) -> Claims:
     """Check the tables and write them, with the job's record, into the existing `folder`."""
+    written = {}
     for name, rows in tables.items():
         table = TABLES[name]
+        rows = _with_optional_columns(table, rows)
         check_rows(table, rows, f"{recipe.id}, {name}, row {{}}".format)
         own = [rows.field(column) for column in rows.column_names if column not in table.names]
         schema = pa.schema([*table.schema, *own])
-        pq.write_table(
-            rows.select(schema.names).cast(schema), folder / f"{name}.parquet", compression="zstd"
-        )
-    claims = claims_of(tables)
+        written[name] = rows.select(schema.names).cast(schema)
+        pq.write_table(written[name], folder / f"{name}.parquet", compression="zstd")
+    claims = claims_of(written)
     record = asdict(recipe) | {
         "claims": claims,
         "n_rows": {name: len(rows) for name, rows in tables.items()},

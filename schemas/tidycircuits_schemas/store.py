@@ -39,7 +39,7 @@ class DiskStore:
         self._owners: dict[str, Job] = {}
         if (path / MARKER).is_file():
             _check_format(path / MARKER)
-            self._load()
+            self.refresh()
         elif not path.exists():
             if not create:
                 raise InputError(f"{path}: no such store; `import` and `extract` make one")
@@ -119,7 +119,7 @@ class DiskStore:
         target = self.path / "jobs" / recipe.id
         with self._scratch() as scratch:
             claims = write_job(scratch, recipe, tables, provenance)
-            self._load()  # another process may have committed meanwhile
+            self.refresh()  # another process may have committed meanwhile
             self.remove(replacing)
             if recipe.id in self.jobs:
                 return
@@ -131,7 +131,7 @@ class DiskStore:
             except OSError:
                 if not target.is_dir():  # or else the same job won the race, which is as good
                     raise
-        self._load()
+        self.refresh()
 
     def remove(self, units: Collection[str]) -> None:
         """Remove units and all that was derived from them. An import keeps its other units.
@@ -192,7 +192,7 @@ class DiskStore:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _load(self) -> None:
+    def refresh(self) -> None:
         """Read the records of jobs not yet seen, and check them against the rest."""
         root = self.path / "jobs"
         for name in _visible(root) if root.is_dir() else []:

@@ -74,7 +74,7 @@ def test_formats_agree_and_an_empty_table_exports_as_its_header(files, cli, tmp_
     assert [row["term"] for row in rows] == ["within", "between", "gap"]
     assert f"{rows[2]['estimate']:.4g}" in cli("analyze", store, "jaccard").out
     assert repr(rows[2]["estimate"]) in cli("analyze", store, "jaccard", "--format", "csv").out
-    header = "condition,draw,split,prompt,clean,corrupt,answer,wrong\n"
+    header = "condition,draw,split,prompt,clean,corrupt,answer,wrong,answers,wrongs,two_way\n"
     assert (tmp_path / "prompts.csv").read_text() == header
 
 
@@ -135,7 +135,7 @@ def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
     )
     (tmp_path / "demo.toml").write_text(study.replace("= 96", "= 4").replace("= 150", "= 8"))
     monkeypatch.setattr(
-        "tidycircuits_cli.commands.studies", lambda: {"demo": tmp_path / "demo.toml"}
+        "tidycircuits_cli.studies.studies", lambda: {"demo": tmp_path / "demo.toml"}
     )
 
     output = cli("demo", "--store", tmp_path / "store")

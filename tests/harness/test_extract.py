@@ -69,7 +69,7 @@ def test_stores_merge_by_copying_folders(write_study, cli, tmp_path):
 
 KILLED_AT_THIRD_CHECKPOINT = """
 import os, sys
-import tidycircuits_harness.worker as worker
+import tidycircuits_harness.circuits.searches as worker
 from tidycircuits_cli import main
 
 save, calls = worker._save, []
@@ -83,7 +83,7 @@ main(sys.argv[1:])
 
 
 def test_a_run_killed_inside_a_job_goes_on_from_there(write_study, cli, tmp_path, monkeypatch):
-    from tidycircuits_harness import worker
+    from tidycircuits_harness.circuits import searches as worker
 
     study, killed = write_study(), tmp_path / "killed"
     command = [

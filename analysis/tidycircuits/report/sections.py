@@ -1,13 +1,16 @@
 """The report's questions, in their order."""
 
+from tidycircuits.abstraction.sections import PARTS as ABSTRACTION
 from tidycircuits.across.features import HEADLINE
 from tidycircuits.plots.circuit import plot_circuit
 from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
 from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
-from tidycircuits.report import readings
+from tidycircuits.report import readings, scored
 from tidycircuits.report.readings import sentences
 from tidycircuits.report.section import Section
+from tidycircuits.representation.sections import PARTS as REPRESENTATION
+from tidycircuits.tokens.sections import PARTS as TOKENS
 
 _OVER_DRAWS = "means over draws with 95% intervals."
 _CORES = (
@@ -362,7 +365,10 @@ _ACROSS = (
 
 PARTS = {
     "The answer": _ANSWER,
-    "Structure": _STRUCTURE,
+    "Structure": _STRUCTURE + scored.SECTIONS,
     "Function": _FUNCTION,
+    **TOKENS,
+    **REPRESENTATION,
     "Across measures": _ACROSS,
+    **ABSTRACTION,
 }

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits_harness.models import ModelSource, load_tokenizer
-from tidycircuits_harness.study import Task
 from tidycircuits_harness.tasks.bands import (
     BANDS,
     CONTROL,
@@ -19,6 +18,7 @@ from tidycircuits_harness.tasks.bands import (
     read_counts,
 )
 from tidycircuits_harness.tasks.lsc import lsc_prompts
+from tidycircuits_harness.tasks.section import Task
 from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.files import read_table

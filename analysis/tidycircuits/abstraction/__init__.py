@@ -1,0 +1,1 @@
+"""Does a causal abstraction explain the model better than its nulls?"""

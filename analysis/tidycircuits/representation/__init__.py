@@ -1,0 +1,1 @@
+"""Does the model represent and use the conditions differently?"""

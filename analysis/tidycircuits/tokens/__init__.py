@@ -1,0 +1,1 @@
+"""What else differs between the conditions' tokens?"""

@@ -1,0 +1,3 @@
+"""What `tidycircuits` exports from this package."""
+
+__all__: list[str] = []

@@ -1,0 +1,56 @@
+"""The commands that run a model."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+from typing import Any
+
+from tidycircuits_cli.analyzing import analyze
+from tidycircuits_cli.printing import print_table
+from tidycircuits_cli.registry import Commands, replace_flag
+from tidycircuits_cli.reporting import report
+from tidycircuits_cli.studies import require_harness, study_path
+
+
+def demo(store: Path, **options: Any) -> None:
+    """extract the quick-start study and write its report"""
+    extract("demo", store, **options)
+    analyze(store, "verdict", "table")
+    report(store, store / "report.html")
+
+
+def extract(study: str, store: Path, dry_run: bool = False, **options: Any) -> None:
+    """find and evaluate the circuits of a study; only what the store lacks is done"""
+    path = study_path(study)
+    require_harness()
+    import tidycircuits_harness
+
+    if not dry_run:
+        tidycircuits_harness.extract(path, store, **options)
+    elif jobs := tidycircuits_harness.dry_run(path, store, **options):
+        import polars as pl
+
+        print_table(pl.DataFrame(jobs))
+        minutes = sum(job["minutes"] for job in jobs)
+        print(f"\n{sum(job['jobs'] for job in jobs)} jobs, roughly {minutes:,.0f} minutes in all")
+    else:
+        print(f"Nothing to do: {store} has all the jobs")
+
+
+def add(commands: Commands) -> None:
+    sub = commands.add(demo, "--store runs/demo", store=False)
+    sub.add_argument(
+        "--store", metavar="DIR", type=Path, default=Path("runs/demo"), help="default: runs/demo"
+    )
+    _run_flags(sub)
+
+    sub = commands.add(extract, "study.toml --store runs/mine", store=False)
+    sub.add_argument("study", metavar="STUDY", help="a TOML file, or a built-in name")
+    sub.add_argument("--store", metavar="DIR", type=Path, required=True, help="where to write")
+    sub.add_argument("--dry-run", action="store_true", help="list jobs, memory and time only")
+    _run_flags(sub)
+
+
+def _run_flags(sub: ArgumentParser) -> None:
+    sub.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    sub.add_argument("--chunk", metavar="N", type=int, help="most prompts computed at once")
+    replace_flag(sub)

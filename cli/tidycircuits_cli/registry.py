@@ -1,0 +1,35 @@
+"""How a function becomes a command: its name and docstring are the command's name and help."""
+
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from pathlib import Path
+
+
+class Commands:
+    def __init__(self, root: ArgumentParser) -> None:
+        self._subparsers = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(self, run: Callable[..., None], example: str, *, store: bool = True) -> ArgumentParser:
+        """A flag that is not given is not passed, so that each default has one home."""
+        name = run.__name__.rstrip("_").replace("_", "-")
+        sub = self._subparsers.add_parser(
+            name,
+            help=run.__doc__,
+            description=run.__doc__,
+            epilog=f"example:\n  tidycircuits {name} {example}",
+            formatter_class=RawDescriptionHelpFormatter,
+            argument_default=SUPPRESS,
+            allow_abbrev=False,
+        )
+        sub.set_defaults(run=run)
+        if store:
+            sub.add_argument("store", metavar="STORE", type=Path, help="the store's folder")
+        return sub
+
+
+def replace_flag(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--replace",
+        action="store_true",
+        help="remove other data stored under the same keys, and all derived from them",
+    )

@@ -1,0 +1,147 @@
+"""Finding circuits, and scoring edges."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from tidycircuits_harness.auto_circuit import AutoCircuit
+from tidycircuits_harness.bench import Bench
+from tidycircuits_harness.circuits.cost import Sizes
+from tidycircuits_harness.circuits.rows import (
+    batches,
+    edge_rows,
+    edges_unit,
+    label,
+    require_finite,
+    targets,
+    twins,
+)
+from tidycircuits_harness.discovery.acdc import acdc
+from tidycircuits_harness.discovery.attribution import attribute, select
+from tidycircuits_harness.discovery.fast import acdc_fast
+from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
+from tidycircuits_harness.models import ModelSource
+from tidycircuits_harness.tasks.prompts import SetKey
+from tidycircuits_harness.work import Work
+from tidycircuits_schemas.circuits import Row, circuits_table
+from tidycircuits_schemas.graph import Mask
+from tidycircuits_schemas.jobs import Recipe, unit_name
+from tidycircuits_schemas.tables import EDGES, SCORES
+
+_MEANING = "estimated rise in mean logit difference from keeping the edge"
+
+
+@dataclass(frozen=True)
+class Search:
+    """A job that finds one circuit (`discover` or `select`) or scores all edges (`score`)."""
+
+    job: str
+    settings: dict[str, Any]
+    circuit: Row
+    source: ModelSource
+    train: SetKey
+    rows: pa.Table
+    needs: tuple[str, ...] = ()  # for `select`, the scores
+
+    @property
+    def unit(self) -> str:
+        if self.job == "score":
+            return unit_name("scores", self.circuit["circuit_id"])
+        return edges_unit(self.circuit)
+
+    def work(self, chunk: int | None) -> Work:
+        kind = "select" if self.job == "select" else self.circuit["method"]
+        return Work(
+            kind,
+            self.source.label,
+            label(self.circuit),
+            (self.unit,),
+            self._run,
+            lambda: Sizes(self.source, self.rows, chunk).search(kind, self.settings),
+            self.needs,
+            Recipe(self.job, self.settings),
+            dealt=self.job != "select",
+        )
+
+    def _run(self, bench: Bench) -> str:
+        name, graph = self.source.label, self.source.graph
+        problem = self._problem(bench)
+        read = [unit_name("models", name), self.train.unit, *self.needs]
+        recipe = Recipe(self.job, self.settings, bench.inputs(*read))
+        if self.job == "score":
+            tables = {"circuits": circuits_table([self.circuit])}
+            bench.commit(recipe, tables | {"scores": self._score(bench, problem)})
+            return f"{graph.n_edges()} edges scored"
+
+        saved = bench.store.work_file(f"{recipe.id}.npz")
+        keep = self._select(bench) if self.job == "select" else self._find(bench, problem, saved)
+        kl, size = problem.kl(keep), int(keep.sum())
+        require_finite(torch.tensor([kl]), name, self.train, None)
+        tables = {
+            "circuits": circuits_table([self.circuit | {"n_edges": size}]),
+            "edges": edge_rows(EDGES, graph, self.circuit, keep),
+        }
+        bench.commit(recipe, tables, train_kl=kl)
+        saved.unlink(missing_ok=True)
+        return f"{size} edges, KL {kl:.3f}"
+
+    def _problem(self, bench: Bench) -> Problem:
+        """Thresholds, seeds and methods on the same prompts share one preparation."""
+        model = bench.model(self.source)
+
+        def prepare() -> Problem:
+            prepared = list(batches(model, self.rows, bench.chunk))
+            for run in ("clean", "corrupt"):
+                finals = torch.cat([getattr(batch, run).inputs[-1][0, -1] for batch in prepared])
+                require_finite(finals.sum(1), self.source.label, self.train, self.rows)
+            return Problem(model, prepared)
+
+        return bench.kept((self.train, len(self.rows)), prepare)
+
+    def _find(self, bench: Bench, problem: Problem, saved: Path) -> Mask:
+        method, threshold, seed = (self.circuit[name] for name in ("method", "threshold", "seed"))
+        start, watcher = _restore(saved), Watcher(bench.progress, lambda at: _save(saved, at))
+        if method == "acdc-fast":
+            return acdc_fast(problem, threshold=threshold, seed=seed, start=start, watcher=watcher)
+        order = edge_order(self.source.graph, seed)
+        if method == "acdc":
+            return acdc(problem, threshold=threshold, order=order, start=start, watcher=watcher)
+        peer = AutoCircuit(problem.model, *twins(self.rows), *targets(self.rows))
+        return peer.acdc(threshold, order)
+
+    def _score(self, bench: Bench, problem: Problem) -> pa.Table:
+        settings, graph = self.settings, self.source.graph
+        scores = attribute(
+            problem.model,
+            problem.batches,
+            *targets(self.rows),
+            watcher=Watcher(bench.progress),
+            **{name: settings[name] for name in ("integrate", "steps") if name in settings},
+        )
+        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
+        full, circuit = graph.full(), self.circuit | {"meaning": _MEANING}
+        return edge_rows(SCORES, graph, circuit, full, score=pa.array(scores[full]))
+
+    def _select(self, bench: Bench) -> Mask:
+        rows, graph = bench.store.read_unit(self.needs[0]), self.source.graph
+        dst, src = ([graph.index[name] for name in rows[end].to_pylist()] for end in ("dst", "src"))
+        scores = np.zeros(graph.full().shape)
+        scores[dst, src] = rows["score"].to_numpy()
+        return select(graph, scores, self.circuit["size"], self.circuit["selection"])
+
+
+def _save(path: Path, checkpoint: Checkpoint) -> None:
+    partial = path.with_suffix(".partial.npz")
+    np.savez_compressed(partial, keep=checkpoint.keep, step=checkpoint.step)
+    partial.replace(path)
+
+
+def _restore(path: Path) -> Checkpoint | None:
+    if not path.exists():
+        return None
+    with np.load(path) as saved:
+        return Checkpoint(saved["keep"], int(saved["step"]))

@@ -1,0 +1,1 @@
+"""What a model represents, and what intervening on it does."""

@@ -1,0 +1,66 @@
+"""The tables of a store: columns, types, keys and descriptions."""
+
+from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.tables import abstraction, circuits, prompts, representation
+from tidycircuits_schemas.tables.circuits import (
+    ABLATIONS,
+    CIRCUITS,
+    EDGES,
+    EVALUATION,
+    GRANULARITIES,
+    METRIC_SOURCES,
+    METRICS,
+    MODELS,
+    OUTCOMES,
+    SCORES,
+)
+from tidycircuits_schemas.tables.prompts import CONDITIONS, PROMPTS
+from tidycircuits_schemas.tables.spec import (
+    FLAG,
+    IDENTITY,
+    IDS,
+    REAL,
+    SPLITS,
+    TEXT,
+    WHOLE,
+    Column,
+    Table,
+)
+
+__all__ = [
+    "ABLATIONS",
+    "CIRCUITS",
+    "CONDITIONS",
+    "EDGES",
+    "EVALUATION",
+    "FLAG",
+    "GRANULARITIES",
+    "IDENTITY",
+    "IDS",
+    "METRICS",
+    "METRIC_SOURCES",
+    "MODELS",
+    "OUTCOMES",
+    "PROMPTS",
+    "REAL",
+    "SCORES",
+    "SPLITS",
+    "TABLES",
+    "TEXT",
+    "WHOLE",
+    "Column",
+    "Table",
+    "table_named",
+]
+
+TABLES = {
+    table.name: table
+    for part in (prompts, circuits, representation, abstraction)
+    for table in part.TABLES
+}
+
+
+def table_named(name: str) -> Table:
+    if name not in TABLES:
+        raise InputError(f"there is no table {name!r}; {suggest(name, TABLES)}")
+    return TABLES[name]

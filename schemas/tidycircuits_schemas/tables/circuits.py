@@ -1,0 +1,125 @@
+"""The tables of models, circuits and their evaluations."""
+
+from tidycircuits_schemas.tables.spec import (
+    CIRCUIT_ID,
+    FLAG,
+    IDENTITY_COLUMNS,
+    REAL,
+    SPLITS,
+    TEXT,
+    WHOLE,
+    Column,
+    Table,
+    optional,
+    word,
+)
+
+ABLATIONS = ("resample", "zero", "mean_corrupt", "mean_clean")
+GRANULARITIES = ("edge", "source")
+METRIC_SOURCES = {  # each metric is the mean of a column of `outcomes`
+    "accuracy": "correct",
+    "top5_accuracy": "top5",
+    "prob": "prob",
+    "kl": "kl",
+    "logit_diff": "logit_diff",
+}
+
+_EVALUATION = (
+    Column("test_condition", TEXT, "The condition of the test prompts."),
+    Column("test_draw", WHOLE, "Their draw; by default the circuit's own."),
+    word("test_split", "Their split.", "test", SPLITS),
+    word("ablation", "What edges outside the circuit carry.", "resample", ABLATIONS),
+    word("granularity", "Whether edges or whole sources are ablated.", "edge", GRANULARITIES),
+)
+EVALUATION = tuple(column.name for column in _EVALUATION)
+
+_EDGE = (
+    word("src", "`input`, `a{layer}.h{head}` or `m{layer}`.", None),
+    word("dst", "`a{layer}.h{head}`, `m{layer}` or `logits`.", None),
+    word("port", "Which input of a head is fed.", "joint", ("joint", "q", "k", "v")),
+)
+
+MODELS = Table(
+    "models",
+    "model",
+    (
+        Column("model", TEXT, "The model's label."),
+        optional("revision", TEXT, "The hub commit, or a hash of a local folder's weights."),
+        Column("n_layers", WHOLE, "Layers.", low=1, high=256),
+        Column("n_heads", WHOLE, "Heads per layer.", low=1, high=256),
+        word("blocks", "Whether an MLP runs beside its heads.", None, ("parallel", "serial")),
+        word("ports", "Whether a head has one input or three.", "joint", ("joint", "split")),
+        optional("n_edges", WHOLE, "Edges in the full graph.", 0),
+        optional("n_parameters", WHOLE, "Parameters, embeddings included.", 0),
+    ),
+    key=("model",),
+    unit=("model",),
+    signature=("n_layers", "n_heads"),
+)
+CIRCUITS = Table(
+    "circuits",
+    "circuit",
+    (
+        CIRCUIT_ID,
+        *IDENTITY_COLUMNS,
+        optional("n_edges", WHOLE, "Edges kept; null if only the circuit's results are known.", 0),
+    ),
+    key=("circuit_id",),
+    unit=(),
+    signature=("kind", "n_edges"),
+)
+EDGES = Table(
+    "edges",
+    "edge in a circuit",
+    (CIRCUIT_ID, *_EDGE),
+    key=("circuit_id", "src", "dst", "port"),
+    unit=("circuit_id",),
+    signature=("src", "dst"),
+)
+SCORES = Table(
+    "scores",
+    "edge scored by a method, kept or not",
+    (
+        CIRCUIT_ID,
+        *_EDGE,
+        Column("score", REAL, "The edge's signed score."),
+        Column("meaning", TEXT, "What the score measures."),
+    ),
+    key=EDGES.key,
+    unit=EDGES.unit,
+    signature=("src", "dst", "score"),
+)
+OUTCOMES = Table(
+    "outcomes",
+    "circuit, test prompt and way of evaluating",
+    (
+        CIRCUIT_ID,
+        *_EVALUATION,
+        Column("prompt", WHOLE, "The prompt's number in `prompts`."),
+        Column("correct", FLAG, "Whether the answer is the likeliest token."),
+        optional("top5", FLAG, "Whether it is among the five likeliest."),
+        Column("prob", REAL, "Its probability.", nullable=True, low=0, high=1),
+        optional("prediction", WHOLE, "The likeliest token.", 0),
+        optional("kl", REAL, "KL(model ‖ circuit) at the last position, in nats."),
+        optional("logit_diff", REAL, "The answer's logit minus the wrong token's."),
+    ),
+    key=("circuit_id", *EVALUATION, "prompt"),
+    unit=("circuit_id", *EVALUATION),
+    signature=("prompt", "correct"),
+)
+METRICS = Table(
+    "metrics",
+    "circuit, test set, way of evaluating and metric",
+    (
+        CIRCUIT_ID,
+        *_EVALUATION,
+        word("metric", "Which mean over the test prompts.", None, tuple(METRIC_SOURCES)),
+        Column("value", REAL, "The mean; accuracies are fractions."),
+        optional("n", WHOLE, "The number of prompts.", 1),
+    ),
+    key=("circuit_id", *EVALUATION, "metric"),
+    unit=("circuit_id", *EVALUATION, "metric"),
+    signature=("metric", "value"),
+)
+
+TABLES = (MODELS, CIRCUITS, EDGES, SCORES, OUTCOMES, METRICS)

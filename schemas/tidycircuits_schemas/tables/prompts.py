@@ -1,0 +1,48 @@
+"""The tables that describe a task."""
+
+from tidycircuits_schemas.tables.spec import (
+    FLAG,
+    IDS,
+    SPLITS,
+    TEXT,
+    WHOLE,
+    Column,
+    Table,
+    optional,
+    word,
+)
+
+CONDITIONS = Table(
+    "conditions",
+    "condition; further columns hold your own factors, as text",
+    (
+        Column("condition", TEXT, "The condition's label."),
+        optional("rank", WHOLE, "Its place, if conditions are ordered."),
+    ),
+    key=("condition",),
+    unit=("condition",),
+    signature=("condition", "rank"),
+    has_user_columns=True,
+)
+PROMPTS = Table(
+    "prompts",
+    "pair of a clean prompt and its corrupt twin",
+    (
+        Column("condition", TEXT, "The prompt's condition."),
+        Column("draw", WHOLE, "Its draw: an independent sample of prompts."),
+        word("split", "Its split.", None, SPLITS),
+        Column("prompt", WHOLE, "Its number, which restarts in each split."),
+        Column("clean", IDS, "The token ids fed to the model, BOS included."),
+        Column("corrupt", IDS, "The twin's token ids, as many as `clean` has."),
+        Column("answer", WHOLE, "The right next token.", low=0),
+        optional("wrong", WHOLE, "The wrong token of the logit difference.", 0),
+        optional("answers", IDS, "Every right token, if there are several; `answer` is the first."),
+        optional("wrongs", IDS, "Every wrong token, if there are several; `wrong` is the first."),
+        optional("two_way", FLAG, "True if the right tokens need only beat the wrong ones."),
+    ),
+    key=("condition", "draw", "split", "prompt"),
+    unit=("condition", "draw", "split"),
+    signature=("clean", "corrupt"),
+)
+
+TABLES = (CONDITIONS, PROMPTS)
