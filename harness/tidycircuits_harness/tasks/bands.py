@@ -1,30 +1,30 @@
 """Pools of word tokens by frequency band, matched in length."""
 
 import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from tidycircuits_harness.tasks.encoding import Encoder, printable
+from tidycircuits_harness.tasks.section import Task
+from tidycircuits_harness.tasks.token_counts import read_counts
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.files import read_table
-from tidycircuits_schemas.tables import REAL, WHOLE, Column, Table
+from tidycircuits_schemas.jobs import digest
+from tidycircuits_schemas.tables.prompts import TOKENS
 
 BANDS = ("low", "medium", "high", "very_high")
 CONTROL = "control"
 
-_WORD = re.compile("\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}([A-Za-z]+)")  # byte-level space
-_TOKEN_COUNTS = Table(
-    "token counts",
-    "token",
-    (Column("token_id", WHOLE, "", low=0), Column("count", REAL, "", low=0)),
-    key=("token_id",),
-    unit=(),
-    signature=("token_id", "count"),
+# A leading space, as byte-level and SentencePiece vocabularies spell it.
+_WORD = re.compile(
+    "[\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}\N{LOWER ONE EIGHTH BLOCK}]([A-Za-z]+)"
 )
 
 
@@ -34,9 +34,59 @@ class Pool:
     probabilities: NDArray[np.float64] | None  # None is uniform
 
 
-def read_counts(path: Path) -> dict[int, float]:
-    rows = read_table(path, [_TOKEN_COUNTS]).rows
-    return dict(zip(rows["token_id"].to_pylist(), rows["count"].to_pylist(), strict=True))
+@dataclass(frozen=True)
+class Bands:
+    pools: dict[str, Pool]
+    tokens: dict[str, pa.Table]  # each band's rows of `tokens`
+    origin: dict[str, Any]
+    notes: list[str]
+
+
+def study_bands(task: Task, folder: Path, encoder: Encoder) -> Bands:
+    vocabulary, proxy = encoder.tokenizer.get_vocab(), task.token_counts is None
+    if task.token_counts:
+        counts, standalone = read_counts(folder / Path(task.token_counts).expanduser(), encoder)
+    else:
+        counts, standalone = merge_order_counts(encoder.tokenizer), {}
+    if task.standalone_counts:
+        path = folder / Path(task.standalone_counts).expanduser()
+        if not (standalone := read_counts(path, encoder)[1]):
+            raise InputError(f"{path}: no column 'standalone'; `tidycircuits count` writes one")
+    whole = {token for token, share in standalone.items() if share > 0.5} if standalone else None
+    pools = band_pools(vocabulary, counts, proxy=proxy, seed=task.seed, whole_words=whole)
+
+    limits = band_limits(np.array([counts[t] for t in _words(vocabulary, counts)]), proxy=proxy)
+    shift = None if proxy else 6 - float(np.log10(math.fsum(counts.values())))
+    ids = np.array(sorted(token for token in set(vocabulary.values()) if counts.get(token)))
+    frequency = np.log10([counts[token] for token in ids])
+    tokens = {}
+    for rank, band in enumerate(BANDS, start=1):
+        inside = np.digitize(frequency, limits) == rank
+        members = ids[inside].tolist()
+        columns = {
+            "band": [band] * len(members),
+            "rank": [rank] * len(members),
+            "token_id": members,
+            # Rounded, since machines differ in the last bit of a logarithm, and rows are hashed.
+            "log_frequency": [None] * len(members)
+            if shift is None
+            else (frequency[inside] + shift).round(4),
+            "standalone": [standalone.get(token) for token in members],
+            "pooled": np.isin(members, pools[band].tokens),
+            "text": [printable(text) for text in encoder.texts(members)],
+        }
+        if members:
+            tokens[band] = pa.table(columns, schema=TOKENS.schema)
+
+    origin = {
+        "frequencies": "merge order" if proxy else "token counts",
+        "token_counts": None if proxy else digest(counts),
+    } | ({"standalone_counts": digest(standalone)} if standalone else {})
+    notes = [f"each band has a pool of {len(pools[BANDS[0]].tokens):,} tokens"]
+    if shift is not None:
+        listed = ", ".join(f"{limit + shift:.2f}" for limit in limits)
+        notes.append(f"the limits of the bands are {listed}, in log10 occurrences per million")
+    return Bands(pools, tokens, origin, notes)
 
 
 def merge_order_counts(tokenizer: Any) -> dict[int, float]:
@@ -60,19 +110,26 @@ def band_limits(counts: NDArray[np.float64], *, proxy: bool) -> NDArray[np.float
 
 
 def band_pools(
-    vocabulary: Mapping[str, int], counts: Mapping[int, float], *, proxy: bool, seed: int
+    vocabulary: Mapping[str, int],
+    counts: Mapping[int, float],
+    *,
+    proxy: bool,
+    seed: int,
+    whole_words: Container[int] | None = None,
 ) -> dict[str, Pool]:
-    """Lowercase words by band, with equally many of each length, and their union as the control."""
-    words = sorted(
-        (token, match[1])
-        for text, token in vocabulary.items()
-        if (match := _WORD.fullmatch(text)) and counts.get(token)
-    )
-    if not words:
-        raise InputError("no token is a space followed by letters and has a count")
-    tokens = np.array([token for token, _ in words])
+    """Lowercase words by band, with equally many of each length, and their union as the control.
+
+    Tokens outside `whole_words` help to set the limits, and are then left out.
+    """
+    words = _words(vocabulary, counts)
+    tokens = np.array(list(words))
     frequency = np.array([counts[token] for token in tokens])
-    length = np.array([len(word) if word.islower() else 0 for _, word in words])
+    length = np.array(
+        [
+            len(word) if word.islower() and (whole_words is None or token in whole_words) else 0
+            for token, word in words.items()
+        ]
+    )
     band = np.digitize(np.log10(frequency), band_limits(frequency, proxy=proxy)) - 1
 
     random = np.random.RandomState(seed)
@@ -84,3 +141,15 @@ def band_pools(
     pools = {name: Pool(tokens[sorted(m)], None) for name, m in zip(BANDS, chosen, strict=True)}
     union = sorted(i for members in chosen for i in members)
     return pools | {CONTROL: Pool(tokens[union], frequency[union] / frequency[union].sum())}
+
+
+def _words(vocabulary: Mapping[str, int], counts: Mapping[int, float]) -> dict[int, str]:
+    """The letters of each counted token that is a space and then letters, in the order of ids."""
+    words = sorted(
+        (token, match[1])
+        for text, token in vocabulary.items()
+        if (match := _WORD.fullmatch(text)) and counts.get(token)
+    )
+    if not words:
+        raise InputError("no token is a space followed by letters and has a count")
+    return dict(words)

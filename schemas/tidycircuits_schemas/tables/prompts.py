@@ -3,6 +3,7 @@
 from tidycircuits_schemas.tables.spec import (
     FLAG,
     IDS,
+    REAL,
     SPLITS,
     TEXT,
     WHOLE,
@@ -44,5 +45,28 @@ PROMPTS = Table(
     unit=("condition", "draw", "split"),
     signature=("clean", "corrupt"),
 )
+TOKENS = Table(
+    "tokens",
+    "token whose frequency lies in a band",
+    (
+        Column("band", TEXT, "The frequency band."),
+        Column("rank", WHOLE, "The band's place, from the rarest."),
+        Column("token_id", WHOLE, "The token.", low=0),
+        Column("text", TEXT, "Its text, if that is printable.", nullable=True, verbatim=True),
+        optional("log_frequency", REAL, "log10 of its occurrences per million tokens, if counted."),
+        Column(
+            "standalone",
+            REAL,
+            "The share of its occurrences that no letter follows, if counted.",
+            nullable=True,
+            low=0,
+            high=1,
+        ),
+        Column("pooled", FLAG, "Whether it is in the band's pool, from which prompts are made."),
+    ),
+    key=("band", "token_id"),
+    unit=("band",),
+    signature=("band", "token_id"),
+)
 
-TABLES = (CONDITIONS, PROMPTS)
+TABLES = (CONDITIONS, PROMPTS, TOKENS)

@@ -1,0 +1,41 @@
+"""What a built-in task and a task file both come to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from tidycircuits_schemas.checks import Place
+from tidycircuits_schemas.errors import InputError, suggest
+
+T = TypeVar("T", str, int)
+
+
+@dataclass(frozen=True)
+class Source:
+    rows: pa.Table  # of `prompts`
+    origin: dict[str, Any]  # the settings that made them
+    place: Place = "generated prompt {}".format
+    ranks: dict[str, int] = field(default_factory=dict)
+    factors: dict[str, dict[str, str]] = field(default_factory=dict)  # by condition
+    tokens: dict[str, pa.Table] = field(default_factory=dict)  # rows of `tokens`, by band
+    notes: list[str] = field(default_factory=list)  # what the user should know of the reading
+
+
+def answer_columns(right: Sequence[int], wrong: Sequence[int]) -> dict[str, Any]:
+    return {
+        "answer": right[0],
+        "wrong": wrong[0] if wrong else None,
+        "answers": list(right) if right[1:] else None,
+        "wrongs": list(wrong) if wrong[1:] else None,
+    }
+
+
+def chosen(what: str, wanted: list[T] | None, present: Sequence[T]) -> list[T]:
+    """What the study asks for, by default all that is present."""
+    for value in wanted or []:
+        if value not in present:
+            hint = suggest(str(value), map(str, present))
+            raise InputError(f"the task has no {what} {value!r}; {hint}")
+    return wanted or list(present)
