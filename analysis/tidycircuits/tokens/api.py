@@ -1,3 +1,5 @@
 """What `tidycircuits` exports from this package."""
 
-__all__: list[str] = []
+from tidycircuits.tokens.profile import token_profile
+
+__all__ = ["token_profile"]

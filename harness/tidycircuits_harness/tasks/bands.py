@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tidycircuits_harness.tasks.encoding import Encoder, printable
 from tidycircuits_harness.tasks.section import Task
-from tidycircuits_harness.tasks.token_counts import read_counts
+from tidycircuits_harness.tasks.token_counts import read_counts, read_standalone
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.jobs import digest
 from tidycircuits_schemas.tables.prompts import TOKENS
@@ -45,13 +45,14 @@ class Bands:
 def study_bands(task: Task, folder: Path, encoder: Encoder) -> Bands:
     vocabulary, proxy = encoder.tokenizer.get_vocab(), task.token_counts is None
     if task.token_counts:
-        counts, standalone = read_counts(folder / Path(task.token_counts).expanduser(), encoder)
+        counts = read_counts(folder / Path(task.token_counts).expanduser(), encoder)
     else:
-        counts, standalone = merge_order_counts(encoder.tokenizer), {}
-    if task.standalone_counts:
-        path = folder / Path(task.standalone_counts).expanduser()
-        if not (standalone := read_counts(path, encoder)[1]):
-            raise InputError(f"{path}: no column 'standalone'; `tidycircuits count` writes one")
+        counts = merge_order_counts(encoder.tokenizer)
+    standalone = {}
+    if name := task.standalone_counts or task.token_counts:
+        standalone = read_standalone(folder / Path(name).expanduser(), encoder)
+    if task.standalone_counts and not standalone:
+        raise InputError(f"{name}: no column 'standalone'; `tidycircuits count` writes one")
     whole = {token for token, share in standalone.items() if share > 0.5} if standalone else None
     pools = band_pools(vocabulary, counts, proxy=proxy, seed=task.seed, whole_words=whole)
 

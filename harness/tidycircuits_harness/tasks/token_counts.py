@@ -24,19 +24,24 @@ _TOKEN_COUNTS = Table(
 )
 
 
-def read_counts(path: Path, encoder: Encoder) -> tuple[dict[int, float], dict[int, float]]:
-    """Each token's count, and where the file tells, the share of it that is standalone."""
-    file = read_table(path, [_TOKEN_COUNTS])
+def read_counts(path: Path, encoder: Encoder | None = None) -> dict[int, float]:
+    rows = read_table(path, [_TOKEN_COUNTS]).rows
+    if encoder:
+        _check_tokenizer(rows, encoder, path)
+    return dict(zip(rows["token_id"].to_pylist(), rows["count"].to_pylist(), strict=True))
+
+
+def read_standalone(path: Path, encoder: Encoder) -> dict[int, float]:
+    """The share of each token's occurrences that no letter follows, where the file tells."""
+    file, shares = read_table(path, [_TOKEN_COUNTS]), {}
     _check_tokenizer(file.rows, encoder, path)
-    counts, shares = {}, {}
     columns = (file.rows[name].to_pylist() for name in ("token_id", "count", "standalone"))
     for i, (token, count, standalone) in enumerate(zip(*columns, strict=True)):
-        counts[token] = count
         if standalone is not None and standalone > count:
             raise InputError(f"{file.place(i)}: standalone is {standalone:g}, above its count")
         if standalone is not None and count:
             shares[token] = standalone / count
-    return counts, shares
+    return shares
 
 
 def _check_tokenizer(rows: pa.Table, encoder: Encoder, path: Path) -> None:
