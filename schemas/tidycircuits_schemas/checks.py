@@ -20,6 +20,12 @@ def describe(row: Mapping[str, Any]) -> str:
 
 def check_rows(table: Table, rows: pa.Table, place: Place) -> None:
     """Raise an `InputError` at the first fault."""
+    check_values(table, rows, place)
+    check_key(table, rows, place)
+
+
+def check_values(table: Table, rows: pa.Table, place: Place) -> None:
+    """All that can be checked one row at a time."""
 
     def refuse(bad: pa.ChunkedArray, cause: Callable[[dict[str, Any]], str]) -> None:
         if (i := pc.index(bad, True).as_py()) >= 0:
@@ -41,7 +47,6 @@ def check_rows(table: Table, rows: pa.Table, place: Place) -> None:
         )
     if table.name == "prompts":
         _check_twins(rows, place)
-    _check_key(table, rows, place)
 
 
 def _check_column(column: Column, values: pa.ChunkedArray, place: Place) -> None:
@@ -55,7 +60,7 @@ def _check_column(column: Column, values: pa.ChunkedArray, place: Place) -> None
         refuse(pc.invert(pc.is_finite(values)), lambda v: f"is {'NaN' if v != v else 'infinite'}")
     if column.choices:
         refuse(
-            pc.invert(pc.is_in(values, pa.array(column.choices))),
+            pc.and_(values.is_valid(), pc.invert(pc.is_in(values, pa.array(column.choices)))),
             lambda v: f"{v!r} is unknown; {suggest(v, column.choices)}",
         )
     if column.low is not None:
@@ -81,7 +86,7 @@ def _check_twins(rows: pa.Table, place: Place) -> None:
             raise InputError(f"{place(row)}: {twin} holds a missing or negative token id")
 
 
-def _check_key(table: Table, rows: pa.Table, place: Place) -> None:
+def check_key(table: Table, rows: pa.Table, place: Place) -> None:
     keys = rows.select(table.key)
     numbered = keys.append_column("_row", pa.array(np.arange(len(rows))))
     groups = numbered.group_by(table.key).aggregate([("_row", "min"), ("_row", "max")])

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the file or argument, the place and the cause."""
 
 
+class UnknownFile(InputError):
+    """A readable file that holds neither a circuit nor one of our tables."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of an error message: the likely intended word, or else all the choices."""
     choices = list(known)

@@ -1,25 +1,37 @@
-"""Reading a user's table, saved as CSV or Parquet, into one of our schemas."""
+"""Reading a user's table into one of our schemas."""
 
-import csv
-import io
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
-from charset_normalizer import from_path
 
-from tidycircuits_schemas.cells import FORMULA_START, convert
-from tidycircuits_schemas.checks import Place, check_rows
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.cells import convert
+from tidycircuits_schemas.checks import Place, check_key, check_values
+from tidycircuits_schemas.errors import InputError, UnknownFile, suggest
+from tidycircuits_schemas.sheets import Sheet, open_sheets, plain
 from tidycircuits_schemas.tables import TEXT, Column, Table
+from tidycircuits_schemas.text import read_text
 
-MAX_TEXT_BYTES = 500_000_000
-_MAX_TITLE_ROWS = 50
+__all__ = [
+    "UserTable",
+    "concatenate",
+    "given_value",
+    "read_batches",
+    "read_cells",
+    "read_table",
+    "read_text",
+    "sheets_of",
+]
+
+_ALIASES = {
+    "src": ("source", "from", "sender"),
+    "dst": ("dest", "destination", "target", "to", "receiver"),
+    "kept": ("in_graph", "in_circuit", "selected"),
+}
 
 
 @dataclass(frozen=True)
@@ -30,126 +42,157 @@ class UserTable:
     ignored: list[str]  # the file's columns that the table does not have
 
 
-def read_text(path: Path) -> str:
-    if _size(path) > MAX_TEXT_BYTES:
-        raise InputError(f"{path}: text files are limited to 500 MB; save it as Parquet")
-    match = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if match is None:
-        raise InputError(f"{path}: not a text file; save it as UTF-8 (a table as CSV or Parquet)")
-    return str(match)
-
-
 def read_table(
-    path: Path, candidates: Sequence[Table], fill: Mapping[str, str] | None = None
+    path: Path,
+    candidates: Sequence[Table],
+    fill: Mapping[str, str] | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> UserTable:
     """Read and check `path` as whichever of `candidates` its columns show it to be.
 
-    `fill` gives the value of columns that the file lacks.
+    `fill` gives the value of columns that the file lacks, and `columns` the file's own names for
+    ours.
     """
-    if not _size(path):
-        raise InputError(f"{path}: the file is empty")
-    with path.open("rb") as file:
-        is_parquet = file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
-    raw, place, decimal_comma = _parquet(path) if is_parquet else _csv(path, candidates)
-    names = [_plain(name) for name in raw.column_names]
-    table = _recognise(names, candidates, path)
-    if repeated := [name for name in names if name and names.count(name) > 1]:
-        raise InputError(f"{path}: two columns are named {repeated[0]!r}")
-
-    found = dict(zip(names, raw.columns, strict=True))
-    found.pop("", None)
-    extra = [name for name in found if name not in table.names]
-    own = [Column(name, TEXT, "", nullable=True) for name in extra if table.has_user_columns]
-    columns: dict[str, pa.ChunkedArray] = {}
-    for column in (*table.columns, *own):
-        name, given = column.name, (fill or {}).get(column.name)
-        stand_in = pa.chunked_array([pa.repeat(pa.scalar(given, TEXT), len(raw))])
-        stand_in = convert(stand_in, column, lambda _: "the command line")
-        if name == "test_draw":
-            stand_in = columns["draw"]
-        if name in found:
-            values = convert(found[name], column, place, decimal_comma=decimal_comma)
-            if given is not None and pc.any(pc.not_equal(values, stand_in)).as_py():
-                raise InputError(f"{path}: its {name} column disagrees with --{name} {given}")
-            columns[name] = pc.coalesce(values, stand_in) if values.null_count else values
-        elif column.nullable or name == "test_draw" or not stand_in.null_count:
-            columns[name] = stand_in
-        else:
-            cure = "; add it, or pass --model" if name == "model" else ""
-            raise InputError(f"{path}: a table of {table.name} needs a column {name!r}{cure}")
-    rows = pa.table(columns)
-    check_rows(table, rows, place)
-    return UserTable(table, rows, place, [] if own else extra)
+    sheet = _only(sheets_of(path, candidates, columns or {}))
+    return concatenate(list(read_batches(sheet, candidates, fill or {}, columns or {})))
 
 
-def _size(path: Path) -> int:
-    if not path.is_file():
-        raise InputError(f"{path}: {'a folder, not a file' if path.is_dir() else 'no such file'}")
-    return path.stat().st_size
+def read_cells(path: Path, names: Collection[str]) -> tuple[pa.Table, Place]:
+    """A table as it was saved, spaces included, under plain headings; `names` locate those."""
+    sheet = _only(open_sheets(path, names, verbatim=names))
+    headings = _distinct(sheet, [plain(heading) for heading in sheet.header])
+    parts, places = [], []
+    for cells, place in sheet.batches:
+        parts.append(pa.table({n: c for n, c in zip(headings, cells, strict=True) if n}))
+        places.append(place)
+    return pa.concat_tables(parts), _joined(places, parts)
 
 
-def _plain(header: str) -> str:
-    return re.sub(r"[\s-]+", "_", header.strip().lower())
-
-
-def _recognise(names: Sequence[str], candidates: Sequence[Table], path: Path) -> Table:
-    """A lone candidate is taken as it is, so that the error can name the column it lacks."""
-    fitting = [table for table in candidates if set(table.signature) <= set(names)]
-    if len(candidates) == 1 or fitting:
-        return max(fitting or candidates, key=lambda t: len(set(t.names) & set(names)))
-    needs = "; ".join(f"{table.name}: {', '.join(table.signature)}" for table in candidates)
-    raise InputError(
-        f"{path}: cannot tell which table has the columns {', '.join(names)[:200]}; "
-        f"name it with --table, or add the columns that mark one ({needs})"
+def sheets_of(path: Path, candidates: Sequence[Table], columns: Mapping[str, str]) -> list[Sheet]:
+    ours = {name for table in candidates for name in table.names}
+    aliases = {alias for name in ours for alias in _ALIASES.get(name, ())}
+    verbatim = {c.name for table in candidates for c in table.columns if c.verbatim}
+    return open_sheets(
+        path,
+        ours | aliases | {*map(plain, columns.values())},
+        verbatim={plain(columns.get(name, name)) for name in verbatim},
     )
 
 
-def _parquet(path: Path) -> tuple[pa.Table, Place, bool]:
-    try:
-        rows = pq.ParquetFile(path).read()
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path}: not a readable Parquet file ({error})") from None
-    return rows, lambda i: f"{path}, row {i + 1}", False
+def read_batches(
+    sheet: Sheet, candidates: Sequence[Table], fill: Mapping[str, str], columns: Mapping[str, str]
+) -> Iterator[UserTable]:
+    """A sheet's rows, a batch at a time, checked in all but their key."""
+    table = _recognise(sheet, candidates, columns)
+    names = _distinct(sheet, _our_names(sheet, table, columns))
+    extra = [name for name in names if name and name not in table.names]
+    own = [Column(name, TEXT, "", nullable=True) for name in extra if table.has_user_columns]
+    given = {c.name: given_value(c, fill.get(c.name)) for c in (*table.columns, *own)}
+    for column in table.columns:
+        name = column.name
+        if not (name in (*names, "test_draw") or column.nullable or given[name].is_valid):
+            cure = "; add it, or pass --model" if name == "model" else ""
+            cure = cure or (f"; {suggest(name, extra)}" if extra else "")
+            raise InputError(
+                f"{sheet.source}: a table of {table.name} needs a column {name!r}{cure[:200]}"
+            )
 
-
-def _csv(path: Path, candidates: Sequence[Table]) -> tuple[pa.Table, Place, bool]:
-    text = read_text(path)
-    try:
-        separator, header_at = _find_header(text, candidates)
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True
-        )
-        header = next(islice(reader, header_at, None), [])
-        lines, body = [], []
-        for cells in reader:
-            if not any(map(str.strip, cells)) or cells == header:
+    for cells, place in sheet.batches:
+        found, done = dict(zip(names, cells, strict=True)), dict[str, pa.ChunkedArray]()
+        for column in (*table.columns, *own):
+            name = column.name
+            stand_in = done["draw"] if name == "test_draw" and "draw" in done else given[name]
+            if name not in found:
+                repeat = isinstance(stand_in, pa.Scalar)
+                n = len(cells[0]) if cells else 0
+                done[name] = pa.chunked_array([pa.repeat(stand_in, n)]) if repeat else stand_in
                 continue
-            if any(map(str.strip, cells[len(header) :])):
+            values = convert(found[name], column, place, decimal_comma=sheet.decimal_comma)
+            if name in fill and pc.any(pc.not_equal(values, stand_in)).as_py():
                 raise InputError(
-                    f"{path}, line {reader.line_num}: {len(cells)} cells under {len(header)} "
-                    f"headings; put quotes around values that contain {separator!r}"
+                    f"{sheet.source}: its {name} column disagrees with --{name} {fill[name]}"
                 )
-            lines.append(reader.line_num)
-            body.append(cells + [""] * (len(header) - len(cells)))
-    except csv.Error as error:
-        raise InputError(f"{path}: not a readable CSV file ({error})") from None
-    columns = [
-        pc.replace_substring_regex(
-            pa.array([cells[i] for cells in body], TEXT), f"^'({FORMULA_START})", r"\1"
+            done[name] = pc.coalesce(values, stand_in) if values.null_count else values
+        rows = pa.table(_without_na(done) if sheet.format in ("CSV", "TSV") else done)
+        check_values(table, rows, place)
+        yield UserTable(table, rows, place, [] if own else extra)
+
+
+def given_value(column: Column, text: str | None, source: str = "the command line") -> pa.Scalar:
+    """One value for a whole column, which without `text` is its default."""
+    if text is None:
+        return pa.scalar(column.default, column.type)
+    cell = text.encode(errors="replace").decode()
+    return convert(pa.chunked_array([[cell]], TEXT), column, lambda _: source)[0]
+
+
+def concatenate(parts: Sequence[UserTable]) -> UserTable:
+    """Rows of one table as a whole, in which no key may repeat."""
+    rows = pa.concat_tables([part.rows for part in parts], promote_options="default")
+    place = _joined([part.place for part in parts], [part.rows for part in parts])
+    check_key(parts[0].table, rows, place)
+    return replace(parts[0], rows=rows, place=place)
+
+
+def _joined(places: Sequence[Place], parts: Sequence[pa.Table]) -> Place:
+    starts = [0, *accumulate(map(len, parts))]
+
+    def place(row: int) -> str:
+        i = bisect_right(starts, row, hi=len(places)) - 1
+        return places[i](row - starts[i])
+
+    return place
+
+
+def _only(sheets: list[Sheet]) -> Sheet:
+    if len(sheets) > 1:
+        raise InputError(
+            f"{sheets[0].source} and {sheets[1].source} both hold such a table; keep only one"
         )
-        for i in range(len(header))
-    ]
-    return pa.table(columns, header), lambda i: f"{path}, line {lines[i]}", separator != ","
+    return sheets[0]
 
 
-def _find_header(text: str, candidates: Sequence[Table]) -> tuple[str, int]:
-    """The separator and the row under which most of our column names appear, the first if tied."""
-    known = {name for table in candidates for name in table.names}
-    best = (0, ",", 0)
-    for separator in ",;\t|":
-        head = io.StringIO(text[:100_000], newline="")
-        reader = csv.reader(head, delimiter=separator, skipinitialspace=True)
-        for i, cells in enumerate(islice(reader, _MAX_TITLE_ROWS)):
-            if (hits := len(known.intersection(map(_plain, cells)))) > best[0]:
-                best = (hits, separator, i)
-    return best[1:]
+def _distinct(sheet: Sheet, names: list[str]) -> list[str]:
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise InputError(f"{sheet.source}: two columns are named {repeated[0]!r}")
+    return names
+
+
+def _our_names(sheet: Sheet, table: Table, columns: Mapping[str, str]) -> list[str]:
+    """The headings, with those that stand for a column of `table` under its name."""
+    names = [plain(heading) for heading in sheet.header]
+    mapped = {plain(theirs): ours for ours, theirs in columns.items() if ours in table.names}
+    mapped = {theirs: ours for theirs, ours in mapped.items() if theirs in names}
+    displaced = {ours: f"{ours}_unmapped" for ours in mapped.values()}
+    names = [(displaced | mapped).get(name, name) for name in names]
+    for ours in table.names:
+        spellings = (ours.replace("_", ""), *_ALIASES.get(ours, ()))
+        if ours not in names and len(alike := [n for n in names if n in spellings]) == 1:
+            names[names.index(alike[0])] = ours
+    return names
+
+
+def _recognise(sheet: Sheet, candidates: Sequence[Table], columns: Mapping[str, str]) -> Table:
+    """A lone candidate is taken as it is, so that the error can name the column it lacks."""
+    names = {table.name: set(_our_names(sheet, table, columns)) for table in candidates}
+    fitting = [table for table in candidates if set(table.signature) <= names[table.name]]
+    if len(candidates) == 1 or fitting:
+        return max(fitting or candidates, key=lambda t: len(set(t.names) & names[t.name]))
+    raise UnknownFile(
+        f"{sheet.source}: cannot tell which table has the columns "
+        f"{', '.join(map(plain, sheet.header))[:200]!r}. Edges have src and dst, metrics have "
+        "metric and value, and outcomes have prompt and correct; give your own names for them "
+        "with --column src=NAME, or name the table with --table"
+    )
+
+
+def _without_na(columns: dict[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+    """R writes NA for the labels that a circuit lacks. Elsewhere it may be a label."""
+    if "kind" not in columns or "variant" not in columns:
+        return columns
+    unconditional = pc.is_in(columns["kind"], pa.array(["full", "core"]))
+    return columns | {
+        name: pc.if_else(pc.and_(pc.equal(columns[name], "NA"), may_lack), None, columns[name])
+        for name, may_lack in (("variant", True), ("selection", True), ("condition", unconditional))
+        if name in columns
+    }

@@ -26,7 +26,7 @@ def test_a_store_of_format_1_opens_whole():
     store = tc.open(FORMAT_1)
 
     assert tc.validate(FORMAT_1) == []
-    assert {name: len(store.table(name)) for name in TABLES} == {
+    assert {name: n for name in TABLES if (n := len(store.table(name)))} == {
         "models": 1,
         "conditions": 1,
         "prompts": 4,

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import rc_context
 
 from tidycircuits.analyses import NothingToShow, analyze
-from tidycircuits.export import check_writable, to_csv, write_whole
+from tidycircuits.export import cell_text, check_writable, to_csv, write_whole
 from tidycircuits.frames import check_choice, key_columns
 from tidycircuits.plots.style import group_name
 from tidycircuits.report.section import MAX_GROUPS_DRAWN, Section
@@ -129,18 +129,15 @@ def _uri(media_type: str, content: bytes) -> str:
 
 
 def _display(rows: pl.DataFrame) -> dict[str, Any]:
-    def cell(value: object) -> str:
-        return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
-
     filled = rows.select(name for name in rows.columns if rows[name].is_not_null().any())
-    body = [[cell(value) for value in row] for row in filled.head(_ROWS_SHOWN).rows()]
+    body = [[cell_text(value) for value in row] for row in filled.head(_ROWS_SHOWN).rows()]
     return {"header": filled.columns, "body": body, "hidden": len(rows) - len(body)}
 
 
 def _provenance(store: Store) -> pl.DataFrame:
     """Jobs of one kind and the same settings, a row each."""
     settings = ["model", "method", "variant", "threshold", "size", "prompts", "seed", "builtin"]
-    settings += ["frequencies", "file", "files"]
+    settings += ["frequencies", "file", "files", "dropped"]
     seconds = defaultdict(list)
     for job in store.jobs:
         told = {name: job["settings"].get(name) for name in settings}

@@ -1,0 +1,94 @@
+"""From a user's file to bytes, text or JSON, within the limits."""
+
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from charset_normalizer import CharsetMatch, from_path
+
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.limits import MAX_BINARY_BYTES, MAX_NESTING, MAX_TEXT_BYTES, MAX_VALUES
+
+_PACKED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
+
+
+def first_bytes(path: Path) -> bytes:
+    """Enough of a file to tell its kind. What is no data file at all is refused by name."""
+    if not (size := _size(path)):
+        raise InputError(f"{path}: the file is empty")
+    if size > MAX_BINARY_BYTES:
+        raise InputError(f"{path}: files are limited to {MAX_BINARY_BYTES / 1e9:g} GB; split it")
+    with path.open("rb") as file:
+        head = file.read(1024)
+    if head.startswith(b"version https://git-lfs"):
+        raise InputError(f"{path}: a Git LFS pointer, not the data; fetch them with `git lfs pull`")
+    if head.startswith(_PACKED):
+        raise InputError(f"{path}: the file is compressed; unpack it first")
+    return head
+
+
+def archive_names(path: Path, limit: int) -> list[str]:
+    """The members of a zip archive that unpacks to no more than `limit` bytes."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
+        raise InputError(f"{path}: the file is cut short or damaged ({error})") from None
+    if sum(member.file_size for member in members) > limit:
+        raise InputError(f"{path}: it unpacks to more than the limit of {limit / 1e6:,.0f} MB")
+    return [member.filename for member in members]
+
+
+def read_text(path: Path) -> str:
+    return str(_decoded(path))
+
+
+def encoding_of(path: Path) -> str:
+    """For reading a long file line by line."""
+    return _decoded(path).encoding
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    """The value of `text`, which starts at that line of `path`."""
+    if len(text) > MAX_NESTING:
+        _check_extent(text, path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        found = text[error.pos : error.pos + 20].partition("\n")[0]
+        cause = f"{error.msg}, at {found!r}" if found.strip() else f"{error.msg}; is it cut short?"
+        line = first_line + error.lineno - 1
+        raise InputError(f"{path}, line {line}: not valid JSON ({cause})") from None
+    except ValueError:
+        raise InputError(f"{path}: a number has thousands of digits") from None
+
+
+def _check_extent(text: str, path: Path) -> None:
+    """Count nesting and values before any are built."""
+    marks = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    marks = re.sub(b'"[^"]*"', b"", marks.replace(b'""', b""))
+    if len(marks) - marks.count(b"]") - marks.count(b"}") > MAX_VALUES:
+        raise InputError(f"{path}: JSON files are limited to {MAX_VALUES:,} values")
+    steps = marks.translate(bytes.maketrans(b"[{]}", b"\1\1\xff\xff"), b',"')
+    if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
+        raise InputError(f"{path}: JSON is limited to {MAX_NESTING} levels of nesting")
+
+
+def _decoded(path: Path) -> CharsetMatch:
+    if _size(path) > MAX_TEXT_BYTES:
+        limit = f"{MAX_TEXT_BYTES / 1e6:g} MB"
+        raise InputError(f"{path}: text files are limited to {limit}; save it as Parquet")
+    match = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    if match is None:
+        raise InputError(f"{path}: not a text file; save it as UTF-8 (a table as CSV or Parquet)")
+    return match
+
+
+def _size(path: Path) -> int:
+    if not path.is_file():
+        raise InputError(f"{path}: {'a folder, not a file' if path.is_dir() else 'no such file'}")
+    return path.stat().st_size
