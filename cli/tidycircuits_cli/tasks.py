@@ -1,7 +1,53 @@
 """The commands that prepare a task."""
 
+import sys
+from pathlib import Path
+from typing import Any
+
 from tidycircuits_cli.registry import Commands
+from tidycircuits_cli.studies import require_harness, study_path
+from tidycircuits_schemas.errors import InputError
+
+
+def check(study: str, **options: Any) -> None:
+    """show the tokens that a model will get, and list rows that cannot be used; needs no weights"""
+    path = study_path(study)
+    require_harness()
+    from tidycircuits_harness.tasks.checking import check_task
+
+    for line in check_task(path, **options):
+        print(line)
+
+
+def count(corpus: list[Path], output: Path, **options: Any) -> None:
+    """count a model's tokens in a corpus, for a study's token_counts"""
+    require_harness()
+    import polars as pl
+
+    from tidycircuits.export import check_table_file, write_table
+    from tidycircuits_harness.tasks.counting import count_tokens
+
+    check_table_file(output)
+    if any(output.resolve().is_relative_to(path.resolve()) for path in corpus):
+        raise InputError(f"{output} would be part of the corpus; write it elsewhere")
+    counts = pl.DataFrame(count_tokens(corpus, **options))
+    write_table(counts, output)
+    total = counts["count"].sum()
+    print(f"Wrote {output}: {total:,} tokens, {len(counts):,} of them distinct", file=sys.stderr)
 
 
 def add(commands: Commands) -> None:
-    """Declare the commands."""
+    sub = commands.add(check, "prompts.csv --model gpt2", store=False)
+    sub.add_argument("study", metavar="FILE", help="a study, a built-in name, or a task file")
+    sub.add_argument("--model", help="whose tokenizer to use; needed for a task file")
+    sub.add_argument("--rows", metavar="N", type=int, help="shown per condition (default: 2)")
+
+    sub = commands.add(count, "corpus/ --model pythia-70m -o counts.csv", store=False)
+    sub.add_argument(
+        "corpus", metavar="FILE", nargs="+", type=Path, help="text, a table of texts, or a folder"
+    )
+    sub.add_argument("--model", required=True, help="whose tokenizer to use")
+    sub.add_argument("--column", metavar="NAME", help="that holds a table's texts (default: text)")
+    sub.add_argument(
+        "-o", "--output", metavar="FILE", type=Path, required=True, help=".csv or .parquet"
+    )

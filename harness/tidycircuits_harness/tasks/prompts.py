@@ -13,10 +13,10 @@ from tidycircuits_harness.models import ModelSource, load_tokenizer
 from tidycircuits_harness.tasks.builtin import builtin_source
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.section import Task
-from tidycircuits_harness.tasks.source import Source, chosen
+from tidycircuits_harness.tasks.source import chosen
+from tidycircuits_harness.tasks.taskfile import file_source
 from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.files import read_table
 from tidycircuits_schemas.jobs import rows_by_unit, unit_key, unit_name
 from tidycircuits_schemas.tables import FLAG, PROMPTS
 
@@ -50,8 +50,7 @@ def study_prompts(task: Task, folder: Path, models: Sequence[ModelSource]) -> Pr
     _check_shared_tokenizer(models)
     encoder = cache(lambda: model_encoder(models[0], bos=task.bos))  # ids alone need none
     if task.prompts:
-        file = read_table(folder / task.prompts, [PROMPTS])
-        source = Source(file.rows, {"file": Path(task.prompts).name}, file.place)
+        source = file_source(task, folder, encoder)
     else:
         source = builtin_source(task, folder, encoder())
     rows = _scored(source.rows, task.scoring, source.place)
@@ -111,7 +110,9 @@ def _check_fit(rows: pa.Table, place: Place, model: ModelSource) -> None:
         column = rows[name].combine_chunks()
         is_list = pa.types.is_list(column.type)
         ids = column.flatten() if is_list else column
-        if (i := pc.index(pc.greater_equal(ids, n_tokens), True).as_py()) >= 0:
+        if (
+            i := pc.index(pc.or_(pc.less(ids, 0), pc.greater_equal(ids, n_tokens)), True).as_py()
+        ) >= 0:
             row = column.value_parent_indices()[i].as_py() if is_list else i
             raise InputError(
                 f"{place(row)}: {name} has the token id {ids[i]}, but {model.label} has only "

@@ -1,0 +1,111 @@
+"""The user's task file as rows of `prompts`, with notes on how it was read."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from tidycircuits_harness.tasks.columns import TaskTable, read_task_table
+from tidycircuits_harness.tasks.dealing import leaked_rows
+from tidycircuits_harness.tasks.encoding import Encoder
+from tidycircuits_harness.tasks.examples import Example, Fault, read_examples
+from tidycircuits_harness.tasks.keys import given_keys, made_keys, read_conditions
+from tidycircuits_harness.tasks.section import Task
+from tidycircuits_harness.tasks.source import Source, answer_columns
+from tidycircuits_schemas.checks import Place, check_rows
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.tables import FLAG, PROMPTS
+
+RULES = {
+    "misaligned": "clean and corrupt prompts must have equal length in tokens",
+    "multi-token": "an answer must be one token",
+}
+_NAMED = 5
+
+
+class FaultyRows(InputError):
+    """Rows that cannot be used, of which the message names the first few of each kind."""
+
+    def __init__(self, faults: Sequence[Fault], place: Place) -> None:
+        self.faults, self.place, parts = faults, place, []
+        kinds = [kind for kind in RULES if any(fault.kind == kind for fault in faults)]
+        for kind in kinds:
+            named = [f"{place(fault.row)} {fault.cause}" for fault in faults if fault.kind == kind]
+            more = [f"and {len(named) - _NAMED} more"] if named[_NAMED:] else []
+            parts.append(f"{RULES[kind]}: {'; '.join([*named[:_NAMED], *more])}. ")
+        listed = ", ".join(f'"{kind}"' for kind in kinds)
+        super().__init__(f"{''.join(parts)}To leave such rows out, set drop = [{listed}]")
+
+
+def file_source(task: Task, folder: Path, encoder: Callable[[], Encoder]) -> Source:
+    path = folder / Path(str(task.prompts)).expanduser()
+    file = read_task_table(path, task.columns.model_dump(exclude_none=True))
+    examples, faults, notes = read_examples(file, encoder, task.spaces)
+    if refused := [fault for fault in faults if fault.kind not in task.drop]:
+        raise FaultyRows(refused, file.place)
+    dropped = {fault.row for fault in faults}
+    if not (kept := [i for i in range(len(examples)) if i not in dropped]):
+        raise InputError(f"{file.path}: drop leaves none of its {len(examples)} rows")
+
+    def place(i: int) -> str:
+        return file.place(kept[i])
+
+    conditions, factors, ignored = read_conditions(file, task.condition_columns)
+    examples = [examples[i] for i in kept]
+    keys = {
+        name: [values[i] for i in kept]
+        for name, values in ({"condition": conditions} | given_keys(file)).items()
+    }
+    twins = [(tuple(example.clean), tuple(example.corrupt)) for example in examples]
+    made, settings = made_keys(keys, twins, task)
+    keys |= made
+    two_way = _two_way(file)
+    rows = [
+        {name: values[j] for name, values in keys.items()}
+        | {"clean": example.clean, "corrupt": example.corrupt, "two_way": two_way[i] or None}
+        | answer_columns(example.right, example.wrong)
+        for j, (i, example) in enumerate(zip(kept, examples, strict=True))
+    ]
+    table = pa.Table.from_pylist(rows, PROMPTS.schema)
+    check_rows(PROMPTS, table, place)
+
+    origin = {"file": file.path.name, **settings}
+    origin |= task.model_dump(include=task.model_fields_set & {"spaces", "bos", "columns"})
+    if task.drop:
+        origin["dropped"] = len(dropped)
+        notes.append(f"rows dropped as {' or '.join(task.drop)}: {len(dropped)}")
+    notes += [
+        f"{name} is read as {role}"
+        for role, name in file.roles.items()
+        if role not in name and name != "plural"
+    ]
+    if ignored:
+        notes.append(
+            f"ignored: {', '.join(ignored)}; condition_columns makes conditions of columns"
+        )
+    if lacking := " or ".join(name for name in made if name != "prompt"):
+        notes.append(f"the file has no {lacking} column, so its rows were dealt at random")
+    notes += _oddities(examples, leaked_rows(twins, keys["split"]), place)
+    ranks = {c: rank for c, own in factors.items() if (rank := own.pop("rank", None)) is not None}
+    return Source(table, origin, place, ranks, factors, notes=notes)
+
+
+def _two_way(file: TaskTable) -> list[bool | None]:
+    if "two_way" in file.roles:
+        return file.typed(file.roles["two_way"], FLAG)
+    return [file.roles.get("answer") == "plural"] * len(file.cells)
+
+
+def _oddities(examples: Sequence[Example], leaked: list[int], place: Place) -> list[str]:
+    found = {
+        "twins that are equal": [i for i, e in enumerate(examples) if e.clean == e.corrupt],
+        "a token that is both right and wrong": [
+            i for i, e in enumerate(examples) if not set(e.right).isdisjoint(e.wrong)
+        ],
+        "a twin that is a clean prompt of another split": leaked,
+    }
+    return [
+        f"rows with {what}: {len(rows)}, the first at {place(rows[0])}"
+        for what, rows in found.items()
+        if rows
+    ]
