@@ -1,18 +1,31 @@
 """Tiny Hugging Face models, and edge patching on them done the slow and obvious way, with hooks."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import torch
-from transformers import AutoModelForCausalLM, GPT2Config, GPTNeoXConfig
+from transformers import AutoModelForCausalLM, GPT2Config, GPTNeoXConfig, LlamaConfig, Qwen2Config
 
 N_TOKENS = 400
-ARCHITECTURES = ["neox-parallel", "neox-serial", "gpt2"]
+ARCHITECTURES = ["neox-parallel", "neox-serial", "gpt2", "llama", "qwen2"]
 
 
 def save_tiny_model(folder, architecture="neox-parallel", n_tokens=N_TOKENS, seed=0):
     shape = {"vocab_size": n_tokens, "bos_token_id": 0, "eos_token_id": 0}
     if architecture == "gpt2":
         config = GPT2Config(n_layer=3, n_head=2, n_embd=32, n_positions=32, **shape)
+    elif architecture in ("llama", "qwen2"):  # 4 query heads in 2 groups
+        config = (LlamaConfig if architecture == "llama" else Qwen2Config)(
+            num_hidden_layers=3,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            hidden_size=32,
+            intermediate_size=48,
+            max_position_embeddings=32,
+            rope_theta=500.0,
+            tie_word_embeddings=architecture == "qwen2",
+            **shape,
+        )
     else:
         config = GPTNeoXConfig(
             num_hidden_layers=3,
@@ -32,10 +45,34 @@ def save_tiny_model(folder, architecture="neox-parallel", n_tokens=N_TOKENS, see
     return folder
 
 
+def names_of(graph, places):
+    """Places (row, src) of a mask as `Obvious` names them: a split port is like a0.h1<q>."""
+    return [
+        (
+            graph.nodes[src],
+            graph.nodes[row // graph.ports] + f"<{graph.row_ports[row]}>".replace("<joint>", ""),
+        )
+        for row, src in places
+    ]
+
+
+def kl(log_p, log_q):
+    return (log_p.exp() * (log_p - log_q)).sum(-1).mean()
+
+
+def _note(seen, module, arguments):
+    seen.append(arguments[0])
+
+
+def _feed(inputs, fed_by, linear, *_):
+    return sum(linear.forward(inputs[port]) * (fed_by == port) for port in range(3))
+
+
 class Obvious:
     """Every destination reads an explicit sum over all sources, at every position."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, split=False):
+        self.split = split
         self.model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
         self.model.double().requires_grad_(False)
         config, body = self.model.config, self.model.base_model
@@ -43,36 +80,51 @@ class Obvious:
             config.num_attention_heads,
             getattr(config, "use_parallel_residual", False),
         )
+        width = config.hidden_size
+        # Per attention module: its linear maps, each with the port that feeds each of its features.
         if config.model_type == "gpt2":
             self.final_norm = body.ln_f
             self.layers = [(b.ln_1, b.attn, b.attn.c_proj, b.ln_2, b.mlp) for b in body.h]
+            self.maps = lambda a: [(a.c_attn, torch.arange(3 * width) // width)]
+            return
+        if config.model_type == "gpt_neox":
+            self.final_norm, attention, out = body.final_layer_norm, "attention", "dense"
+            ports = torch.arange(3 * width) // (width // self.n_heads) % 3
+            self.maps = lambda a: [(a.query_key_value, ports)]
         else:
-            self.final_norm = body.final_layer_norm
-            self.layers = [
-                (
-                    b.input_layernorm,
-                    b.attention,
-                    b.attention.dense,
-                    b.post_attention_layernorm,
-                    b.mlp,
-                )
-                for b in body.layers
-            ]
+            self.final_norm, attention, out = body.norm, "self_attn", "o_proj"
+            self.maps = lambda a: [(a.q_proj, 0), (a.k_proj, 1), (a.v_proj, 2)]
+        parts = (
+            "input_layernorm",
+            attention,
+            f"{attention}.{out}",
+            "post_attention_layernorm",
+            "mlp",
+        )
+        self.layers = [tuple(map(b.get_submodule, parts)) for b in body.layers]
 
     def plain(self, tokens):
         return self.model(torch.tensor(tokens)).logits[:, -1].log_softmax(-1)
 
-    def patched(self, clean, corrupt, edges):
+    def patched(self, clean, corrupt, edges, ablated=None):
         """Last-position log-probabilities when only the (src, dst) `edges` carry clean values."""
-        edges = set(edges)
-        return self.run(clean, lambda *edge: float(edge in edges), self.run(corrupt)[1])[0]
+        edges, ablated = set(edges), ablated or self.run(corrupt)[1]
+        return self.run(clean, lambda *edge: float(edge in edges), ablated)[0]
 
-    def run(self, tokens, weight=None, ablated=None, embedding=None):
+    def zeros(self, tokens):
+        """Zero ablation as in transformer-lens, where a head's value bias is no part of it."""
+        outputs = self.run(tokens, blind=True)[1]
+        return {name: y[0] * name.startswith("a") for name, y in outputs.items()}
+
+    def run(self, tokens, weight=None, ablated=None, embedding=None, blind=False):
         """Log-probabilities, each source's output and each destination's input."""
         outputs, inputs = {}, {}
 
+        def bias(linear):
+            return 0 if linear.bias is None else linear.bias
+
         def read(dst, n_biases, hidden=()):
-            total = sum(layer[2].bias for layer in self.layers[:n_biases])
+            total = sum(bias(layer[2]) for layer in self.layers[:n_biases])
             for src, live in outputs.items():
                 if src not in hidden:
                     kept = weight(src, dst) if weight else 1
@@ -91,14 +143,24 @@ class Obvious:
 
             def hook(module, args, kwargs, output):
                 for h, name in enumerate(heads(i)):
-                    seen = []
-                    with projection.register_forward_pre_hook(lambda _, z: seen.append(z[0])):  # noqa: B023
-                        attention.forward(
-                            norm.forward(read(name, i, heads(i))), *args[1:], **kwargs
+                    seen, ports = (
+                        [],
+                        [f"{name}<{port}>" for port in "qkv"] if self.split else [name],
+                    )
+                    x = [norm.forward(read(port, i, heads(i))) for port in ports] * 3
+                    x = [norm.forward(0 * x[0])] * 3 if blind else x
+                    with ExitStack() as inner:
+                        inner.enter_context(
+                            projection.register_forward_pre_hook(partial(_note, seen))
                         )
+                        for linear, fed_by in self.maps(attention):
+                            inner.enter_context(
+                                linear.register_forward_hook(partial(_feed, x, fed_by))
+                            )
+                        attention.forward(*args, **kwargs)
                     own = torch.arange(seen[0].shape[-1]).chunk(self.n_heads)[h]
                     alone = seen[0] * torch.isin(torch.arange(seen[0].shape[-1]), own)
-                    outputs[name] = projection.forward(alone) - projection.bias
+                    outputs[name] = projection.forward(alone) - bias(projection)
 
             return hook
 
@@ -118,11 +180,11 @@ class Obvious:
             logits = self.model(torch.tensor(tokens), use_cache=False).logits
         return logits[:, -1].log_softmax(-1), outputs, inputs
 
-    def acdc(self, clean, corrupt, order, threshold):
+    def acdc(self, clean, corrupt, order, threshold, loss=kl):
         log_p, kept, current = self.plain(clean), set(order), 0.0
+        ablated = self.run(corrupt)[1]
         for edge in order:
-            log_q = self.patched(clean, corrupt, kept - {edge})
-            kl = float((log_p.exp() * (log_p - log_q)).sum(-1).mean())
-            if kl - current < threshold:
-                kept, current = kept - {edge}, kl
+            value = float(loss(log_p, self.patched(clean, corrupt, kept - {edge}, ablated)))
+            if value - current < threshold:
+                kept, current = kept - {edge}, value
         return kept

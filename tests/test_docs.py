@@ -49,4 +49,4 @@ def test_the_example_and_built_in_studies_are_valid(tmp_path):
         *ROOT.glob("benchmarks/**/*.toml"),
     ]
 
-    assert all(read_study(path).discovery for path in paths)
+    assert all(study.discovery or study.mdl for study in map(read_study, paths))

@@ -1,15 +1,20 @@
 """What a store holds, and what it lacks."""
 
+from collections import Counter
+from collections.abc import Iterator
+
 import polars as pl
 
 from tidycircuits.frames import groups
 from tidycircuits.store import Store
 from tidycircuits_schemas.checks import describe
-from tidycircuits_schemas.store import FORMAT
+from tidycircuits_schemas.ledger import Ledger
+from tidycircuits_schemas.store import FORMAT, DiskStore
 from tidycircuits_schemas.tables import IDENTITY, TABLES
 
 _SETTINGS = ["model", "method", "variant", "threshold", "size", "selection", "seed"]
 _SHOWN = 8
+_JOBS_SHOWN = 20
 
 
 def status(store: Store) -> str:
@@ -49,7 +54,22 @@ def status(store: Store) -> str:
         lines += [f"  missing, {what}: {_listed(rows)}" for what, rows in gaps.items() if len(rows)]
     bare = set(store.models["model"]) - set(found["model"])
     lines += [f"\nmodel {model}\n  missing: no circuits yet" for model in sorted(bare)]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_jobs(store)])
+
+
+def _jobs(store: Store) -> Iterator[str]:
+    """The jobs that are done, and those that the studies last run still lack."""
+    undone = Ledger(DiskStore(store.path)).undone()
+    kinds = Counter(job["kind"] for job in store.jobs)
+    yield f"\ndone: {len(store.jobs)} jobs ({', '.join(f'{n} {k}' for k, n in kinds.items())})"
+    for state, lines in (
+        ("failed", [f"{entry.label}: {entry.cause}" for entry in undone if entry.cause]),
+        ("missing", [entry.label for entry in undone if not entry.cause]),
+    ):
+        if lines:
+            yield f"{state}: {len(lines)} jobs"
+            yield from (f"  {line}" for line in lines[:_JOBS_SHOWN])
+            yield from [f"  and {len(lines) - _JOBS_SHOWN} more"] * (len(lines) > _JOBS_SHOWN)
 
 
 def _listed(rows: pl.DataFrame) -> str:

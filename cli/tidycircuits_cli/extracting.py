@@ -18,14 +18,16 @@ def demo(store: Path, **options: Any) -> None:
     report(store, store / "report.html")
 
 
-def extract(study: str, store: Path, dry_run: bool = False, **options: Any) -> None:
+def extract(
+    study: str, store: Path, dry_run: bool = False, slurm: bool = False, **options: Any
+) -> None:
     """find and evaluate the circuits of a study; only what the store lacks is done"""
     path = study_path(study)
     require_harness()
     import tidycircuits_harness
 
     if not dry_run:
-        tidycircuits_harness.extract(path, store, **options)
+        tidycircuits_harness.extract(path, store, slurm=slurm, **options)
     elif jobs := tidycircuits_harness.dry_run(path, store, **options):
         import polars as pl
 
@@ -47,10 +49,15 @@ def add(commands: Commands) -> None:
     sub.add_argument("study", metavar="STUDY", help="a TOML file, or a built-in name")
     sub.add_argument("--store", metavar="DIR", type=Path, required=True, help="where to write")
     sub.add_argument("--dry-run", action="store_true", help="list jobs, memory and time only")
+    sub.add_argument("--shard", metavar="I/N", help="do share I of N, for any scheduler")
+    sub.add_argument("--slurm", action="store_true", help="run on Slurm, as [slurm] in STUDY says")
     _run_flags(sub)
 
 
 def _run_flags(sub: ArgumentParser) -> None:
-    sub.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+    sub.add_argument(
+        "--device",
+        help="cpu, cuda, cuda:N, a list such as cuda:0,cuda:1, or all (default: a GPU if any)",
+    )
     sub.add_argument("--chunk", metavar="N", type=int, help="most prompts computed at once")
     replace_flag(sub)

@@ -1,19 +1,30 @@
-"""`extract`: check everything, then do the jobs of a study that its store lacks."""
+"""`extract`: check everything, then do the work of a study that its store lacks."""
 
 import sys
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
+import torch
 
 from tidycircuits_harness.bench import Bench
+from tidycircuits_harness.circuits.ability import inabilities
 from tidycircuits_harness.forecast import forecast
-from tidycircuits_harness.models import resolve_device
 from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.running.bundle import Bundle
+from tidycircuits_harness.running.devices import device_names, launch_on
+from tidycircuits_harness.running.here import do_in_turn
+from tidycircuits_harness.running.shards import Shard
+from tidycircuits_harness.running.slurm import Cluster
+from tidycircuits_harness.running.stages import Stages
 from tidycircuits_harness.work import Work
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.ledger import Entry, Ledger
 from tidycircuits_schemas.store import DiskStore
+
+_ATTEMPTS_ON_DEVICES = 2
+_tell = partial(print, flush=True)
 
 
 def extract(
@@ -24,44 +35,50 @@ def extract(
     chunk: int | None = None,
     replace: bool = False,
     progress: bool = True,
+    shard: str | None = None,
+    slurm: bool = False,
 ) -> int:
     """Run a study file into a store, and return how many jobs that took.
 
     Only what the store lacks is done, and a search that was killed goes on from its checkpoint.
-    `device` is `cpu`, `cuda` or `cuda:N` (default: a GPU if there is one), and `chunk` the most
-    prompts computed at once (default: what fits). Where the store holds the same keys with other
-    settings, the study is refused unless `replace`, which removes them and all derived from them.
-    Bad input raises `InputError` before the store is touched.
+    `device` is `cpu`, `cuda` or `cuda:N` (default: a GPU if there is one), several of those with
+    commas between, or `all`. `chunk` is the most prompts computed at once (default: what fits).
+    `shard`, such as "2/8", does a share of the work, and `slurm` has a cluster do it. Where the
+    store holds the same keys with other settings, the study is refused unless `replace`, which
+    removes them and all derived from them. Bad input raises `InputError` before the store is
+    touched.
     """
 
     def say(line: str) -> None:
         if progress:
-            print(line, file=sys.stderr, flush=True)
+            _tell(line, file=sys.stderr)
 
-    target = resolve_device(device)
+    share = Shard.parse(shard or "1/1")
+    devices = ["cpu"] if slurm else device_names(device)
     plan = _checked_plan(Path(study), Path(store), chunk, replace)
-    disk, stale = plan.store, plan.clashes()
-    bench, models = Bench(disk, target, chunk, say), plan.setting.models
-    busy = {work.model for work in (plan.work if stale else plan.missing())}
-    for model in reversed(models):  # a model that cannot be loaded must stop the run at its start
-        if model in busy and not models[model].needs:
-            bench.model(models[model])
+    bench = Bench(plan.store, torch.device(devices[0]), chunk, say)
+    bundle = Bundle(
+        str(plan.path.resolve()), str(Path(store).resolve()), [], device, chunk, progress
+    )
+    stages = None
+    if slurm:
+        resources = plan.setting.study.slurm
+        cluster = Cluster(resources, plan.store.path, say)
+        cluster.wait()
+        stages = Stages(plan, bundle, cluster.launch, resources.tasks, resources.attempts, say)
+    elif devices[1:]:
+        launch = partial(launch_on, devices)
+        stages = Stages(plan, bundle, launch, len(devices), _ATTEMPTS_ON_DEVICES, say)
+    else:
+        _load_each_model(plan, bench, share)
 
-    disk.remove(stale)
-    before = len(disk.jobs)
+    plan.store.remove([*plan.clashes(), *plan.outdated()])
+    before = len(plan.store.jobs)
     for unit, fact in plan.facts.items():
-        if not disk.owner(unit):
-            disk.commit(fact.recipe, fact.tables, {})
-    while any(map(plan.is_ready, missing := plan.missing())):
-        for i, work in enumerate(missing, start=1):
-            if plan.is_ready(work):
-                _run(work, bench, f"[{i}/{len(missing)}] {work.label}", progress)
-        plan.refresh()
-    if models and not any(key.split == "test" for key in plan.setting.prompts.sets):
-        say("The task has no prompts in the test split, so no circuit is evaluated")
-    done = len(disk.jobs) - before
-    say(f"{done} jobs written to {store}" if done else f"Nothing to do: {store} has all the jobs")
-    return done
+        if not plan.store.owner(unit):
+            plan.store.commit(fact.recipe, fact.tables, {})
+    _work_off(plan, share, partial(do_in_turn, plan, bench, bars=progress), stages)
+    return _conclude(plan, len(plan.store.jobs) - before, share, say)
 
 
 def dry_run(
@@ -71,34 +88,88 @@ def dry_run(
     device: str | None = None,
     chunk: int | None = None,
     replace: bool = False,
+    shard: str | None = None,
 ) -> list[dict[str, Any]]:
     """The jobs that `extract` would run, without loading weights or writing anything.
 
     One row per model and kind of job, with the graph's edges and a rough memory and time.
     """
-    target = resolve_device(device)
+    share, target = Shard.parse(shard or "1/1"), torch.device(device_names(device)[0])
     plan = _checked_plan(Path(study), Path(store), chunk, replace)
-    plan.store.forget(plan.clashes())
-    return forecast(plan, plan.missing(), target)
+    plan.store.forget([*plan.clashes(), *plan.outdated()])
+    return forecast(plan, [w for w in share.share(plan.work) if not plan.is_done(w)], target)
 
 
 def _checked_plan(study: Path, store: Path, chunk: int | None, replace: bool) -> Plan:
     if chunk is not None and chunk < 1:
         raise InputError(f"--chunk {chunk}: a chunk holds at least one prompt")
     plan = Plan(study, DiskStore(store, create=True), chunk)
+    for note in plan.setting.prompts.notes:
+        _tell(note, file=sys.stderr)
     for unit, recipe in plan.clashes().items():
         if not (replace or plan.completes(unit)):
             raise plan.store.refusal(unit, recipe)
     return plan
 
 
-def _run(work: Work, bench: Bench, name: str, bars: bool) -> None:
-    started, shape = time.perf_counter(), "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
-    with tqdm(
-        desc=name, total=1, bar_format=shape, leave=False, disable=None if bars else True
-    ) as bar:
-        bench.begin(lambda fraction: bar.update(min(fraction, 1) - bar.n))
-        found = work.run(bench)
-    if not all(map(bench.store.owner, work.makes)):
-        raise RuntimeError(f"{work.label} did not write all that it promised")
-    bench.say(f"{name}: {found} ({time.perf_counter() - started:.0f} s)")
+def _load_each_model(plan: Plan, bench: Bench, share: Shard) -> None:
+    """A model that cannot be loaded must stop the run at its start."""
+    stale = plan.clashes() or plan.outdated()
+    busy = {work.model for work in share.share(plan.work) if stale or not plan.is_done(work)}
+    for model, source in reversed(plan.setting.models.items()):
+        if model in busy and not source.needs:
+            bench.model(source)
+
+
+def _work_off(
+    plan: Plan, share: Shard, here: Callable[[list[Work]], None], stages: Stages | None
+) -> None:
+    """Pass after pass, until nothing more is ready. Work that costs nothing is never sent away."""
+    judged: set[str] = set()
+    while True:
+        plan.refresh()
+        missing = plan.missing()
+        Ledger(plan.store).expect(plan.path, [Entry(work.label, work.makes) for work in missing])
+        mine = [work for work in share.share(plan.work) if not plan.is_done(work)]
+        ready = [w for w in mine if plan.is_ready(w) and (not stages or stages.may_try(w))]
+        if not ready:
+            return
+        if first := [work for work in ready if work.first]:
+            stages.run(first, together=True) if stages else here(first)
+            continue
+        for model in {
+            work.model for work in ready if work.dealt
+        } & plan.setting.models.keys() - judged:
+            judged.add(model)
+            for sentence in inabilities(plan.setting, plan.setting.models[model]):
+                _tell(f"Warning: {sentence}", file=sys.stderr)
+        if stages is None:
+            here(mine)
+        elif free := [work for work in ready if not work.cost().flops]:
+            here(free)
+        else:
+            stages.run(ready)
+
+
+def _conclude(plan: Plan, done: int, share: Shard, say: Callable[[str], None]) -> int:
+    ledger, missing, store = Ledger(plan.store), plan.missing(), plan.store.path
+    mine = [work for work in share.share(plan.work) if not plan.is_done(work)]
+    if failed := [entry for work in mine if (entry := ledger.failure(work.makes))]:
+        raise InputError(
+            f"{len(failed)} jobs failed, first {failed[0].label}: {failed[0].cause}. "
+            f"`tidycircuits status {store}` lists them; the rest of the work is kept"
+        )
+    if plan.setting.models and not any(key.split == "test" for key in plan.setting.prompts.sets):
+        say("The task has no prompts in the test split, so no circuit is evaluated")
+    if missing:
+        say(
+            f"{done} jobs written to {store}; {len(missing)} are left to other shards, or wait for "
+            "them. If `status` still lists some when all have ended, run the shards again"
+        )
+    else:
+        say(
+            f"{done} jobs written to {store}"
+            if done
+            else f"Nothing to do: {store} has all the jobs"
+        )
+    return done

@@ -1,6 +1,7 @@
 """The one module that knows foreign models: finding them, loading them and checking the copy."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from tidycircuits_harness.architectures import count_parameters, describe_blocks, refuse_unknown
 from tidycircuits_harness.engine.batch import prepare
 from tidycircuits_harness.engine.forward import unembed
 from tidycircuits_harness.engine.model import Activation, Model, fold
 from tidycircuits_harness.engine.patching import circuit_final
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.store import DiskStore
 
@@ -22,13 +24,7 @@ from tidycircuits_schemas.store import DiskStore
 # 0.01 in the log-probability of an unlikely token. Wrong wiring shows as whole units.
 TOLERANCE = 0.1
 
-_ACTIVATIONS: dict[str, Activation] = {
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_fast": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-}
+_PUBLISHERS = {"pythia": "EleutherAI/", "gpt2": "openai-community/"}
 
 
 @dataclass(frozen=True)
@@ -53,12 +49,7 @@ class ModelSource:
 
     @property
     def n_parameters(self) -> int:
-        config, d = self.config, self.config.hidden_size
-        embeddings = config.vocab_size * (1 if config.tie_word_embeddings else 2)
-        if config.model_type == "gpt2":
-            embeddings += config.max_position_embeddings
-        layer = 4 * d * d + 2 * d * self.d_mlp + 9 * d + self.d_mlp
-        return int((embeddings + 2) * d + self.graph.n_layers * layer)
+        return count_parameters(self.config, self.d_mlp)
 
     def pinned(self) -> dict[str, Any]:
         """Arguments of `from_pretrained` that fix the revision and never run the model's code."""
@@ -77,36 +68,65 @@ def resolve_device(name: str | None) -> torch.device:
     return torch.device(name.lower())
 
 
-def find_model(name: str, relative_to: Path) -> ModelSource:
-    """`name` is a folder, a hub name, or the short name of a Pythia or GPT-2 model."""
+def find_model(
+    name: str,
+    relative_to: Path,
+    *,
+    revision: str | None = None,
+    label: str | None = None,
+    split: bool = False,
+) -> ModelSource:
+    """`name` is a folder, a hub name, or the short name of a Pythia or GPT-2 model.
+
+    `revision`, which may also follow an @ in the name, is a branch, tag or commit of the hub; or
+    for a folder, a checkpoint inside it or the hash that its weights must have.
+    """
     from huggingface_hub import hf_hub_download
     from transformers import AutoConfig
 
-    folder = relative_to / Path(name).expanduser()
     with _loading(name):
+        if "@" in name and not revision and not (relative_to / Path(name).expanduser()).is_dir():
+            name, revision = name.rsplit("@", 1)
+        folder, suffix = relative_to / Path(name).expanduser(), f"@{revision}" if revision else ""
         if folder.is_dir():
-            folder = folder.resolve()
-            label, location, revision = folder.name, str(folder), _hash_weights(folder)
+            suffix = "" if suffix.startswith("@sha256:") else suffix
+            label = label or folder.resolve().name + suffix
+            folder, revision = _checkpoint(folder.resolve(), revision)
+            location = str(folder)
         elif name.startswith(("/", ".", "~")):
             raise InputError(f"there is no folder {folder}")
         else:
-            publishers = {"pythia": "EleutherAI/", "gpt2": "openai-community/"}
-            label, location = name, publishers.get(name.split("-")[0], "") + name
-            folder = Path(hf_hub_download(location, "config.json")).parent
+            label = label or name + suffix
+            location = name if "/" in name else _PUBLISHERS.get(name.split("-")[0], "") + name
+            folder = Path(hf_hub_download(location, "config.json", revision=revision)).parent
             revision = folder.name  # the cache names each snapshot after its commit
+        refuse_unknown(json.loads((folder / "config.json").read_bytes()).get("model_type"))
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if config.model_type == "gpt_neox":
-            parallel, act = config.use_parallel_residual, config.hidden_act
-            eps, d_mlp = config.layer_norm_eps, config.intermediate_size
-        elif config.model_type == "gpt2":
-            parallel, act = False, config.activation_function
-            eps, d_mlp = config.layer_norm_epsilon, config.n_inner or 4 * config.hidden_size
-        else:
-            raise InputError(f"its architecture is {config.model_type}, not gpt_neox or gpt2")
-        if act not in _ACTIVATIONS:
-            raise InputError(f"its activation {act} is not supported")
-    graph = Graph(config.num_hidden_layers, config.num_attention_heads, parallel)
-    return ModelSource(label, location, revision, config, graph, _ACTIVATIONS[act], eps, d_mlp)
+        parallel, activation, eps, d_mlp = describe_blocks(config)
+    graph = Graph(config.num_hidden_layers, config.num_attention_heads, parallel, split)
+    return ModelSource(label, location, revision, config, graph, activation, eps, d_mlp)
+
+
+def _checkpoint(folder: Path, revision: str | None) -> tuple[Path, str]:
+    """The folder that holds the weights, and their hash."""
+    if revision and not revision.startswith("sha256:"):
+        inside = [path.parent.name for path in sorted(folder.glob("*/config.json"))]
+        if revision not in inside:
+            hint = suggest(revision, inside) if inside else "it has no checkpoints in sub-folders"
+            raise InputError(f"{folder} has no checkpoint {revision!r}; {hint}")
+        folder, revision = folder / revision, None
+    total = hashlib.sha256()
+    for path in [folder / "config.json", *_weight_files(folder)]:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    found = f"sha256:{total.hexdigest()[:16]}"
+    if revision not in (None, found):
+        raise InputError(f"it is pinned to {revision}, but the weights in {folder} are {found}")
+    return folder, found
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
 
 
 def load_tokenizer(source: ModelSource) -> Any | None:
@@ -124,8 +144,11 @@ def load_model(source: ModelSource, device: torch.device) -> tuple[Model, float]
     """The engine's copy of the model, and its largest error in a log-probability."""
     from transformer_lens.model_bridge import TransformerBridge
     from transformers import AutoModelForCausalLM
+    from transformers.utils.hub import cached_file
 
     with _loading(source.label), torch.no_grad():
+        if source.is_local and not _weight_files(Path(source.location)):
+            raise InputError(f"{source.location} holds no .safetensors or .bin file")
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             source.location,
             dtype=torch.float32,
@@ -140,7 +163,7 @@ def load_model(source: ModelSource, device: torch.device) -> tuple[Model, float]
         expected = plain(probe).logits[:, -1].log_softmax(-1)  # before the bridge rewires it
         frequencies = [b for name, b in plain.named_buffers() if name.endswith(".inv_freq")]
         bridge = TransformerBridge.boot_transformers(
-            source.location,
+            str(Path(cached_file(source.location, "config.json", **source.pinned()) or "").parent),
             hf_model=plain,
             tokenizer=_blank_tokenizer(),
             device="cpu",
@@ -188,17 +211,6 @@ def _blank_tokenizer() -> Any:
     blank = PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="<s>")
     blank.init_kwargs |= {"name_or_path": "", "add_bos_token": True}  # or version 3 reloads it
     return blank
-
-
-def _hash_weights(folder: Path) -> str:
-    weights = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
-    if not weights:
-        raise InputError(f"{folder} holds no .safetensors or .bin file")
-    total = hashlib.sha256()
-    for path in [folder / "config.json", *weights]:
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return f"sha256:{total.hexdigest()[:16]}"
 
 
 @contextmanager

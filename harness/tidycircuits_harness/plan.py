@@ -7,7 +7,7 @@ from pathlib import Path
 from tidycircuits_harness.abstraction import jobs as abstraction
 from tidycircuits_harness.circuits import jobs as circuits
 from tidycircuits_harness.facts import model_facts
-from tidycircuits_harness.models import ModelSource, find_model
+from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.representation import jobs as representation
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.study import Study, read_study
@@ -32,18 +32,22 @@ class Plan:
             self.setting = Setting(study, path.parent, store, models, prompts, chunk)
             facts = [*model_facts(sources), *task_facts(prompts, store)]
             self.facts = {fact.unit: fact for fact in facts}
-            self.refresh()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
+        self.refresh()
 
     def refresh(self) -> None:
         """Plan again from the store as it now is, since a result may steer later work.
 
-        A model's work is in one stretch, in which all comes after what it needs.
+        A model's work is in one stretch, so that it is loaded once in a pass.
         """
         self.store.refresh()
         models: dict[str, list[Work]] = {}
-        for work in self._work():
+        try:
+            planned = list(self._work())
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        for work in planned:
             source = self.setting.models.get(work.model)
             if source and source.needs and set(source.needs).isdisjoint(work.makes):
                 work = replace(work, needs=(*source.needs, *work.needs))
@@ -73,6 +77,10 @@ class Plan:
                     found[unit] = work.recipe
         return found
 
+    def outdated(self) -> list[str]:
+        """Stored units that were derived from fewer circuits than there now are."""
+        return [unit for work in self.work for unit in work.outdated]
+
     def completes(self, unit: str) -> bool:
         """Whether the study only fills in what an imported row of `models` left empty."""
         if unit not in self.facts or "models" not in self.facts[unit].tables:
@@ -99,7 +107,5 @@ def _subject(study: Study, folder: Path) -> tuple[list[ModelSource], Prompts]:
         return two_route.subject(study.two_route)
     if study.task is None:
         return [], Prompts({}, {}, {})
-    sources = [find_model(name, folder) for name in study.models]
-    if len({source.label for source in sources}) < len(sources):
-        raise InputError("two models are folders of the same name, which is their label")
+    sources = study.find_models(folder)
     return sources, study_prompts(study.task, folder, sources)

@@ -4,66 +4,63 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from inspect import isclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
-    Field,
     ValidationError,
     model_validator,
 )
 
 from tidycircuits_harness.abstraction.section import Mdl
+from tidycircuits_harness.circuits.section import Controls, Discovery
+from tidycircuits_harness.models import ModelSource, find_model
 from tidycircuits_harness.representation.section import Interventions, Representation
-from tidycircuits_harness.section import Count, Label, Section, Seed, Several
+from tidycircuits_harness.running.section import Slurm
+from tidycircuits_harness.section import Label, Section, Several
 from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.two_route.section import TwoRoute
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.files import read_text
 
-_SEARCH_KEYS = {"threshold", "seed"}
-_METHOD_KEYS = {
-    "acdc": _SEARCH_KEYS,
-    "acdc-fast": _SEARCH_KEYS,
-    "auto-circuit": _SEARCH_KEYS,
-    "eap": {"size", "selection"},
-    "eap-ig": {"size", "selection", "integrate", "steps"},
-}
 
+class ModelChoice(Section):
+    name: Label
+    revision: Label | None = None
+    label: Label | None = None
 
-class Discovery(Section):
-    method: Literal["acdc", "acdc-fast", "eap", "eap-ig", "auto-circuit"]
-    prompts: Count | None = None
-    variant: Label | None = None
-    threshold: Several[Annotated[float, Field(gt=0, allow_inf_nan=False)]] = []
-    seed: Seed = 0
-    size: Several[Count] = []
-    selection: Literal["magnitude", "signed"] = "magnitude"
-    integrate: Literal["masks", "inputs"] = "inputs"
-    steps: int = Field(default=10, ge=1, le=1000)
-
-    @model_validator(mode="after")
-    def _keys_fit_the_method(self) -> Self:
-        own = _METHOD_KEYS[self.method]
-        if idle := self.model_fields_set - own - {"method", "prompts", "variant"}:
-            raise ValueError(f"{min(idle)} does not apply to the method {self.method}")
-        if missing := own & {"threshold", "size"} - self.model_fields_set:
-            raise ValueError(f"the method {self.method} needs a {min(missing)}")
-        return self
+    @model_validator(mode="before")
+    @classmethod
+    def _a_name_will_do(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
 
 
 class Study(Section):
-    models: Several[Label] = []
+    models: Several[ModelChoice] = []
+    ports: Literal["joint", "split"] = "joint"
     task: Task | None = None
     two_route: TwoRoute | None = None
     discovery: list[Discovery] = []
+    controls: Controls = Controls()
     representation: Representation | None = None
     interventions: Interventions | None = None
     mdl: Mdl | None = None
+    slurm: Slurm = Slurm()
+
+    def find_models(self, folder: Path) -> list[ModelSource]:
+        split = self.ports == "split"
+        sources = [find_model(relative_to=folder, split=split, **dict(m)) for m in self.models]
+        labels = [source.label for source in sources]
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise InputError(
+                f"two models have the label {repeated[0]!r}; tell them apart by writing one as "
+                '{name = "FOLDER", label = "LABEL"}'
+            )
+        return sources
 
     @model_validator(mode="after")
     def _has_a_subject(self) -> Self:
         given = self.model_fields_set
-        if self.two_route and (idle := given & {"models", "task"}):
+        if self.two_route and (idle := given & {"models", "task", "ports"}):
             raise ValueError(f"[two_route] makes its own model and task; remove {min(idle)}")
         alone = self.mdl and given <= {"mdl", "slurm"}
         if not (self.two_route or alone) and (missing := {"models", "task"} - given):

@@ -29,6 +29,8 @@ class Work:
     needs: tuple[str, ...] = ()  # units that other work makes first
     recipe: Recipe | None = None  # if given, units that were made with other settings clash
     dealt: bool = False  # gets a shard of its own, and not the one that makes what it needs
+    first: bool = False  # runs before the rest of the study
+    outdated: tuple[str, ...] = ()  # stored units that it supersedes, which go without asking
 
     @property
     def id(self) -> str:

@@ -1,7 +1,8 @@
 """The computation graph of a transformer, and circuits as masks over it.
 
 Nodes are numbered in the order in which they run: `input`, then each layer's heads and its MLP,
-then `logits`. A circuit is a boolean matrix `keep[dst, src]` over those numbers.
+then `logits`. A circuit is a boolean matrix `keep[dst, src]` over those numbers. With split ports
+each node has three rows: a head's are q, k and v, and any other node uses only its last.
 """
 
 import re
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from tidycircuits_schemas.errors import InputError
 
 Mask = NDArray[np.bool_]
+PORTS = ("q", "k", "v")
 
 _NODE = re.compile(r"a(0|[1-9][0-9]{0,3})\.h(?:0|[1-9][0-9]{0,3})|m(0|[1-9][0-9]{0,3})")
 
@@ -26,6 +28,12 @@ class Graph:
     n_layers: int
     n_heads: int
     parallel: bool
+    split: bool = False
+
+    @property
+    def ports(self) -> int:
+        """A mask's rows per node."""
+        return len(PORTS) if self.split else 1
 
     @cached_property
     def nodes(self) -> list[str]:
@@ -50,24 +58,41 @@ class Graph:
     def n_edges(self, *, split: bool = False) -> int:
         """Size of the full graph; with `split`, a head has three ports (q, k, v) and not one."""
         into_heads = self.fan_in[1:-1].reshape(self.n_layers, -1)[:, :-1].sum()
-        return int(self.fan_in.sum() + 2 * split * into_heads)
+        return int(self.fan_in.sum() + 2 * (split or self.split) * into_heads)
+
+    @cached_property
+    def row_ports(self) -> list[str]:
+        """The port of each row of a mask; empty for the rows that are not used."""
+        head, other = (PORTS, ("", "", "joint")) if self.split else (("joint",),) * 2
+        return [port for name in self.nodes for port in (head if name[0] == "a" else other)]
 
     def full(self) -> Mask:
         """The circuit that keeps every edge."""
-        return np.arange(len(self.nodes)) < self.fan_in[:, None]
+        fan_in = np.repeat(self.fan_in, self.ports) * (np.array(self.row_ports) != "")
+        keep: Mask = np.arange(len(self.nodes)) < fan_in[:, None]
+        return keep
 
-    def mask(self, edges: Iterable[tuple[str, str]]) -> Mask:
-        """The circuit that keeps these (src, dst) edges."""
-        keep = np.zeros((len(self.nodes),) * 2, dtype=bool)
-        for src, dst in edges:
+    def rows(self, dst: str, port: str = "joint") -> slice:
+        """Where a mask holds the edges into `dst`. A split head's joint port is all three."""
+        stop = (self.index[dst] + 1) * self.ports
+        if port == "joint":
+            return slice(stop - (self.ports if dst[0] == "a" else 1), stop)
+        if not self.split or dst[0] != "a":
+            raise InputError(f"it has q, k and v ports, and {dst} has a joint one")
+        return slice(row := stop - len(PORTS) + PORTS.index(port), row + 1)
+
+    def mask(self, edges: Iterable[tuple[str, ...]]) -> Mask:
+        """The circuit that keeps these (src, dst) or (src, dst, port) edges."""
+        keep = np.zeros((len(self.nodes) * self.ports, len(self.nodes)), dtype=bool)
+        for src, dst, *port in edges:
             if fault := edge_fault(src, dst, self):
                 raise InputError(fault)
-            keep[self.index[dst], self.index[src]] = True
+            keep[self.rows(dst, *port), self.index[src]] = True
         return keep
 
     def edges(self, keep: Mask) -> list[tuple[str, str]]:
-        """The (src, dst) names of a circuit's edges."""
-        return [(self.nodes[src], self.nodes[dst]) for dst, src in np.argwhere(keep)]
+        """The (src, dst) names of a circuit's edges, with ports joined."""
+        return [(self.nodes[src], self.nodes[dst]) for dst, src in np.argwhere(joined(keep))]
 
 
 _KNOWN = {  # graph and parameters
@@ -92,8 +117,28 @@ def known_graph(label: str) -> Graph | None:
     return known_model(label)[0]
 
 
+def curve_sizes(n_edges: int) -> dict[float, int]:
+    """How many edges a faithfulness curve keeps at each fraction of MIB's grid."""
+    fractions = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
+    return {fraction: int(fraction * n_edges) for fraction in fractions}
+
+
+def joined(keep: Mask) -> Mask:
+    """A circuit with one row per node: an edge is kept if it is at any port."""
+    n = keep.shape[1]
+    return keep if len(keep) == n else np.asarray(keep.reshape(n, -1, n).any(1))
+
+
+def whole_sources(graph: Graph, keep: Mask) -> Mask:
+    """A circuit at source level: all edges from `input`, and from any node that it keeps one of."""
+    sends = np.asarray(keep.any(0))
+    sends[0] = True
+    return graph.full() & sends
+
+
 def reaches_logits(keep: Mask) -> Mask:
     """Which nodes have a path of kept edges to `logits`."""
+    keep = joined(keep)
     alive = np.zeros(len(keep), dtype=bool)
     alive[-1] = True
     for node in range(len(keep) - 1, 0, -1):
@@ -104,8 +149,8 @@ def reaches_logits(keep: Mask) -> Mask:
 
 def prune_dead_ends(keep: Mask) -> Mask:
     """The edges of a circuit that lie on a path from `input` to `logits`."""
-    fed = reaches_logits(keep[::-1, ::-1].T)[::-1]  # the same walk on the reversed graph
-    return keep & reaches_logits(keep)[:, None] & fed
+    fed = reaches_logits(joined(keep)[::-1, ::-1].T)[::-1]  # the same walk on the reversed graph
+    return keep & reaches_logits(keep).repeat(len(keep) // len(fed))[:, None] & fed
 
 
 def edge_fault(src: str, dst: str, graph: Graph | None) -> str | None:

@@ -1,21 +1,29 @@
 from types import SimpleNamespace
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
 
-from plain_models import ARCHITECTURES, Obvious, save_tiny_model
+from plain_models import ARCHITECTURES, Obvious, names_of, save_tiny_model
 from random_models import random_pairs
 from tidycircuits_harness.models import find_model, load_model
 
 
-@pytest.fixture(scope="session", params=ARCHITECTURES)
+@pytest.fixture(scope="session", params=[*ARCHITECTURES, "gpt2 split", "llama split"])
 def tiny(request, tmp_path_factory):
     """One tiny model twice: in the engine, and under the obvious hooks."""
-    folder = save_tiny_model(tmp_path_factory.mktemp("tiny") / request.param, request.param)
-    source = find_model(str(folder), folder)
+    architecture, _, split = request.param.partition(" ")
+    folder = save_tiny_model(tmp_path_factory.mktemp("tiny") / architecture, architecture)
+    source = find_model(str(folder), folder, split=bool(split))
     model = load_model(source, torch.device("cpu"))[0]
-    return SimpleNamespace(source=source, model=model, graph=model.graph, obvious=Obvious(folder))
+    return SimpleNamespace(
+        source=source,
+        model=model,
+        graph=model.graph,
+        obvious=Obvious(folder, bool(split)),
+        edges=lambda keep: names_of(model.graph, np.argwhere(keep)),
+    )
 
 
 @pytest.fixture

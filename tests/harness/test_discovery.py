@@ -1,19 +1,22 @@
 from functools import partial
+from itertools import product
 
 import numpy as np
 import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
+from plain_models import kl, names_of
 from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.flips import Destinations, Sources
 from tidycircuits_harness.discovery.search import Problem, Watcher, edge_order
+from tidycircuits_harness.engine.answers import contrast
 from tidycircuits_harness.engine.batch import prepare, prepare_chunks
 from tidycircuits_harness.engine.gradients import Linearised
-from tidycircuits_harness.engine.patching import blocks_of
+from tidycircuits_harness.engine.patching import blocks_of, circuit_final
 from tidycircuits_schemas.graph import Graph
 
 
@@ -29,23 +32,40 @@ def search(method, problem, threshold=0.01, seed=0, **options):
     )
 
 
-@pytest.fixture(scope="module", params=[True, False], ids=["parallel", "serial"])
+@pytest.fixture(scope="module", params=["parallel", "serial", "split"])
 def deeper(request):
-    return random_model(Graph(4, 4, request.param))
+    split = request.param == "split"
+    return random_model(Graph(4 - split, 4, request.param == "parallel", split))
 
 
-@pytest.mark.parametrize(("threshold", "seed"), [(0.002, 0), (0.02, 1)])
-def test_acdc_keeps_the_edges_that_the_obvious_loop_keeps(tiny, threshold, seed):
+@pytest.mark.parametrize("tiny", ["neox-parallel", "qwen2", "gpt2 split"], indirect=True)
+def test_acdc_keeps_the_edges_that_the_obvious_loop_keeps(tiny):
     clean, corrupt, *_ = random_pairs(12)
-    order = edge_order(tiny.graph, seed)
-    names = [(tiny.graph.nodes[src], tiny.graph.nodes[dst]) for dst, src in order]
+    order = edge_order(tiny.graph, 0)
 
-    expected = tiny.obvious.acdc(clean, corrupt, names, threshold)
+    expected = tiny.obvious.acdc(clean, corrupt, names_of(tiny.graph, order), 0.004)
 
-    assert 0 < len(expected) < len(names)
+    assert 0 < len(expected) < len(order)
     for screen in (True, False):
-        kept = acdc(problem_for(tiny.model, 12), threshold=threshold, order=order, screen=screen)
-        assert set(tiny.graph.edges(kept)) == expected
+        kept = acdc(problem_for(tiny.model, 12), threshold=0.004, order=order, screen=screen)
+        assert set(tiny.edges(kept)) == expected
+
+
+@pytest.mark.parametrize("tiny", ["gpt2"], indirect=True)
+def test_acdc_on_the_logit_difference_keeps_what_the_obvious_loop_keeps(tiny):
+    clean, corrupt, answers, wrong = random_pairs(12)
+    order, batch = edge_order(tiny.graph, 1), prepare(tiny.model, clean, corrupt)
+
+    def squared_gap(log_p, log_q):
+        gap = log_p - log_q
+        return (gap[range(12), answers] - gap[range(12), wrong]).square().mean()
+
+    problem = Problem(tiny.model, [batch], contrast(tiny.model, answers, wrong))
+    kept = acdc(problem, threshold=0.02, order=order)
+
+    expected = tiny.obvious.acdc(clean, corrupt, names_of(tiny.graph, order), 0.02, squared_gap)
+    assert set(tiny.edges(kept)) == expected
+    assert (kept != search("acdc", Problem(tiny.model, [batch]), 0.02, 1)).any()
 
 
 def test_the_order_visits_every_edge_once_from_the_back_and_follows_its_seed():
@@ -77,13 +97,16 @@ def test_a_search_resumed_from_a_checkpoint_ends_where_it_would_have(deeper, met
     assert (search(method, problem, start=middle) == whole).all()
 
 
-def test_acdc_fast_does_about_as_well_as_acdc_at_their_common_objective(deeper):
-    problem, price = problem_for(deeper, 64), 0.005
+@pytest.mark.parametrize(("objective", "price"), [("kl", 0.005), ("logit_diff", 0.05)])
+def test_acdc_fast_does_about_as_well_as_acdc_at_their_common_objective(deeper, objective, price):
+    clean, corrupt, *targets = random_pairs(64)
+    batch = prepare(deeper, clean, corrupt)
+    problem = Problem(deeper, [batch], None if objective == "kl" else contrast(deeper, *targets))
 
     exact, fast = (search(method, problem, price) for method in ("acdc", "acdc-fast"))
 
     cost = {
-        name: problem.kl(keep) + price * keep.sum()
+        name: problem.objective.loss(circuit_final(deeper, batch, keep)) + price * keep.sum()
         for name, keep in [("exact", exact), ("fast", fast), ("all", deeper.graph.full())]
     }
     assert cost["exact"] < 0.9 * cost["all"]
@@ -99,20 +122,19 @@ def test_a_flip_is_exact_at_its_destination_and_first_order_after_it(tiny):
     ablated = tiny.obvious.run(corrupt)[1]
 
     def run_with(mask, **options):
-        return tiny.obvious.run(
-            clean, lambda s, d: float(mask[graph.index[d], graph.index[s]]), ablated, **options
-        )
+        edges = set(tiny.edges(mask))
+        return tiny.obvious.run(clean, lambda *edge: float(edge in edges), ablated, **options)
 
     with torch.enable_grad():
         log_q, outputs, _ = run_with(keep, embedding=run_with(keep)[1]["input"].requires_grad_())
         difference = (log_q[range(4), answers] - log_q[range(4), wrong]).sum()
-        names = ["a1.h0", "a1.h1", "m1"]
+        names = [name for name in graph.nodes if name[1] == "1"]
         grads = dict(
             zip(names, torch.autograd.grad(difference, [outputs[n] for n in names]), strict=True)
         )
 
     run = Linearised(model, prepare(model, clean, corrupt), torch.tensor(keep).float(), 1)
-    spans = [run.span(block, np.ones(len(keep), bool)) for block in blocks_of(graph)]
+    spans = [run.span(block, np.ones(keep.shape[1], bool)) for block in blocks_of(graph)]
     tapes = [run.advance(span, record=True) for span in spans]
     seed = model.w_u[answers] - model.w_u[wrong]
     run.seed(seed[None])
@@ -121,11 +143,12 @@ def test_a_flip_is_exact_at_its_destination_and_first_order_after_it(tiny):
     for span in spans[2:4]:
         block, fan_in = Destinations(Sources(run), span, 1), graph.fan_in[span.block.nodes.start]
         block.point(0, seed)
-        for src in range(fan_in):
-            ours = block.propose(src, slice(None), run.weights[span.block.nodes, :fan_in])
-            for effect, name in zip(ours, graph.nodes[span.block.nodes], strict=True):
+        for src, port in product(range(fan_in), range(span.block.ports)):
+            rows = np.r_[span.block.rows][port :: span.block.ports]
+            ours = block.propose(src, slice(None), run.weights[rows, :fan_in], port)
+            for effect, row, name in zip(ours, rows, graph.nodes[span.block.nodes], strict=True):
                 flipped = keep.copy()
-                flipped[graph.index[name], src] ^= True
+                flipped[row, src] ^= True
                 change = run_with(flipped)[1][name] - outputs[name]
                 assert effect[:, 0].tolist() == pytest.approx(
                     (grads[name] * change).sum((1, 2)).tolist(), abs=1e-4
@@ -163,9 +186,9 @@ def test_the_gpu_settings_do_not_wait_for_the_device_at_every_edge(method, optio
     assert 0 < reads.count < model.graph.n_edges() / 4
 
 
-def obvious_scores(tiny, pairs, levels, integrate):
+def obvious_scores(tiny, pairs, levels, integrate, objective):
     clean, corrupt, answers, wrong = pairs
-    rows, edges = range(len(clean)), tiny.graph.edges(tiny.graph.full())
+    rows, edges = range(len(clean)), tiny.edges(tiny.graph.full())
     live, ablated = (tiny.obvious.run(tokens)[1] for tokens in (clean, corrupt))
     total = np.zeros(len(edges))
     for level in levels:
@@ -176,6 +199,7 @@ def obvious_scores(tiny, pairs, levels, integrate):
         else:
             log_q, *_ = tiny.obvious.run(clean, lambda *edge, w=weights: w[edge], ablated)
         difference = (log_q[rows, answers] - log_q[rows, wrong]).mean()
+        difference = -kl(tiny.obvious.plain(clean), log_q) if objective == "kl" else difference
         if integrate == "inputs":
             at = dict(
                 zip(inputs, torch.autograd.grad(difference, list(inputs.values())), strict=True)
@@ -187,16 +211,22 @@ def obvious_scores(tiny, pairs, levels, integrate):
 
 
 @pytest.mark.parametrize(
-    ("integrate", "levels"),
-    [(None, [1.0]), ("masks", [0.0, 0.25, 0.5, 0.75, 1.0]), ("inputs", [0.25, 0.5, 0.75, 1.0])],
+    ("integrate", "levels", "objective"),
+    [
+        (None, [1.0], "logit_diff"),
+        ("masks", [0.0, 0.25, 0.5, 0.75, 1.0], "logit_diff"),
+        ("inputs", [0.25, 0.5, 0.75, 1.0], "logit_diff"),
+        ("inputs", [0.25, 0.5, 0.75, 1.0], "kl"),
+    ],
 )
-def test_attribution_equals_autograd_through_the_obvious_hooks(tiny, integrate, levels):
+def test_attribution_equals_autograd_through_the_obvious_hooks(tiny, integrate, levels, objective):
     pairs = random_pairs(5)
 
     batches = prepare_chunks(tiny.model, *pairs[:2], chunk=2)
-    scores = attribute(tiny.model, batches, *pairs[2:], integrate=integrate, steps=4)
+    options = {"integrate": integrate, "steps": 4, "objective": objective}
+    scores = attribute(tiny.model, batches, *pairs[2:], **options)
 
-    expected = obvious_scores(tiny, pairs, levels, integrate)
+    expected = obvious_scores(tiny, pairs, levels, integrate, objective)
     assert np.abs(expected).max() > 0.05
     assert scores[tiny.graph.full()] == pytest.approx(expected, abs=2e-5)
 

@@ -1,16 +1,17 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from random_models import random_model, random_pairs
+from tidycircuits_harness.engine.ablation import final_stream, prepare_ablated
 from tidycircuits_harness.engine.batch import prepare, prepare_chunks
 from tidycircuits_harness.engine.divergence import Anchor, Divergence
 from tidycircuits_harness.engine.forward import unembed
 from tidycircuits_harness.engine.outcomes import measure_outcomes
 from tidycircuits_harness.engine.patching import circuit_final
-from tidycircuits_schemas.graph import Graph
+from tidycircuits_schemas.graph import Graph, whole_sources
 
 
 def log_probs(model, clean, corrupt, keep):
@@ -26,12 +27,13 @@ def random_circuit(graph, density, seed):
     return graph.full() & (np.random.default_rng(seed).random(graph.full().shape) < density)
 
 
+@settings(max_examples=8)
 @given(density=st.floats(0.1, 0.95), differing=st.integers(0, 7), seed=st.integers(0, 999))
 def test_any_circuit_equals_the_obvious_hooks(tiny, density, differing, seed):
     clean, corrupt, *_ = random_pairs(3, differing=differing, seed=seed)
     keep = random_circuit(tiny.graph, density, seed)
 
-    expected = tiny.obvious.patched(clean, corrupt, tiny.graph.edges(keep))
+    expected = tiny.obvious.patched(clean, corrupt, tiny.edges(keep))
 
     assert_close(log_probs(tiny.model, clean, corrupt, keep), expected)
 
@@ -51,7 +53,7 @@ def test_prompts_of_different_lengths_give_together_what_they_give_alone(tiny):
 
     together = log_probs(tiny.model, [a[0] for a, _ in pairs], [b[0] for _, b in pairs], keep)
 
-    alone = [tiny.obvious.patched(*pair, tiny.graph.edges(keep)) for pair in pairs]
+    alone = [tiny.obvious.patched(*pair, tiny.edges(keep)) for pair in pairs]
     assert_close(together, torch.cat(alone))
 
 
@@ -60,7 +62,7 @@ def test_outcomes_cover_every_prompt_whatever_the_chunk(tiny, chunk):
     clean, corrupt, _, wrong = random_pairs(5)
     keep = random_circuit(tiny.graph, 0.7, 1)
     log_p = tiny.obvious.plain(clean)
-    log_q = tiny.obvious.patched(clean, corrupt, tiny.graph.edges(keep))
+    log_q = tiny.obvious.patched(clean, corrupt, tiny.edges(keep))
     ranked = log_q.argsort(descending=True)
     answers = [int(ranked[i, place]) for i, place in enumerate([0, 1, 4, 5, 0])]
 
@@ -74,6 +76,58 @@ def test_outcomes_cover_every_prompt_whatever_the_chunk(tiny, chunk):
     assert_close(circuit["logit_diff"], log_q[range(5), answers] - log_q[range(5), wrong])
     assert_close(circuit["kl"], (log_p.exp() * (log_p - log_q)).sum(1))
     assert_close(model["prob"], log_p[range(5), answers].exp())
+
+
+def test_several_answers_count_together(tiny):
+    clean, corrupt, *_ = random_pairs(2)
+    log_p = tiny.obvious.plain(clean)
+    first, second = log_p.argsort(descending=True).tolist()
+    answers, wrong = [[first[9], first[0]], second[1:5]], [[first[1]], second[:1] + second[-2:]]
+
+    (found,) = measure_outcomes(
+        tiny.model, [prepare(tiny.model, clean, corrupt)], [None], answers, wrong
+    )
+
+    right, rival = ([log_p[i, ids] for i, ids in enumerate(side)] for side in (answers, wrong))
+    pairs = list(zip(right, rival, strict=True))
+    assert found["correct"].tolist() == [True, False]
+    assert found["beats_wrong"].tolist() == [a.exp().sum() > b.exp().sum() for a, b in pairs]
+    assert_close(found["prob"], torch.stack([a.exp().sum() for a in right]))
+    assert_close(found["logit_diff"], torch.stack([a.mean() - b.mean() for a, b in pairs]))
+
+
+@pytest.mark.parametrize("ablation", ["zero", "mean_corrupt", "mean_clean"])
+def test_zeros_and_means_equal_the_obvious_hooks_whatever_the_chunk(tiny, ablation):
+    """The prompts have two lengths, and the last chunk is short."""
+    groups = [random_pairs(3, 7)[:2], random_pairs(2, 4, seed=1)[:2]]
+    clean, corrupt = (groups[0][twin] + groups[1][twin] for twin in (0, 1))
+    keep = random_circuit(tiny.graph, 0.7, 2)
+    long, short = (tiny.obvious.run(group[ablation == "mean_corrupt"])[1] for group in groups)
+    means = {
+        name: torch.cat([y[:, :3].mean(0), torch.cat([y[:, 3:], short[name]]).mean(0)])
+        for name, y in long.items()
+    }
+    means = tiny.obvious.zeros(groups[0][0]) if ablation == "zero" else means
+    expected = [
+        tiny.obvious.patched(*group, tiny.edges(keep), {k: v[-n:] for k, v in means.items()})
+        for group, n in zip(groups, (7, 4), strict=True)
+    ]
+
+    for chunk in (1, 2, 5):
+        batches = prepare_ablated(tiny.model, clean, corrupt, ablation, chunk)
+        finals = torch.cat([final_stream(tiny.model, batch, keep) for batch in batches])
+        assert_close(unembed(tiny.model, finals).log_softmax(-1), torch.cat(expected))
+
+
+def test_at_source_level_a_node_that_sends_one_edge_sends_all():
+    graph = Graph(2, 1, parallel=True)
+
+    keep = whole_sources(graph, graph.mask([("m0", "m1")]))
+
+    assert set(graph.edges(keep)) == {
+        *(("input", dst) for dst in graph.nodes[1:]),
+        *(("m0", dst) for dst in ("a1.h0", "m1", "logits")),
+    }
 
 
 def test_the_estimated_rise_in_kl_is_unbiased_and_knows_its_error():

@@ -276,7 +276,7 @@ def test_nan_for_one_prompt_stops_the_run_and_names_it(write_study, cli, tmp_pat
     error = cli("extract", write_study(), "--store", tmp_path / "store", status=2).err
 
     assert f"NaN or infinity for condition a, draw 1, split {split}, prompt 13" in error
-    assert tc.open(tmp_path / "store").outcomes.is_empty()
+    assert tc.open(tmp_path / "store").outcomes.filter(kind="discovered").is_empty()
 
 
 @pytest.mark.parametrize(

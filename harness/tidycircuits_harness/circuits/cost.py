@@ -17,6 +17,7 @@ class Sizes:
         patched, longest = patched_length(clean, corrupt), max(map(len, clean))
         per_position = 2 * len(clean) * self._graph.n_layers * d * (4 * d + 2 * source.d_mlp)
         self._pass = per_position * patched
+        self._whole_pass = per_position * longest
         self._prepare = per_position * (longest + patched)
         self._unembed = 2 * len(clean) * d * source.config.vocab_size
         self._flip = 2 * len(clean) * patched * d * d / self._graph.n_heads
@@ -24,7 +25,8 @@ class Sizes:
         self._weights = 4 * source.n_parameters
         self._batches = vector * self._graph.n_layers * (2 * longest + 6 * patched)
         self._logits = 12 * len(clean) * source.config.vocab_size
-        self._state = vector * patched * len(self._graph.nodes)
+        self.prepared_bytes = self._batches + self._logits / 3
+        self._state = vector * patched * len(self._graph.nodes) * (1 + self._graph.ports) / 2
         self._working = min(4 * self._state * min(1, (chunk or len(clean)) / len(clean)), 2 << 30)
 
     def search(self, method: str, settings: dict[str, Any]) -> Cost:
@@ -45,8 +47,10 @@ class Sizes:
         held = self._batches + self._logits + states * self._state
         return Cost(self._prepare + flops, self._peak(held))
 
-    def evaluation(self, sharing: int) -> Cost:
-        return Cost(self._prepare / sharing + self._pass + 2 * self._unembed, self._peak(0))
+    def evaluation(self, n_circuits: int, ablation: str) -> Cost:
+        """About five evaluations share a preparation."""
+        run = self._pass if ablation == "resample" else 1.5 * self._whole_pass
+        return Cost(self._prepare / 5 + n_circuits * (run + 2 * self._unembed), self._peak(0))
 
     def _peak(self, held: float) -> float:
         """While a model loads, its plain and its processed weights are both in memory."""

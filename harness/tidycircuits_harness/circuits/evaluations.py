@@ -1,83 +1,141 @@
 """Evaluating circuits on a test set."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from torch import Tensor
 
 from tidycircuits_harness.bench import Bench
 from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.rows import (
-    batches,
     edges_unit,
     label,
     read_mask,
     require_finite,
     table_of,
     targets,
+    twins,
 )
+from tidycircuits_harness.engine.ablation import prepare_ablated
+from tidycircuits_harness.engine.batch import Batch, working_bytes
+from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.outcomes import measure_outcomes
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Work
 from tidycircuits_schemas.circuits import Row, circuits_table
+from tidycircuits_schemas.graph import Mask, whole_sources
 from tidycircuits_schemas.jobs import Recipe, unit_name
+from tidycircuits_schemas.store import DiskStore
 from tidycircuits_schemas.tables import METRIC_SOURCES, METRICS, OUTCOMES
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    circuit: Row
+    """One circuit, or with `means_only` a family of them, of which no `outcomes` are kept."""
+
+    circuits: tuple[Row, ...]
     source: ModelSource
     test: SetKey
     rows: pa.Table
+    ablation: str = "resample"
+    granularity: str = "edge"
+    means_only: bool = False
 
     @property
-    def key(self) -> dict[str, Any]:
-        return {
-            "circuit_id": self.circuit["circuit_id"],
-            "test_condition": self.test.condition,
-            "test_draw": self.test.draw,
-            "test_split": self.test.split,
-            "ablation": "resample",
-            "granularity": "edge",
-        }
+    def makes(self) -> tuple[str, ...]:
+        return tuple(self._unit(circuit) for circuit in self.circuits)
 
-    @property
-    def needs(self) -> tuple[str, ...]:
-        return () if self.circuit["kind"] == "full" else (edges_unit(self.circuit),)
+    def is_imported(self, store: DiskStore) -> bool:
+        """Whether the store has results from elsewhere, which measuring again would clash with."""
+        owners = (store.owner(self._metric(self.circuits[0], name)) for name in METRIC_SOURCES)
+        return any(owner and owner.recipe.kind == "import" for owner in owners)
 
-    def work(self, chunk: int | None) -> Work:
+    def result(self, store: DiskStore, metric: str) -> float:
+        return float(store.read_unit(self._metric(self.circuits[0], metric))["value"][0].as_py())
+
+    def work(self, chunk: int | None, *, first: bool = False) -> Work:
+        n, test = len(self.circuits), self.test
+        name = label(self.circuits[0]) + f" and {n - 1} more" * (n > 1)
+        name += f", on {test.split} prompts of {test.condition}, draw {test.draw}"
+        name += f", {self.ablation} ablation" * (self.ablation != "resample")
+        name += ", source level" * (self.granularity == "source")
         return Work(
             "evaluate",
             self.source.label,
-            f"{label(self.circuit)}, tested on {self.test.condition}, draw {self.test.draw}",
-            (unit_name("outcomes", *self.key.values()),),
+            name,
+            self.makes,
             self._run,
-            lambda: Sizes(self.source, self.rows, chunk).evaluation(5),
-            self.needs,
+            lambda: self._sizes(chunk).evaluation(n, self.ablation),
+            tuple(edges_unit(circuit) for circuit in self.circuits if circuit["kind"] != "full"),
+            first=first,
         )
 
     def _run(self, bench: Bench) -> str:
-        model, rows, key = bench.model(self.source), self.rows, self.key
-        prepared = bench.kept(self.test, lambda: list(batches(model, rows, bench.chunk)))
-        keep = read_mask(bench.store, model.graph, self.circuit) if self.needs else None
-        (result,) = measure_outcomes(model, prepared, [keep], *targets(rows))
+        model, store = bench.model(self.source), bench.store
+        circuits = [circuit for circuit in self.circuits if not store.owner(self._unit(circuit))]
+        masks = [self._mask(store, circuit) for circuit in circuits]
+        results = measure_outcomes(model, self._batches(bench, model), masks, *targets(self.rows))
+        outcomes = [self._outcomes(*pair) for pair in zip(circuits, results, strict=True)]
+        means = [
+            self._key(circuit) | {"metric": metric, "value": pc.mean(rows[column]).as_py(), "n": n}
+            for circuit, rows in zip(circuits, outcomes, strict=True)
+            for metric, column in METRIC_SOURCES.items()
+            if (n := pc.count(rows[column]).as_py())
+        ]
+        tables = {
+            "circuits": circuits_table(circuits),
+            **({} if self.means_only else {"outcomes": pa.concat_tables(outcomes)}),
+            "metrics": pa.Table.from_pylist(means, METRICS.schema),
+        }
+        read = [unit_name("models", self.source.label), self.test.unit]
+        read += [edges_unit(circuit) for circuit in circuits if circuit["kind"] != "full"]
+        bench.commit(Recipe("evaluate", self._key(circuits[0]), bench.inputs(*read)), tables)
+        return f"accuracy {pc.mean(pa.concat_tables(outcomes)['correct']).as_py():.3f}"
+
+    def _batches(self, bench: Bench, model: Model) -> Iterable[Batch]:
+        """Circuits on one test set share its preparation, if that fits in the working memory."""
+        prepared = prepare_ablated(model, *twins(self.rows), self.ablation, bench.chunk)
+        if self._sizes(bench.chunk).prepared_bytes > working_bytes(model):
+            return prepared
+        return bench.kept((self.test, self.ablation), lambda: list(prepared))
+
+    def _mask(self, store: DiskStore, circuit: Row) -> Mask | None:
+        if circuit["kind"] == "full":
+            return None
+        keep = read_mask(store, self.source.graph, circuit)
+        return keep if self.granularity == "edge" else whole_sources(self.source.graph, keep)
+
+    def _outcomes(self, circuit: Row, result: dict[str, Tensor]) -> pa.Table:
+        rows = self.rows
         require_finite(result["kl"], self.source.label, self.test, rows)
         columns = {name: pa.array(values.numpy()) for name, values in result.items()}
         columns["logit_diff"] = pc.if_else(rows["wrong"].is_null(), None, columns["logit_diff"])
-        outcomes = table_of(OUTCOMES, key, prompt=rows["prompt"], **columns)
-        means = [
-            key | {"metric": metric, "value": pc.mean(outcomes[column]).as_py(), "n": n}
-            for metric, column in METRIC_SOURCES.items()
-            if (n := pc.count(outcomes[column]).as_py())
-        ]
-        read = [unit_name("models", self.source.label), self.test.unit, *self.needs]
-        tables = {
-            "circuits": circuits_table([self.circuit]),
-            "outcomes": outcomes,
-            "metrics": pa.Table.from_pylist(means, METRICS.schema),
+        if "two_way" in rows.column_names:
+            two_way = rows["two_way"].fill_null(False)
+            columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
+        return table_of(OUTCOMES, self._key(circuit), prompt=rows["prompt"], **columns)
+
+    def _sizes(self, chunk: int | None) -> Sizes:
+        return Sizes(self.source, self.rows, chunk)
+
+    def _key(self, circuit: Row) -> dict[str, Any]:
+        return {
+            "circuit_id": circuit["circuit_id"],
+            "test_condition": self.test.condition,
+            "test_draw": self.test.draw,
+            "test_split": self.test.split,
+            "ablation": self.ablation,
+            "granularity": self.granularity,
         }
-        bench.commit(Recipe("evaluate", key, bench.inputs(*read)), tables)
-        return f"accuracy {means[0]['value']:.3f}"
+
+    def _metric(self, circuit: Row, metric: str) -> str:
+        return unit_name("metrics", *self._key(circuit).values(), metric)
+
+    def _unit(self, circuit: Row) -> str:
+        if self.means_only:
+            return self._metric(circuit, "accuracy")
+        return unit_name("outcomes", *self._key(circuit).values())

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from tidycircuits_harness.discovery.attribution import Scores
 from tidycircuits_harness.engine.batch import Batch, prepare_chunks
 from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.checks import describe
-from tidycircuits_schemas.circuits import Row
+from tidycircuits_schemas.circuits import Row, circuit_row
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph, Mask
 from tidycircuits_schemas.jobs import unit_name
@@ -27,6 +29,11 @@ def label(circuit: Row) -> str:
     return f"{circuit['model']}, {circuit['method']}, {describe(rest)}"
 
 
+def whole_model(source: ModelSource) -> Row:
+    identity = {"model": source.label, "method": "none", "kind": "full"}
+    return circuit_row(identity, source.graph.n_edges())
+
+
 def edges_unit(circuit: Row) -> str:
     return unit_name("edges", circuit["circuit_id"])
 
@@ -35,16 +42,25 @@ def read_mask(store: DiskStore, graph: Graph, circuit: Row) -> Mask:
     """A stored circuit's edges in the graph of its model."""
     rows = store.read_unit(edges_unit(circuit)).to_pydict()
     try:
-        if set(rows["port"]) - {"joint"}:
-            raise InputError("it has q, k and v ports, and the engine has joint ones")
-        return graph.mask(zip(rows["src"], rows["dst"], strict=True))
+        if not graph.split and set(rows["port"]) - {"joint"}:
+            raise InputError('it has q, k and v ports; write ports = "split" in the study')
+        return graph.mask(zip(rows["src"], rows["dst"], rows["port"], strict=True))
     except InputError as error:
         raise InputError(f"cannot evaluate the circuit ({label(circuit)}): {error}") from None
 
 
+def read_scores(store: DiskStore, graph: Graph, unit: str) -> Scores:
+    """Stored scores, shaped like a mask."""
+    rows, scores = store.read_unit(unit).to_pydict(), np.zeros(graph.full().shape)
+    for src, dst, port, score in zip(*map(rows.get, ("src", "dst", "port", "score")), strict=True):
+        scores[graph.rows(dst, port), graph.index[src]] = score
+    return scores
+
+
 def edge_rows(table: Table, graph: Graph, circuit: Row, keep: Mask, **columns: Any) -> pa.Table:
-    dst, src = (pa.array(graph.nodes).take(end) for end in np.nonzero(keep))
-    return table_of(table, circuit | {"port": "joint"}, src=src, dst=dst, **columns)
+    (rows, sources), nodes = np.nonzero(keep), pa.array(graph.nodes)
+    ends = {"src": nodes.take(sources), "dst": nodes.take(rows // graph.ports)}
+    return table_of(table, circuit, **ends, port=pa.array(graph.row_ports).take(rows), **columns)
 
 
 def table_of(table: Table, constants: Row, **columns: Any) -> pa.Table:
@@ -58,8 +74,14 @@ def twins(rows: pa.Table) -> tuple[list[list[int]], list[list[int]]]:
     return rows["clean"].to_pylist(), rows["corrupt"].to_pylist()
 
 
-def targets(rows: pa.Table) -> tuple[list[int], list[int]]:
-    return rows["answer"].to_pylist(), rows["wrong"].fill_null(0).to_pylist()
+def targets(rows: pa.Table) -> tuple[list[list[int]], list[list[int]]]:
+    """Each prompt's right and wrong tokens. Token 0 stands in for a missing wrong one."""
+
+    def lists(one: str, several: str) -> list[list[int]]:
+        every = rows[several].to_pylist() if several in rows.column_names else [None] * len(rows)
+        return [a or [b or 0] for a, b in zip(every, rows[one].to_pylist(), strict=True)]
+
+    return lists("answer", "answers"), lists("wrong", "wrongs")
 
 
 def batches(model: Model, rows: pa.Table, chunk: int | None) -> Iterator[Batch]:

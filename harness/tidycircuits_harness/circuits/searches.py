@@ -16,14 +16,17 @@ from tidycircuits_harness.circuits.rows import (
     edge_rows,
     edges_unit,
     label,
+    read_scores,
     require_finite,
     targets,
     twins,
 )
+from tidycircuits_harness.circuits.sweep import Choice
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
+from tidycircuits_harness.engine.answers import contrast
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Work
@@ -32,7 +35,10 @@ from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.jobs import Recipe, unit_name
 from tidycircuits_schemas.tables import EDGES, SCORES
 
-_MEANING = "estimated rise in mean logit difference from keeping the edge"
+_MEANINGS = {
+    "logit_diff": "estimated rise in mean logit difference from keeping the edge",
+    "kl": "estimated fall in mean KL from keeping the edge",
+}
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Search:
     train: SetKey
     rows: pa.Table
     needs: tuple[str, ...] = ()  # for `select`, the scores
+    chosen: Choice | None = None  # how a sweep gives the threshold
 
     @property
     def unit(self) -> str:
@@ -62,7 +69,7 @@ class Search:
             (self.unit,),
             self._run,
             lambda: Sizes(self.source, self.rows, chunk).search(kind, self.settings),
-            self.needs,
+            (*self.needs, *(self.chosen.needs if self.chosen else ())),
             Recipe(self.job, self.settings),
             dealt=self.job != "select",
         )
@@ -78,14 +85,15 @@ class Search:
             return f"{graph.n_edges()} edges scored"
 
         saved = bench.store.work_file(f"{recipe.id}.npz")
-        keep = self._select(bench) if self.job == "select" else self._find(bench, problem, saved)
+        keep = self._find(bench, problem, saved)
         kl, size = problem.kl(keep), int(keep.sum())
         require_finite(torch.tensor([kl]), name, self.train, None)
         tables = {
             "circuits": circuits_table([self.circuit | {"n_edges": size}]),
             "edges": edge_rows(EDGES, graph, self.circuit, keep),
         }
-        bench.commit(recipe, tables, train_kl=kl)
+        notes = {"threshold_rule": self.chosen.rule} if self.chosen else {}
+        bench.commit(recipe, tables, train_kl=kl, **notes)
         saved.unlink(missing_ok=True)
         return f"{size} edges, KL {kl:.3f}"
 
@@ -98,19 +106,25 @@ class Search:
             for run in ("clean", "corrupt"):
                 finals = torch.cat([getattr(batch, run).inputs[-1][0, -1] for batch in prepared])
                 require_finite(finals.sum(1), self.source.label, self.train, self.rows)
-            return Problem(model, prepared)
+            return Problem(model, prepared, contrast(model, *targets(self.rows)) if gap else None)
 
-        return bench.kept((self.train, len(self.rows)), prepare)
+        gap = self.settings.get("objective") == "logit_diff"
+        return bench.kept((self.train, len(self.rows), gap), prepare)
 
     def _find(self, bench: Bench, problem: Problem, saved: Path) -> Mask:
+        graph = self.source.graph
+        if self.job == "select":
+            scores = read_scores(bench.store, graph, self.needs[0])
+            return select(graph, scores, self.circuit["size"], self.circuit["selection"])
         method, threshold, seed = (self.circuit[name] for name in ("method", "threshold", "seed"))
         start, watcher = _restore(saved), Watcher(bench.progress, lambda at: _save(saved, at))
         if method == "acdc-fast":
             return acdc_fast(problem, threshold=threshold, seed=seed, start=start, watcher=watcher)
-        order = edge_order(self.source.graph, seed)
+        order = edge_order(graph, seed)
         if method == "acdc":
             return acdc(problem, threshold=threshold, order=order, start=start, watcher=watcher)
-        peer = AutoCircuit(problem.model, *twins(self.rows), *targets(self.rows))
+        answers, wrong = ([tokens[0] for tokens in side] for side in targets(self.rows))
+        peer = AutoCircuit(problem.model, *twins(self.rows), answers, wrong)
         return peer.acdc(threshold, order)
 
     def _score(self, bench: Bench, problem: Problem) -> pa.Table:
@@ -120,18 +134,12 @@ class Search:
             problem.batches,
             *targets(self.rows),
             watcher=Watcher(bench.progress),
-            **{name: settings[name] for name in ("integrate", "steps") if name in settings},
+            **{k: settings[k] for k in ("objective", "integrate", "steps") if k in settings},
         )
         require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
-        full, circuit = graph.full(), self.circuit | {"meaning": _MEANING}
+        meaning = _MEANINGS[settings.get("objective", "logit_diff")]
+        full, circuit = graph.full(), self.circuit | {"meaning": meaning}
         return edge_rows(SCORES, graph, circuit, full, score=pa.array(scores[full]))
-
-    def _select(self, bench: Bench) -> Mask:
-        rows, graph = bench.store.read_unit(self.needs[0]), self.source.graph
-        dst, src = ([graph.index[name] for name in rows[end].to_pylist()] for end in ("dst", "src"))
-        scores = np.zeros(graph.full().shape)
-        scores[dst, src] = rows["score"].to_numpy()
-        return select(graph, scores, self.circuit["size"], self.circuit["selection"])
 
 
 def _save(path: Path, checkpoint: Checkpoint) -> None:

@@ -1,4 +1,4 @@
-"""ACDC (Conmy et al., 2023): drop each edge for good if KL rises by less than a threshold."""
+"""ACDC (Conmy et al., 2023): drop each edge for good if the loss rises by under a threshold."""
 
 import numpy as np
 import torch
@@ -6,6 +6,7 @@ from torch import Tensor
 
 from tidycircuits_harness.discovery.search import UNWATCHED, Checkpoint, Problem, Watcher
 from tidycircuits_harness.engine.divergence import Anchor, Divergence
+from tidycircuits_harness.engine.logit_gap import LogitGap
 from tidycircuits_harness.engine.patching import Indices, Run
 from tidycircuits_schemas.graph import Graph, Mask, reaches_logits
 
@@ -17,14 +18,14 @@ _EDGES_PER_CHECKPOINT = 512
 class _Exact:
     """Judges every edge on the whole vocabulary, and leaves the answer on the device."""
 
-    def __init__(self, divergence: Divergence, final: Tensor, threshold: float) -> None:
-        self._divergence, self._threshold = divergence, threshold
-        self._kl = divergence.measure(final)[0]
+    def __init__(self, objective: Divergence | LogitGap, final: Tensor, threshold: float) -> None:
+        self._objective, self._threshold = objective, threshold
+        self._loss = objective.loss(final)
 
     def can_go(self, final: Tensor) -> Tensor:
-        kl = self._divergence.measure(final)[0]
-        drop = kl - self._kl < self._threshold
-        self._kl = kl.where(drop, self._kl)
+        loss = self._objective.loss(final)
+        drop = loss - self._loss < self._threshold
+        self._loss = loss.where(drop, self._loss)
         return drop
 
 
@@ -63,7 +64,7 @@ def acdc(
     start: Checkpoint | None = None,
     watcher: Watcher = UNWATCHED,
 ) -> Mask:
-    """The circuit left after visiting the (dst, src) rows of `order`, last destinations first.
+    """The circuit left after visiting the (row, src) places of `order`, last destinations first.
 
     `screen` spares most trials the unembedding, which is most of their cost on a CPU. A GPU does
     better without it, because it then never waits for the host between edges.
@@ -74,22 +75,26 @@ def acdc(
     screen = not model.embed.is_cuda if screen is None else screen
     segments = _segments(graph, order)
     # A trial costs about as much as the layers after its destination.
-    costs = [graph.fan_in[-1] + graph.n_heads - graph.fan_in[edges[0, 0]] for edges in segments]
+    fan_in = graph.fan_in.repeat(graph.ports)
+    costs = [fan_in[-1] + graph.n_heads - fan_in[edges[0, 0]] for edges in segments]
     work = np.cumsum([0, *(c * len(edges) for c, edges in zip(costs, segments, strict=True))])
 
     for step, edges in list(enumerate(segments))[start.step :]:
-        alive = reaches_logits(keep)[edges[:, 0]]
+        alive = reaches_logits(keep)[edges[:, 0] // graph.ports]
         keep[tuple(edges[~alive].T)] = False  # a dead destination cannot change KL
         if len(edges := edges[alive]):
             runs = [Run(model, batch, keep) for batch in problem.batches]
             for run in runs:
                 run.accept(run.with_clean_input())
-            judge = (_Screened if screen else _Exact)(
-                problem.divergence, torch.cat([run.final for run in runs]), threshold
+            final, objective = torch.cat([run.final for run in runs]), problem.objective
+            judge = (
+                _Screened(objective, final, threshold)
+                if screen and isinstance(objective, Divergence)
+                else _Exact(objective, final, threshold)
             )
             drops = []
-            for i, (dst, src) in enumerate(edges.tolist(), start=1):
-                drops.append(_try_without(runs, judge, src, dst))
+            for i, (row, src) in enumerate(edges.tolist(), start=1):
+                drops.append(_try_without(runs, judge, src, row))
                 done = work[step] + (work[step + 1] - work[step]) * i / len(edges)
                 watcher.on_progress(done / work[-1])
             keep[tuple(edges.T)] = ~torch.stack(drops).cpu().numpy()
@@ -98,8 +103,8 @@ def acdc(
     return keep
 
 
-def _try_without(runs: list[Run], judge: _Exact | _Screened, src: int, dst: int) -> Tensor:
-    trials = [run.without(src, dst) for run in runs]
+def _try_without(runs: list[Run], judge: _Exact | _Screened, src: int, row: int) -> Tensor:
+    trials = [run.without(src, row) for run in runs]
     drop = judge.can_go(torch.cat([trial.final for trial in trials]))
     if drop is not False:
         for run, trial in zip(runs, trials, strict=True):
@@ -109,7 +114,7 @@ def _try_without(runs: list[Run], judge: _Exact | _Screened, src: int, dst: int)
 
 def _segments(graph: Graph, order: Indices) -> list[Indices]:
     """Stretches of edges of one depth. Within one, no decision changes the route of a trial."""
-    depths = graph.fan_in[order[:, 0]]
+    depths = graph.fan_in[order[:, 0] // graph.ports]
     if (np.diff(depths) > 0).any():
         raise ValueError("ACDC must visit later destinations before earlier ones")
     return [

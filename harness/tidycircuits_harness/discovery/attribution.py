@@ -1,6 +1,6 @@
 """Edge attribution patching, with and without integrated gradients, and selection by size."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -8,7 +8,9 @@ import torch
 from numpy.typing import NDArray
 
 from tidycircuits_harness.discovery.search import UNWATCHED, Watcher
+from tidycircuits_harness.engine.answers import Answers, contrast
 from tidycircuits_harness.engine.batch import Batch
+from tidycircuits_harness.engine.divergence import Divergence
 from tidycircuits_harness.engine.gradients import Linearised
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.patching import blocks_of
@@ -16,6 +18,7 @@ from tidycircuits_schemas.graph import Graph, Mask, prune_dead_ends
 
 Scores = NDArray[np.float64]
 Integration = Literal["masks", "inputs"]
+Objective = Literal["kl", "logit_diff"]
 Selection = Literal["magnitude", "signed"]
 
 
@@ -23,14 +26,15 @@ Selection = Literal["magnitude", "signed"]
 def attribute(
     model: Model,
     batches: Iterable[Batch],
-    answers: Sequence[int],
-    wrong: Sequence[int],
+    answers: Answers,
+    wrong: Answers,
     *,
+    objective: Objective = "logit_diff",
     integrate: Integration | None = None,
     steps: int = 10,
     watcher: Watcher = UNWATCHED,
 ) -> Scores:
-    """How much keeping each edge [dst, src] raises the mean logit difference, to first order.
+    """How much keeping each edge raises the mean logit difference, or lowers KL, to first order.
 
     Without `integrate` this is EAP: the gradient at the model. `masks` averages the gradient in
     each edge's weight while all weights go from 0 to 1 (steps + 1 points, as in auto-circuit).
@@ -39,14 +43,15 @@ def attribute(
     """
     graph = model.graph
     full = torch.tensor(graph.full()).to(model.embed)
-    contrast = model.w_u[list(answers)] - model.w_u[list(wrong)]
+    slopes = contrast(model, answers, wrong)
     levels = [k / steps for k in range(steps, -(integrate == "masks"), -1)] if integrate else [1.0]
     total, done = torch.zeros_like(full, dtype=torch.float64), 0
     for batch in batches:
         size = len(batch.model_final)
         run = Linearised(model, batch, full, 1)
-        spans = [run.span(block, np.ones(len(full), bool)) for block in blocks_of(graph)]
+        spans = [run.span(block, np.ones(full.shape[1], bool)) for block in blocks_of(graph)]
         changes = run.changes
+        divergence = Divergence(model, batch.model_final) if objective == "kl" else None
         for i, level in enumerate(levels):
             if integrate == "masks":
                 run.weights = full * level
@@ -54,7 +59,8 @@ def attribute(
                 changes = changes.clone() if i == 1 else changes
                 run.changes[0] = changes[0] * level
             tapes = [run.advance(span, record=True) for span in spans]
-            run.seed(contrast[None, done : done + size])
+            slope = -divergence.slope(run.final()) if divergence else slopes[done : done + size]
+            run.seed(slope[None])
             while tapes:
                 run.pull_back(tapes.pop(), range(1))
             total[:, :-1] += run.grads[0].flatten(1) @ changes.flatten(1).T
@@ -65,9 +71,8 @@ def attribute(
 
 def select(graph: Graph, scores: Scores, size: int, selection: Selection) -> Mask:
     """The `size` best edges, less their dead ends. Of tied edges, the earlier destination wins."""
-    edges = np.argwhere(graph.full())
-    values = scores[graph.full()]
-    ranking = np.argsort(-(np.abs(values) if selection == "magnitude" else values), kind="stable")
-    keep = np.zeros_like(graph.full())
-    keep[tuple(edges[ranking[:size]].T)] = True
+    full = graph.full()
+    values = np.abs(scores[full]) if selection == "magnitude" else scores[full]
+    keep = np.zeros_like(full)
+    keep[tuple(np.argwhere(full)[np.argsort(-values, kind="stable")[:size]].T)] = True
     return prune_dead_ends(keep)

@@ -13,6 +13,7 @@ The polishing sweep applies the threshold itself, and restores dropped edges tha
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -21,11 +22,10 @@ from torch import Tensor
 
 from tidycircuits_harness.discovery.flips import Destinations, Sources
 from tidycircuits_harness.discovery.search import UNWATCHED, Checkpoint, Problem, Watcher
-from tidycircuits_harness.engine.divergence import Anchor
 from tidycircuits_harness.engine.forward import ALL
 from tidycircuits_harness.engine.gradients import Linearised, Span
 from tidycircuits_harness.engine.patching import Indices, blocks_of
-from tidycircuits_schemas.graph import Mask, reaches_logits
+from tidycircuits_schemas.graph import Mask, joined, reaches_logits
 
 
 class _Rule(NamedTuple):
@@ -83,6 +83,7 @@ class _Sweep:
         self._restores, self._price = rule.restores, rule.share * threshold
         self._budget, self._blocks = _BUDGET * threshold, blocks_of(model.graph)
         n_sketches = sketches_for(sum(problem.sizes))
+        n_sketches = n_sketches if problem.objective is problem.divergence else 1
         self._directions = range(1 + n_sketches)
         self._weights = torch.tensor(keep).to(model.embed)  # runs ahead of `keep` within a block
         self._runs = [
@@ -95,19 +96,18 @@ class _Sweep:
         self._sources = [Sources(run) for run in self._runs]
 
         generator = torch.Generator().manual_seed(random.randint(2**31))
-        anchor = Anchor(problem.divergence, self._final(), generator)
-        self._seeds = torch.cat([anchor.slope[None], anchor.sketches(n_sketches, generator)])
+        self._seeds = problem.objective.directions(self._final(), n_sketches, generator)
         self._drift = self._seeds.new_zeros(sum(problem.sizes) * n_sketches)  # u . R
 
     def run(self) -> Iterator[float]:
         """Yields the share of the work that is done."""
-        self._visit(None, np.array([len(self._keep) - 1]))
+        self._visit(None, np.array([self._keep.shape[1] - 1]))
         self._seed(self._directions)
         for block in reversed(self._blocks):
             alive, nodes = reaches_logits(self._keep), np.r_[block.nodes]
-            dead = nodes[~alive[nodes]]
+            dead = block.rows.start + block.rows_of(np.flatnonzero(~alive[nodes]))
             self._keep[dead], self._weights[dead.tolist()] = False, 0
-            if len(dead) < len(nodes):
+            if alive[nodes].any():
                 span = self._runs[0].span(block, alive)
                 self._visit(span, nodes[alive[nodes]])
                 for run in self._runs:
@@ -115,32 +115,34 @@ class _Sweep:
             yield 1 - block.number / len(self._blocks)
 
     def _visit(self, span: Span | None, nodes: Indices) -> None:
-        """Decide every edge into `nodes`, taking all those from one source together."""
-        fan_in, device = self._problem.model.graph.fan_in[nodes[0]], self._weights.device
-        fed = self._keep[:fan_in].any(1) | (np.arange(fan_in) == 0)  # the rest have no change
-        candidate = self._keep[nodes, :fan_in] | (self._restores & fed)
-        order = [
-            src for src in self._random.permutation(fan_in).tolist() if candidate[:, src].any()
-        ]
+        """Decide every edge into `nodes`, taking all from one source to one port together."""
+        graph, device = self._problem.model.graph, self._weights.device
+        fan_in, ports = graph.fan_in[nodes[0]], span.block.ports if span else 1
+        places = (nodes + 1) * graph.ports - np.arange(ports, 0, -1)[:, None]  # [ports, n]
+        fed = joined(self._keep)[:fan_in].any(1) | (np.arange(fan_in) == 0)  # others never change
+        candidate = self._keep[places, :fan_in] | (self._restores & fed)
+        turns = product(self._random.permutation(fan_in).tolist(), range(ports))
+        order = [(src, port) for src, port in turns if candidate[port, :, src].any()]
         if not order:
             return
-        rows = torch.tensor(nodes, device=device)
-        members = torch.tensor(np.nonzero(candidate.T[order])[1], device=device)
+        rows = torch.tensor(places, device=device)
+        taking_part = np.array([candidate[port, :, src] for src, port in order])
+        members = torch.tensor(np.nonzero(taking_part)[1], device=device)
         chunks = [Destinations(sources, span, len(self._directions)) for sources in self._sources]
         self._point(chunks, self._directions)
 
-        for i, some in enumerate(members.split(candidate.sum(0)[order].tolist())):
+        for i, some in enumerate(members.split(taking_part.sum(1).tolist())):
             if i % _SOURCES_PER_CHECK == 0 and self._drift.square().mean() / 2 > self._budget:
                 self._refresh(span)
                 self._point(chunks, _GRADIENT)
-            src, which = order[i], ALL if len(some) == len(nodes) else some
-            kept = self._weights[rows[some], :fan_in]
-            effects = torch.cat([chunk.propose(src, which, kept) for chunk in chunks], 1)
+            (src, port), which = order[i], ALL if len(some) == len(nodes) else some
+            kept = self._weights[rows[port][some], :fan_in]
+            effects = torch.cat([chunk.propose(src, which, kept, port) for chunk in chunks], 1)
             flipped = self._decide(effects, kept[:, src] > 0)
             for chunk in chunks:
                 chunk.settle(flipped)
-            self._weights[rows[some], src] = (kept[:, src] - flipped.to(kept)).abs()
-        self._keep[nodes] = (self._weights[rows] > 0).cpu().numpy()
+            self._weights[rows[port][some], src] = (kept[:, src] - flipped.to(kept)).abs()
+        self._keep[places] = (self._weights[rows] > 0).cpu().numpy()
 
     def _decide(self, effects: Tensor, kept: Tensor) -> Tensor:
         """Apply the rule to candidates [n, B, directions] in turn, each after those before it."""
@@ -159,9 +161,7 @@ class _Sweep:
         """Measure the gradient again, for the circuit as it now is."""
         spans = self._spans(span.block.number) if span else []
         tapes = [[run.advance(s, record=s is not spans[0]) for s in spans] for run in self._runs]
-        divergence = self._problem.divergence
-        probs = divergence.measure(self._final())[1]
-        self._seeds[0] = probs @ divergence.model.w_u - divergence.model_row
+        self._seeds[0] = self._problem.objective.slope(self._final())
         self._seed(_GRADIENT)
         for run, tape in zip(self._runs, tapes, strict=True):
             while tape[1:]:

@@ -1,6 +1,6 @@
 """What a destination would put out if one of its edges were dropped or restored, exactly.
 
-LayerNorm only rescales, so a destination is a function of two things: its input times its
+A norm only rescales, so a destination is a function of two things: its input times its
 weights, and its input's squared norm. Both follow a flipped edge cheaply. A head's change has rank
 dh, which shrinks the product; and the norm needs only inner products between sources.
 """
@@ -8,7 +8,7 @@ dh, which shrinks the product; and the norm needs only inner products between so
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.engine.forward import Heads, activate, attend
+from tidycircuits_harness.engine.forward import Heads, activate, attend, weigh
 from tidycircuits_harness.engine.gradients import Linearised, Span
 from tidycircuits_harness.engine.patching import locate
 
@@ -51,10 +51,14 @@ class Destinations:
             stream = run.batch.corrupt.inputs[span.block.number][0, -span.n_read :]
             self._weight = layer.w_in.T[None] if span.block.is_mlp else layer.w_qkv[span.slots]
         self._n_read, self._stream = x.shape[1], stream
-        self._square = x.square().sum(-1)
+        self._ports = ports = span.block.ports if span else 1
+        self._square = x.square().sum(-1).unflatten(0, (-1, ports)).movedim(1, -1)
+        self._port_masks = torch.eye(ports, dtype=x.dtype, device=x.device)
         self._linear = x
         if self._weight is not None:
-            self._linear = (x.flatten(1, 2) @ self._weight).unflatten(1, x.shape[1:3])
+            self._linear = torch.unflatten(
+                weigh(x.flatten(1, 2), self._weight, ports), 1, x.shape[1:3]
+            )
         self._output = self._evaluate(self._linear, self._square, slice(None))
         self._grads = x.new_empty(*self._output.shape[:2], n_directions, self._output.shape[-1])
 
@@ -67,17 +71,19 @@ class Destinations:
                 grad = grad @ self._run.model.layers[self._span.block.layer].w_out
         self._grads[:, :, direction] = grad.transpose(1, 2).flatten(2)
 
-    def propose(self, src: int, members: Heads, kept: Tensor) -> Tensor:
+    def propose(self, src: int, members: Heads, kept: Tensor, port: int = 0) -> Tensor:
         """Each direction's change [n, B, directions] if `members` flip their edge from `src`.
 
-        `kept` [n, sources] is 1 for the edges that those members have now.
+        `kept` [n, sources] is 1 for the edges that those members have at that `port` now.
         """
         last = slice(-self._n_read, None)
         sign = (1 - 2 * kept[:, src])[:, None, None]
         gram = self._sources.gram[src, last]
         overlap = (gram[..., : kept.shape[1]] @ kept.T).permute(2, 0, 1)
         overlap = overlap + torch.linalg.vecdot(self._stream, self._run.changes[src, last])
-        square = self._square[members] + 2 * sign * overlap + gram[..., src]
+        own = self._port_masks[port]
+        square = self._square[members] + (2 * sign * overlap)[..., None] * own
+        square += gram[..., src, None] * own
 
         narrow, widen = self._sources.factors(src)
         linear = self._linear[members]
@@ -85,6 +91,8 @@ class Destinations:
             linear = linear + sign[..., None] * self._run.changes[src, last]
         else:
             weight = self._weight[members] if widen is None else widen @ self._weight[members]
+            if self._ports > 1:
+                weight = weight * own.repeat_interleave(weight.shape[-1] // self._ports)
             change = narrow[last].flatten(0, 1).expand(len(sign), -1, -1)
             linear = torch.baddbmm(linear.flatten(1, 2), change, weight * sign).view_as(linear)
         output = self._evaluate(linear, square, members)
@@ -105,7 +113,9 @@ class Destinations:
     def _evaluate(self, linear: Tensor, square: Tensor, members: Heads) -> Tensor:
         """Outputs [n, B, positions × features]: before W_O, before W_out, or the final h."""
         model, span = self._run.model, self._span
-        scale = torch.rsqrt(square.clamp(min=0) / model.embed.shape[1] + model.eps)[..., None]
+        scale = torch.rsqrt(square.clamp(min=0) / model.embed.shape[1] + model.eps)
+        if self._ports > 1:
+            scale = scale.repeat_interleave(linear.shape[-1] // self._ports, -1)
         if span is None:
             output = linear * scale
         elif span.block.is_mlp:

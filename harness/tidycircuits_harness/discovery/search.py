@@ -8,6 +8,7 @@ import torch
 
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.divergence import Divergence
+from tidycircuits_harness.engine.logit_gap import LogitGap
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.patching import Indices, circuit_final
 from tidycircuits_schemas.graph import Graph, Mask
@@ -31,11 +32,18 @@ UNWATCHED = Watcher()
 
 
 class Problem:
-    """A model with its discovery prompts, prepared once for any number of searches."""
+    """A model with its discovery prompts, prepared once for any number of searches.
 
-    def __init__(self, model: Model, batches: Sequence[Batch]) -> None:
+    The objective is KL or, given the answers' `contrast`, the gap in logit difference.
+    """
+
+    def __init__(
+        self, model: Model, batches: Sequence[Batch], contrast: torch.Tensor | None = None
+    ) -> None:
         self.model, self.batches = model, batches
-        self.divergence = Divergence(model, torch.cat([batch.model_final for batch in batches]))
+        final = torch.cat([batch.model_final for batch in batches])
+        self.divergence = Divergence(model, final)
+        self.objective = self.divergence if contrast is None else LogitGap(model, final, contrast)
         self.sizes = [len(batch.model_final) for batch in batches]
 
     def kl(self, keep: Mask) -> float:
@@ -45,7 +53,7 @@ class Problem:
 
 
 def edge_order(graph: Graph, seed: int) -> Indices:
-    """Rows of (dst, src): destinations from last to first, shuffled among those of equal depth."""
+    """Places (row, src) in a mask: last destinations first, shuffled within each depth."""
     # NumPy guarantees the stream of RandomState, and not that of default_rng, across versions.
     edges = np.random.RandomState(seed).permutation(np.argwhere(graph.full()))
-    return edges[np.argsort(-graph.fan_in[edges[:, 0]], kind="stable")]
+    return edges[np.argsort(-graph.fan_in[edges[:, 0] // graph.ports], kind="stable")]

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.engine.forward import Context, Trace, context_for, trace
+from tidycircuits_harness.engine.forward import Context, Trace, context_for, trace, unembed
 from tidycircuits_harness.engine.model import Model
 
 Tokens = Sequence[Sequence[int]]
@@ -22,11 +22,26 @@ class Batch:
     context: Context
     clean: Trace
     corrupt: Trace
+    resampled: bool = True  # if not, `corrupt` holds other ablated values, and is no run
+    _memo: dict[str, Tensor] = field(default_factory=dict)
+
+    def log_probs(self, model: Model) -> Tensor:
+        """The unpatched model's prediction, [B, V]."""
+        if not self._memo:
+            self._memo["log_probs"] = unembed(model, self.model_final).log_softmax(-1)
+        return self._memo["log_probs"]
 
     @property
     def model_final(self) -> Tensor:
         """The stream [B, d] from which the unpatched model predicts."""
         return self.clean.inputs[-1][0, -1]
+
+
+def padded(model: Model, prompts: Tokens) -> tuple[Tensor, Tensor]:
+    """Tokens [T, B] that end together, and how many before each prompt are padding."""
+    device, width = model.embed.device, max(map(len, prompts))
+    tokens = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
+    return tokens.T, torch.tensor([width - len(p) for p in prompts], device=device)
 
 
 def prepare(model: Model, clean: Tokens, corrupt: Tokens) -> Batch:
@@ -35,12 +50,8 @@ def prepare(model: Model, clean: Tokens, corrupt: Tokens) -> Batch:
     Under resample ablation nothing can change before the twins first differ, so of that prefix
     only the keys and values are kept.
     """
-    device, width = model.embed.device, max(map(len, clean))
-    padding = torch.tensor([width - len(prompt) for prompt in clean], device=device)
-    clean_ids, corrupt_ids = (
-        torch.tensor([[0] * (width - len(p)) + list(p) for p in twin], device=device).T
-        for twin in (clean, corrupt)
-    )
+    (clean_ids, padding), (corrupt_ids, _) = padded(model, clean), padded(model, corrupt)
+    width = len(clean_ids)
     shared = width - patched_length(clean, corrupt)
     prefix: list[tuple[Tensor, Tensor]] = []
     if shared:
@@ -58,11 +69,15 @@ def prepare_chunks(
     model: Model, clean: Tokens, corrupt: Tokens, chunk: int | None = None
 ) -> Iterator[Batch]:
     """Batches of at most `chunk` prompts; by default, as many as the working memory allows."""
-    size = math.ceil(
-        len(clean) / math.ceil(len(clean) / (chunk or _fitting(model, clean, corrupt)))
-    )
-    for i in range(0, len(clean), size):
-        yield prepare(model, clean[i : i + size], corrupt[i : i + size])
+    for part in chunks(model, clean, patched_length(clean, corrupt), chunk):
+        yield prepare(model, clean[part], corrupt[part])
+
+
+def chunks(model: Model, prompts: Tokens, n_patched: int, chunk: int | None) -> list[slice]:
+    """Nearly equal parts of the prompts."""
+    most = chunk or _fitting(model, n_patched, max(map(len, prompts)))
+    size = math.ceil(len(prompts) / math.ceil(len(prompts) / most))
+    return [slice(i, i + size) for i in range(0, len(prompts), size)]
 
 
 def patched_length(clean: Tokens, corrupt: Tokens) -> int:
@@ -73,12 +88,16 @@ def patched_length(clean: Tokens, corrupt: Tokens) -> int:
     )
 
 
-def _fitting(model: Model, clean: Tokens, corrupt: Tokens) -> int:
-    budget = _CPU_WORKING_BYTES
+def working_bytes(model: Model) -> int:
     if model.embed.is_cuda:
-        budget = torch.cuda.mem_get_info(model.embed.device)[0] // 4
-    # A pass holds about four vectors per node and patched position, and the prefix's activations.
-    vectors = 4 * len(model.graph.nodes) * patched_length(clean, corrupt)
-    vectors += (2 * model.graph.n_layers + 16) * max(map(len, clean))
+        return torch.cuda.mem_get_info(model.embed.device)[0] // 4
+    return _CPU_WORKING_BYTES
+
+
+def _fitting(model: Model, n_patched: int, longest: int) -> int:
+    # A pass holds two vectors per node and patched position, two more per port, and the prefix.
+    graph, budget = model.graph, working_bytes(model)
+    vectors = (2 + 2 * graph.ports) * len(graph.nodes) * n_patched
+    vectors += (2 * graph.n_layers + 16) * longest
     n_tokens, width = model.embed.shape
     return max(1, budget // ((vectors * width + 4 * n_tokens) * model.embed.element_size()))

@@ -38,6 +38,18 @@ class Divergence:
         log_sum = logits.amax(-1).double() - probs.amax(-1).double().log()
         return (self._constant + log_sum - (self.model_row.double() * h).sum(-1)).mean(), probs
 
+    def loss(self, final: Tensor) -> Tensor:
+        return self.measure(final)[0]
+
+    def slope(self, final: Tensor) -> Tensor:
+        """Each prompt's gradient in h, [B, d]."""
+        return self.measure(final)[1] @ self.model.w_u - self.model_row
+
+    def directions(self, final: Tensor, n: int, generator: torch.Generator) -> Tensor:
+        """The slope, and then `n` sketches of the Hessian."""
+        anchor = Anchor(self, final, generator)
+        return torch.cat([anchor.slope[None], anchor.sketches(n, generator)])
+
 
 class Anchor:
     """Estimates how KL differs between streams near one that was measured exactly.

@@ -57,7 +57,7 @@ def embed(model: Model, tokens: Tensor, context: Context) -> Tensor:
 
 
 def inverse_scale(model: Model, x: Tensor) -> Tensor:
-    """All that is left of LayerNorm on a centred stream: one factor per token, [..., 1]."""
+    """RMS norm, and LayerNorm on a centred stream: one factor per token, [..., 1]."""
     norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
     return torch.rsqrt(norm.square() / x.shape[-1] + model.eps)
 
@@ -66,10 +66,22 @@ def normalise(model: Model, x: Tensor) -> Tensor:
     return x * inverse_scale(model, x)
 
 
-def project(model: Model, layer: Layer, heads: Heads, x: Tensor) -> Tensor:
-    """Each head's queries, keys and values side by side: [n or 1, T, B, d] to [n, T, B, 3 dh]."""
-    flat = x.flatten(1, 2)
-    qkv = torch.addcmul(layer.b_qkv[heads], flat @ layer.w_qkv[heads], inverse_scale(model, flat))
+def weigh(x: Tensor, weight: Tensor, ports: int) -> Tensor:
+    """Inputs [n ports, tokens, d] times [n, d, features]. Each port feeds its share of those."""
+    if ports == 1:
+        return x @ weight
+    by_port = x.unflatten(0, (-1, ports)) @ weight.unflatten(-1, (ports, -1)).transpose(1, 2)
+    product: Tensor = by_port.transpose(1, 2).flatten(2)
+    return product
+
+
+def project(model: Model, layer: Layer, heads: Heads, x: Tensor, ports: int = 1) -> Tensor:
+    """Heads' queries, keys and values side by side: [n ports or 1, T, B, d] to [n, T, B, 3 dh]."""
+    flat, weight, bias = x.flatten(1, 2), layer.w_qkv[heads], layer.b_qkv[heads]
+    if ports == 1:
+        qkv = torch.addcmul(bias, flat @ weight, inverse_scale(model, flat))
+    else:
+        qkv = bias + weigh(normalise(model, flat), weight, ports)
     return torch.unflatten(qkv, 1, x.shape[1:3])
 
 
@@ -96,6 +108,9 @@ def attend(qkv: Tensor, context: Context, layer: int, heads: Heads, n_last: int)
 
 
 def activate(model: Model, pre: Tensor) -> Tensor:
+    if model.activation == "swiglu":
+        gate, linear = pre.chunk(2, -1)
+        return F.silu(gate) * linear
     if model.activation == "relu":
         return pre.relu()
     return F.gelu(pre, approximate="tanh" if model.activation == "gelu_tanh" else "none")

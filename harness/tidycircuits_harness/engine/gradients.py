@@ -5,6 +5,7 @@ source's gradient is the same weighted sum of its readers' gradients. Autograd o
 single block, so several directions can be carried along, and paused between blocks.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tidycircuits_harness.engine.batch import Batch
-from tidycircuits_harness.engine.forward import Heads, attend, mlp, normalise, project
+from tidycircuits_harness.engine.forward import ALL, Heads, attend, mlp, normalise, project
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.patching import Block, positions_needed, source_change
 from tidycircuits_schemas.graph import Mask
@@ -23,18 +24,19 @@ class Span(NamedTuple):
 
     block: Block
     slots: Heads
+    rows: Heads  # among the block's
     n_read: int
     n_last: int
 
 
 class Tape(NamedTuple):
     span: Span
-    inputs: Tensor  # [n, n_read, B, d]
+    inputs: Tensor  # [n ports, n_read, B, d]
     outputs: Tensor  # heads before W_O, with the graph that leads to them
 
 
 class Linearised:
-    """`weights` [dst, src] say how much of each edge is kept: 1 is all, and 0 ablates it."""
+    """`weights`, shaped like a mask, say how much of each edge is kept, from 0 to 1."""
 
     def __init__(self, model: Model, batch: Batch, weights: Tensor, n_directions: int) -> None:
         self.model, self.batch, self.weights = model, batch, weights
@@ -42,7 +44,7 @@ class Linearised:
         self._needed = positions_needed(graph, graph.full(), len(embedded))
         # Each source's output minus its corrupt output, and the gradients at each node's input.
         self.changes = embedded.new_zeros(len(graph.nodes) - 1, *embedded.shape)
-        self.grads = embedded.new_zeros(n_directions, len(graph.nodes), *embedded.shape)
+        self.grads = embedded.new_zeros(n_directions, len(weights), *embedded.shape)
         self.changes[0] = source_change(model, batch, 0, len(embedded))
         self.head_changes: dict[int, Tensor] = {}  # per layer, before W_O: [H, T, B, dh]
 
@@ -50,14 +52,15 @@ class Linearised:
         slots = np.flatnonzero(alive[block.nodes])
         n_last = int(self._needed[block.nodes.start])
         n_read = n_last if block.is_mlp else self.changes.shape[1]
-        every = alive[block.nodes].all()
-        index = slice(None) if every else torch.tensor(slots, device=self.changes.device)
-        return Span(block, index, n_read, n_last)
+        if alive[block.nodes].all():
+            return Span(block, ALL, ALL, n_read, n_last)
+        upload = partial(torch.tensor, device=self.changes.device)
+        return Span(block, upload(slots), upload(block.rows_of(slots)), n_read, n_last)
 
     def read(self, span: Span) -> Tensor:
-        """What the nodes of a span read: [n, n_read, B, d]."""
+        """What the nodes of a span read: [n ports, n_read, B, d]."""
         fan_in = self.model.graph.fan_in[span.block.nodes.start]
-        weights = self.weights[span.block.nodes, :fan_in][span.slots]
+        weights = self.weights[span.block.rows, :fan_in][span.rows]
         stream = self.batch.corrupt.inputs[span.block.number][:, -span.n_read :]
         x = torch.addmm(
             stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1)
@@ -77,7 +80,7 @@ class Linearised:
             if block.is_mlp:
                 y = mlp(self.model, layer, x)
             else:
-                qkv = project(self.model, layer, span.slots, x)
+                qkv = project(self.model, layer, span.slots, x, block.ports)
                 y = attend(qkv, self.batch.context, block.layer, span.slots, span.n_last)
         corrupt = self.batch.corrupt.outputs[block.number][:, -span.n_last :]
         change = torch.zeros_like(corrupt, memory_format=torch.contiguous_format)
@@ -100,9 +103,9 @@ class Linearised:
 
     def output_grad(self, span: Span, direction: int) -> Tensor:
         """The gradient at a span's outputs (for heads, before W_O): [n, n_last, B, d or dh]."""
-        nodes = span.block.nodes
-        weights = self.weights[nodes.stop :, nodes].T[span.slots]
-        readers = self.grads[direction, nodes.stop :, -span.n_last :]
+        later = span.block.rows.stop
+        weights = self.weights[later:, span.block.nodes].T[span.slots]
+        readers = self.grads[direction, later:, -span.n_last :]
         grad = (weights @ readers.flatten(1)).unflatten(1, (-1, readers.shape[-1]))
         if not span.block.is_mlp:
             grad = grad @ self.model.layers[span.block.layer].w_o[span.slots].mT
@@ -117,4 +120,4 @@ class Linearised:
                 self.output_grad(span, k),
                 retain_graph=k < directions[-1],
             )
-            self.grads[k, span.block.nodes, -span.n_read :][span.slots] = grad
+            self.grads[k, span.block.rows, -span.n_read :][span.rows] = grad

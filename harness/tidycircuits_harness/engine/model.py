@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tidycircuits_schemas.graph import Graph
 
-Activation = Literal["gelu", "gelu_tanh", "relu"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Layer:
     b_qkv: Tensor  # [H, 1, 3 dh]
     w_o: Tensor  # [H, dh, d]
     b_o: Tensor  # [d]; belongs to no source, so it is never ablated
-    w_in: Tensor  # [d_mlp, d]
+    w_in: Tensor  # [d_mlp, d]; for swiglu, the gate's rows and then as many more
     b_in: Tensor  # [d_mlp]
     w_out: Tensor  # [d, d_mlp]
     b_out: Tensor  # [d]; belongs to the MLP
@@ -26,7 +26,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class Model:
-    """LayerNorm's scale and shift are folded into whatever reads it, and all writes are centred."""
+    """A norm's scale and shift are folded into whatever reads it. LayerNorm's centring is moved
+    into the writes, which leaves what an RMS norm is: one factor per token.
+    """
 
     graph: Graph
     embed: Tensor  # [V, d]
@@ -52,23 +54,27 @@ def fold(
 
     This is transformer-lens's own convention (LayerNorm folded, writes and unembedding centred,
     value biases moved into `b_o`), which decides who owns each bias under zero ablation.
+    Norms without a shift are RMS norms, and nothing is centred for them. A missing bias is 0.
     """
-    dtype = weights["embed.W_E"].dtype
+    dtype, centre = weights["embed.W_E"].dtype, "ln_final.b" in weights
 
     def get(name: str) -> Tensor:
         return weights[name].detach().double()
+
+    def bias_of(name: str, weight: Tensor) -> Tensor:
+        return get(name) if name in weights else torch.zeros_like(weight[..., 0, :])
 
     def put(tensor: Tensor) -> Tensor:
         return tensor.to(device=device, dtype=dtype).contiguous()
 
     def centred(tensor: Tensor) -> Tensor:
-        return put(tensor - tensor.mean(-1, keepdim=True))
+        return put(tensor - tensor.mean(-1, keepdim=True) if centre else tensor)
 
     def reader(norm: str, w: str, b: str) -> tuple[Tensor, Tensor]:
         weight = get(w)
-        bias = get(b) + get(f"{norm}.b") @ weight
+        bias = bias_of(b, weight) + (get(f"{norm}.b") @ weight if centre else 0)
         weight = weight * get(f"{norm}.w")[:, None]
-        return weight.sub_(weight.mean(-2, keepdim=True)), bias
+        return weight.sub_(weight.mean(-2, keepdim=True)) if centre else weight, bias
 
     def layer(at: str) -> Layer:
         (w_q, b_q), (w_k, b_k), (w_v, b_v) = (
@@ -76,15 +82,19 @@ def fold(
         )
         scale, w_o = w_q.shape[-1] ** -0.5, get(f"{at}.attn.W_O")
         w_in, b_in = reader(f"{at}.ln2", f"{at}.mlp.W_in", f"{at}.mlp.b_in")
+        if activation == "swiglu":
+            w_gate, b_gate = reader(f"{at}.ln2", f"{at}.mlp.W_gate", f"{at}.mlp.b_gate")
+            w_in, b_in = torch.cat([w_gate, w_in], -1), torch.cat([b_gate, b_in])
+        w_out = get(f"{at}.mlp.W_out")
         return Layer(
             w_qkv=put(torch.cat([w_q * scale, w_k, w_v], -1)),
             b_qkv=put(torch.cat([b_q * scale, b_k, torch.zeros_like(b_v)], -1)[:, None]),
             w_o=centred(w_o),
-            b_o=centred(get(f"{at}.attn.b_O") + b_v.flatten() @ w_o.flatten(0, 1)),
+            b_o=centred(bias_of(f"{at}.attn.b_O", w_o[0]) + b_v.flatten() @ w_o.flatten(0, 1)),
             w_in=put(w_in.T),
             b_in=put(b_in),
-            w_out=put(centred(get(f"{at}.mlp.W_out")).T),
-            b_out=centred(get(f"{at}.mlp.b_out")),
+            w_out=put(centred(w_out).T),
+            b_out=centred(bias_of(f"{at}.mlp.b_out", w_out)),
         )
 
     w_u, b_u = reader("ln_final", "unembed.W_U", "unembed.b_U")
@@ -96,7 +106,7 @@ def fold(
         inv_freq=None if inv_freq is None else put(inv_freq),
         layers=tuple(layer(f"blocks.{i}") for i in range(graph.n_layers)),
         w_u=w_u,
-        b_u=centred(b_u),
+        b_u=put(b_u - b_u.mean()),
         eps=eps,
         activation=activation,
     )

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from tidycircuits_harness.engine.ablation import final_stream
+from tidycircuits_harness.engine.answers import Answers, answer_ids
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.forward import unembed
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.engine.patching import circuit_final
 from tidycircuits_schemas.graph import Mask
 
 
@@ -17,33 +18,43 @@ def measure_outcomes(
     model: Model,
     batches: Iterable[Batch],
     circuits: Sequence[Mask | None],
-    answers: Sequence[int],
-    wrong: Sequence[int],
+    answers: Answers,
+    wrong: Answers,
 ) -> list[dict[str, Tensor]]:
     """The columns of `outcomes` for each circuit, on the CPU; None stands for the model itself.
 
     All circuits share each batch's prefix, its corrupt run and the model's distribution.
+    `beats_wrong` says whether the right tokens together are likelier than the wrong ones.
     """
-    pairs = torch.tensor([answers, wrong], device=model.embed.device).T
+    sides, done = (answer_ids(model, answers), answer_ids(model, wrong)), 0
     parts: list[list[dict[str, Tensor]]] = [[] for _ in circuits]
     for batch in batches:
-        targets, pairs = pairs[: len(batch.model_final)], pairs[len(batch.model_final) :]
-        log_p = unembed(model, batch.model_final).log_softmax(-1)
-        p = log_p.exp()
+        part, log_p = slice(done, done := done + len(batch.model_final)), batch.log_probs(model)
+        p, right = log_p.exp(), sides[0][0][part]
         for keep, results in zip(circuits, parts, strict=True):
             log_q = log_p
             if keep is not None:
-                log_q = unembed(model, circuit_final(model, batch, keep)).log_softmax(-1)
-            right, rival = log_q.gather(1, targets).unbind(1)
+                log_q = unembed(model, final_stream(model, batch, keep)).log_softmax(-1)
+            (mean, total), (rival_mean, rival_total) = (
+                _mean_and_total(log_q, ids[part], shares[part]) for ids, shares in sides
+            )
             top = log_q.topk(min(5, log_q.shape[1])).indices
+            hits = (top[..., None] == right[:, None]).any(-1)
             results.append(
                 {
-                    "correct": top[:, 0] == targets[:, 0],
-                    "top5": (top == targets[:, :1]).any(1),
-                    "prob": right.exp(),
+                    "correct": hits[:, 0],
+                    "beats_wrong": total > rival_total,
+                    "top5": hits.any(1),
+                    "prob": total.exp().clamp(max=1),
                     "prediction": top[:, 0],
                     "kl": (log_p - log_q).mul_(p).sum(1),
-                    "logit_diff": right - rival,
+                    "logit_diff": mean - rival_mean,
                 }
             )
     return [{name: torch.cat([r[name] for r in rs]).cpu() for name in rs[0]} for rs in parts]
+
+
+def _mean_and_total(log_q: Tensor, ids: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean log-probability of some tokens, and the log of their total probability."""
+    chosen = log_q.gather(1, ids)
+    return (chosen * shares).sum(1), chosen.masked_fill(shares == 0, -torch.inf).logsumexp(1)

@@ -17,7 +17,7 @@ from torch import Tensor
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.forward import attend, mlp, project
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_schemas.graph import Graph, Mask, reaches_logits
+from tidycircuits_schemas.graph import Graph, Mask, joined, reaches_logits
 
 Indices = NDArray[np.intp]
 
@@ -29,15 +29,23 @@ class Block(NamedTuple):
     layer: int
     is_mlp: bool
     nodes: slice
+    ports: int  # inputs per node
+    rows: slice  # of a mask
+
+    def rows_of(self, slots: Indices) -> Indices:
+        """Among the block's rows, those of some of its nodes."""
+        return (slots[:, None] * self.ports + np.arange(self.ports)).ravel()
 
 
 def blocks_of(graph: Graph) -> list[Block]:
     blocks = []
     for layer in range(graph.n_layers):
-        first = graph.index[f"a{layer}.h0"]
-        mlp_node = first + graph.n_heads
-        blocks.append(Block(2 * layer, layer, False, slice(first, mlp_node)))
-        blocks.append(Block(2 * layer + 1, layer, True, slice(mlp_node, mlp_node + 1)))
+        first, ports = graph.index[f"a{layer}.h0"], graph.ports
+        last = first + graph.n_heads
+        heads = slice(first, last), ports, slice(first * ports, last * ports)
+        blocks.append(Block(2 * layer, layer, False, *heads))
+        mlp_node = slice(last, last + 1), 1, graph.rows(f"m{layer}")
+        blocks.append(Block(2 * layer + 1, layer, True, *mlp_node))
     return blocks
 
 
@@ -53,6 +61,7 @@ def positions_needed(graph: Graph, keep: Mask, n_positions: int) -> Indices:
     Only heads move information between positions, so a node that reaches `logits` without
     passing through one matters at the last position alone.
     """
+    keep = joined(keep)
     needed = reaches_logits(keep).astype(np.intp)
     for node in range(len(keep) - 2, 0, -1):
         if needed[node] > 1 or (needed[node] and graph.nodes[node].startswith("a")):
@@ -72,6 +81,7 @@ def source_change(model: Model, batch: Batch, src: int, n_last: int) -> Tensor:
 
 class _Update(NamedTuple):
     block: Block
+    rows: Tensor
     slots: Tensor
     inputs: Tensor
     outputs: Tensor
@@ -94,7 +104,7 @@ class Run:
         corrupt = batch.corrupt
         self._needed = positions_needed(model.graph, keep, len(corrupt.embedded))
         self._inputs = [
-            corrupt.inputs[b.number].expand(len(corrupt.outputs[b.number]), -1, -1, -1)
+            corrupt.inputs[b.number].expand(b.rows.stop - b.rows.start, -1, -1, -1)
             for b in self._blocks
         ]
         self._outputs = list(corrupt.outputs)
@@ -113,15 +123,16 @@ class Run:
         self._changes[0] = source_change(self._model, self._batch, 0, self._changes.shape[1])
         return self._spread(self._blocks, [])
 
-    def without(self, src: int, dst: int) -> Trial:
+    def without(self, src: int, row: int) -> Trial:
         """The run without one kept edge, whose source must have lost none of its own ancestry."""
-        if dst == len(self._keep) - 1:
+        if row == len(self._keep) - 1:
             return Trial(self.final - source_change(self._model, self._batch, src, 1)[0], [])
-        number, slot = locate(self._model.graph, dst)
+        number, slot = locate(self._model.graph, row // self._model.graph.ports)
         block, slots = self._blocks[number], np.array([slot])
         n_read = self._positions_read(block, slots)
         change = source_change(self._model, self._batch, src, n_read)
-        x = self._inputs[number][slot : slot + 1, -n_read:] - change
+        x = self._inputs[number][slot * block.ports :][: block.ports, -n_read:].clone()
+        x[row % block.ports] -= change
         self._changed = []
         return self._spread(self._blocks[number + 1 :], [self._recompute(block, slots, x)])
 
@@ -131,20 +142,21 @@ class Run:
             self._inputs = [x.clone(memory_format=torch.contiguous_format) for x in self._inputs]
             self._outputs = [y.clone() for y in self._outputs]
             self._owned = True
-        for block, slots, x, y in trial.updates:
-            for held, new in ((self._inputs[block.number], x), (self._outputs[block.number], y)):
-                old = held[:, -new.shape[1] :]
-                old.index_copy_(0, slots, new if gate is None else new.where(gate, old[slots]))
+        for block, rows, slots, x, y in trial.updates:
+            for held, at, new in ((self._inputs, rows, x), (self._outputs, slots, y)):
+                old = held[block.number][:, -new.shape[1] :]
+                old.index_copy_(0, at, new if gate is None else new.where(gate, old[at]))
         self.final = trial.final if gate is None else trial.final.where(gate, self.final)
 
     def _spread(self, blocks: list[Block], updates: list[_Update]) -> Trial:
         for block in blocks:
-            reads = self._keep[block.nodes][:, self._changed]
-            slots = np.flatnonzero(reads.any(1) & (self._needed[block.nodes] > 0))
+            reads = self._keep[block.rows][:, self._changed]
+            reached = reads.any(1).reshape(-1, block.ports).any(1)
+            slots = np.flatnonzero(reached & (self._needed[block.nodes] > 0))
             if len(slots):
-                n_read = self._positions_read(block, slots)
-                x = self._inputs[block.number][:, -n_read:].index_select(0, self._tensor(slots))
-                updates.append(self._recompute(block, slots, self._add_changes(x, reads[slots])))
+                n_read, rows = self._positions_read(block, slots), block.rows_of(slots)
+                x = self._inputs[block.number][:, -n_read:].index_select(0, self._tensor(rows))
+                updates.append(self._recompute(block, slots, self._add_changes(x, reads[rows])))
         final = self._add_changes(self.final[None, None].clone(), self._keep[-1:, self._changed])
         return Trial(final[0, 0], updates)
 
@@ -164,11 +176,11 @@ class Run:
             torch.sub(y, before, out=change)
         else:
             heads = slice(slots[0], slots[-1] + 1) if np.ptp(slots) < len(slots) else index
-            qkv = project(model, layer, heads, x)
+            qkv = project(model, layer, heads, x, block.ports)
             y = attend(qkv, self._batch.context, block.layer, heads, n_last).contiguous()
             torch.bmm((y - before[heads]).flatten(1, 2), layer.w_o[heads], out=change.flatten(1, 2))
         self._changed.extend(block.nodes.start + slots)
-        return _Update(block, index, x, y)
+        return _Update(block, self._tensor(block.rows_of(slots)), index, x, y)
 
     def _positions_read(self, block: Block, slots: Indices) -> int:
         return (

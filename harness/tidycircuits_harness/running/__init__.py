@@ -1,0 +1,1 @@
+"""Where work runs: in this process, as a shard, on several devices or on Slurm."""

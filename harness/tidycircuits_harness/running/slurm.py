@@ -1,0 +1,82 @@
+"""Bundles on Slurm, as the tasks of one array."""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from tidycircuits_harness.running.bundle import Bundle
+from tidycircuits_harness.running.section import Slurm
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.jobs import digest
+
+_LONGEST_PAUSE = 30  # seconds between looks at the queue
+_LOOKS_WITHOUT_ANSWER = 8
+
+
+class Cluster:
+    """A store's tasks share a name. The queue, and not accounting, says when they have ended."""
+
+    def __init__(self, resources: Slurm, store: Path, say: Callable[[str], None]) -> None:
+        if not find_spec("submitit"):
+            raise InputError('--slurm needs submitit; in a clone, run: pip install ".[slurm]"')
+        if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
+            raise InputError("--slurm: there is no sbatch here; run this on a login node")
+        self._logs, self._say = store.resolve() / ".work" / "slurm", say
+        if not str(self._logs).isprintable() or set(str(self._logs)) & set("%\\'\""):
+            raise InputError(
+                f"--slurm: a path with %, \\ or quotes cannot be given to sbatch: {store}"
+            )
+        self._name = f"tidycircuits-{digest(str(self._logs))[:8]}"
+        self._parameters = {
+            "job_name": self._name,
+            "time": resources.minutes,
+            "cpus_per_task": resources.cpus,
+            "gpus_per_node": resources.gpus or None,
+            "mem": resources.memory_gb and f"{resources.memory_gb}G",
+            "array_parallelism": resources.tasks,
+            **resources.model_dump(
+                include={"partition", "account", "qos", "constraint", "exclude", "gres"}
+            ),
+        }
+
+    def launch(self, bundles: Sequence[Bundle]) -> list[str]:
+        import submitit
+
+        executor = submitit.SlurmExecutor(self._logs, max_num_timeout=0)
+        given = {name: value for name, value in self._parameters.items() if value is not None}
+        executor.update_parameters(use_srun=False, stderr_to_stdout=True, **given)
+        try:
+            jobs = executor.submit_array(bundles)
+            self._say(
+                f"Submitted as Slurm job {jobs[0].job_id.split('_')[0]}; logs are in {self._logs}"
+            )
+            self.wait()
+        except submitit.core.utils.FailedJobError as error:
+            raise InputError(
+                f"Slurm refused the job; check [slurm]: {str(error).strip()}"
+            ) from None
+        except KeyboardInterrupt:
+            subprocess.run(["scancel", "--me", f"--name={self._name}"], check=False)
+            raise
+        return [f"see {job.paths.stdout}" for job in jobs]
+
+    def wait(self) -> None:
+        """Until none of the store's tasks, even from an earlier command, is queued or running."""
+        pause, unanswered, command = (
+            0.5,
+            0,
+            ["squeue", "--me", "-h", "-o%i", f"--name={self._name}"],
+        )
+        while (
+            queue := subprocess.run(command, capture_output=True, text=True)
+        ).stdout or queue.returncode:
+            unanswered = unanswered + 1 if queue.returncode else 0
+            if unanswered == _LOOKS_WITHOUT_ANSWER:
+                raise InputError(
+                    f"squeue fails ({queue.stderr.strip()}); repeat the command to go on"
+                )
+            time.sleep(pause)
+            pause = min(1.1 * pause, _LONGEST_PAUSE)
