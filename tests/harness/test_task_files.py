@@ -1,6 +1,7 @@
 """A user's task file, from its cells to token ids. The ids are GPT-2's."""
 
 import json
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -202,6 +203,12 @@ def test_a_doubtful_space_is_not_guessed_at(read, row, message):
     assert tidied[:4] == [*CATS_AS_IDS.values(), ARE, IS] != kept[:4]
 
 
+def test_an_accent_gives_the_same_tokens_however_it_was_saved(read):
+    content = HEADER + "Two cafés,One cafés, café,"
+
+    assert pair(read(unicodedata.normalize("NFD", content))) == pair(read(content))
+
+
 def test_digits_after_a_sum_are_text(read, gpt2):
     source = read(HEADER + "3+4=,3+5=,7,8")
 
@@ -226,6 +233,7 @@ def test_digits_after_a_sum_are_text(read, gpt2):
         ("clean,corrupt,answer,draw\na,b, c,1", {"n_draws": 2}, "has a draw column"),
         (HEADER + "a,b, c,\nc,d, c,", {"draws": [1, 2]}, "too few for 2 draws"),
         (HEADER + "a,b, c,", {"condition_columns": "language"}, "no column 'language'"),
+        ("clean,corrupt,answer,condition\na,b, c,low\nb,a, c,Low.", {}, "line 3: .* nearly 'low'"),
         (HEADER + "a,b b, c,", {"drop": "misaligned"}, "leaves none"),
     ],
 )

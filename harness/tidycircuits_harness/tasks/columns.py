@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -81,8 +82,13 @@ class TaskTable:
         return [several or one for several, one in pairs]
 
     def text(self, name: str) -> pa.ChunkedArray:
-        """A column with its spaces, and its lists as JSON."""
-        return convert(self.cells[name], Column(name, TEXT, "", verbatim=True), self.place)
+        """A column with its spaces, and its lists as JSON.
+
+        An accent that was saved as a character of its own is joined to its letter, as typed.
+        """
+        text = convert(self.cells[name], Column(name, TEXT, "", verbatim=True), self.place)
+        joined = (cell and unicodedata.normalize("NFC", cell) for cell in text.to_pylist())
+        return pa.chunked_array([pa.array(joined, TEXT)])
 
     def _listed(self, role: str) -> list[Answers]:
         """Bare digits are ids only beside prompts that are ids, or under a header that says so."""

@@ -28,11 +28,9 @@ def year_answers(encoder: Encoder, century: int, start: int) -> tuple[list[int],
 
     Where each digit is a token, these are decades, and the start year's own is in neither list.
     """
-    tokens = [encoder.answer(f" {century}", f"{year:02}") for year in range(100)]
-    later, earlier = (
-        {ids[0] for ids in part} for part in (tokens[start + 1 :], tokens[: start + 1])
-    )
-    return sorted(later - earlier), sorted(earlier - later)
+    tokens = [encoder.answer(f" {century}", f"{year:02}")[0] for year in range(100)]
+    later, earlier = dict.fromkeys(tokens[start + 1 :]), dict.fromkeys(tokens[: start + 1])
+    return [t for t in later if t not in earlier], [t for t in earlier if t not in later]
 
 
 def _splits_after_century(encoder: Encoder, century: int, years: Sequence[int]) -> list[int]:

@@ -1,5 +1,6 @@
 """The keys of a task file's rows: its conditions, and the draws and splits it has or is given."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count, product
@@ -10,6 +11,7 @@ import pyarrow as pa
 from tidycircuits_harness.tasks.columns import TaskTable
 from tidycircuits_harness.tasks.dealing import Twins, deal, related_rows
 from tidycircuits_harness.tasks.section import Task
+from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.sheets import plain
 from tidycircuits_schemas.tables import PROMPTS, TEXT, WHOLE
@@ -19,14 +21,14 @@ _SPLIT_NAMES |= dict.fromkeys(("val", "valid", "dev"), "validation")
 
 
 def read_conditions(
-    file: TaskTable, wanted: list[str] | None
+    file: TaskTable, task: Task
 ) -> tuple[list[str], dict[str, dict[str, Any]], list[str]]:
     """Each row's condition, each condition's factors, and the columns that are left unread.
 
     A factor is any column with one value in each condition.
     """
     own = [file.roles["condition"]] if "condition" in file.roles else []
-    names = [plain(name) for name in wanted] if wanted else own
+    names = [plain(name) for name in task.condition_columns or own]
     for name in names:
         if name not in (*own, *file.unused):
             hint = suggest(name, [*own, *file.unused]) if own or file.unused else "it has none"
@@ -37,6 +39,7 @@ def read_conditions(
         raise InputError(
             f"{file.path}: a '/' in {' or '.join(names)} gives two conditions one label"
         )
+    _check_spelling(labels, task.conditions or [], file.place)
     factors: dict[str, dict[str, Any]] = {label: {} for label in labels}
     ignored = []
     for name in file.unused:
@@ -52,13 +55,25 @@ def read_conditions(
     return labels, factors, ignored
 
 
+def _check_spelling(labels: list[str], listed: list[str], place: Place) -> None:
+    """Labels such as `low` and `Low.` are two conditions only if the study lists both."""
+    seen: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        spelling = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if (other := seen.setdefault(spelling, label)) != label and not {other, label} <= {*listed}:
+            raise InputError(
+                f"{place(labels.index(label))}: the condition {label!r} is nearly {other!r}; spell "
+                "them alike, or list both under conditions if they differ"
+            )
+
+
 def given_keys(file: TaskTable) -> dict[str, list[Any]]:
     keys = {}
     for role, type in (("draw", WHOLE), ("split", TEXT), ("prompt", WHOLE)):
         if (name := file.roles.get(role)) and set(values := file.typed(name, type)) != {None}:
             keys[role] = file.filled(name, values)
     if "split" in keys:
-        keys["split"] = [_SPLIT_NAMES.get(name.lower(), name.lower()) for name in keys["split"]]
+        keys["split"] = [_SPLIT_NAMES.get(name, name) for name in map(plain, keys["split"])]
     return keys
 
 

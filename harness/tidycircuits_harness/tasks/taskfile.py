@@ -50,7 +50,7 @@ def file_source(task: Task, folder: Path, encoder: Callable[[], Encoder]) -> Sou
     def place(i: int) -> str:
         return file.place(kept[i])
 
-    conditions, factors, ignored = read_conditions(file, task.condition_columns)
+    conditions, factors, ignored = read_conditions(file, task)
     examples = [examples[i] for i in kept]
     keys = {
         name: [values[i] for i in kept]
