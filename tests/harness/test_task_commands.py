@@ -63,7 +63,7 @@ def study(toy, tmp_path):
 
 
 def test_check_shows_tokens_and_names_faulty_rows_without_weights(study, toy, cli, tmp_path):
-    (toy / "model.safetensors").write_bytes(b"unreadable")
+    (toy / "model.safetensors").unlink()
 
     out, err = cli("check", tmp_path / "task.csv", "--model", toy, "--rows", 99, status=2)
 

@@ -55,7 +55,7 @@ def _subject(path: Path, model: str | None) -> tuple[Task, Path, Sequence[ModelS
         raise InputError(f"{path}: the study has no [task] to check")
     if model:
         return study.task, path.parent, [find_model(model, Path())]
-    return study.task, path.parent, [find_model(name, path.parent) for name in study.models]
+    return study.task, path.parent, study.find_models(path.parent)
 
 
 def _shown(prompts: Prompts, model: ModelSource, n_rows: int) -> Iterator[str]:
