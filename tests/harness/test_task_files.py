@@ -128,7 +128,7 @@ def test_an_agreement_file_gets_its_verbs_and_two_way_scoring(read):
 
 
 def test_the_study_chooses_among_columns(read):
-    content = "clean,corrupted,corrupted_hard,next\nTwo cats,Two cat,One cat, are"
+    content = "clean,corrupted,corrupted_hard,next,answers\nTwo cats,Two cat,One cat, are, is"
 
     source = read(content, columns={"corrupt": "Corrupted Hard", "answer": "next"})
 
@@ -201,6 +201,13 @@ def test_a_doubtful_space_is_not_guessed_at(read, row, message):
 
     tidied, kept = (pair(read(HEADER + row, spaces=spaces)) for spaces in ("tidy", "keep"))
     assert tidied[:4] == [*CATS_AS_IDS.values(), ARE, IS] != kept[:4]
+
+
+def test_a_missing_id_is_no_text_and_a_stray_column_does_no_harm(read):
+    source = read("clean,corrupt,answer,wrong,condition,log,rank\n[1],[2],3,NA,a,\x1b[0m,top")
+
+    assert pair(source)[2:4] == [3, None]
+    assert (source.factors, source.ranks) == ({"a": {}}, {})
 
 
 def test_an_accent_gives_the_same_tokens_however_it_was_saved(read):

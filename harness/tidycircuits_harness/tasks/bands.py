@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tidycircuits_harness.tasks.encoding import Encoder, printable
@@ -58,26 +59,31 @@ def study_bands(task: Task, folder: Path, encoder: Encoder) -> Bands:
 
     limits = band_limits(np.array([counts[t] for t in _words(vocabulary, counts)]), proxy=proxy)
     shift = None if proxy else 6 - float(np.log10(math.fsum(counts.values())))
-    ids = np.array(sorted(token for token in set(vocabulary.values()) if counts.get(token)))
+    ids = sorted(token for token in set(vocabulary.values()) if counts.get(token))
     frequency = np.log10([counts[token] for token in ids])
-    tokens = {}
-    for rank, band in enumerate(BANDS, start=1):
-        inside = np.digitize(frequency, limits) == rank
-        members = ids[inside].tolist()
-        columns = {
-            "band": [band] * len(members),
-            "rank": [rank] * len(members),
-            "token_id": members,
+    pooled = set(pools[CONTROL].tokens.tolist())
+    rows = [
+        {
+            "band": BANDS[rank - 1],
+            "rank": rank,
+            "token_id": token,
+            "text": printable(text),
             # Rounded, since machines differ in the last bit of a logarithm, and rows are hashed.
-            "log_frequency": [None] * len(members)
-            if shift is None
-            else (frequency[inside] + shift).round(4),
-            "standalone": [standalone.get(token) for token in members],
-            "pooled": np.isin(members, pools[band].tokens),
-            "text": [printable(text) for text in encoder.texts(members)],
+            "log_frequency": None if shift is None else round(log_count + shift, 4),
+            "standalone": standalone.get(token),
+            "pooled": token in pooled,
         }
-        if members:
-            tokens[band] = pa.table(columns, schema=TOKENS.schema)
+        for token, text, log_count, rank in zip(
+            ids,
+            encoder.texts(ids),
+            frequency.tolist(),
+            np.digitize(frequency, limits).tolist(),
+            strict=True,
+        )
+        if 1 <= rank <= len(BANDS)
+    ]
+    table = pa.Table.from_pylist(rows, TOKENS.schema)
+    tokens = {b: part for b in BANDS if len(part := table.filter(pc.field("band") == b))}
 
     origin = {
         "frequencies": "merge order" if proxy else "token counts",

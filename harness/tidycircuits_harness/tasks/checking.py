@@ -5,10 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tidycircuits_harness.models import ModelSource, find_model, load_tokenizer
+from tidycircuits_harness.models import ModelSource, find_model
 from tidycircuits_harness.study import read_study
 from tidycircuits_harness.tasks.encoding import Encoder
-from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
+from tidycircuits_harness.tasks.prompts import Prompts, model_encoder, study_prompts
 from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.tasks.taskfile import RULES, FaultyRows
 from tidycircuits_schemas.checks import describe
@@ -59,8 +59,9 @@ def _subject(path: Path, model: str | None) -> tuple[Task, Path, Sequence[ModelS
 
 
 def _shown(prompts: Prompts, model: ModelSource, n_rows: int) -> Iterator[str]:
-    tokenizer = load_tokenizer(model)
-    encoder = None if tokenizer is None else Encoder(tokenizer)
+    encoder = None
+    with suppress(InputError):  # ids can be shown without a tokenizer
+        encoder = model_encoder(model)
     for condition in dict.fromkeys(key.condition for key in prompts.sets):
         keys = [key for key in prompts.sets if key.condition == condition]
         keys.sort(key=lambda key: (key.draw, SPLITS.index(key.split)))

@@ -29,7 +29,7 @@ _SPELLINGS = {
     "corrupt": "corrupt corrupt_ids corrupt_text corrupt_prompt corrupted corrupted_prompt",
     "answer": "answer answer_id answer_ids answers_idx correct_idx clean_answer_idx country_idx "
     "answers answer_text right right_answer right_answers correct_answer correct_answers "
-    "clean_answer plural target label",
+    "clean_answer target plural label",
     "wrong": "wrong wrong_id wrong_ids corrupted_answers_idx incorrect_idx corrupted_answer_idx "
     "corrupted_country_idx wrong_answers wrongs wrong_answer wrong_text incorrect incorrect_answer "
     "incorrect_answers corrupt_answer corrupted_answer",
@@ -38,13 +38,12 @@ _SPELLINGS = {
     "split": "split",
     "prompt": "prompt",
     "two_way": "two_way",
-    "answers": "answers",  # beside `answer`, as in a table of prompts that a store exported
-    "wrongs": "wrongs",
 }
 _ID_SUFFIXES = ("_id", "_ids", "_idx")
 # Bare numbers, or a list of them as JSON, NumPy, torch or R prints one.
 _IDS = r"^[\s,]*(\d+(\.0)?[\s,]*)+$|^\s*(\[|(tensor|array|c)\()(np\.int|[-\d.,\s()\[\]])*$"
 _TEXTS = r"""^\s*\[["'].*["']\]\s*$"""
+_WORDS = rf"^ \pL|{_TEXTS}"
 
 
 @dataclass(frozen=True)
@@ -71,9 +70,8 @@ class TaskTable:
         return values
 
     def prompts(self, role: str) -> list[Prompt]:
-        """A list of texts is no prompt, and is refused as a list of ids."""
         name = self.roles[role]
-        ids = self._holds_ids(name, f"{_IDS}|{_TEXTS}")
+        ids = self._holds_ids(name)
         return self.filled(name, self.typed(name, IDS) if ids else self.text(name).to_pylist())
 
     def answers(self, role: str) -> list[Answers]:
@@ -94,7 +92,8 @@ class TaskTable:
         """Bare digits are ids only beside prompts that are ids, or under a header that says so."""
         if (name := self.roles.get(role)) is None:
             return [[] for _ in range(len(self.cells))]
-        if name.endswith(_ID_SUFFIXES) or all(map(self._holds_ids, (name, self.roles["clean"]))):
+        worded = name.endswith("_text") or self._mostly(name, _WORDS)
+        if name.endswith(_ID_SUFFIXES) or (self._holds_ids(self.roles["clean"]) and not worded):
             return self._id_lists(name)
         found = [_alternatives(cell) for cell in self.text(name).to_pylist()]
         for i, options in enumerate(found):
@@ -104,10 +103,14 @@ class TaskTable:
                 )
         return found
 
-    def _holds_ids(self, name: str, pattern: str = _IDS) -> bool:
-        """Most cells decide, so that a slip in one is reported and does not make the rest text."""
+    def _holds_ids(self, name: str) -> bool:
+        """A list of texts is no prompt, and counts here so that it is refused."""
         if name.endswith((*_ID_SUFFIXES, "_text")):
             return name.endswith(_ID_SUFFIXES)
+        return self._mostly(name, f"{_IDS}|{_TEXTS}")
+
+    def _mostly(self, name: str, pattern: str) -> bool:
+        """Most cells decide a column's kind, so that a slip in one is reported by its row."""
         first = replace(self, cells=self.cells[:1000]).text(name)
         return bool((pc.mean(pc.match_substring_regex(first, pattern)).as_py() or 0) >= 0.5)
 
@@ -142,6 +145,9 @@ def read_task_table(path: Path, chosen: Mapping[str, str]) -> TaskTable:
             roles[role] = present[0]
         elif role in ("clean", "corrupt") or role in chosen:
             raise missing_column(path, role, names[0], free)
+    for role in ("answer", "wrong"):  # a store's own table has the alternatives beside the first
+        if roles.get(role) == role and f"{role}s" in cells.column_names:
+            roles[f"{role}s"] = f"{role}s"
     return TaskTable(path, cells, place, roles)
 
 

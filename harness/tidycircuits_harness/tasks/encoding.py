@@ -17,13 +17,15 @@ class Encoder:
     def __init__(self, tokenizer: Any, *, bos: bool = True) -> None:
         self.tokenizer = tokenizer
         self.bos: int | None = tokenizer.bos_token_id if bos else None
+        self.unknown: int | None = tokenizer.unk_token_id
+        self._backend = tokenizer.backend_tokenizer
+        self._backend.no_padding()
+        self._backend.no_truncation()
         self._answers: dict[tuple[str, str], list[int]] = {}
 
     def plain(self, texts: Sequence[str]) -> list[list[int]]:
-        if not texts:
-            return []
-        options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
-        return list(self.tokenizer(list(texts), **options)["input_ids"])
+        found = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [encoding.ids for encoding in found]
 
     def prompts(self, texts: Sequence[str]) -> list[list[int]]:
         """A text that spells out BOS itself does not get a second one."""
@@ -46,12 +48,11 @@ class Encoder:
     def words(self, candidates: Iterable[str]) -> dict[str, int]:
         """The id of each candidate that is one known token after a space."""
         found = {word: self.answer("the", f" {word}") for word in candidates}
-        unknown = [self.tokenizer.unk_token_id]
-        return {word: ids[0] for word, ids in found.items() if len(ids) == 1 and ids != unknown}
+        return {w: ids[0] for w, ids in found.items() if len(ids) == 1 and ids != [self.unknown]}
 
     def texts(self, tokens: Sequence[int]) -> list[str]:
         """Each token as it reads after another, since some decoders drop a first leading space."""
-        decode = partial(self.tokenizer.backend_tokenizer.decode_batch, skip_special_tokens=False)
+        decode = partial(self._backend.decode_batch, skip_special_tokens=False)
         twice, once = (decode([[token] * n for token in tokens]) for n in (2, 1))
         return [b[len(a) :] if b.startswith(a) else a for a, b in zip(once, twice, strict=True)]
 

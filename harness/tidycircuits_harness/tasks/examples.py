@@ -79,8 +79,7 @@ def _answer_ids(
             found.append(option)
             continue
         ids = encoder().answer(prompt if isinstance(prompt, str) else "", option)
-        tokenizer = encoder().tokenizer
-        if not ids or (tokenizer.unk_token_id in ids and tokenizer.unk_token not in option):
+        if not ids or (encoder().unknown in ids and encoder().tokenizer.unk_token not in option):
             raise InputError(f"{file.place(i)}: the tokenizer has no token for {quoted(option)}")
         if ids[1:]:
             cause = f"has {quoted(option[:60])}, which is {len(ids)} tokens: {encoder().show(ids)}"

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from itertools import count, product
 from typing import Any
 
-import pyarrow as pa
-
 from tidycircuits_harness.tasks.columns import TaskTable
 from tidycircuits_harness.tasks.dealing import Twins, deal, related_rows
 from tidycircuits_harness.tasks.section import Task
@@ -43,16 +41,23 @@ def read_conditions(
     factors: dict[str, dict[str, Any]] = {label: {} for label in labels}
     ignored = []
     for name in file.unused:
-        flat = names and not pa.types.is_nested(file.cells[name].type) and name != "condition"
-        if flat and len(set(zip(labels, file.typed(name), strict=True))) == len(factors):
-            values = dict(
-                zip(labels, file.typed(name, WHOLE if name == "rank" else TEXT), strict=True)
-            )
+        if names and name != "condition" and (values := _factor(file, name, labels)):
             for label, value in values.items():
-                factors[label] |= {} if value is None else {name: value}
+                factors[label][name] = value
         else:
             ignored.append(name)
     return labels, factors, ignored
+
+
+def _factor(file: TaskTable, name: str, labels: list[str]) -> dict[str, Any]:
+    """Each condition's value of a column; nothing if one has several, or they are no labels."""
+    try:
+        found = set(zip(labels, file.typed(name, WHOLE if name == "rank" else TEXT), strict=True))
+    except InputError:
+        return {}
+    if len(found) > len(set(labels)):
+        return {}
+    return {label: value for label, value in found if value is not None}
 
 
 def _check_spelling(labels: list[str], listed: list[str], place: Place) -> None:

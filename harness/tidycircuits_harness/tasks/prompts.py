@@ -81,6 +81,8 @@ def study_prompts(task: Task, folder: Path, models: Sequence[ModelSource]) -> Pr
 def model_encoder(model: ModelSource, *, bos: bool = True) -> Encoder:
     if (tokenizer := load_tokenizer(model)) is None:
         raise InputError(f"text needs a tokenizer, and the folder {model.location} has none")
+    if not tokenizer.is_fast:
+        raise InputError(f"text needs a tokenizer.json, and {model.label} has none; give token ids")
     return Encoder(tokenizer, bos=bos)
 
 
@@ -110,9 +112,8 @@ def _check_fit(rows: pa.Table, place: Place, model: ModelSource) -> None:
         column = rows[name].combine_chunks()
         is_list = pa.types.is_list(column.type)
         ids = column.flatten() if is_list else column
-        if (
-            i := pc.index(pc.or_(pc.less(ids, 0), pc.greater_equal(ids, n_tokens)), True).as_py()
-        ) >= 0:
+        outside = pc.or_(pc.less(ids, 0), pc.greater_equal(ids, n_tokens))
+        if (i := pc.index(outside, True).as_py()) >= 0:
             row = column.value_parent_indices()[i].as_py() if is_list else i
             raise InputError(
                 f"{place(row)}: {name} has the token id {ids[i]}, but {model.label} has only "

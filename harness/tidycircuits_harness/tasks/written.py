@@ -29,11 +29,8 @@ def read_written(
     file: TaskTable, encoder: Callable[[], Encoder]
 ) -> tuple[list[Written], list[str]]:
     """The rows, and notes on any convention of Edge-Pruning or EAP-IG by which they were read."""
-    cleans, corrupts, name = (
-        file.prompts("clean"),
-        file.prompts("corrupt"),
-        file.roles.get("answer"),
-    )
+    cleans, corrupts = file.prompts("clean"), file.prompts("corrupt")
+    name = file.roles.get("answer")
     twins = list(zip(cleans, corrupts, strict=True))
     if name is None:
         if not any(_MARKED.match(str(clean)) for clean in cleans):
@@ -45,11 +42,7 @@ def read_written(
             Written(*pair, _VERBS[p], _VERBS[not p]) for pair, p in zip(twins, plural, strict=True)
         ]
         return rows, ["plural is read as the choice of are, were, have, do over is, was, has, does"]
-    if (
-        name in ("label", "correct_idx")
-        and "wrong" not in file.roles
-        and _holds_years(file, cleans)
-    ):
+    if name in ("label", "correct_idx") and _holds_years(file, cleans):
         years = file.filled(name, file.typed(name, WHOLE))
         rows = [_dated(file, i, *pair, years[i], encoder()) for i, pair in enumerate(twins)]
         return rows, [f"{name} is read as the start year: later years are right, others wrong"]
