@@ -17,10 +17,12 @@ from tidycircuits.export import export_table
 from tidycircuits.function.controls import (
     ablation_effects,
     critical_sharing,
+    derived_results,
     granularity_gap,
     k_sweep,
     random_baselines,
 )
+from tidycircuits.function.curve import curve_areas, faithfulness_curve
 from tidycircuits.function.faithfulness import faithfulness
 from tidycircuits.function.generalization import asymmetry, cross_draw, generalization_gap
 from tidycircuits.function.prompts import agreement, bimodality
@@ -89,12 +91,15 @@ __all__ = [
     "core_summary",
     "critical_sharing",
     "cross_draw",
+    "curve_areas",
+    "derived_results",
     "draw_stability",
     "effect_size",
     "equivalence_test",
     "estimate_mean",
     "export_table",
     "faithfulness",
+    "faithfulness_curve",
     "fisher_exact",
     "generalization_gap",
     "granularity_gap",

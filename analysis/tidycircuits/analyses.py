@@ -9,6 +9,7 @@ from tidycircuits.catalogue import ANALYSES
 from tidycircuits.design import REPLICATES, SETTINGS, matching
 from tidycircuits.entry import Analysis
 from tidycircuits.frames import check_choice, key_columns, names, require, window
+from tidycircuits.function.thresholds import swept_thresholds
 from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.store import Store
 from tidycircuits_schemas.errors import InputError
@@ -55,6 +56,8 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
         cure = chosen.how_to_get or _HOW_TO_GET[chosen.needs]
         raise InputError(f"{store.path} has no {chosen.needs}; {cure}")
     arguments = {name: _frame(store, name) for name in parameters if name in TABLES}
+    if "chance" in parameters and set(store.prompts["two_way"]) == {True}:
+        arguments["chance"] = 0.5
     arguments |= {"store": store} if "store" in parameters else {}
     arguments |= (
         _general(store, chosen, dict(options)) if chosen.table else chosen.defaults | options
@@ -120,6 +123,8 @@ def _table(store: Store, name: str, view: dict[str, str]) -> pl.DataFrame:
             "test_split" if k == "split" and "test_split" in rows else k: v for k, v in view.items()
         }
         return matching(require(rows, view), dict(view))
+    if name == "sweep" and "sweep" in store.circuits["kind"] and not view:
+        return swept_thresholds(store.metrics, store.circuits, store.models)
     if name == "sweep":
         rows = _table(store, "features", view)
         keys = [column for column in SETTINGS if column in rows]

@@ -12,7 +12,7 @@ from tidycircuits.across.features import FUNCTIONAL, HEADLINE, STRUCTURAL
 from tidycircuits.decision import verdict
 from tidycircuits.entry import Analysis
 from tidycircuits.exchange import ANALYSES as EXCHANGE
-from tidycircuits.function import controls, generalization, prompts, thresholds, transfer
+from tidycircuits.function import controls, curve, generalization, prompts, thresholds, transfer
 from tidycircuits.function.faithfulness import faithfulness
 from tidycircuits.inference import correlation, effects, permutation, ranks, variance
 from tidycircuits.inference.bootstrap import bootstrap
@@ -63,6 +63,9 @@ ANALYSES = {
     "k-sweep": Analysis(controls.k_sweep, "metrics"),
     "critical-sharing": Analysis(controls.critical_sharing, "metrics"),
     "random": Analysis(controls.random_baselines, "metrics"),
+    "derived": Analysis(controls.derived_results, "metrics"),
+    "curve": Analysis(curve.faithfulness_curve, "metrics"),
+    "curve-areas": Analysis(curve.curve_areas, "metrics"),
     "granularity": Analysis(controls.granularity_gap, "metrics"),
     "ablations": Analysis(controls.ablation_effects, "metrics"),
     "agreement": Analysis(prompts.agreement, "outcomes"),

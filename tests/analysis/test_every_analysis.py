@@ -26,6 +26,12 @@ VOCABULARY = [
     "reason",
 ]
 DATA = {"pairs", "combine", "outside-core", "complement", "features", "condition-pairs", "pareto"}
+# The others need tables or kinds of circuit that these designs lack, and have tests of their own.
+ON_CIRCUITS = [
+    name
+    for name, analysis in ANALYSES.items()
+    if analysis.needs in ("circuits", "edges", "metrics", "outcomes") and "curve" not in name
+]
 ON_SIZE = (
     "mean",
     "bootstrap",
@@ -50,7 +56,7 @@ def store(request, tmp_path_factory):
     return make_store(tmp_path_factory.mktemp("design"), request.param)
 
 
-@pytest.mark.parametrize("name", ANALYSES)
+@pytest.mark.parametrize("name", ON_CIRCUITS)
 def test_results_share_one_vocabulary_and_explain_what_they_lack(store, cli, name, monkeypatch):
     monkeypatch.setattr(tc, "open", lambda _: store)
     arguments = ["analyze", store.path, name, *FLAGS.get(name, "").split(), "--format", "csv"]

@@ -5,18 +5,13 @@ import sys
 
 import polars as pl
 import pytest
-from polars.testing import assert_frame_equal
 from safetensors.torch import load_file, save_file
 
 import tidycircuits as tc
 from plain_models import Obvious, save_tiny_model
+from toy_studies import assert_same_tables
 
 ACDC = 'method = "acdc"\nthreshold = 0.01'
-
-
-def assert_same_tables(first, second):
-    for name in ("models", "prompts", "circuits", "edges", "outcomes", "metrics"):
-        assert_frame_equal(tc.open(first).table(name), tc.open(second).table(name), abs_tol=1e-5)
 
 
 def test_each_circuit_is_evaluated_on_every_condition_of_its_draw(write_study, cli, tmp_path):

@@ -124,6 +124,35 @@ def random_baselines(
     return draw_means(own, keys, terms, conf_level, lacking)
 
 
+def derived_results(
+    metrics: Frame,
+    *,
+    by: Names = None,
+    metric: str = "accuracy",
+    ablation: str = "resample",
+    granularity: str = "edge",
+    split: str = "test",
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """The metric for each `kind` of circuit and level of `sharing`, beside the discovered ones.
+
+    own     on its own condition; a core belongs to all of them
+    cross   on the other conditions
+
+    The unit is the draw of the test prompts. A `consensus` is one circuit for all draws, so its
+    interval holds the noise of the prompts and not that of discovery.
+    """
+    rows = view(metrics, metric, ablation, granularity, split)
+    apart = ["full", "empty", "curve", "sweep"]
+    rows = rows.filter(OWN_DRAW.fill_null(True), ~pl.col("kind").is_in(apart))
+    found = rows.filter(kind="discovered")
+    keys = [*parent_keys(group_keys(by, found if len(found) else rows)), "kind", "sharing"]
+    own = OWN_CONDITION.fill_null(True)
+    terms = {"own": VALUE.filter(own).mean(), "cross": VALUE.filter(~own).mean()}
+    lacking = "it has no such test conditions, or was not evaluated on them"
+    return draw_means(rows.with_columns(draw="test_draw"), keys, terms, conf_level, lacking)
+
+
 def granularity_gap(
     metrics: Frame,
     *,

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from tidycircuits.decision import verdict
+from tidycircuits.design import CIRCUIT, SETTINGS, view
 from tidycircuits.frames import Frame, Names, key_columns, names, require, window
+from tidycircuits.function.results import VALUE, beside, with_model
 from tidycircuits_schemas.errors import InputError
 
 _SWEPT = ("threshold", "size")
@@ -49,6 +51,25 @@ def pareto_front(
         best_in_range=best,
     )
     return marked.sort("_row").drop("_row")
+
+
+def swept_thresholds(metrics: Frame, circuits: pl.DataFrame, models: pl.DataFrame) -> pl.DataFrame:
+    """The input of `pareto_front` from a study's sweeps, which are judged on validation prompts."""
+    accuracy, kl = (view(metrics, m, "resample", "edge", "validation") for m in ("accuracy", "kl"))
+    on, whole = list(CIRCUIT), pl.col("whole")
+    rows = beside(with_model(accuracy.filter(kind="sweep"), accuracy), kl, on, kl=VALUE.mean())
+    rows = beside(rows, circuits.rename({"method": "discovery"}), on, n_edges=pl.max("n_edges"))
+    return (
+        beside(rows, models, ["model"], total=pl.max("n_edges"))
+        .sort(SETTINGS)
+        .select(
+            *SETTINGS,
+            "n_edges",
+            edge_fraction=pl.col("n_edges") / pl.col("total"),
+            kl="kl",
+            retention=pl.when(whole > 0).then(VALUE / whole),
+        )
+    )
 
 
 def threshold_robustness(

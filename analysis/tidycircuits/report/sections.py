@@ -13,11 +13,10 @@ from tidycircuits.representation.sections import PARTS as REPRESENTATION
 from tidycircuits.tokens.sections import PARTS as TOKENS
 
 _OVER_DRAWS = "means over draws with 95% intervals."
-_CORES = (
-    "results of cores: make them with `analyze STORE combine --at-least K --format csv`, `import` "
-    "them, and `extract` with a study that has no [[discovery]]"
-)
-_THRESHOLDS = "evaluated circuits at several thresholds: give the study a list of them"
+_IN_CONTROLS = "`extract` with {} under [controls] in the study"
+_CORES = "results of cores: " + _IN_CONTROLS.format('derive = ["k_sweep"]')
+_CURVE = "curves of scored edges: " + _IN_CONTROLS.format("curve = true")
+_THRESHOLDS = "evaluated circuits at several thresholds: give the study a list of them, or a sweep"
 _MODELS = "circuits of several models"
 
 _ANSWER = (
@@ -226,14 +225,41 @@ _FUNCTION = (
         plot_estimates,
         {"x": "model", "color": "term", "reference": 0, "label": "Accuracy"},
         terms=("excess", "own_boost", "random_boost"),
-        needs="results of the kinds random or core_plus_random: `import` their metrics, "
-        "or their edges for `extract` to evaluate",
+        needs="results of random circuits: " + _IN_CONTROLS.format("random = 20"),
+    ),
+    Section(
+        "derived",
+        "What do cores, votes and complements do?",
+        f"Accuracy of each kind of circuit, on its own and on other conditions: {_OVER_DRAWS}",
+        sentences("Accuracy on the own condition is {own}.", "On the others it is {cross}."),
+        plot_estimates,
+        {"x": "kind", "color": "sharing", "label": "Accuracy"},
+        needs="results of derived circuits: " + _IN_CONTROLS.format("all = true"),
+        needs_several=("kind",),
+    ),
+    Section(
+        "curve",
+        "How many of the best edges does it take?",
+        "Logit difference of the best-scoring fraction of all edges, from 0 for the empty circuit "
+        f"to 1 for the model: {_OVER_DRAWS}",
+        sentences("Faithfulness is {faithfulness}."),
+        plot_estimates,
+        {"x": "fraction", "reference": 1},
+        needs=_CURVE,
+    ),
+    Section(
+        "curve-areas",
+        "How good is the ranking of edges, at all sizes?",
+        "",
+        sentences("CPR, where higher is better, is {cpr}.", "CMD, where lower is, is {cmd}."),
+        needs=_CURVE,
     ),
     Section(
         "cross-draw",
         "Do circuits hold on another draw's prompts?",
         "",
         sentences("Accuracy on other draws over that on the own draw is {ratio}."),
+        needs="results on other draws: " + _IN_CONTROLS.format("cross_draw = true"),
     ),
     Section(
         "granularity",
@@ -243,7 +269,8 @@ _FUNCTION = (
         plot_estimates,
         {"x": "model", "color": "term", "label": "Accuracy"},
         terms=("edge", "source"),
-        needs="results at both granularities: `import` metrics with granularity source",
+        needs="results at source level: "
+        + _IN_CONTROLS.format('granularities = ["edge", "source"]'),
     ),
     Section(
         "ablations",
@@ -254,7 +281,7 @@ _FUNCTION = (
         plot_estimates,
         {"x": "model", "color": "ablation", "label": "Accuracy"},
         terms=("own", "advantage"),
-        needs="results under several ablations: `import` metrics with an ablation column",
+        needs="results under several ablations: " + _IN_CONTROLS.format('ablations = ["zero"]'),
         needs_several=("ablation",),
     ),
     Section(

@@ -100,7 +100,8 @@ def _expand(
 
     def search(job: str, *needs: str, **own: object) -> Search:
         circuit = circuit_row(identity | own)
-        return Search(job, identity | own | settings, circuit, source, train, rows, needs, choice)
+        told = identity | own | settings
+        return Search(job, told, circuit, source, train, rows, needs, choice, block.controls)
 
     for threshold, seed in product([choice.threshold] if choice else block.threshold, block.seed):
         yield search("discover", kind=kind, threshold=threshold, seed=seed)

@@ -34,8 +34,10 @@ def circuits_and_work(setting: Setting) -> tuple[list[Row], list[Work]]:
             found = [row for row in known if setting.store.owner(edges_unit(row))]
             for row in found:  # imported edges were checked without the model's true shape
                 read_mask(setting.store, source.graph, row)
-        derived = _controls(setting, source, searches, found, known)
-        steps = [*validations, *_evaluations(setting, source, found, derived)]
+        spared = {search.circuit["circuit_id"] for search in searches if not search.controlled}
+        controlled = [row for row in found if row["circuit_id"] not in spared]
+        derived = _controls(setting, source, searches, controlled, known)
+        steps = [*validations, *_evaluations(setting, source, found, spared, derived)]
         first = [step.makes for step in baselines(setting, source)] if searches else []
 
         work += [search.work(setting.chunk) for search in searches]
@@ -110,7 +112,7 @@ def _controls(
 
 
 def _evaluations(
-    setting: Setting, source: ModelSource, found: list[Row], derived: list[Family]
+    setting: Setting, source: ModelSource, found: list[Row], spared: set[str], derived: list[Family]
 ) -> Iterator[Evaluation]:
     """Those on one test set under one ablation are neighbours, and share their preparation."""
     controls, singles = setting.study.controls, [whole_model(source), *found]
@@ -128,6 +130,8 @@ def _evaluations(
     def wanted(circuit: Row, test: SetKey, usual_view: bool) -> bool:
         own_draw, name = circuit["draw"] in (None, test.draw), circuit["circuit_id"]
         own_condition = circuit["condition"] == test.condition
+        if name in spared:
+            return own_draw and usual_view
         if not usual_view:
             return own_draw and (name in given or name in cores)
         if name not in given and circuit["kind"] in _ON_OWN_CONDITION:

@@ -53,6 +53,7 @@ class Search:
     rows: pa.Table
     needs: tuple[str, ...] = ()  # for `select`, the scores
     chosen: Choice | None = None  # how a sweep gives the threshold
+    controlled: bool = True  # whether [controls] applies to it
 
     @property
     def unit(self) -> str:

@@ -10,7 +10,7 @@ Threshold = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Samples = Annotated[int, Field(ge=0, le=1000)]
 
-_COMMON_KEYS = {"method", "prompts", "variant", "models"}
+_COMMON_KEYS = {"method", "prompts", "variant", "models", "controls"}
 _SEARCH_KEYS = {"threshold", "sweep", "seed"}
 _METHOD_KEYS = {
     "acdc": _SEARCH_KEYS | {"objective"},
@@ -47,6 +47,7 @@ class Sweep(Section):
 class Discovery(Section):
     method: Literal["acdc", "acdc-fast", "eap", "eap-ig", "auto-circuit"]
     models: Several[Label] | None = None
+    controls: bool = True
     prompts: Count | None = None
     variant: Label | None = None
     objective: Literal["kl", "logit_diff"] | None = None

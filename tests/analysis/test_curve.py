@@ -1,0 +1,57 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tidycircuits as tc
+
+FRACTIONS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
+
+
+def curves(values, model="pythia-70m", empty=-2.0, whole=6.0):
+    """One curve of logit differences in each of two draws, on 1,324 edges."""
+    points = [("curve", int(k * 1324), v) for k, v in zip(FRACTIONS, values, strict=False)]
+    rows = [*points, ("empty", None, empty), ("full", None, whole)]
+    frame = pl.DataFrame(rows, ["kind", "size", "value"], orient="row")
+    return pl.concat(
+        frame.with_columns(
+            model=pl.lit(model),
+            condition=pl.lit("a"),
+            test_condition=pl.lit("a"),
+            draw=draw,
+            metric=pl.lit("logit_diff"),
+        )
+        for draw in (1, 2)
+    )
+
+
+def test_a_constant_faithfulness_of_a_half_gives_the_known_areas():
+    # All edges are the model itself, so the last trapezoid rises to 1: an eighth more, or less.
+    areas = tc.curve_areas(curves([2.0] * 9))
+
+    assert areas["estimate"].to_list() == pytest.approx([0.4995 + 0.125, 0.4995 - 0.125])
+    measured_too = tc.curve_areas(curves([2.0] * 10))
+    assert measured_too["estimate"].to_list() == pytest.approx([0.4995, 0.4995])
+
+
+@given(st.lists(st.floats(-10, 20), min_size=9, max_size=9))
+def test_the_areas_are_trapezoids_on_a_linear_axis(values):
+    f = (np.array([*values, 6]) + 2) / 8
+    metrics = curves(values).sample(fraction=1, shuffle=True, seed=0)
+
+    assert tc.faithfulness_curve(metrics)["estimate"].to_list() == pytest.approx(f)
+    assert tc.curve_areas(metrics)["estimate"].to_list() == pytest.approx(
+        [np.trapezoid(f, FRACTIONS), np.trapezoid(abs(1 - f), FRACTIONS)]
+    )
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [curves([1.0] * 5), curves([1.0] * 9, model="unheard-of"), curves([1.0] * 9, empty=6.0)],
+)
+def test_an_area_that_cannot_be_computed_is_null_with_a_reason(metrics):
+    areas = tc.curve_areas(metrics)
+
+    assert areas["estimate"].to_list() == [None, None]
+    assert "needs" in areas["reason"][0]
