@@ -18,8 +18,9 @@ from tidycircuits_schemas.tables import METRICS, TABLES
 
 def validate(path: str | Path) -> list[str]:
     """Every fault found by reading the whole store; none if it is sound."""
-    disk = DiskStore(Path(path))
+    disk = DiskStore(Path(path), strict=False)
     faults = [fault for job in disk.jobs.values() for fault in _job_faults(disk, job)]
+    faults += disk.unreadable.values()
     return faults or list(_table_faults(Store(path)))
 
 

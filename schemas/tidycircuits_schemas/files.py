@@ -14,7 +14,7 @@ from tidycircuits_schemas.checks import Place, check_key, check_values
 from tidycircuits_schemas.errors import InputError, UnknownFile, suggest
 from tidycircuits_schemas.sheets import Sheet, open_sheets, plain
 from tidycircuits_schemas.tables import TEXT, Column, Table
-from tidycircuits_schemas.text import read_text
+from tidycircuits_schemas.text import read_text, readable
 
 __all__ = [
     "UserTable",
@@ -122,8 +122,7 @@ def given_value(column: Column, text: str | None, source: str = "the command lin
     """One value for a whole column, which without `text` is its default."""
     if text is None:
         return pa.scalar(column.default, column.type)
-    cell = text.encode(errors="replace").decode()
-    return convert(pa.chunked_array([[cell]], TEXT), column, lambda _: source)[0]
+    return convert(pa.chunked_array([[readable(text)]], TEXT), column, lambda _: source)[0]
 
 
 def concatenate(parts: Sequence[UserTable]) -> UserTable:

@@ -7,6 +7,7 @@ digest of the rows, so that stores can be compared and merged without reading an
 
 import hashlib
 import json
+import os
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -21,15 +22,23 @@ import pyarrow.parquet as pq
 
 from tidycircuits_schemas.checks import check_rows
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.json_lists import json_list
 from tidycircuits_schemas.tables import TABLES, Table
 
 RECORD = "job.json"
 Claims = dict[str, str]  # from unit to digest
 
+_ROWS_PER_GROUP = 250_000
+_MANY_ROWS = 2_000
+
 
 def digest(value: object) -> str:
     """A short hash of anything that JSON can hold. Stores keep these, so it must never change."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return _hash(json.dumps(value, sort_keys=True))
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def unit_name(table: str, *key: object) -> str:
@@ -69,18 +78,23 @@ def claims_of(tables: Mapping[str, pa.Table]) -> Claims:
             continue
         ordered = rows.sort_by([(column, "ascending") for column in table.key])
         for unit, members in rows_by_unit(table, ordered).items():
-            part = ordered.slice(members[0], len(members)).drop_columns(list(table.unit))
-            filled = [c for c in part.column_names if part[c].null_count < len(part)]
-            part = part.select(filled)
-            claims[unit] = digest(
-                {c: _hash_values(part[c].combine_chunks()) for c in filled}
-                if table.bulky
-                else part.to_pydict()
-            )
+            claims[unit] = unit_digest(table, ordered.slice(members[0], len(members)))
     for circuit in tables["circuits"].to_pylist() if "circuits" in tables else []:
         if circuit["n_edges"] == 0:  # an empty circuit has no rows, yet its edges are known
             claims[unit_name("edges", circuit["circuit_id"])] = digest({})
     return claims
+
+
+def unit_digest(table: Table, ordered: pa.Table) -> str:
+    """The digest of one unit's rows, which are in the order of the table's key."""
+    names = sorted(set(ordered.column_names) - set(table.unit))
+    filled = {name: ordered[name] for name in names if ordered[name].null_count < len(ordered)}
+    if table.bulky:
+        return digest({name: _hash_values(v.combine_chunks()) for name, v in filled.items()})
+    if len(ordered) < _MANY_ROWS:
+        return digest({name: values.to_pylist() for name, values in filled.items()})
+    columns = (f"{json.dumps(name)}: {json_list(values)}" for name, values in filled.items())
+    return _hash(f"{{{', '.join(columns)}}}")
 
 
 def _hash_values(values: pa.Array) -> object:
@@ -121,13 +135,25 @@ class Job:
             record = json.loads((folder / RECORD).read_bytes())
             recipe = Recipe(record["kind"], record["settings"], record["inputs"])
             return cls(folder, recipe, record["claims"], record["n_rows"], record["provenance"])
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise _damaged(folder / RECORD, error) from None
+
+    def damage(self) -> str | None:
+        """A part that is missing or cut short. Only its last bytes are read."""
+        for name in self.n_rows:
+            try:
+                with (path := self.folder / f"{name}.parquet").open("rb", buffering=0) as file:
+                    file.seek(max(file.seek(0, os.SEEK_END) - 4, 4))
+                    if file.read() != b"PAR1":
+                        return str(_damaged(path, "it is cut short"))
+            except FileNotFoundError as error:
+                return str(_damaged(path, error))
+        return None
 
     def read(self, name: str) -> pa.Table:
         path = self.folder / f"{name}.parquet"
         try:
-            rows = pq.ParquetFile(path).read()
+            rows = pq.ParquetFile(path, page_checksum_verification=True).read()
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path, error) from None
         rows = _with_optional_columns(TABLES[name], rows)
@@ -147,19 +173,31 @@ def _with_optional_columns(table: Table, rows: pa.Table) -> pa.Table:
 
 
 def write_job(
-    folder: Path, recipe: Recipe, tables: Mapping[str, pa.Table], provenance: Mapping[str, Any]
+    folder: Path,
+    recipe: Recipe,
+    tables: Mapping[str, pa.Table],
+    provenance: Mapping[str, Any],
+    claims: Claims | None = None,
 ) -> Claims:
-    """Check the tables and write them, with the job's record, into the existing `folder`."""
-    written = {}
+    """Check the tables and write them, with the job's record, into the existing `folder`.
+
+    A caller that passes their `claims` has checked them, and may hold their text as dictionaries.
+    """
+    found: Claims = {}
     for name, rows in tables.items():
         table = TABLES[name]
         rows = _with_optional_columns(table, rows)
-        check_rows(table, rows, f"{recipe.id}, {name}, row {{}}".format)
         own = [rows.field(column) for column in rows.column_names if column not in table.names]
         schema = pa.schema([*table.schema, *own])
-        written[name] = rows.select(schema.names).cast(schema)
-        pq.write_table(written[name], folder / f"{name}.parquet", compression="zstd")
-    claims = claims_of(written)
+        rows = rows.select(schema.names)
+        if claims is None:
+            check_rows(table, rows, f"{recipe.id}, {name}, row {{}}".format)
+            found |= claims_of({name: (rows := rows.cast(schema))})
+        path = folder / f"{name}.parquet"
+        with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as file:
+            for start in range(0, len(rows), _ROWS_PER_GROUP):
+                file.write_table(rows.slice(start, _ROWS_PER_GROUP).cast(schema))
+    claims = found if claims is None else claims
     record = asdict(recipe) | {
         "claims": claims,
         "n_rows": {name: len(rows) for name, rows in tables.items()},
@@ -174,7 +212,9 @@ def write_job(
 
 
 def _damaged(path: Path, error: Exception | str) -> InputError:
+    cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+    command = "import" if path.parent.name.startswith("import-") else "extract"
     return InputError(
-        f"{path} is missing or damaged ({error}); restore it, or delete its folder and repeat "
-        "the import or extract that made it"
+        f"{path} is missing or damaged ({cause}); restore it, or delete its folder and repeat "
+        f"the {command} that made it"
     )

@@ -24,7 +24,14 @@ from tidycircuits_schemas.cells import FORMULA_START
 from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.limits import MAX_BINARY_BYTES, MAX_COLUMNS, MAX_ROWS, MAX_WORKBOOK_BYTES
-from tidycircuits_schemas.text import archive_names, encoding_of, first_bytes, parse_json, read_text
+from tidycircuits_schemas.text import (
+    archive_names,
+    encoding_of,
+    first_bytes,
+    parse_json,
+    read_text,
+    readable,
+)
 
 Batch = tuple[list[pa.ChunkedArray], Place]
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
@@ -48,7 +55,7 @@ class Sheet:
 
 def plain(heading: str) -> str:
     """A heading as our columns are spelt: `Test Condition` is `test_condition`."""
-    text = unicodedata.normalize("NFKC", heading).strip("\ufeff\u200b#:* \t\r\n")
+    text = unicodedata.normalize("NFKC", readable(heading)).strip("\ufeff\u200b#:* \t\r\n")
     return re.sub(r"[\s.-]+", "_", text.casefold())
 
 
@@ -111,9 +118,7 @@ def json_sheet(path: Path, values: list[tuple[int, Any]]) -> Sheet:
 
 def _json_cell(value: object) -> str:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return (
-        "" if value is None else text if text.isascii() else text.encode(errors="replace").decode()
-    )
+    return "" if value is None else text if text.isascii() else readable(text)
 
 
 def _text_batches(
@@ -277,7 +282,7 @@ def _typed(path: Path, format: str) -> Sheet:
 
 
 def _parquet(path: Path) -> Iterator[Any]:
-    with pq.ParquetFile(path) as file:
+    with path.open("rb") as source, pq.ParquetFile(source) as file:
         about = file.metadata
         _check_rows(path, about.num_rows)
         groups = map(about.row_group, range(about.num_row_groups))
@@ -287,7 +292,7 @@ def _parquet(path: Path) -> Iterator[Any]:
 
 
 def _arrow(path: Path, has_footer: bool) -> Iterator[Any]:
-    with pa.OSFile(str(path)) as source:
+    with path.open("rb") as source:
         file = pa.ipc.open_file(source) if has_footer else pa.ipc.open_stream(source)
         parts = map(file.get_batch, range(file.num_record_batches)) if has_footer else file
         yield from _validated(file.schema, parts)

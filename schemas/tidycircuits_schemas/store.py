@@ -1,10 +1,7 @@
 """The store on disk: a format version, and one folder per finished job."""
 
-import json
-import shutil
-import uuid
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +10,7 @@ import pyarrow.compute as pc
 
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.folder import DAMAGED, FORMAT, MARKER, Folder, sync
 from tidycircuits_schemas.jobs import (
     Claims,
     Job,
@@ -26,26 +24,24 @@ from tidycircuits_schemas.jobs import (
 )
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, TABLES
 
-FORMAT = 1
-MARKER = "tidycircuits.json"
+__all__ = ["FORMAT", "MARKER", "DiskStore", "import_recipe", "trimmed"]
 
 
 class DiskStore:
-    """With `create`, a missing or empty folder is accepted, and becomes a store on first commit."""
+    """With `create`, a missing or empty folder is accepted, and becomes a store on first commit.
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    Unless `strict`, a job whose record cannot be read is passed over, and listed in `unreadable`.
+    Any number of processes may commit at once.
+    """
+
+    def __init__(self, path: Path, *, create: bool = False, strict: bool = True) -> None:
         self.path = path
         self.jobs: dict[str, Job] = {}
+        self.unreadable: dict[str, str] = {}
+        self._folder, self._strict = Folder(path, create=create), strict
         self._owners: dict[str, Job] = {}
-        if (path / MARKER).is_file():
-            _check_format(path / MARKER)
-            self.refresh()
-        elif not path.exists():
-            if not create:
-                raise InputError(f"{path}: no such store; `import` and `extract` make one")
-        elif not (create and path.is_dir() and not _visible(path)):
-            cure = "; name a new or empty folder" if create else ""
-            raise InputError(f"{path} is not a tidycircuits store: it has no {MARKER}{cure}")
+        self._expected: dict[str, set[str]] = {}  # the digests that jobs were computed from
+        self.refresh()
 
     def owner(self, unit: str) -> Job | None:
         return self._owners.get(unit)
@@ -111,108 +107,173 @@ class DiskStore:
         tables: Mapping[str, pa.Table],
         provenance: Mapping[str, Any],
         replacing: Collection[str] = (),
+        *,
+        claims: Claims | None = None,
     ) -> None:
         """Write a job elsewhere, then move it into place by one rename.
 
-        The units that it is `replacing` are removed only once it is safely written.
+        The units that it is `replacing` go in the same step. `claims` are as in `write_job`.
         """
-        target = self.path / "jobs" / recipe.id
-        with self._scratch() as scratch:
-            claims = write_job(scratch, recipe, tables, provenance)
-            self.refresh()  # another process may have committed meanwhile
-            self.remove(replacing)
-            if recipe.id in self.jobs:
-                return
-            if clashing := self.clashes(claims):
-                raise self.refusal(clashing[0], recipe)
-            target.parent.mkdir(exist_ok=True)
-            try:
-                scratch.rename(target)
-            except OSError:
-                if not target.is_dir():  # or else the same job won the race, which is as good
-                    raise
-        self.refresh()
+        with self._folder.scratch() as scratch:
+            job = _written(scratch, recipe, tables, provenance, claims)
+            self._change(scratch, job, replacing)
 
     def remove(self, units: Collection[str]) -> None:
-        """Remove units and all that was derived from them. An import keeps its other units.
+        """Remove units and all that was derived from them. An import keeps its other units."""
+        if units:
+            with self._folder.scratch() as scratch:
+                self._change(scratch, None, units)
 
-        Every step leaves a valid store: derived jobs go first, and what survives of an import is
-        committed before the import goes.
+    def damaged(self) -> dict[str, str]:
+        """What is wrong with each job that lacks a part, or has one that is cut short."""
+        faults = {name: fault for name, job in self.jobs.items() if (fault := job.damage())}
+        if faults:
+            self.refresh()  # a job that another process has just removed is not damaged
+        return self.unreadable | {name: faults[name] for name in faults if name in self.jobs}
+
+    def set_aside_damaged(self, imports: Collection[str] = ()) -> list[str]:
+        """Move damaged jobs out of the way, so that they are done again, and say which.
+
+        What was derived from them stays, unless they then give another result. An import can be
+        done again only from its files, so one that is not among `imports` is an error.
         """
-        for job, lost in self._fallout(units):
-            if job.recipe.kind == "import":
-                rest = trimmed({name: job.read(name) for name in job.n_rows}, lost)
-                if lost != set(job.claims):
-                    files = job.recipe.settings["files"]
-                    self.commit(import_recipe(files, rest), rest, job.provenance)
-            with self._scratch() as scratch:
-                job.folder.rename(scratch / job.folder.name)
-            del self.jobs[job.folder.name]
-            self._owners = {u: j for j in reversed(self.jobs.values()) for u in j.claims}
+        if not (faults := self.damaged()):
+            return []
+        for name, fault in faults.items():
+            if name.startswith("import-") and name not in imports:
+                raise InputError(fault)
+        with self._folder.scratch() as scratch, self._folder.locked(scratch):
+            self.refresh()  # another process may have done them again by now
+            names = list(faults.keys() & self.damaged().keys())
+            self._folder.change(scratch, [], [], names)
+            self.refresh()
+        return [
+            f"{name} was damaged, and is now in {self.path / DAMAGED}" for name in sorted(names)
+        ]
 
     def lost_with(self, units: Collection[str]) -> set[str]:
         """All the units that `remove` would take."""
-        return {unit for _, lost in self._fallout(units) for unit in lost}
+        return {unit for lost in self._fallout(units).values() for unit in lost}
 
     def forget(self, units: Collection[str]) -> None:
         """Act as if `remove` had been called, but leave the disk alone."""
         lost = self.lost_with(units)
         self._owners = {unit: job for unit, job in self._owners.items() if unit not in lost}
 
-    def _fallout(self, units: Collection[str]) -> list[tuple[Job, set[str]]]:
-        """The jobs that lose units, each with those units, the most derived first."""
-        gone, hit, before = set(units), {}, -1
-        while len(gone) > before:
-            before = len(gone)
-            for name, job in self.jobs.items():
-                if not gone.isdisjoint([*job.claims, *job.recipe.inputs]):
-                    hit[name] = job
-                    gone |= set() if job.recipe.kind == "import" else set(job.claims)
-        ordered = sorted(hit.values(), key=lambda job: -self._depth(job))
-        return [(job, gone & set(job.claims)) for job in ordered]
-
-    def _depth(self, job: Job) -> int:
-        parents = [self._owners[unit] for unit in job.recipe.inputs if unit in self._owners]
-        return 1 + max(map(self._depth, parents), default=0)
-
     def work_file(self, name: str) -> Path:
         """A path for unfinished work, which readers of the store ignore."""
-        (self.path / ".work").mkdir(parents=True, exist_ok=True)
-        return self.path / ".work" / name
-
-    @contextmanager
-    def _scratch(self) -> Iterator[Path]:
-        folder = self.work_file(uuid.uuid4().hex)
-        folder.mkdir()
-        try:
-            if not (self.path / MARKER).exists():
-                (folder / MARKER).write_text(json.dumps({"format": FORMAT}) + "\n")
-                (folder / MARKER).replace(self.path / MARKER)
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        return self._folder.work_file(name)
 
     def refresh(self) -> None:
-        """Read the records of jobs not yet seen, and check them against the rest."""
-        root = self.path / "jobs"
-        for name in _visible(root) if root.is_dir() else []:
-            if name in self.jobs or not (root / name).is_dir():
+        """Catch up with the jobs that have come and gone, and check the new against the rest."""
+        names, self.unreadable = self._folder.job_names(self.jobs), {}
+        if self.jobs.keys() - names:
+            self.jobs = {name: job for name, job in self.jobs.items() if name in names}
+            self._owners, self._expected = {}, {}
+            self._index(self.jobs.values())
+        for name in sorted(names - self.jobs.keys()):
+            try:
+                job = Job.load(self._folder.job(name))
+            except InputError as error:
+                if self._folder.job(name).exists():  # or else it has just been removed
+                    if self._strict:
+                        raise
+                    self.unreadable[name] = str(error)
                 continue
-            job = Job.load(root / name)
             if clashing := self.clashes(job.claims):
+                if not self._owners[clashing[0]].folder.exists():  # replaced while we read
+                    return self.refresh()
                 raise InputError(
                     f"{self._owners[clashing[0]].folder} and {job.folder} hold different "
                     f"{self.name(clashing[0])}; move one of them out of the store"
                 )
             self.jobs[name] = job
+            self._index([job])
+
+    def _index(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
             for unit in job.claims:
                 self._owners.setdefault(unit, job)
+            for unit, content in job.recipe.inputs.items():
+                self._expected.setdefault(unit, set()).add(content)
+
+    def _change(self, scratch: Path, new: Job | None, replacing: Collection[str]) -> None:
+        with self._folder.locked(scratch):
+            self.refresh()
+            removed, added, stale = self._fallout(replacing), [], []
+            if new and new.recipe.id in removed:  # a folder cannot take its own place
+                self._swap(scratch, [], removed, {})
+                removed = {}
+            if new and new.recipe.id not in self.jobs:
+                lost = {unit for units in removed.values() for unit in units}
+                if clashing := [unit for unit in self.clashes(new.claims) if unit not in lost]:
+                    raise self.refusal(clashing[0], new.recipe)
+                added = [new]
+                # Units that were lost to damage have come back, but not as they were.
+                stale = [
+                    unit
+                    for unit, content in new.claims.items()
+                    if unit not in self._owners and self._expected.get(unit, set()) - {content}
+                ]
+            self._swap(scratch, added, removed, self._fallout(stale))
+
+    def _swap(
+        self,
+        scratch: Path,
+        added: list[Job],
+        removed: dict[str, set[str]],
+        aside: dict[str, set[str]],
+    ) -> None:
+        """What survives of an import comes in as an import of its own."""
+        survivors = {}
+        for name, lost in (aside | removed).items():
+            if (job := self.jobs[name]).recipe.kind == "import" and lost != set(job.claims):
+                rest = trimmed({table: job.read(table) for table in job.n_rows}, lost)
+                claims = {unit: job.claims[unit] for unit in job.claims.keys() - lost}
+                recipe = import_recipe(job.recipe.settings["files"], rest, claims)
+                if recipe.id not in (*self.jobs, *survivors, *(new.recipe.id for new in added)):
+                    survivors[recipe.id] = _written(scratch, recipe, rest, job.provenance, claims)
+        folders = [job.folder for job in (*survivors.values(), *added)]
+        self._folder.change(scratch, folders, list(removed), list(aside.keys() - removed.keys()))
+        if removed or aside:
+            self.refresh()
+        elif added:
+            job = replace(added[0], folder=self._folder.job(added[0].recipe.id))
+            self.jobs[job.recipe.id] = job
+            self._index([job])
+
+    def _fallout(self, units: Collection[str]) -> dict[str, set[str]]:
+        """The jobs that lose units, each with those units."""
+        gone, hit, before = set(units), {}, 0
+        while len(gone) > before:
+            before = len(gone)
+            for name, job in self.jobs.items():
+                if not (gone.isdisjoint(job.claims) and gone.isdisjoint(job.recipe.inputs)):
+                    hit[name] = job
+                    gone |= set() if job.recipe.kind == "import" else set(job.claims)
+        return {name: gone.intersection(job.claims) for name, job in hit.items()}
 
 
-def import_recipe(files: list[str], tables: Mapping[str, pa.Table]) -> Recipe:
-    """An import is identified by what it holds."""
+def _written(
+    scratch: Path,
+    recipe: Recipe,
+    tables: Mapping[str, pa.Table],
+    provenance: Mapping[str, Any],
+    claims: Claims | None,
+) -> Job:
+    (folder := scratch / recipe.id).mkdir()
+    write_job(folder, recipe, tables, provenance, claims)
+    for path in (*folder.iterdir(), folder):
+        sync(path)
+    return Job.load(folder)
+
+
+def import_recipe(
+    files: list[str], tables: Mapping[str, pa.Table], claims: Claims | None = None
+) -> Recipe:
+    """An import is identified by what it holds. Pass its `claims` if they are known."""
     circuits = tables["circuits"]["circuit_id"].to_pylist() if "circuits" in tables else []
-    content = digest([claims_of(tables), sorted(circuits)])
+    content = digest([claims or claims_of(tables), sorted(circuits)])
     return Recipe("import", {"files": files, "content": content})
 
 
@@ -227,19 +288,3 @@ def trimmed(tables: Mapping[str, pa.Table], units: Collection[str]) -> dict[str,
         else:
             kept[name] = without_units(TABLES[name], rows, units)
     return {name: rows for name, rows in kept.items() if len(rows)}
-
-
-def _visible(folder: Path) -> list[str]:
-    return sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
-
-
-def _check_format(marker: Path) -> None:
-    try:
-        found = int(json.loads(marker.read_bytes())["format"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f'{marker} is damaged: it should read {{"format": {FORMAT}}}') from None
-    if found > FORMAT:
-        raise InputError(
-            f"{marker.parent} has store format {found}, and this release reads up to format "
-            f"{FORMAT}; upgrade tidycircuits"
-        )

@@ -43,6 +43,12 @@ def archive_names(path: Path, limit: int) -> list[str]:
     return [member.filename for member in members]
 
 
+def readable(text: str) -> str:
+    """A name from the system or from JSON, without the surrogates that stand for stray bytes."""
+    escaped = re.sub("[\ud800-\udc7f\udd00-\udfff]", "?", text)
+    return escaped.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def read_text(path: Path) -> str:
     return str(_decoded(path))
 

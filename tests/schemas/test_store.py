@@ -1,11 +1,19 @@
+import hashlib
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tidycircuits as tc
+from tidycircuits_schemas import json_lists
 from tidycircuits_schemas.circuits import circuit_row
+from tidycircuits_schemas.jobs import claims_of
 from tidycircuits_schemas.tables import TABLES
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -85,7 +93,7 @@ def test_a_failed_write_leaves_the_store_as_it_was(make_store, snapshot, monkeyp
     def fill_the_disk(*_, **__):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("pyarrow.parquet.write_table", fill_the_disk)
+    monkeypatch.setattr("pyarrow.parquet.ParquetWriter.write_table", fill_the_disk)
     with pytest.raises(OSError, match="No space"):
         make_store("store", "toy,a,1,input,m1\ntoy,b,1,input,m1\n", replace=True)
 
@@ -111,3 +119,25 @@ def test_validate_names_a_damaged_table(make_store, cli, spoil, fault):
     spoil(*store.glob("jobs/*/edges.parquet"))
 
     assert fault in cli("validate", store, status=2).err
+
+
+@given(
+    st.lists(st.floats() | st.floats(-1e-3, 1e-3) | st.floats(width=32), min_size=1),
+    st.lists(st.text() | st.none(), min_size=1),
+)
+def test_long_columns_are_digested_as_the_json_module_spells_them(floats, words):
+    random = np.random.default_rng(len(floats))
+    floats += (random.normal(size=500) * 10.0 ** random.integers(-12, 18, 500)).tolist()
+
+    assert json_lists._arrow_prints_as_expected()
+    assert json_lists.json_list(pa.chunked_array([floats], pa.float64())) == json.dumps(floats)
+    assert json_lists.json_list(pa.chunked_array([words], pa.string())) == json.dumps(words)
+
+
+def test_a_long_unit_has_the_digest_that_format_1_defined():
+    columns = {"src": [f"é{i:04}" for i in range(3000)], "dst": ["m0"] * 3000}
+    columns |= {"port": ["joint"] * 3000, "score": np.geomspace(1e-9, 5, 3000).tolist()}
+    rows = pa.table(columns | {"circuit_id": ["x"] * 3000, "meaning": [None] * 3000})
+
+    expected = hashlib.sha256(json.dumps(columns, sort_keys=True).encode()).hexdigest()[:16]
+    assert claims_of({"scores": rows}) == {'["scores", "x"]': expected}
