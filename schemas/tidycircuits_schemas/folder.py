@@ -91,7 +91,7 @@ class Folder:
     @contextmanager
     def locked(self, scratch: Path) -> Iterator[None]:
         """One writer at a time checks and moves jobs. The lock dies with its process."""
-        with FileLock(self.work_file("lock")):
+        with FileLock(self.path / ".lock"):
             self._settle(scratch)
             yield
 
