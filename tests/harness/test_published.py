@@ -5,11 +5,11 @@ import re
 import numpy as np
 import polars as pl
 import pytest
-import torch
 
 import tidycircuits as tc
-from tidycircuits_harness.models import find_model, load_model, load_tokenizer
+from tidycircuits_harness.models import find_model, load_tokenizer
 from tidycircuits_harness.tasks.bands import band_limits, read_counts
+from tidycircuits_schemas.tables import METRICS
 
 CELL = {"model": "pythia-70m", "condition": "control", "draw": 1}
 
@@ -91,8 +91,49 @@ def test_pile_counts_give_the_published_band_limits(reference, tmp_path):
     assert limits == pytest.approx([0.11, 0.65, 1.19, 1.73, 2.27], abs=0.006)
 
 
-def test_gpt2_loads_and_equals_the_plain_model(reference, tmp_path):
-    model, gap = load_model(find_model("gpt2", tmp_path), torch.device("cpu"))
+def test_controls_on_the_published_circuits_give_the_published_results(
+    reference, published, published_store, cli, tmp_path
+):
+    """One cell of benchmarks/published.py. The cores are of all five circuits of the draw."""
+    edges = published("edges").filter(model="pythia-70m", draw=3)
+    edges.write_parquet(tmp_path / "edges.parquet")
+    others = published("metrics").filter(model="pythia-70m", kind="discovered", draw=3)
+    others.filter(pl.col("condition") != "low").write_parquet(tmp_path / "known.parquet")
+    cli("import", tmp_path / "store", tmp_path / "edges.parquet", tmp_path / "known.parquet")
+    controls = "[controls]\nderive = ['k_sweep', 'complement']\nablations = ['zero']"
+    study = study_for(tmp_path, reference, "pythia-70m", ["low"], 3, controls)
 
-    assert model.graph.n_edges() == 11_611
-    assert gap < 1e-3
+    cli("extract", study, "--store", tmp_path / "store")
+
+    ours = tc.open(tmp_path / "store").metrics.filter(pl.col("n").is_not_null())
+    both = ours.join(published_store.metrics, METRICS.flat.key, nulls_equal=True)
+    accuracies, kl = both.filter(metric="accuracy"), both.filter(metric="kl", kind="complement")
+    assert sorted(accuracies["kind"]) == ["complement", *["core"] * 6, *["discovered"] * 2]
+    assert (accuracies["value"] - accuracies["value_right"]).abs().max() < 1.01 / 225
+    assert kl["value"].item() == pytest.approx(kl["value_right"].item(), rel=0.01)
+
+
+def test_the_ioi_circuit_of_gpt2_holds_the_name_movers_and_beats_random_edges(
+    reference, cli, tmp_path
+):
+    """Wang et al. (2023) found the name movers 9.9, 9.6 and 10.0."""
+    (tmp_path / "study.toml").write_text(
+        "models = ['gpt2']\nports = 'split'\n"
+        "[task]\nbuiltin = 'ioi'\nconditions = ['abba']\ndraws = [1]\n"
+        "splits = {train = 16, validation = 0, test = 20}\n"
+        "[[discovery]]\nmethod = 'eap-ig'\nsize = 400\nsteps = 3\n[controls]\nrandom = 5"
+    )
+
+    cli("extract", tmp_path / "study.toml", "--store", tmp_path / "store")
+
+    store = tc.open(tmp_path / "store")
+    movers = store.scores.filter(pl.col("src").str.starts_with("a"), dst="logits").top_k(
+        3, by="score"
+    )
+    kept = store.edges.filter(kind="discovered", dst="logits")
+    against = tc.analyze(store, "random", metric="logit_diff")
+    assert store.models["n_edges"].item() == 32_491
+    assert set(movers["src"]) == {"a9.h9", "a9.h6", "a10.h0"} <= set(kept["src"])
+    assert against.filter(term="percentile")["estimate"].item() == 1
+    assert against.filter(term="excess")["estimate"].item() > 2
+    assert max(job.get("gap_from_plain_model", 0) for job in store.jobs) < 1e-3
