@@ -13,7 +13,6 @@ from tidycircuits.analyses import analyze
 from tidycircuits.decision import verdict
 from tidycircuits.exchange import *  # noqa: F403
 from tidycircuits.exchange import __all__ as _exchange
-from tidycircuits.export import export_table
 from tidycircuits.function.controls import (
     ablation_effects,
     critical_sharing,
@@ -28,7 +27,7 @@ from tidycircuits.function.generalization import asymmetry, cross_draw, generali
 from tidycircuits.function.prompts import agreement, bimodality
 from tidycircuits.function.thresholds import pareto_front, threshold_robustness
 from tidycircuits.function.transfer import transfer, transfer_matrix
-from tidycircuits.importers.flat import import_files
+from tidycircuits.importers.importing import import_files
 from tidycircuits.inference.bootstrap import bootstrap
 from tidycircuits.inference.correlation import cluster_metrics, simpson_scan, spearman
 from tidycircuits.inference.effects import effect_size, equivalence_test, fisher_exact
@@ -52,6 +51,7 @@ from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, 
 from tidycircuits.report.render import write_report
 from tidycircuits.representation.api import *  # noqa: F403
 from tidycircuits.representation.api import __all__ as _representation
+from tidycircuits.saving import export_table
 from tidycircuits.store import Store, open
 from tidycircuits.structure.anatomy import anatomy, hubs
 from tidycircuits.structure.jaccard import jaccard_by, jaccard_gap

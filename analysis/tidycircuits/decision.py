@@ -68,6 +68,7 @@ def verdict(
         row: Row = key | {"term": "advantage", "conf_level": EQUIVALENCE_LEVEL, "margin": margin}
         row |= {name: gap.get(source) for name, source in _GAP.items()}
         if fault := _design_fault(cube):
+            fault += "" if cube.draws or gap.get("p_value") is None else f" {_edges_alone(gap)}"
             verdicts.append(row | {"verdict": "inconclusive", "reason": fault})
             continue
         row |= advantage_row(cube.values, EQUIVALENCE_LEVEL, seed, as_published)
@@ -112,6 +113,19 @@ def _unfaithful(cube: Cube, chance: float) -> str | None:
     return None
 
 
+def _structure(gap: Row) -> str:
+    parts = [f"Jaccard gap {gap['estimate']:.3f}", f"p = {gap['p_value']:.2g}"]
+    if "conf_low" in gap:
+        parts.insert(1, f"90% interval {gap['conf_low']:.3f} to {gap['conf_high']:.3f}")
+    return ", ".join(parts)
+
+
+def _edges_alone(gap: Row) -> str:
+    differ = gap["p_value"] <= ALPHA
+    finding = "Their edges differ" if differ else "No difference in edges was detected"
+    return f"{finding} between conditions ({_structure(gap)})."
+
+
 def _decide(row: Row, gap: Row, unfaithful: str | None) -> tuple[str, str]:
     margin, low, high = row["margin"], row["conf_low"], row["conf_high"]
     effect = (
@@ -137,11 +151,7 @@ def _decide(row: Row, gap: Row, unfaithful: str | None) -> tuple[str, str]:
     effect += f", within the margin of {margin:g}"
     if gap.get("p_value") is None:
         return "inconclusive", f"The circuits are equivalent: {effect}. Structure: {gap['reason']}."
-    p_value = f"p = {gap['p_value']:.2g}"
-    structure = f"Jaccard gap {gap['estimate']:.3f}, {p_value}"
-    if "conf_low" in gap:
-        interval = f"90% interval {gap['conf_low']:.3f} to {gap['conf_high']:.3f}"
-        structure = f"Jaccard gap {gap['estimate']:.3f}, {interval}, {p_value}"
+    structure = _structure(gap)
     if gap["p_value"] <= ALPHA:
         return "phantom", (
             f"The circuits differ in their edges ({structure}) but are interchangeable: {effect}."

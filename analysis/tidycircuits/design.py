@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.frames import Frame, Names, check_choice, names, require, varying
+from tidycircuits.frames import Frame, Names, check_choice, names, require, varying, window
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import (
     ABLATIONS,
@@ -111,6 +111,7 @@ def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
     for frame in frames:
         require(frame, keys)
     columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
+    given = frames
     frames = tuple(f.select(columns).unique(varying(f, columns) or columns[:1]) for f in frames)
     circuits = pl.concat(frames, how="vertical_relaxed")
     named = circuits["model"].null_count() < len(circuits)
@@ -121,10 +122,29 @@ def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
         n for n in (*SETTINGS[2:], "sharing") if circuits.n_unique([*SETTINGS[:2], n]) > n_methods
     ]
     keys = list(dict.fromkeys([*["model"] * named, *keys, *apart]))
+    for frame in given:
+        refuse_mixed_ports(frame, keys)
     for name in REPLICATES:
         if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
             keys = list(dict.fromkeys([*keys, name]))
     return keys
+
+
+def refuse_mixed_ports(edges: pl.DataFrame, keys: Sequence[str]) -> None:
+    """Joint and split ports make different graphs, whose circuits must not share a group."""
+    if "port" not in edges or not varying(edges, ["port"]):
+        return
+    apart = varying(edges, keys)
+    into_heads = edges.lazy().filter(pl.col("dst").str.starts_with("a"))
+    kinds = into_heads.group_by(*apart, _joint=pl.col("port") == "joint").agg(
+        _model=pl.first("model")
+    )
+    if len(mixed := kinds.filter(pl.len().over(window(apart)) > 1).collect()):
+        raise InputError(
+            f"some circuits of {mixed['_model'][0] or 'the model'} have joint ports and others q, "
+            "k and v ports, so they lie in different graphs; import them with --collapse-ports "
+            "(in Python, use collapse_ports), or give them different methods or variants"
+        )
 
 
 def parent_keys(keys: list[str]) -> list[str]:

@@ -9,7 +9,6 @@ from pathlib import Path
 import polars as pl
 
 from tidycircuits.frames import Frame, require
-from tidycircuits.store import Store
 from tidycircuits_schemas.cells import FORMULA_START
 from tidycircuits_schemas.errors import InputError
 
@@ -24,12 +23,6 @@ _LATEX = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
     "[": "{[}",  # after a row's end, these two would be read as its options
     "*": "{*}",
 }
-
-
-def export_table(store: Store, table: str, path: str | Path) -> None:
-    """Write a stored table in flat form, in any format of `write_table`."""
-    check_table_file(Path(path))
-    write_table(store.table(table), path)
 
 
 def write_table(rows: Frame, path: str | Path) -> None:

@@ -1,12 +1,16 @@
 """What is known of the models behind a table."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
+import numpy as np
 import polars as pl
 
 from tidycircuits.design import SETTINGS
 from tidycircuits.frames import Frame, Row, natural, require
-from tidycircuits_schemas.graph import Graph, known_model
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.graph import PORTS, Graph, known_model
+from tidycircuits_schemas.limits import MAX_EDGES
 from tidycircuits_schemas.tables import MODELS
 
 NO_SHAPE = "the model's shape is unknown; import or pass a table of models"
@@ -64,3 +68,24 @@ def with_shapes(edges: pl.DataFrame, models: Frame | None) -> pl.DataFrame:
     split = ported.any().over(SETTINGS) if edges.select(ported.any()).item() else pl.lit(False)
     joined = edges.join(pl.DataFrame(rows, columns, orient="row"), "model", "left")
     return joined.with_columns(_possible=pl.when(split).then("_split").otherwise("_joint"))
+
+
+@lru_cache(maxsize=2)
+def every_edge(graph: Graph, split: bool) -> pl.DataFrame:
+    """The full graph in the order of the tensor formats, which number each `source` and `column`.
+
+    Within a layer, the columns are all heads for each port in turn, and then the MLP.
+    """
+    if (size := graph.n_edges(split=split)) > MAX_EDGES:
+        raise InputError(f"the graph has {size:,} edges, and the limit is {MAX_EDGES:,}")
+    ends = []
+    for layer in range(graph.n_layers):
+        heads = [f"a{layer}.h{head}" for head in range(graph.n_heads)]
+        ends += [(head, port) for port in (PORTS if split else ["joint"]) for head in heads]
+        ends.append((f"m{layer}", "joint"))
+    columns = pl.DataFrame([*ends, ("logits", "joint")], ["dst", "port"], orient="row")
+    fan_in = graph.fan_in[[graph.index[name] for name in columns["dst"]]]
+    column = np.repeat(np.arange(len(columns)), fan_in)
+    source = np.arange(size) - (fan_in.cumsum() - fan_in)[column]
+    edges = columns[column].insert_column(0, pl.Series("src", graph.nodes)[source])
+    return edges.with_columns(source=source, column=column)

@@ -1,31 +1,37 @@
-"""The commands that move tables into and out of a store, and check it."""
+"""The commands that move circuits and tables into and out of a store, and check it."""
 
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 from typing import Any
 
+from tidycircuits_cli.printing import print_written
 from tidycircuits_cli.registry import Commands, replace_flag
 from tidycircuits_schemas.errors import InputError
 
+_SELECTIONS = "magnitude (default), signed (highest first) or negated (lowest first)"
+
 
 def import_(store: Path, files: list[Path], **options: Any) -> None:
-    """add flat tables to a store, which is created if need be"""
+    """add circuits from other tools, or flat tables, to a store, which is created if need be"""
     import tidycircuits as tc
+    from tidycircuits.importers.summary import in_words
 
+    named = [(name, options.pop(name)) for name in ("method", "variant") if name in options]
+    options["values"] = dict([*options.get("values", []), *named])
+    options["columns"] = dict(options.get("columns", []))
     read = tc.import_files(store, files, **options)
-    for file, table, rows, ignored, _ in read.rows():
-        print(f"{file}: {rows:,} rows of {table}" + (f"; ignored: {ignored}" if ignored else ""))
+    for row in read.to_dicts():
+        print(in_words(row), file=sys.stdout if row["table"] else sys.stderr)
     if not read["store_changed"].any():
         print(f"Nothing new: {store} is unchanged")
 
 
-def export(store: Path, table: str, output: Path) -> None:
-    """write a table in flat form"""
+def export(store: Path, table: str, output: Path, where: list[tuple[str, str]]) -> None:
+    """write a table or a result, or circuits for other tools"""
     import tidycircuits as tc
 
-    tc.export_table(tc.open(store), table, output)
-    print(f"Wrote {output}", file=sys.stderr)
+    print_written(tc.export_table(tc.open(store), table, output, where=dict(where)))
 
 
 def validate(store: Path) -> None:
@@ -39,20 +45,87 @@ def validate(store: Path) -> None:
 
 
 def add(commands: Commands) -> None:
-    sub = commands.add(import_, "runs/mine edges.csv --model pythia-70m")
-    sub.add_argument("files", metavar="FILE", nargs="+", type=Path, help="CSV or Parquet")
-    sub.add_argument("--table", metavar="NAME", help="default: told from the columns")
-    for name in ("model", "condition", "draw"):
-        sub.add_argument(f"--{name}", help=f"for files without a {name} column")
-    replace_flag(sub)
+    example = "runs/mine circuits --model gpt2 --pattern '{condition}/{draw}.json' --top-k 500"
+    _import_flags(commands.add(import_, example))
 
-    sub = commands.add(export, "runs/demo edges -o edges.csv")
-    sub.add_argument("table", metavar="TABLE", help="such as edges, outcomes or metrics")
+    sub = commands.add(export, "runs/demo edges -o 'circuits/{condition}/{draw}.json'")
+    sub.add_argument("table", metavar="TABLE", help="such as edges or metrics, or an analysis")
     sub.add_argument(
-        "-o", "--output", metavar="FILE", type=Path, required=True, help=".csv or .parquet"
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        required=True,
+        help=".csv, .tsv, .parquet, .md, .tex; for circuits, .json (EAP-IG), .pt (auto-circuit)",
+    )
+    sub.add_argument(
+        "--where", **_PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows"
     )
     commands.add(validate, "runs/demo")
 
 
 def analyze_flags(sub: ArgumentParser) -> None:
     """The flags of `analyze` for circuits from other tools."""
+    scored = sub.add_argument_group("scored circuits")
+    scored.add_argument("--top-k", type=int, nargs="+", metavar="N", help="for overlap-by-size")
+    scored.add_argument("--selection", metavar="RULE", help=_SELECTIONS)
+
+
+def _import_flags(sub: ArgumentParser) -> None:
+    sub.add_argument("files", metavar="FILE", nargs="+", type=Path, help="a file or a folder")
+    replace_flag(sub)
+
+    labels = sub.add_argument_group("what the files do not say")
+    for name in ("model", "condition", "draw", "method", "variant"):
+        labels.add_argument(f"--{name}")
+    labels.add_argument(
+        "--set", dest="values", **_PAIRS, metavar="COLUMN=VALUE", help="any other column"
+    )
+    labels.add_argument("--pattern", help="read columns from paths: '{condition}/{draw}.json'")
+    labels.add_argument(
+        "--shape",
+        nargs=3,
+        type=lambda text: int(text) if text.isdecimal() else text,
+        metavar=("LAYERS", "HEADS", "BLOCKS"),
+        help="of a model that is not known by name; BLOCKS is serial or parallel",
+    )
+    labels.add_argument(
+        "--order",
+        nargs="*",
+        metavar="CONDITION",
+        help="rank these conditions; with none listed, rank all by their numbers, as in step1000",
+    )
+    labels.add_argument("--distinct-labels", action="store_true", help="accept both Low and low")
+
+    scores = sub.add_argument_group("files of scores", "Each size or threshold gives a circuit.")
+    scores.add_argument("--top-k", type=int, nargs="+", metavar="N", help="keep the N best edges")
+    scores.add_argument(
+        "--threshold", type=float, nargs="+", metavar="T", help="keep those from T up"
+    )
+    scores.add_argument("--selection", metavar="RULE", help=_SELECTIONS)
+    scores.add_argument("--keep-dead-ends", action="store_true", help="default: prune them")
+    scores.add_argument("--scores-only", action="store_true", help="select nothing")
+
+    graphs = sub.add_argument_group("graphs")
+    graphs.add_argument("--collapse-ports", action="store_true", help="join q, k and v")
+    graphs.add_argument("--merge-positions", action="store_true", help="for auto-circuit")
+    graphs.add_argument(
+        "--input-edges", help="for Edge-Pruning, where none is listed: all or listed"
+    )
+    graphs.add_argument("--kv-groups", type=int, metavar="G", help="for Edge-Pruning's Llama")
+
+    tables = sub.add_argument_group("flat tables")
+    tables.add_argument("--table", metavar="NAME", help="default: told from the columns")
+    tables.add_argument(
+        "--column", dest="columns", **_PAIRS, metavar="OURS=YOURS", help="as in src=Sender"
+    )
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} must be like NAME=VALUE")
+    return name.strip().lower().replace("-", "_"), value
+
+
+_PAIRS: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _pair}

@@ -1,19 +1,38 @@
 """Results on standard output."""
 
+import sys
 import textwrap
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from tidycircuits import Store
 
-def print_rows(rows: "pl.DataFrame", format: str) -> None:
-    from tidycircuits.export import to_csv
+FORMATS = ["table", "csv", "json", "markdown", "latex"]
 
-    if format == "table":
+
+def print_rows(
+    rows: "pl.DataFrame", format: str, output: Path | None = None, store: "Store | None" = None
+) -> None:
+    """To `output` if there is one, whose ending then chooses the format."""
+    from tidycircuits.export import to_csv, to_latex, to_markdown
+    from tidycircuits.saving import save
+
+    if output:
+        print_written(save(rows, output, store))
+    elif format == "table":
         print_table(rows)
+    elif format == "json":
+        print(rows.write_json())
     else:
-        print(to_csv(rows) if format == "csv" else rows.write_json() + "\n", end="")
+        print({"csv": to_csv, "markdown": to_markdown, "latex": to_latex}[format](rows), end="")
+
+
+def print_written(paths: list[Path]) -> None:
+    more = f" and {len(paths) - 1} more" if paths[1:] else ""
+    print(f"Wrote {paths[0]}{more}", file=sys.stderr)
 
 
 def print_table(rows: "pl.DataFrame") -> None:

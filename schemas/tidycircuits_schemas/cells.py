@@ -107,7 +107,10 @@ def _parser(column: Column, cells: list[str], decimal_comma: bool) -> Callable[[
         # Cells that could be read only one way show which mark the column has for decimals.
         clear = [cell for cell in cells if not _GROUPED.fullmatch(cell)]
         marks = {match[0] for cell in clear if (match := re.search("[.,](?=[^.,]*$)", cell))}
-        return partial(_real, marks=marks or {",", "."} if decimal_comma else marks or {"."})
+        marks = marks or ({",", "."} if decimal_comma else {"."})
+        # One that repeats a mark shows that it groups thousands.
+        groups = {m[1] for cell in cells if (m := _GROUPED.match(cell)) and m[0].count(m[1]) > 1}
+        return partial(_real, marks=marks - groups, groups=groups)
     if pa.types.is_nested(column.type):
         return partial(_list, parse=_whole if column.type == IDS else float)
     return lambda cell: _TRUTH[cell.lower()]
@@ -137,7 +140,7 @@ def _draw(cell: str) -> int:
     return _whole(re.sub(r"(?i)^draw[ _-]?", "", cell))
 
 
-def _real(cell: str, *, marks: set[str]) -> float:
+def _real(cell: str, *, marks: set[str], groups: set[str]) -> float:
     """`marks` may be decimal. Another mark in "1,234" could be meant either way: refuse it."""
     if "_" in cell:  # which Python's `float` would skip
         raise ValueError
@@ -146,7 +149,7 @@ def _real(cell: str, *, marks: set[str]) -> float:
     if match and (rest := number[match.end() :]) != "" and rest[0] in {".", ","} - {match[1]}:
         number = match[0].replace(match[1], "") + rest
     elif match and not rest and match[1] not in marks:
-        if number.count(match[1]) == 1 and match[1] in ".,":
+        if match[1] in {".", ","} - groups:
             raise ValueError
         number = number.replace(match[1], "")
     return float(number.replace(",", ".") + scale)

@@ -58,6 +58,11 @@ def _check_column(column: Column, values: pa.ChunkedArray, place: Place) -> None
         refuse(values.is_null(), lambda _: "is empty")
     if column.type == REAL:
         refuse(pc.invert(pc.is_finite(values)), lambda v: f"is {'NaN' if v != v else 'infinite'}")
+    if pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type):
+        numbers = pc.list_flatten(values).cast(pa.float32())
+        if (i := pc.index(pc.is_finite(numbers).fill_null(False), False).as_py()) >= 0:
+            row = pc.list_parent_indices(values)[i].as_py()
+            raise InputError(f"{place(row)}: {column.name} holds NaN, infinity or a gap")
     if column.choices:
         refuse(
             pc.and_(values.is_valid(), pc.invert(pc.is_in(values, pa.array(column.choices)))),

@@ -36,6 +36,8 @@ from tidycircuits_schemas.text import (
 Batch = tuple[list[pa.ChunkedArray], Place]
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
 _BATCH_ROWS = 100_000
 _MAX_TITLE_ROWS = 50
 _EXCEL_ROWS = 1_048_576
@@ -75,7 +77,7 @@ def open_sheets(
         return _workbook(path, known)
     if head.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path}: an old or encrypted Excel file; save it as .xlsx or CSV")
-    if starts_like_json(head):
+    if starts_like_json(head) or path.suffix.lower() in JSON_SUFFIXES:
         return [json_sheet(path, json_values(path))]
     return [_delimited(path, known, verbatim)]
 

@@ -26,6 +26,7 @@ VOCABULARY = [
     "reason",
 ]
 DATA = {"pairs", "combine", "outside-core", "complement", "features", "condition-pairs", "pareto"}
+DATA |= {"collapse-ports"}
 # The others need tables or kinds of circuit that these designs lack, and have tests of their own.
 ON_CIRCUITS = [
     name

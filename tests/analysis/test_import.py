@@ -162,11 +162,12 @@ def test_export_then_import_is_the_identity(conditions, threshold):
             pl.DataFrame(table).write_parquet(folder / f"{i}.parquet")
         tc.import_files(folder / "first", sorted(folder.glob("*.parquet")))
         first = tc.open(folder / "first")
+        filled = [table for table in TABLES if first.n_rows(table)]
         for kind in ("csv", "parquet"):
-            for table in TABLES:
+            for table in filled:
                 tc.export_table(first, table, folder / "out" / f"{table}.{kind}")
             tc.import_files(folder / kind, sorted(folder.glob(f"out/*.{kind}")))
-            for table in TABLES:
+            for table in filled:
                 assert_frame_equal(
                     tc.open(folder / kind).table(table), first.table(table), check_exact=True
                 )

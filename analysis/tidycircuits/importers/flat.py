@@ -1,129 +1,90 @@
-"""Importing flat CSV and Parquet tables, all or nothing."""
+"""Flat tables. Their edges and scores are sorted into circuits, across batches and files."""
 
-from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import replace as changed
-from itertools import accumulate
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import polars as pl
-import pyarrow as pa
 
-from tidycircuits.importers.graphs import check_edges, graphs_for
-from tidycircuits_schemas.checks import check_rows
-from tidycircuits_schemas.circuits import Row, circuit_row, circuits_table, unflatten
-from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.files import UserTable, read_table
-from tidycircuits_schemas.jobs import claims_of, unit_name
-from tidycircuits_schemas.store import DiskStore, import_recipe, trimmed
-from tidycircuits_schemas.tables import TABLES, table_named
+from tidycircuits.frames import Row, varying
+from tidycircuits.importers.found import Found, named_edges
+from tidycircuits.importers.recognise import naming
+from tidycircuits_schemas.checks import Place
+from tidycircuits_schemas.files import UserTable
+from tidycircuits_schemas.limits import MAX_EDGES
+from tidycircuits_schemas.sheets import Sheet
+from tidycircuits_schemas.tables import FLAG, IDENTITY, TABLES, Table, table_named
+from tidycircuits_schemas.tables.spec import optional
+
+_TEXT = ("src", "dst", "port", "meaning")
 
 
-def import_files(
-    store: str | Path,
-    files: str | Path | Sequence[str | Path],
-    *,
-    table: str | None = None,
-    model: str | None = None,
-    condition: str | None = None,
-    draw: int | str | None = None,
-    replace: bool = False,
-) -> pl.DataFrame:
-    """Add flat tables to a store, which is created if need be, and say what each file held.
+def candidates(name: str | None) -> list[Table]:
+    """The tables that a file may hold. A user's edges may have flags, and scores may be partial."""
+    tables = [table.flat for table in ([table_named(name)] if name else TABLES.values())]
+    return [_for_users(table) if table.name in ("edges", "scores") else table for table in tables]
 
-    A file's table is told from its columns unless `table` names it. `model`, `condition` and
-    `draw` stand in for columns that the files lack. Rows that the store already has are skipped.
-    Different rows under the same keys are refused unless `replace`, which also removes all that
-    was derived from the old ones. Bad input raises `InputError` and leaves the store as it was.
-    """
-    paths = [Path(f) for f in ([files] if isinstance(files, str | Path) else dict.fromkeys(files))]
-    disk = DiskStore(Path(store), create=True)
-    candidates = [table_named(table).flat] if table else [t.flat for t in TABLES.values()]
-    given = {"model": model, "condition": condition, "draw": draw}
-    fill = {name: str(value) for name, value in given.items() if value is not None}
-    read = [read_table(path, candidates, fill) for path in paths]
 
-    joined = _join_by_table(read)
-    graphs = graphs_for(disk, joined.get("models"))
-    for name in ("edges", "scores"):
-        if name in joined:
-            check_edges(joined[name], graphs)
-    tables = _stored_form(joined, disk)
-
-    claims, file_names = claims_of(tables), [path.name for path in paths]
-    if (clashes := disk.clashes(claims)) and not replace:
-        refusal = disk.refusal(clashes[0], import_recipe(file_names, tables))
-        raise InputError(f"{', '.join(map(str, paths))}: {refusal}")
-    held = {unit for unit in claims if disk.owner(unit)} - disk.lost_with(clashes)
-    named = tables["circuits"]["circuit_id"].to_pylist() if "circuits" in tables else []
-    is_new = len(held) < len(claims) or set(named) - set(
-        disk.read("circuits")["circuit_id"].to_pylist()
+def _for_users(table: Table) -> Table:
+    columns = (
+        replace(c, nullable=True) if c.name in ("score", "meaning") else c for c in table.columns
     )
-    if is_new:
-        fresh = trimmed(tables, held)
-        disk.commit(import_recipe(file_names, fresh), fresh, {}, replacing=clashes)
-    return pl.DataFrame(
-        {
-            "file": [str(path) for path in paths],
-            "table": [file.table.name for file in read],
-            "rows": [len(file.rows) for file in read],
-            "ignored_columns": [", ".join(file.ignored) or None for file in read],
-            "store_changed": bool(is_new),
-        },
-        schema_overrides={"ignored_columns": pl.String},
-    )
+    return replace(table, columns=(*columns, optional("kept", FLAG, "Whether it is selected.")))
 
 
-def _join_by_table(files: Sequence[UserTable]) -> dict[str, UserTable]:
-    parts = defaultdict(list)
-    for file in files:
-        if len(file.rows):
-            parts[file.table.name].append(file)
-    return {name: _concatenate(same) for name, same in parts.items()}
+@dataclass(frozen=True)
+class _Piece:
+    rows: pl.DataFrame
+    place: Place
+    source: str
+    format: str
 
 
-def _concatenate(files: list[UserTable]) -> UserTable:
-    if len(files) == 1:
-        return files[0]
-    starts = [0, *accumulate(len(file.rows) for file in files)]
+class FlatCircuits:
+    def __init__(self) -> None:
+        self._pieces: dict[tuple[object, ...], list[_Piece]] = defaultdict(list)
 
-    def place(row: int) -> str:
-        i = bisect_right(starts, row) - 1
-        return files[i].place(row - starts[i])
+    def add(self, batch: UserTable, sheet: Sheet) -> None:
+        if not len(batch.rows):
+            return
+        rows = pl.DataFrame(batch.rows).with_row_index("row")
+        with naming(sheet.source):
+            edges = named_edges(rows["src"], rows["dst"])
+        port = edges["port"].zip_with(rows["port"] == "joint", rows["port"])
+        rows = rows.with_columns(edges["src"], edges["dst"], port)
+        rows = rows.with_columns(
+            pl.col(name).cast(pl.Categorical) for name in _TEXT if name in rows
+        )
+        empty = [name for name in ("meaning", "kept") if name in rows and not rows[name].count()]
+        apart = varying(rows, IDENTITY)
+        for part in rows.partition_by(apart) if apart else [rows]:
+            key = (batch.table.name, *part.select(IDENTITY).row(0))
+            own = part.drop(*IDENTITY, *empty)
+            self._pieces[key].append(_Piece(own, batch.place, sheet.source, sheet.format))
 
-    rows = pa.concat_tables([file.rows for file in files], promote_options="default")
-    check_rows(files[0].table, rows, place)  # keys may repeat between files
-    return changed(files[0], rows=rows, place=place)
+    def found(self) -> Iterator[tuple[Found, Row, str, Place]]:
+        """Each circuit with its identity, its file, and the place of each of its rows."""
+        for key in list(self._pieces):
+            pieces = self._pieces.pop(key)
+            parts = [piece.rows.with_columns(piece=i) for i, piece in enumerate(pieces)]
+            rows = pl.concat(parts, how="diagonal", rechunk=False).head(MAX_EDGES + 1).rechunk()
+            edges = rows.drop("row", "piece").cast({pl.Categorical: pl.String})
+            complete = "meaning" in edges and not edges["meaning"].null_count()
+            if key[0] == "edges":
+                edges = edges.with_columns(
+                    kept=pl.col("kept").fill_null(False) if "kept" in edges else True
+                )
+            elif not complete:
+                edges = edges.drop("meaning", strict=False)
 
+            def place(i: int, rows: pl.DataFrame = rows, pieces: list[_Piece] = pieces) -> str:
+                return pieces[rows["piece"][i]].place(rows["row"][i])
 
-def _stored_form(files: dict[str, UserTable], disk: DiskStore) -> dict[str, pa.Table]:
-    """Rows that name their circuits by id, beside the table of those circuits."""
-    tables: dict[str, pa.Table] = {}
-    circuits: dict[str, Row] = {}
-    for name, file in files.items():
-        if "circuit_id" not in TABLES[name].names:
-            tables[name] = file.rows
-        elif name != "circuits":
-            named, tables[name] = unflatten(TABLES[name], file.rows)
-            circuits = {row["circuit_id"]: row for row in named} | circuits
-    if "edges" in tables:
-        for circuit_id, size in Counter(tables["edges"]["circuit_id"].to_pylist()).items():
-            circuits[circuit_id]["n_edges"] = size
-    if "circuits" in files:
-        _add_declared(files["circuits"], circuits, disk)
-    return tables | ({"circuits": circuits_table(list(circuits.values()))} if circuits else {})
-
-
-def _add_declared(file: UserTable, circuits: dict[str, Row], disk: DiskStore) -> None:
-    """A stated size is kept where no edge rows can show it, and is checked where they can."""
-    for i, declared in enumerate(file.rows.to_pylist()):
-        row, stated = circuit_row(declared), declared["n_edges"]
-        row = circuits.setdefault(row["circuit_id"], row)
-        actual, unit = row["n_edges"], unit_name("edges", row["circuit_id"])
-        if actual is None and stated and disk.owner(unit):
-            actual = len(disk.read_unit(unit))
-        if None not in (stated, actual) and stated != actual:
-            raise InputError(f"{file.place(i)}: n_edges is {stated}, but {actual} edges are listed")
-        if stated == 0 or row["kind"] == "full":
-            row["n_edges"] = stated
+            found = Found(
+                pieces[0].format,
+                edges,
+                unsure={"score", "kept"} <= {*edges.columns},
+                is_flat=True,
+                complete=complete,
+            )
+            yield found, dict(zip(IDENTITY, key[1:], strict=True)), pieces[0].source, place

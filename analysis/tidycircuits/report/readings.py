@@ -90,6 +90,13 @@ def verdict(rows: pl.DataFrame) -> str:
     )
 
 
+def size(rows: pl.DataFrame) -> str:
+    text = f"The mean number of edges is {summary(rows)}."
+    if not rows["size_asked"].count():
+        return text
+    return f"{text} That is what pruning dead ends left of the {rows['size_asked'][0]:,} asked for."
+
+
 def robustness(rows: pl.DataFrame) -> str:
     row = rows.row(0, named=True)
     others = "as at every other setting" if row["holds"] else "but it changes with the setting"

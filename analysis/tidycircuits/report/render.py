@@ -1,6 +1,7 @@
 """From a store to one HTML file."""
 
 import io
+import json
 import warnings
 from base64 import b64encode
 from collections import defaultdict
@@ -73,6 +74,7 @@ def write_report(
         name=store.path.resolve().name,
         verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
         caveats=[text for text, applies in caveats.items() if applies],
+        unevaluated=_unevaluated(store),
         parts=parts,
         no_verdict=answer["missing"],
         max_groups=MAX_GROUPS_DRAWN,
@@ -81,6 +83,12 @@ def write_report(
         version=version("tidycircuits"),
     )
     write_whole(Path(path), page.encode())
+
+
+def _unevaluated(store: Store) -> str | None:
+    """The models as a study file lists them, if the store has circuits and no results."""
+    models = store.circuits["model"].unique().sort().to_list()
+    return json.dumps(models, ensure_ascii=False) if models and store.metrics.is_empty() else None
 
 
 def draw(plot: p9.ggplot, format: str = "svg") -> bytes:

@@ -68,4 +68,4 @@ class Section:
     def readings(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
         keys = group_columns(rows)
         for part in rows.partition_by(keys, maintain_order=True) if keys else [rows]:
-            yield group_name(part.row(0, named=True), keys), self.read(part)
+            yield group_name(part.row(0, named=True), keys) if keys else "", self.read(part)

@@ -19,9 +19,9 @@ from tidycircuits.inference.resampling import (
 )
 from tidycircuits.structure.gap import jackknife_mean, pair_regression, within_draw_test
 from tidycircuits.structure.nodes import component, layer
-from tidycircuits.structure.sets import overlaps, refuse_mixed_ports
+from tidycircuits.structure.sets import overlaps
 
-_TERMS = ("within", "between", "gap")
+TERMS = ("within", "between", "gap")
 
 
 def jaccard_gap(
@@ -87,14 +87,13 @@ def jaccard_by(
 
 def gap_terms(edges: pl.DataFrame, conf_level: float, seed: int, as_published: bool) -> list[Row]:
     """The three rows of one group."""
-    refuse_mixed_ports(edges)
     found = overlaps(edges, list(CELL))
     condition, draw = (found.codes(name) for name in CELL)
     if as_published:
         rows = published_gap(found.jaccard(both_empty=1), condition, conf_level, seed)
     else:
         rows = calibrated_gap(found.jaccard(), condition, draw, conf_level, seed)
-    return [{"term": term, "unit": "circuit"} | row for term, row in zip(_TERMS, rows, strict=True)]
+    return [{"term": term, "unit": "circuit"} | row for term, row in zip(TERMS, rows, strict=True)]
 
 
 def calibrated_gap(

@@ -9,7 +9,7 @@ from tidycircuits.design import CELL, REPLICATES, edge_rows, group_keys
 from tidycircuits.frames import Frame, Names, Row, per_group
 from tidycircuits.inference.resampling import Floats, Ints, jackknife, mean_interval, t_interval
 from tidycircuits.structure.jaccard import calibrated_gap
-from tidycircuits.structure.sets import overlaps, refuse_mixed_ports
+from tidycircuits.structure.sets import overlaps
 
 
 def noise_floor(
@@ -33,7 +33,6 @@ def noise_floor(
     keys = [name for name in group_keys(by, rows) if name not in REPLICATES]
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
-        refuse_mixed_ports(part)
         found = overlaps(part, [*CELL, *REPLICATES])
         cells, cell = np.unique(
             np.c_[found.codes("condition"), found.codes("draw")], axis=0, return_inverse=True

@@ -1,12 +1,21 @@
 """Set operations that give new circuits, as flat edges that can be imported and evaluated."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import polars as pl
 
-from tidycircuits.design import CELL, CIRCUIT, edge_rows, group_keys, parent_keys
-from tidycircuits.frames import Frame, check_choice, groups
-from tidycircuits.shapes import NO_SHAPE, graph_of, shapes
+from tidycircuits.design import (
+    CELL,
+    CIRCUIT,
+    SETTINGS,
+    edge_rows,
+    group_keys,
+    parent_keys,
+    refuse_mixed_ports,
+)
+from tidycircuits.frames import Frame, check_choice, groups, require
+from tidycircuits.shapes import NO_SHAPE, every_edge, graph_of, shapes
 from tidycircuits.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import EDGES
@@ -48,6 +57,10 @@ def subtract_circuits(edges: Frame, other: Frame, *, kind: str = "difference") -
     rows, removed = edge_rows(edges, None, None), edge_rows(other, None, None)
     cell = [name for name in CELL if removed[name].is_not_null().any()]
     on = [*parent_keys(group_keys(None, rows)), *cell]
+    both = pl.concat(
+        [f.select(*SETTINGS, "dst", "port") for f in (rows, removed)], how="vertical_relaxed"
+    )
+    refuse_mixed_ports(both, [name for name in on if name in SETTINGS])
     removed = removed.select(*on, *EDGE).cast({name: rows.schema[name] for name in on})
     return _flat(rows.join(removed, [*on, *EDGE], "anti", nulls_equal=True), kind)
 
@@ -59,23 +72,43 @@ def outside_core(edges: Frame, *, circuits: Frame | None = None) -> pl.DataFrame
 
 
 def complement_circuits(edges: Frame, *, models: Frame | None = None) -> pl.DataFrame:
-    """For each discovered circuit, all other edges of its model's joint graph."""
+    """For each discovered circuit, all other edges of its model's graph."""
     rows = edge_rows(edges, None, "discovered")
-    if (rows["port"] != "joint").any():
-        raise InputError("complements are made only of circuits with joint ports")
     graphs = {m["model"]: graph_of(m) for m in shapes(rows["model"].unique(), models).to_dicts()}
     parts = [rows.select(*CIRCUIT, *EDGE).clear()]
-    for key, part in groups(rows, ["model"]):
+    for key, part in groups(rows, list(dict.fromkeys(["model", *group_keys(None, rows)]))):
         if (graph := graphs.get(key["model"])) is None:
             raise InputError(f"{key['model']}: {NO_SHAPE}")
-        every = pl.DataFrame(graph.edges(graph.full()), ["src", "dst"], orient="row")
-        every = (
-            part.select(CIRCUIT)
-            .unique()
-            .join(every.with_columns(port=pl.lit("joint")), how="cross")
-        )
+        every = every_edge(graph, (part["port"] != "joint").any()).select(EDGE)
+        every = part.select(CIRCUIT).unique().join(every, how="cross")
         parts.append(every.join(part, every.columns, "anti", nulls_equal=True))
     return _flat(pl.concat(parts), "complement")
+
+
+def collapse_ports(edges: Frame) -> pl.DataFrame:
+    """Split circuits as joint ones: an edge is kept if any of its q, k and v ports is.
+
+    This loses what told the ports apart. In a table of scores, the ports' scores add up.
+    """
+    rows = require(edges, ["src", "dst", "port"])
+    return join_ports(rows, [name for name in rows.columns if name not in (*EDGE, "score")])
+
+
+def join_ports(
+    edges: pl.DataFrame, keys: Sequence[str] = (), *, largest: bool = False
+) -> pl.DataFrame:
+    """One joint edge for the ports of each circuit of `keys`, with their sum or `largest` score."""
+    score = pl.col("score")
+    merged = {
+        "score": score.max() if largest else pl.when(score.count() > 0).then(score.sum()),
+        "kept": pl.col("kept").any(),
+        "meaning": pl.col("meaning").first(),
+    }
+    rows = edges.sort("port", maintain_order=True).group_by(
+        *keys, "src", "dst", maintain_order=True
+    )
+    joint = rows.agg(merge for name, merge in merged.items() if name in edges and name not in keys)
+    return joint.with_columns(port=pl.lit("joint")).select(edges.columns).sort(*keys, "src", "dst")
 
 
 def _flat(rows: pl.DataFrame, kind: str) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons
 from tidycircuits.inference.resampling import t_interval
 from tidycircuits.shapes import NO_SHAPE, with_shapes
 from tidycircuits.structure.gap import jackknife_mean
-from tidycircuits.structure.sets import overlaps, refuse_mixed_ports
+from tidycircuits.structure.sets import overlaps
 
 _MEASURES = ("jaccard", "dice", "containment", "other_containment")
 
@@ -81,7 +81,6 @@ def mean_overlap(
 
 
 def _pairs(edges: pl.DataFrame) -> pl.DataFrame:
-    refuse_mixed_ports(edges)
     found = overlaps(edges, list(CELL))
     first, second = np.triu_indices(len(found.circuits), 1)
     one, other = pl.col("n_edges"), pl.col("other_n_edges")

@@ -11,7 +11,6 @@ import polars as pl
 from tidycircuits.design import refuse_repeats
 from tidycircuits.frames import varying
 from tidycircuits.inference.resampling import Floats, Ints
-from tidycircuits_schemas.errors import InputError
 
 EDGE = ("src", "dst", "port")
 _WORDS_PER_BLOCK = 50_000  # 400 kB, which stays in a core's cache
@@ -41,12 +40,9 @@ class Overlaps:
 
 def overlaps(edges: pl.DataFrame, key: list[str]) -> Overlaps:
     """Count the edges shared by every two circuits, each of which is one value of `key`."""
-    circuit = _number(edges, key)
-    example = np.zeros(circuit.max(initial=-1) + 1, dtype=np.int64)
-    example[circuit] = np.arange(len(edges))
-    circuits = edges.select(key)[example]
+    circuits, circuit = distinct_rows(edges, key)
     real = edges["src"].is_not_null()  # an empty circuit has one row, without an edge
-    circuit, edge = circuit[real.to_numpy()], _number(edges.select(EDGE).filter(real), EDGE)
+    circuit, edge = circuit[real.to_numpy()], number_rows(edges.select(EDGE).filter(real), EDGE)
 
     bits = np.zeros((len(circuits), int(edge.max(initial=0)) // 64 + 1), dtype=np.uint64)
     masks = np.uint64(1) << np.arange(64, dtype=np.uint64)
@@ -57,7 +53,15 @@ def overlaps(edges: pl.DataFrame, key: list[str]) -> Overlaps:
     return Overlaps(circuits, shared)
 
 
-def _number(rows: pl.DataFrame, columns: Sequence[str]) -> Ints:
+def distinct_rows(rows: pl.DataFrame, columns: Sequence[str]) -> tuple[pl.DataFrame, Ints]:
+    """The distinct values of `columns`, sorted, and each row's place among them."""
+    numbers = number_rows(rows, columns)
+    example = np.zeros(numbers.max(initial=-1) + 1, dtype=np.int64)
+    example[numbers] = np.arange(len(rows))
+    return rows.select(columns)[example], numbers
+
+
+def number_rows(rows: pl.DataFrame, columns: Sequence[str]) -> Ints:
     """Each row's place among the sorted distinct values of `columns`."""
     numbers = np.zeros(len(rows), dtype=np.int64)
     for name in varying(rows, columns):
@@ -70,16 +74,6 @@ def _number(rows: pl.DataFrame, columns: Sequence[str]) -> Ints:
         numbers += (codes.cast(pl.Int32) + 1).fill_null(0).to_numpy()
         numbers = (np.cumsum(np.bincount(numbers) > 0, dtype=np.int64) - 1).take(numbers)
     return numbers
-
-
-def refuse_mixed_ports(edges: pl.DataFrame) -> None:
-    if varying(edges, ["port"]):
-        into_heads = edges.filter(pl.col("dst").str.starts_with("a"))
-        if (into_heads["port"] == "joint").n_unique() > 1:
-            raise InputError(
-                f"some circuits of {edges['model'][0]} have joint ports and others q, k and v "
-                "ports, so they lie in different graphs; give them different methods or variants"
-            )
 
 
 def _count_shared(bits: np.ndarray[tuple[int, int], np.dtype[np.uint64]]) -> Ints:

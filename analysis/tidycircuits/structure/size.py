@@ -15,7 +15,12 @@ def circuit_size(
     kind: str = "discovered",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """Mean number of `edges` per condition, with a t interval whose unit is the draw."""
+    """Mean number of `edges` per condition, with a t interval whose unit is the draw.
+
+    `size_asked` is the size that was selected, before dead ends were pruned.
+    """
     rows = edge_rows(edges, circuits, kind)
     keys = [*group_keys(by, rows), "condition"]
-    return draw_means(rows, keys, {"edges": pl.col("src").count()}, conf_level)
+    sizes = draw_means(rows, keys, {"edges": pl.col("src").count()}, conf_level)
+    asked = rows.group_by(keys).agg(size_asked=pl.col("size").max())
+    return sizes.join(asked, keys, "left", nulls_equal=True, maintain_order="left")
