@@ -8,21 +8,31 @@ import polars as pl
 
 from tidycircuits.across.features import circuit_features
 from tidycircuits.design import average_outcomes
+from tidycircuits.representation.stored import activation_jobs, scan_activations
+from tidycircuits.representation.views import collected
 from tidycircuits.shapes import shapes
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_data import examples
+from tidycircuits_schemas.store import MARKER, DiskStore
 from tidycircuits_schemas.tables import IDENTITY, METRICS, table_named
 
 
 def open(path: str | Path) -> "Store":
-    """Open a store for reading. Raises `InputError` if it is none, or its jobs clash."""
+    """Open a folder or a named example store. Raises `InputError` if it is none, or jobs clash."""
     return Store(path)
+
+
+def locate(path: str | Path) -> Path:
+    """A store's folder. The name of an example will do, unless a store here has that name."""
+    if (Path(path) / MARKER).exists():
+        return Path(path)
+    return examples().get(str(path), Path(path))
 
 
 class Store:
     """Tables in flat form: the circuit's columns stand in place of its id. Each is read once."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = locate(path)
         self._disk = DiskStore(self.path)
 
     def __repr__(self) -> str:
@@ -32,13 +42,16 @@ class Store:
         """The length of a table. Only `circuits`, which jobs repeat, and `models` are read."""
         if name in ("models", "circuits"):
             return len(self.table(name))
-        return sum(job.n_rows.get(name, 0) for job in self._disk.jobs.values())
+        jobs = activation_jobs(self._disk) if name == "activations" else self._disk.jobs.values()
+        return sum(job.n_rows.get(name, 0) for job in jobs)
 
     def table(self, name: str) -> pl.DataFrame:
         """The rows of a table as stored, in the order of its key."""
         if name in ("models", "conditions"):
             return self.models if name == "models" else self.conditions
         table = table_named(name)
+        if name == "activations":
+            return collected(self.activations.select(table.flat.names)).sort(table.flat.key)
         rows = self._read(name)
         if "circuit_id" in table.key and name != "circuits":
             circuits = self._read("circuits").select("circuit_id", *IDENTITY).sort(IDENTITY)
@@ -88,6 +101,43 @@ class Store:
         return rows.unique(METRICS.flat.key, keep="first").sort(METRICS.flat.key)
 
     @cached_property
+    def activations(self) -> pl.LazyFrame:
+        """Lazy, since it may not fit in memory: filter it to a layer, and then collect."""
+        return scan_activations(self._disk)
+
+    @cached_property
+    def attention(self) -> pl.DataFrame:
+        return self.table("attention")
+
+    @cached_property
+    def lens(self) -> pl.DataFrame:
+        return self.table("lens")
+
+    @cached_property
+    def attribution(self) -> pl.DataFrame:
+        return self.table("attribution")
+
+    @cached_property
+    def copying(self) -> pl.DataFrame:
+        return self.table("copying")
+
+    @cached_property
+    def interchange(self) -> pl.DataFrame:
+        return self.table("interchange")
+
+    @cached_property
+    def das(self) -> pl.DataFrame:
+        return self.table("das")
+
+    @cached_property
+    def das_bases(self) -> pl.DataFrame:
+        return self.table("das_bases")
+
+    @cached_property
+    def lesions(self) -> pl.DataFrame:
+        return self.table("lesions")
+
+    @cached_property
     def features(self) -> pl.DataFrame:
         """`circuit_features` of the whole store: a row per discovered circuit."""
         return circuit_features(
@@ -96,6 +146,9 @@ class Store:
             models=self.models,
             conditions=self.conditions,
             circuits=self.circuits,
+            activations=self.activations,
+            lens=self.lens,
+            attribution=self.attribution,
         )
 
     @property

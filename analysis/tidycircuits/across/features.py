@@ -8,6 +8,7 @@ from tidycircuits.design import CELL, OWN_DRAW, edge_rows, group_keys, view
 from tidycircuits.frames import Frame, Names, groups, require
 from tidycircuits.function.faithfulness import faithfulness_rows
 from tidycircuits.function.results import VALUE, beside, own_results
+from tidycircuits.representation.summaries import cell_summaries, pair_summaries, with_summaries
 from tidycircuits.structure.anatomy import structure_features
 from tidycircuits.structure.overlap import pairwise_overlap
 from tidycircuits.structure.sharing import with_sharing
@@ -45,9 +46,13 @@ def circuit_features(
     models: Frame | None = None,
     conditions: Frame | None = None,
     circuits: Frame | None = None,
+    activations: Frame | None = None,
+    lens: Frame | None = None,
+    attribution: Frame | None = None,
     ablation: str = "resample",
     granularity: str = "edge",
     split: str = "test",
+    as_published: bool = False,
 ) -> pl.DataFrame:
     """A row per discovered circuit: data for the general verbs, not estimates.
 
@@ -60,6 +65,14 @@ def circuit_features(
     density, clustering, diameter, path_length, pieces     of the nodes that it touches
     accuracy, model_accuracy, retention, completeness, kl  on its own condition, from `metrics`
     rank                                   its condition's, from `conditions`
+
+    These are of the unpruned model, and are there if their table is. `as_published` changes them.
+
+    convergence_layer, final_prob          on the circuit's prompts, from the logit `lens`
+    attention_share                        on the same, from `attribution`
+    peak_probe_accuracy, peak_probe_bits, peak_separation    a draw's most over the layers of the
+                                           residual stream at the last position, from `activations`
+    peak_probe_layer, peak_bits_layer, peak_efficiency       where they peak; bits per dimension
     """
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
@@ -77,7 +90,9 @@ def circuit_features(
         )
         divergence = own_results(view(metrics, "kl", ablation, granularity, split), keys)[0]
         features = beside(features, divergence, on, kl=VALUE.mean())
-    return _ordered(_with_rank(features, conditions, "condition"), keys, CELL)
+    features = _with_rank(features, conditions, "condition")
+    summaries = cell_summaries(activations, lens, attribution, split, as_published)
+    return _ordered(with_summaries(features, summaries), keys, CELL)
 
 
 def condition_pairs(
@@ -87,6 +102,8 @@ def condition_pairs(
     by: Names = None,
     conditions: Frame | None = None,
     circuits: Frame | None = None,
+    activations: Frame | None = None,
+    lens: Frame | None = None,
     ablation: str = "resample",
     granularity: str = "edge",
     split: str = "test",
@@ -98,6 +115,12 @@ def condition_pairs(
     transfer            accuracy of each one's circuits on the other, averaged over both directions
     relative_transfer   that, less the own circuits' accuracy on the same prompts
     rank_distance       the difference of their ranks
+
+    These are there if their table is. Vectors are the residual stream's, averaged over layers.
+
+    separation          of the two conditions in the unpruned model, from `activations`
+    cka                 of their circuits' activations on the same prompts
+    convergence_difference   in layers, from the logit `lens`
     """
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
@@ -137,7 +160,7 @@ def condition_pairs(
     pairs = ranked.with_columns(rank_distance=(pl.col("rank") - pl.col("_other")).abs()).drop(
         "rank", "_other"
     )
-    return _ordered(pairs, keys, on[-2:])
+    return _ordered(with_summaries(pairs, pair_summaries(activations, lens, split)), keys, on[-2:])
 
 
 def _with_rank(rows: pl.DataFrame, conditions: Frame | None, column: str) -> pl.DataFrame:

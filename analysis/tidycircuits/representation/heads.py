@@ -1,0 +1,187 @@
+"""What each head attends to and copies, and whether heads of a role are the ones circuits use."""
+
+import polars as pl
+
+from tidycircuits.design import CELL, edge_rows, group_keys, view
+from tidycircuits.frames import Frame, Names, require
+from tidycircuits.function.results import VALUE, beside, own_results, whole_mean
+from tidycircuits.inference.effects import fisher_exact
+from tidycircuits.inference.mean import draw_means, estimate_mean
+from tidycircuits.representation.views import collected, first_draw, measured, row_keys
+from tidycircuits.shapes import shapes
+from tidycircuits.structure import nodes
+from tidycircuits_schemas.roles import ROLES, SCORES, roles_of
+
+HEAD = ("layer", "head")
+
+
+def head_roles(
+    attention: Frame, *, by: Names = None, split: str = "test", as_published: bool = False
+) -> pl.DataFrame:
+    """A row per head with its mean scores and its `role`: data, not estimates.
+
+    The roles are `bos_sink`, `previous_token`, `duplicate_token`, `induction` and `diffuse`.
+    `as_published` reads the first draw, and calls duplicate-token heads induction heads.
+    """
+    rows = _attention_rows(attention, split)
+    rows = first_draw(rows) if as_published else rows
+    keys = row_keys(rows, by, *HEAD)
+    heads = rows.group_by(keys).agg(pl.col(SCORES).mean()).sort(keys)
+    found = roles_of(heads.select(SCORES).to_numpy(), as_published=as_published)
+    return heads.select(*keys, pl.Series("role", found, pl.String), *SCORES)
+
+
+def role_counts(
+    attention: Frame,
+    *,
+    by: Names = None,
+    split: str = "test",
+    as_published: bool = False,
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """How many heads have each role of `head_roles`, a term per role. The unit is the draw."""
+    rows = _attention_rows(attention, split)
+    keys = row_keys(rows, by)
+    heads = head_roles(rows, by=[*keys, "draw"], split=split, as_published=as_published)
+    terms = {role: (pl.col("role") == role).sum() for role in _roles(as_published)}
+    return draw_means(heads, keys, terms, conf_level)
+
+
+def attention_profile(
+    attention: Frame,
+    *,
+    by: Names = None,
+    split: str = "test",
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """Each score of `attention`, averaged over heads, per condition. The unit is the draw."""
+    rows = _attention_rows(attention, split)
+    terms = {name: pl.col(name).mean() for name in SCORES}
+    return draw_means(rows, row_keys(rows, by, "condition"), terms, conf_level)
+
+
+def head_universality(
+    edges: Frame,
+    *,
+    by: Names = None,
+    models: Frame | None = None,
+    circuits: Frame | None = None,
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """The `share` of discovered circuits in which a head has an incoming edge: a row per head.
+
+    A head is `universal` from 80%. Without the model's shape, heads that no circuit uses have no
+    row. The unit is the draw.
+    """
+    rows = edge_rows(edges, circuits, "discovered")
+    keys = group_keys(by, rows)
+    into = rows.with_columns(layer=nodes.layer("dst"), head=nodes.head("dst")).drop_nulls("head")
+    outer = list(dict.fromkeys(["model", *keys]))
+    into, found = into.select(*outer, *CELL, *HEAD).unique(), rows.select(*outer, *CELL).unique()
+    known = shapes(rows["model"].unique(), models).select(
+        "model", layer=pl.int_ranges("n_layers"), head=pl.int_ranges("n_heads")
+    )
+    every = found.join(known.explode("layer").explode("head"), "model")
+    seen = found.join(into.drop(CELL).unique(), outer, nulls_equal=True)
+    grid = pl.concat([every, seen]).unique()
+    grid = beside(grid, into, into.columns, used=pl.len()).with_columns(
+        pl.col("used").is_not_null()
+    )
+    used = pl.col("used")
+    shares = draw_means(grid, [*keys, *HEAD], {"share": used.mean()}, conf_level)
+    # Counted in whole numbers, since 12 / 15 may round to less than 0.8.
+    return beside(shares, grid, [*keys, *HEAD], universal=5 * used.sum() >= 4 * pl.len())
+
+
+def role_enrichment(
+    attention: Frame,
+    edges: Frame,
+    *,
+    by: Names = None,
+    models: Frame | None = None,
+    circuits: Frame | None = None,
+    split: str = "test",
+    as_published: bool = False,
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """The odds ratio of being universal for heads of a role, by Fisher's exact test.
+
+    The unit is the head. Heads of one model are not independent, so read it as a description.
+    """
+    roles = head_roles(attention, split=split, as_published=as_published)
+    shares = head_universality(edges, by=by, models=models, circuits=circuits)
+    keys = shares.columns[: shares.columns.index("layer")]
+    model = [name for name in keys[:1] if name == "model" and name in roles]
+    settings = shares.select(keys).unique() if keys else pl.DataFrame({"_all": [0]})
+    heads = settings.join(roles, model) if model else settings.join(roles, how="cross")
+    heads = heads.join(
+        shares.select(*keys, *HEAD, "universal"), [*keys, *HEAD], "left", nulls_equal=True
+    )
+    long = pl.concat(
+        heads.select(
+            *keys,
+            pl.col("universal").fill_null(False),
+            has_role=pl.col("role") == role,
+            role=pl.lit(role),
+        )
+        for role in _roles(as_published)
+    )
+    tests = fisher_exact(long, "has_role", "universal", by=[*keys, "role"], conf_level=conf_level)
+    return tests.with_columns(term=pl.lit("odds_ratio"), unit=pl.lit("head"))
+
+
+def copy_score(
+    copying: Frame, *, by: Names = None, as_published: bool = False, conf_level: float = 0.95
+) -> pl.DataFrame:
+    """Whether a head that attends to a token raises that token's logit: a row per head.
+
+    The score is the share of the other answer tokens that it raises less, so 1 is copying, 0
+    suppression and 0.5 `chance`. `as_published` is the mean logit over all pairs of tokens, in
+    which a copying head's diagonal is lost. The unit is the token.
+    """
+    value = "mean_logit" if as_published else "percentile"
+    rows = require(copying, [*HEAD, "token"], [value])
+    keys = row_keys(rows, by, *HEAD)
+    scores = estimate_mean(rows, value, unit="token", by=keys, conf_level=conf_level)
+    return scores.with_columns(term=pl.lit("copy_score"), chance=0.0 if as_published else 0.5)
+
+
+def sink_ablation(
+    metrics: Frame,
+    *,
+    by: Names = None,
+    metric: str = "accuracy",
+    ablation: str = "resample",
+    split: str = "test",
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """What deleting a circuit's edges into BOS sinks does on its own condition.
+
+    intact, without_sinks   the circuit before and after
+    without_random          after deleting as many random edges, averaged over the samples
+    difference              without_sinks minus without_random; above 0, sinks matter less
+
+    The unit is the draw.
+    """
+    rows = view(metrics, metric, ablation, "edge", split)
+    own, keys = own_results(rows, by)
+    on = [*keys, *CELL, "test_condition", "test_draw"]
+    for kind in ("without_sinks", "without_random"):
+        own = beside(own, rows.filter(kind=kind), on, **{kind: VALUE.mean()})
+    sinks, random = pl.col("without_sinks"), pl.col("without_random")
+    terms = {"intact": VALUE, "without_sinks": sinks, "without_random": random}
+    terms |= {"difference": sinks - random}
+    if own["without_sinks"].count():  # a study may ablate the sinks in only some draws
+        own = own.filter(sinks.is_not_null().any().over(*keys, "draw"))
+    means = {name: whole_mean(pl.when(sinks.is_not_null()).then(x)) for name, x in terms.items()}
+    lacking = "some circuit was not evaluated without its sinks; add [interventions.sinks]"
+    return draw_means(own, keys, means, conf_level, lacking)
+
+
+def _roles(as_published: bool) -> list[str]:
+    return [role for role in ROLES if not (as_published and role == "duplicate_token")]
+
+
+def _attention_rows(attention: Frame, split: str) -> pl.DataFrame:
+    rows = measured(attention, HEAD, kind="full", split=split).drop("weights", strict=False)
+    return require(collected(rows), finite=SCORES)
