@@ -1,0 +1,81 @@
+"""What both halves must agree on about abstractions: the grid, its code, and the constants."""
+
+import hashlib
+from math import comb, log2
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+
+MAPS = {  # from a map's hyperparameter label to its family
+    "default_dense": "linear_dense",
+    **{f"lambda={penalty}": "linear_sparse_l1" for penalty in (0.0001, 0.001, 0.01)},
+    **{f"rank={rank}": "linear_lowrank" for rank in (4, 8, 16)},
+    **{f"width={width}": "mlp1_relu" for width in (32, 64, 128)},
+}
+BUDGETS = (1, 2, 4)
+CODEBOOKS = ("primary", "quantized")
+NULL_FAMILIES = {
+    "locked": ("random_site", "shuffled_pair", "untrained_model"),
+    "calibrated": ("unwired_model", "permuted_answer"),
+}
+OWN_ARMS = ("candidate", "declared")  # every other arm is a null family
+SCORED_SPLITS = ("val", "test", "shift")
+
+# The constants of `calibrated`. Its error rates were measured at these values.
+FIDELITY = 0.9  # the least hit rate of a stratum
+ALPHA = 0.05
+REPLICATES = 19  # of each null family, so that 1 / (1 + REPLICATES) is ALPHA
+MARGIN = 0.1  # bits per tuple
+
+
+def sha(*parts: object) -> str:
+    return hashlib.sha256("||".join(map(str, parts)).encode()).hexdigest()
+
+
+def swapped(values: Ints, strides: Ints, v: int | Ints, base: Ints, source: Ints) -> Ints:
+    """The combinations of `values` [variables, prompts] at `base`, with `v` taken from `source`."""
+    change = (values[v, source] - values[v, base]) * strides[v]
+    combinations: Ints = (strides @ values)[base] + change
+    return combinations
+
+
+def hyper_value(hyper: str) -> float:
+    """The penalty, rank or width in a map's label; 0 for the dense map."""
+    return float(hyper.partition("=")[2] or 0)
+
+
+def n_parameters(hyper: str, in_dim: int, n_classes: int, nnz: int | None) -> int:
+    """The parameters of one readout. `nnz` counts the non-zero weights of a sparse one."""
+    family, inner = MAPS[hyper], int(hyper_value(hyper))
+    if family == "linear_lowrank":
+        return inner * (in_dim + n_classes) + n_classes
+    if family == "mlp1_relu":
+        return (in_dim + 1) * inner + (inner + 1) * n_classes
+    return (in_dim * n_classes if nnz is None else nnz) + n_classes
+
+
+def structural_bits(
+    hyper: str,
+    budget: int,
+    parameters: int,
+    *,
+    n_hypotheses: int,
+    n_variables: int,
+    n_sites: int,
+    n_train: int,
+    codebook: str = "primary",
+) -> float:
+    """The bits that name an abstraction: its hypothesis, map, budget, sites and parameters."""
+    families = list(MAPS.values())
+    choices = n_hypotheses * len(BUDGETS) * len(set(families)) * families.count(MAPS[hyper])
+    sites = sum(log2(comb(n_sites - i * budget, budget)) for i in range(n_variables))
+    per_parameter = log2(n_train) / 2 if codebook == "primary" else 16
+    return log2(choices) + sites + per_parameter * parameters
+
+
+def n_derangements(n_answers: int) -> int:
+    """The replicates of `permuted_answer`: under five answers have fewer ways to move them all."""
+    return {2: 1, 3: 2, 4: 9}.get(n_answers, REPLICATES)
