@@ -1,0 +1,101 @@
+"""Abstractions against their nulls."""
+
+import math
+
+import plotnine as p9
+import polars as pl
+
+from tidycircuits.frames import Frame, require
+from tidycircuits.plots.style import PALETTE, colours, estimated, in_order, theme
+from tidycircuits_schemas.abstractions import FIDELITY, OWN_ARMS
+
+_INTERVAL = ["estimate", "conf_low", "conf_high"]
+_KINDS = {"supported": 2, "null gap": 1, "eligibility": 0, "fidelity": 3}  # places in the palette
+
+
+def plot_frontier(records: Frame) -> p9.ggplot:
+    """The result of `mdl_records`: residual against structural bits, and the frontier's dashes."""
+    rows = require(records, ["arm"], ["l_struct", "l_res_test", "frontier_test"])
+    own = pl.col("arm").is_in(OWN_ARMS)
+    data = rows.select("arm", "l_struct", "l_res_test", "frontier_test", panel=_panels(rows))
+    data = data.sort(own, "arm").with_columns(null=~own)
+    data = data.with_columns(arm=in_order(data["arm"].to_list(), reverse=True))
+    plot: p9.ggplot = p9.ggplot(data, p9.aes("l_struct", "l_res_test"))
+    if len(frontier := data.drop_nulls("frontier_test").unique(["panel", "l_struct"])):
+        frontier = frontier.sort("panel", "l_struct")
+        plot += p9.geom_point(p9.aes(y="frontier_test"), frontier, shape="_", size=9, stroke=1)
+    return (
+        plot
+        + p9.geom_point(p9.aes(color="arm", shape="null"), size=1.6, alpha=0.7)
+        + p9.scale_shape_manual({True: "x", False: "o"}, guide=None)
+        + p9.scale_x_log10()
+        + p9.scale_y_log10()
+        + p9.facet_wrap("panel", ncol=1, scales="free_y")
+        + colours(data["arm"].n_unique())
+        + p9.labs(x="Structural bits", y="Residual bits on the test tuples", color="")
+        + theme(1.2 + 2.2 * data["panel"].n_unique())
+    )
+
+
+def plot_gaps(verdicts: Frame) -> p9.ggplot:
+    """The result of `mdl_verdict`, `mdl_summary` or `frontier_verdict`: gaps with their bounds."""
+    rows = estimated(require(verdicts, ["kind"], _INTERVAL))
+    kind = pl.col("kind").fill_null("supported").str.replace("_", " ")
+    data = rows.with_columns(panel=_panels(rows)).select(
+        "panel",
+        *_INTERVAL,
+        kind=kind,
+        place=pl.col("estimate").rank("ordinal", descending=True).over("panel"),
+    )
+    return (
+        p9.ggplot(data, p9.aes("place", "estimate", color="kind"))
+        + p9.geom_hline(yintercept=0, linetype="dashed", color="grey")
+        + p9.geom_pointrange(p9.aes(ymin="conf_low", ymax="conf_high"), fatten=2)
+        + p9.scale_color_manual({name: PALETTE[i] for name, i in _KINDS.items()})
+        + p9.facet_wrap("panel", ncol=3, scales="free")
+        + p9.labs(x="Candidates, by gap", y="Frontier minus candidate, bits", color="")
+        + theme(1.2 + 2.2 * math.ceil(data["panel"].n_unique() / 3))
+        + p9.theme(axis_text_x=p9.element_blank(), axis_ticks_major_x=p9.element_blank())
+    )
+
+
+def plot_fidelity(strata: Frame) -> p9.ggplot:
+    """The result of `mdl_fidelity`: each stratum's hit rate, against the least that passes."""
+    rows = estimated(require(strata, ["term", "split"], _INTERVAL))
+    labels = {name: in_order(rows[name].to_list()) for name in ("term", "split")}
+    data = rows.select(*_INTERVAL, **labels, panel=_panels(rows))
+    mapping = p9.aes("term", "estimate", ymin="conf_low", ymax="conf_high", color="split")
+    return (
+        p9.ggplot(data, mapping)
+        + p9.geom_hline(yintercept=FIDELITY, linetype="dashed", color="grey")
+        + p9.geom_pointrange(position=p9.position_dodge(0.5), fatten=2.5)
+        + p9.facet_wrap("panel", ncol=1)
+        + colours(3)
+        + p9.labs(x="", y="Hit rate", color="")
+        + theme(1.2 + 1.8 * data["panel"].n_unique(), slanted=len(set(data["term"])) > 7)
+    )
+
+
+def plot_accounting(cells: Frame) -> p9.ggplot:
+    """The result of `mdl_accounting`: what became of each arm's configured cells."""
+    fates = ["recorded", "unevaluable", "not_run"]
+    rows = require(cells, ["arm"], fates)
+    data = (
+        rows.with_columns(panel=_panels(rows))
+        .unpivot(fates, index=["panel", "arm"], variable_name="fate")
+        .group_by("panel", "arm", "fate", maintain_order=True)
+        .agg(pl.col("value").sum())
+        .cast({"fate": pl.Enum(fates)})
+    )
+    return (
+        p9.ggplot(data, p9.aes("arm", "value", fill="fate"))
+        + p9.geom_col(position=p9.position_stack(reverse=True), width=0.7)
+        + p9.scale_fill_manual([PALETTE[0], PALETTE[1], "#999999"])
+        + p9.facet_wrap("panel", ncol=3, scales="free_x")
+        + p9.labs(x="", y="Cells", fill="")
+        + theme(1.6 + 2 * math.ceil(data["panel"].n_unique() / 3), slanted=True)
+    )
+
+
+def _panels(rows: pl.DataFrame) -> pl.Series:
+    return in_order(rows["run_id"].to_list() if "run_id" in rows else ["records"] * len(rows))
