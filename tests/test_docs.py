@@ -42,9 +42,12 @@ def test_the_python_examples_run(page, tmp_path):
 
 
 def test_the_example_and_built_in_studies_are_valid(tmp_path):
-    (tmp_path / "study.toml").write_text(*blocks("docs/studies.md", "toml"))
+    study, models = blocks("docs/studies.md", "toml")
+    rest = study[study.index("[task]") :] + blocks("docs/clusters.md", "toml")[0]
+    (tmp_path / "study.toml").write_text(study)
+    (tmp_path / "other.toml").write_text(models + rest)
     paths = [
-        tmp_path / "study.toml",
+        *tmp_path.glob("*.toml"),
         *ROOT.glob("data/**/*.toml"),
         *ROOT.glob("benchmarks/**/*.toml"),
     ]

@@ -55,7 +55,10 @@ def extract(
 
     share = Shard.parse(shard or "1/1")
     devices = ["cpu"] if slurm else device_names(device)
-    plan = _checked_plan(Path(study), Path(store), chunk, replace)
+    disk = DiskStore(Path(store), create=True, strict=False)
+    for line in disk.set_aside_damaged():
+        _tell(line, file=sys.stderr)
+    plan = _checked_plan(Path(study), disk, chunk, replace)
     bench = Bench(plan.store, torch.device(devices[0]), chunk, say)
     bundle = Bundle(
         str(plan.path.resolve()), str(Path(store).resolve()), [], device, chunk, progress
@@ -72,6 +75,8 @@ def extract(
     else:
         _load_each_model(plan, bench, share)
 
+    plan.refresh()  # another shard may have cleared the way already
+    _refuse_clashes(plan, replace)
     plan.store.remove([*plan.clashes(), *plan.outdated()])
     before = len(plan.store.jobs)
     for unit, fact in plan.facts.items():
@@ -95,21 +100,25 @@ def dry_run(
     One row per model and kind of job, with the graph's edges and a rough memory and time.
     """
     share, target = Shard.parse(shard or "1/1"), torch.device(device_names(device)[0])
-    plan = _checked_plan(Path(study), Path(store), chunk, replace)
+    plan = _checked_plan(Path(study), DiskStore(Path(store), create=True), chunk, replace)
     plan.store.forget([*plan.clashes(), *plan.outdated()])
     return forecast(plan, [w for w in share.share(plan.work) if not plan.is_done(w)], target)
 
 
-def _checked_plan(study: Path, store: Path, chunk: int | None, replace: bool) -> Plan:
+def _checked_plan(study: Path, store: DiskStore, chunk: int | None, replace: bool) -> Plan:
     if chunk is not None and chunk < 1:
         raise InputError(f"--chunk {chunk}: a chunk holds at least one prompt")
-    plan = Plan(study, DiskStore(store, create=True), chunk)
+    plan = Plan(study, store, chunk)
     for note in plan.setting.prompts.notes:
         _tell(note, file=sys.stderr)
+    _refuse_clashes(plan, replace)
+    return plan
+
+
+def _refuse_clashes(plan: Plan, replace: bool) -> None:
     for unit, recipe in plan.clashes().items():
         if not (replace or plan.completes(unit)):
             raise plan.store.refusal(unit, recipe)
-    return plan
 
 
 def _load_each_model(plan: Plan, bench: Bench, share: Shard) -> None:
@@ -132,7 +141,7 @@ def _work_off(
         Ledger(plan.store).expect(plan.path, [Entry(work.label, work.makes) for work in missing])
         mine = [work for work in share.share(plan.work) if not plan.is_done(work)]
         ready = [w for w in mine if plan.is_ready(w) and (not stages or stages.may_try(w))]
-        if not ready:
+        if not ready or (stages and not all(stages.may_try(w) for w in mine if w.first)):
             return
         if first := [work for work in ready if work.first]:
             stages.run(first, together=True) if stages else here(first)

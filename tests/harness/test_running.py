@@ -68,6 +68,17 @@ def test_shards_in_stores_of_their_own_merge_by_copying(whole, cli, tmp_path):
     assert_same_tables(tmp_path / "0", whole.store)
 
 
+@pytest.mark.parametrize("part", ["discover-*/edges.parquet", "evaluate-*/job.json"])
+def test_a_damaged_job_is_named_and_done_again(whole, cli, tmp_path, part):
+    shutil.copytree(whole.store, tmp_path, dirs_exist_ok=True)
+    path = min((tmp_path / "jobs").glob(part))
+    path.write_bytes(path.read_bytes()[:100])
+
+    assert str(path) in cli("validate", tmp_path, status=2).err
+    assert "1 jobs written" in cli("extract", whole.study, "--store", tmp_path).err
+    assert_same_tables(tmp_path, whole.store)
+
+
 @pytest.mark.parametrize("shard", ["3/2", "1/0", "2", "-1/2", "a/b"])
 def test_a_shard_that_does_not_exist_is_refused(whole, cli, tmp_path, shard):
     error = cli("extract", whole.study, "--store", tmp_path, f"--shard={shard}", status=2).err

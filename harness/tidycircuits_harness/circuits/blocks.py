@@ -37,7 +37,9 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
                 )
             if source.label not in (block.models or setting.models):
                 continue
-            searches, steps, choice = [], [], None
+            searches: list[Search] = []
+            steps: list[Evaluation] = []
+            choice = None
             if block.sweep:
                 searches, steps = _sweep(setting, block, block.sweep, source)
                 choice = choose(block.sweep, steps[0], steps[1:], setting.store)

@@ -117,7 +117,7 @@ def _evaluations(
     """Those on one test set under one ablation are neighbours, and share their preparation."""
     controls, singles = setting.study.controls, [whole_model(source), *found]
     singles += [c for family in derived if family.kind not in _MEANS_ONLY for c in family.circuits]
-    groups = [(circuit,) for circuit in singles]
+    groups: list[tuple[Row, ...]] = [(circuit,) for circuit in singles]
     groups += [family.circuits for family in derived if family.kind in _MEANS_ONLY]
     given = {circuit["circuit_id"] for circuit in found}
     cores = {family.circuits[-1]["circuit_id"] for family in derived if family.kind == "core"}

@@ -42,8 +42,7 @@ class Bundle:
                 Ledger(store).fail(Entry("", makes, str(error), final=True))
             return
         bench = Bench(store, device, self.chunk, say if self.progress else lambda line: None)
-        with suppress(InputError):
-            do_in_turn(plan, bench, works, bars=False)
+        do_in_turn(plan, bench, works, bars=False, go_on=True)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,13 @@ from tidycircuits_schemas.ledger import Entry, Ledger
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
 
 
-def do_in_turn(plan: Plan, bench: Bench, works: Sequence[Work], bars: bool) -> None:
-    """Do each piece that is ready when its turn comes. A failure is noted, and raised."""
+def do_in_turn(
+    plan: Plan, bench: Bench, works: Sequence[Work], bars: bool, *, go_on: bool = False
+) -> None:
+    """Do each piece that is ready when its turn comes.
+
+    A failure is noted and raised; with `go_on`, one that the input caused is only noted.
+    """
     ledger = Ledger(plan.store)
     for i, work in enumerate(works, start=1):
         plan.store.refresh()  # others may be working on the store too
@@ -28,7 +33,8 @@ def do_in_turn(plan: Plan, bench: Bench, works: Sequence[Work], bars: bool) -> N
                 final = isinstance(error, InputError)
                 cause = str(error) if final else f"{type(error).__name__}: {error}"
                 ledger.fail(Entry(work.label, work.makes, cause, final))
-                raise
+                if not (final and go_on):
+                    raise
 
 
 def _do(work: Work, bench: Bench, name: str, bars: bool) -> None:

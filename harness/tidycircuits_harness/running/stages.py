@@ -41,12 +41,13 @@ class Stages:
         logs = self.launch([replace(self.template, work=[[*w.makes] for w in p]) for p in parts])
         self.plan.store.refresh()
         for part, log in zip(parts, logs, strict=True):
-            # A task stops at its first failure; the work after that has not been tried.
-            for i, work in enumerate(w for w in part if not self.plan.is_done(w)):
-                if (failure := ledger.failure(work.makes)) or i == 0:
-                    failure = failure or Entry("", work.makes, f"its task was killed; {log}")
-                    ledger.fail(replace(failure, label=work.label))
-                    self._failures[work.id] += self.attempts if failure.final else 1
+            for work in (work for work in part if not self.plan.is_done(work)):
+                killed = Entry("", work.makes, f"its task ended early; {log}")
+                failure = ledger.failure(work.makes) or killed
+                ledger.fail(replace(failure, label=work.label))
+                self._failures[work.id] += self.attempts if failure.final else 1
+                if not failure.final:  # the task died here, and the rest has not been tried
+                    break
 
 
 def _split(works: Sequence[Work], n: int) -> list[list[Work]]:
@@ -55,4 +56,4 @@ def _split(works: Sequence[Work], n: int) -> list[list[Work]]:
         return [[work] for work in works]
     costs = np.array([max(work.cost().flops, 1) for work in works])
     place = (n * (costs.cumsum() - costs / 2) / costs.sum()).astype(int)
-    return [[works[i] for i in np.flatnonzero(place == part)] for part in np.unique(place)]
+    return [[works[i] for i in np.flatnonzero(place == part).tolist()] for part in np.unique(place)]

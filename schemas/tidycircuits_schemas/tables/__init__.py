@@ -53,7 +53,7 @@ __all__ = [
     "table_named",
 ]
 
-TABLES = {
+TABLES: dict[str, Table] = {
     table.name: table
     for part in (prompts, circuits, representation, abstraction)
     for table in part.TABLES
