@@ -3,8 +3,16 @@
 from pathlib import Path
 
 from tidycircuits_schemas.tables import FLAG, IDS, REAL, TABLES, TEXT, WHOLE
+from tidycircuits_schemas.tables.representation import VECTOR
 
-TYPES = {TEXT: "text", WHOLE: "integer", REAL: "number", FLAG: "boolean", IDS: "list of integers"}
+TYPES = {
+    TEXT: "text",
+    WHOLE: "integer",
+    REAL: "number",
+    FLAG: "boolean",
+    IDS: "list of integers",
+    VECTOR: "list of numbers",
+}
 INTRODUCTION = """# Tables
 
 Generated from the schemas by `make_tables.py`. Key columns are in bold. No table holds NaN. In the

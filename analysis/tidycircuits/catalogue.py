@@ -19,6 +19,7 @@ from tidycircuits.inference.bootstrap import bootstrap
 from tidycircuits.inference.mean import estimate_mean
 from tidycircuits.planning.power import power
 from tidycircuits.representation.catalogue import ANALYSES as REPRESENTATION
+from tidycircuits.representation.summaries import REPRESENTATIONAL
 from tidycircuits.structure import anatomy, jaccard, operations, overlap, sharing
 from tidycircuits.structure.noise import noise_floor
 from tidycircuits.structure.size import circuit_size
@@ -31,7 +32,7 @@ def _general(
     return Analysis(verb, "edges", "features", defaults, across_models)
 
 
-_MEASURES = STRUCTURAL + FUNCTIONAL
+_MEASURES = STRUCTURAL + FUNCTIONAL + REPRESENTATIONAL
 
 ANALYSES = {
     "verdict": Analysis(verdict, "circuits"),
@@ -82,7 +83,9 @@ ANALYSES = {
         value="accuracy",
         factors=["model", "condition", "draw", "model:condition"],
     ),
-    "simpson": _general(correlation.simpson_scan, across_models=True, x=STRUCTURAL, y=FUNCTIONAL),
+    "simpson": _general(
+        correlation.simpson_scan, across_models=True, x=STRUCTURAL, y=FUNCTIONAL + REPRESENTATIONAL
+    ),
     "clusters": replace(
         _general(correlation.cluster_metrics, across_models=True, values=_MEASURES),
         published={"strata": None},

@@ -5,24 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from tidycircuits_cli import abstraction, exchange, representation
-from tidycircuits_cli.printing import print_rows
+from tidycircuits_cli.printing import FORMATS, print_rows
 from tidycircuits_cli.registry import Commands
 
 
-def analyze(store: Path, analysis: str, format: str, **options: Any) -> None:
+def analyze(
+    store: Path, analysis: str, format: str, output: Path | None = None, **options: Any
+) -> None:
     """print one analysis of a store"""
     import tidycircuits as tc
     from tidycircuits.catalogue import catalogue
 
-    rows = catalogue() if analysis == "list" else tc.analyze(tc.open(store), analysis, **options)
-    print_rows(rows, format)
+    opened = None if analysis == "list" else tc.open(store)
+    rows = tc.analyze(opened, analysis, **options) if opened else catalogue()
+    print_rows(rows, format, output, opened)
 
 
-def power(format: str, **options: Any) -> None:
+def power(format: str, output: Path | None = None, **options: Any) -> None:
     """plan a study from stated noise; `analyze STORE power` takes it from a pilot"""
     import tidycircuits as tc
 
-    print_rows(tc.power(**options), format)
+    print_rows(tc.power(**options), format, output)
 
 
 def status(store: Path) -> None:
@@ -51,7 +54,7 @@ def _analyze_flags(sub: ArgumentParser) -> None:
     )
     sub.add_argument("--as-published", action="store_true", help="use the paper's procedures")
     sub.add_argument("--fdr", action="store_true", help="add Benjamini-Hochberg p-values, per term")
-    sub.add_argument("--chance", type=float, help="accuracy by guessing (default: 0)")
+    sub.add_argument("--chance", type=float, help="accuracy by guessing (default: 0; two-way: 0.5)")
 
     view = sub.add_argument_group("which circuits and results")
     view.add_argument("--kind", help="of circuit, for structure (default: discovered)")
@@ -92,7 +95,14 @@ def _analyze_flags(sub: ArgumentParser) -> None:
 
 
 def _result_flags(sub: ArgumentParser) -> None:
-    sub.add_argument("--format", choices=["table", "csv", "json"], default="table")
+    sub.add_argument("--format", choices=FORMATS, default="table")
+    sub.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        help="save as .csv, .parquet, .md or .tex; edges also as .json or .pt",
+    )
     sub.add_argument("--margin", type=float, help="of equivalence (default: 0.05 in accuracy)")
     sub.add_argument("--conf-level", type=float, metavar="X", help="of intervals (default: 0.95)")
     sub.add_argument("--seed", type=_seed, help="of any resampling (default: 0)")

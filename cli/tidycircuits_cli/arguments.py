@@ -3,7 +3,7 @@
 from argparse import ArgumentParser
 from importlib.metadata import version
 
-from tidycircuits_cli import analyzing, exchange, extracting, reporting, tasks
+from tidycircuits_cli import abstraction, analyzing, exchange, extracting, reporting, tasks
 from tidycircuits_cli.registry import Commands
 
 
@@ -16,6 +16,6 @@ def parser() -> ArgumentParser:
     )
     root.add_argument("--version", action="version", version=version("tidycircuits"))
     commands = Commands(root)
-    for module in (extracting, tasks, exchange, analyzing, reporting):
+    for module in (extracting, tasks, exchange, analyzing, reporting, abstraction):
         module.add(commands)
     return root

@@ -32,7 +32,7 @@ _ANSWER = (
         "size",
         "How large are the circuits?",
         f"Edges per circuit, by condition: {_OVER_DRAWS}",
-        sentences("The mean number of edges is {edges}."),
+        readings.size,
         plot_estimates,
         {"x": "condition"},
     ),
