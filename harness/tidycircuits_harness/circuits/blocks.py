@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from tidycircuits_harness.auto_circuit import require_installed
+from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.evaluations import Evaluation
 from tidycircuits_harness.circuits.rows import whole_model
 from tidycircuits_harness.circuits.searches import Search
@@ -76,7 +77,8 @@ def _sweep(
     tried = block.model_copy(update={"threshold": sweep.thresholds, "seed": block.seed[:1]})
     searches = list(_expand(setting, tried, source, SetKey(*cell, "train"), None, "sweep"))
     circuits = [whole_model(source), *(search.circuit for search in searches)]
-    return searches, [Evaluation((c,), source, test, setting.prompts.sets[test]) for c in circuits]
+    sizes = Sizes(source, rows := setting.prompts.sets[test], setting.chunk)
+    return searches, [Evaluation((circuit,), source, test, rows, sizes) for circuit in circuits]
 
 
 def _expand(

@@ -31,9 +31,9 @@ class Sizes:
 
     def search(self, method: str, settings: dict[str, Any]) -> Cost:
         n_edges = self._graph.n_edges()
-        if method == "select":
-            flops, states = self._pass + self._unembed, 0
-        elif method == "acdc":
+        if method == "select":  # it follows the scoring, and shares its preparation
+            return Cost(self._pass + self._unembed, self._peak(self._batches + self._logits))
+        if method == "acdc":
             flops, states = n_edges * 0.2 * self._pass, 3
         elif method == "acdc-fast":
             flops, states = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -41,11 +42,12 @@ class Evaluation:
     source: ModelSource
     test: SetKey
     rows: pa.Table
+    sizes: Sizes
     ablation: str = "resample"
     granularity: str = "edge"
     means_only: bool = False
 
-    @property
+    @cached_property
     def makes(self) -> tuple[str, ...]:
         return tuple(self._unit(circuit) for circuit in self.circuits)
 
@@ -57,7 +59,7 @@ class Evaluation:
     def result(self, store: DiskStore, metric: str) -> float:
         return float(store.read_unit(self._metric(self.circuits[0], metric))["value"][0].as_py())
 
-    def work(self, chunk: int | None, *, first: bool = False) -> Work:
+    def work(self, *, first: bool = False) -> Work:
         n, test = len(self.circuits), self.test
         name = label(self.circuits[0]) + f" and {n - 1} more" * (n > 1)
         name += f", on {test.split} prompts of {test.condition}, draw {test.draw}"
@@ -69,7 +71,7 @@ class Evaluation:
             name,
             self.makes,
             self._run,
-            lambda: self._sizes(chunk).evaluation(n, self.ablation),
+            lambda: self.sizes.evaluation(n, self.ablation),
             tuple(edges_unit(circuit) for circuit in self.circuits if circuit["kind"] != "full"),
             first=first,
         )
@@ -99,7 +101,7 @@ class Evaluation:
     def _batches(self, bench: Bench, model: Model) -> Iterable[Batch]:
         """Circuits on one test set share its preparation, if that fits in the working memory."""
         prepared = prepare_ablated(model, *twins(self.rows), self.ablation, bench.chunk)
-        if self._sizes(bench.chunk).prepared_bytes > working_bytes(model):
+        if self.sizes.prepared_bytes > working_bytes(model):
             return prepared
         return bench.kept((self.test, self.ablation), lambda: list(prepared))
 
@@ -118,9 +120,6 @@ class Evaluation:
             two_way = rows["two_way"].fill_null(False)
             columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
         return table_of(OUTCOMES, self._key(circuit), prompt=rows["prompt"], **columns)
-
-    def _sizes(self, chunk: int | None) -> Sizes:
-        return Sizes(self.source, self.rows, chunk)
 
     def _key(self, circuit: Row) -> dict[str, Any]:
         return {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from tidycircuits_harness.circuits.blocks import plan_searches
+from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.derived import JOB, Family, curve_families, families
 from tidycircuits_harness.circuits.evaluations import Evaluation
 from tidycircuits_harness.circuits.rows import edges_unit, read_mask, whole_model
@@ -42,7 +43,7 @@ def circuits_and_work(setting: Setting) -> tuple[list[Row], list[Work]]:
 
         work += [search.work(setting.chunk) for search in searches]
         work += [family.work(made[family.name]) for family in derived]
-        work += {s.makes: s.work(setting.chunk, first=s.makes in first) for s in steps}.values()
+        work += {s.makes: s.work(first=s.makes in first) for s in steps}.values()
         everything += found
     return everything, work
 
@@ -52,7 +53,11 @@ def baselines(setting: Setting, source: ModelSource) -> list[Evaluation]:
     tests = {key: rows for key, rows in setting.prompts.sets.items() if key.split == "test"}
     draw = min((key.draw for key in tests), default=None)
     whole = (whole_model(source),)
-    return [Evaluation(whole, source, key, rows) for key, rows in tests.items() if key.draw == draw]
+    return [
+        Evaluation(whole, source, key, rows, Sizes(source, rows, setting.chunk))
+        for key, rows in tests.items()
+        if key.draw == draw
+    ]
 
 
 def _stored(setting: Setting) -> list[Row]:
@@ -141,12 +146,15 @@ def _evaluations(
         )
 
     for test, rows in setting.prompts.sets.items():
+        if test.split != "test":
+            continue
+        sizes = Sizes(source, rows, setting.chunk)
         for i, view in enumerate(dict.fromkeys([("resample", "edge"), *views])):
-            for group in groups if test.split == "test" else []:
+            for group in groups:
                 if wanted(group[0], test, i == 0):
                     means_only = (
                         group[0]["kind"] in _MEANS_ONLY and group[0]["circuit_id"] not in given
                     )
-                    step = Evaluation(group, source, test, rows, *view, means_only)
+                    step = Evaluation(group, source, test, rows, sizes, *view, means_only)
                     if not step.is_imported(setting.store):
                         yield step
