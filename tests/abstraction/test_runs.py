@@ -238,6 +238,27 @@ def test_a_wrong_candidate_is_unfaithful_and_costs_no_nulls(tmp_path):
     assert tc.mdl_accounting(store)["not_run"].to_list() == [0, 19, 19]
 
 
+def test_shards_in_any_order_share_out_a_run(tmp_path):
+    path = study(
+        tmp_path, 'design = "locked"\nmaps = ["default_dense", "rank=4"]\nbudgets = 1\nnulls = []'
+    )
+
+    written = [extract(path, tmp_path / "store", shard=f"{i}/3", progress=False) for i in (3, 2, 1)]
+
+    store = tc.open(tmp_path / "store")
+    assert sum(written) == 3 > max(written)
+    assert tc.mdl_verdict(store)["verdict"].to_list() == ["frontier_undefined"] * 8
+
+
+def test_a_run_without_one_record_is_still_accounted_for(tables):
+    status = pl.lit("unevaluable_due_to_disjointness")
+    cells = tables["mdl_cells"].with_columns(record_id=pl.lit(None, pl.String), status=status)
+    empty = tables | {"mdl_cells": cells}
+
+    assert tc.mdl_accounting(empty, run_id=LOCKED)["unevaluable"].sum() == 4 * 40 + 1
+    assert tc.mdl_verdict(empty, run_id=LOCKED).is_empty()
+
+
 def test_a_missing_tuple_or_cell_is_an_error_that_names_it(store, tables, cli, tmp_path):
     gone = (pl.col("record_id") == "baad13f786d42d8c") & pl.col("tuple_id").is_between(1200, 1202)
     lacking = tables | {"mdl_outcomes": tables["mdl_outcomes"].filter(~gone)}

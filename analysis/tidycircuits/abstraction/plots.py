@@ -18,21 +18,23 @@ def plot_frontier(records: Frame) -> p9.ggplot:
     rows = require(records, ["arm"], ["l_struct", "l_res_test", "frontier_test"])
     own = pl.col("arm").is_in(OWN_ARMS)
     data = rows.select("arm", "l_struct", "l_res_test", "frontier_test", panel=_panels(rows))
-    data = data.sort(own, "arm").with_columns(null=~own)
-    data = data.with_columns(arm=in_order(data["arm"].to_list(), reverse=True))
+    data = data.sort(~own, "arm")
+    data = data.with_columns(arm=in_order(data["arm"].to_list()))
+    frontier = data.drop_nulls("frontier_test").unique(["panel", "l_struct"], maintain_order=True)
+    shapes = {arm: "o" if arm in OWN_ARMS else "x" for arm in data["arm"].unique().sort()}
     plot: p9.ggplot = p9.ggplot(data, p9.aes("l_struct", "l_res_test"))
-    if len(frontier := data.drop_nulls("frontier_test").unique(["panel", "l_struct"])):
-        frontier = frontier.sort("panel", "l_struct")
-        plot += p9.geom_point(p9.aes(y="frontier_test"), frontier, shape="_", size=9, stroke=1)
+    if len(frontier):
+        plot += p9.geom_point(p9.aes(y="frontier_test"), frontier, shape="_", size=11, stroke=0.7)
     return (
         plot
-        + p9.geom_point(p9.aes(color="arm", shape="null"), size=1.6, alpha=0.7)
-        + p9.scale_shape_manual({True: "x", False: "o"}, guide=None)
+        + p9.geom_point(p9.aes(color="arm", shape="arm", size="arm"), fill="none", stroke=0.5)
+        + p9.scale_shape_manual(shapes)
+        + p9.scale_size_manual({arm: 3.5 if arm in OWN_ARMS else 1.6 for arm in shapes})
         + p9.scale_x_log10()
         + p9.scale_y_log10()
         + p9.facet_wrap("panel", ncol=1, scales="free_y")
         + colours(data["arm"].n_unique())
-        + p9.labs(x="Structural bits", y="Residual bits on the test tuples", color="")
+        + p9.labs(x="Structural bits", y="Residual bits on the test tuples")
         + theme(1.2 + 2.2 * data["panel"].n_unique())
     )
 
@@ -41,22 +43,21 @@ def plot_gaps(verdicts: Frame) -> p9.ggplot:
     """The result of `mdl_verdict`, `mdl_summary` or `frontier_verdict`: gaps with their bounds."""
     rows = estimated(require(verdicts, ["kind"], _INTERVAL))
     kind = pl.col("kind").fill_null("supported").str.replace("_", " ")
+    by_gap = pl.col("estimate").rank("ordinal", descending=True).over("panel")
     data = rows.with_columns(panel=_panels(rows)).select(
-        "panel",
-        *_INTERVAL,
-        kind=kind,
-        place=pl.col("estimate").rank("ordinal", descending=True).over("panel"),
+        "panel", *_INTERVAL, kind=kind, place="role" if "role" in rows else by_gap
     )
-    return (
+    unnamed = p9.theme(axis_text_x=p9.element_blank(), axis_ticks_major_x=p9.element_blank())
+    plot: p9.ggplot = (
         p9.ggplot(data, p9.aes("place", "estimate", color="kind"))
         + p9.geom_hline(yintercept=0, linetype="dashed", color="grey")
-        + p9.geom_pointrange(p9.aes(ymin="conf_low", ymax="conf_high"), fatten=2)
+        + p9.geom_pointrange(p9.aes(ymin="conf_low", ymax="conf_high"), fatten=3)
         + p9.scale_color_manual({name: PALETTE[i] for name, i in _KINDS.items()})
         + p9.facet_wrap("panel", ncol=3, scales="free")
-        + p9.labs(x="Candidates, by gap", y="Frontier minus candidate, bits", color="")
+        + p9.labs(x="", y="Frontier minus candidate, bits", color="")
         + theme(1.2 + 2.2 * math.ceil(data["panel"].n_unique() / 3))
-        + p9.theme(axis_text_x=p9.element_blank(), axis_ticks_major_x=p9.element_blank())
     )
+    return plot if "role" in rows else plot + p9.labs(x="Candidates, by gap") + unnamed
 
 
 def plot_fidelity(strata: Frame) -> p9.ggplot:

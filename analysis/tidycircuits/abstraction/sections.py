@@ -104,7 +104,7 @@ _SECTIONS = (
     _PerRun(
         "mdl-records",
         "Where do the candidates stand against their nulls?",
-        "Candidates (dots) and nulls (crosses), by the bits that name them and the bits that they "
+        "Candidates (circles) and nulls (crosses), by the bits that name them and the bits that they "
         "leave unexplained. A candidate must lie below the frontier (black dashes).",
         _frontier,
         plot_frontier,

@@ -83,7 +83,7 @@ def mdl_summary(
         found += [
             rows.filter(holds)
             .select(*_RUN, pl.lit(role).alias("role"), pl.exclude(_RUN))
-            .drop("arm", "best", "closest", "supported_class", "warning")
+            .drop("arm", "budget", "l_struct", "best", "closest", "supported_class", "warning")
             for role, holds in roles.items()
         ]
     return pl.concat(found)

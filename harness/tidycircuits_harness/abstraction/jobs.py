@@ -53,6 +53,8 @@ class RunJobs:
             recipe=self._recipe,
         )
         for part in self._parts:
+            # Weights that are trained here stay on one machine, so all parts follow the first.
+            follows = part != self._parts[0] and bool(part.replicates or run.system.checkpoint)
             yield Work(
                 run.id,
                 label,
@@ -60,14 +62,14 @@ class RunJobs:
                 (self._made_by(part),),
                 partial(self._measure, part),
                 partial(cost_of, run, part),
-                self._needed_by(part),
-                dealt=run.system.checkpoint is None,  # trained weights stay on one machine
+                (self._made_by(self._parts[0]),) * follows,
+                dealt=run.system.pretrained,
             )
 
     def _made_by(self, part: Part) -> str:
         return unit_name("mdl_cells", self._run.id, part.arm, part.name)
 
-    def _needed_by(self, part: Part) -> tuple[str, ...]:
+    def _inputs_of(self, part: Part) -> tuple[str, ...]:
         """A calibrated null is run in the cell of the claim, which the first part chooses."""
         return (self._unit, self._made_by(self._parts[0])) if part.replicates else (self._unit,)
 
@@ -79,6 +81,8 @@ class RunJobs:
 
     def _measure(self, part: Part, bench: Bench) -> str:
         run, rows, notes = self._run, Rows(self._run), {}
+        if not bench.store.owner(self._unit):  # which is quicker than waiting for another shard
+            self._describe(bench)
         if part.replicates:
             self._add_nulls(part, bench, rows)
         elif run.design == "calibrated":
@@ -88,7 +92,7 @@ class RunJobs:
         settings = {"run": run.id, "model": run.system.label, "arm": part.arm, "part": part.name}
         tables = rows.tables()
         bench.commit(
-            Recipe("mdl-arm", settings, bench.inputs(*self._needed_by(part))), tables, **notes
+            Recipe("mdl-arm", settings, bench.inputs(*self._inputs_of(part))), tables, **notes
         )
         done = all(bench.store.owner(self._made_by(part)) for part in self._parts)
         if done and run.system.checkpoint:
@@ -160,7 +164,7 @@ def parts_of(run: Run) -> list[Part]:
     parts = parts or [Part("candidate", "all")]
     counts = {"permuted_answer": n_derangements(len(run.task.answers)), "unwired_model": REPLICATES}
     for arm in (arm for arm in counts if arm in run.nulls):
-        if run.system.n_parameters:  # a pretrained model, whose every search is worth keeping
+        if run.system.pretrained:  # each search is long enough to be worth keeping
             parts += [Part(arm, f"replicate {i}", replicates=[i]) for i in range(counts[arm])]
         else:
             parts.append(Part(arm, "all", replicates=range(counts[arm])))

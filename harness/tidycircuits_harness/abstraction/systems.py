@@ -29,7 +29,8 @@ class System(ABC):
     shape: tuple[int, int, int]  # layers with the embedding, tokens, and the width
     says_other: bool  # whether it can give a token that no hypothesis does
     flops: float  # of a whole pass over one prompt
-    n_parameters = 0
+    pretrained = False
+    n_parameters = 0  # where they are worth counting
     steps = (20, 25)  # of a linear readout and of an MLP, under `locked`
     seed = 0  # the default of a run's seed
     model_seed: int | None = None
@@ -101,6 +102,8 @@ class MiniSystem(System):
 
 
 class PretrainedSystem(System):
+    pretrained = True
+
     def __init__(self, task: Task, source: ModelSource, seed: int = 0) -> None:
         self.task, self._source, self.seed = task, source, seed
         self.label, self.revision = source.label, source.revision
