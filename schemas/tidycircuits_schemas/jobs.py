@@ -194,7 +194,10 @@ def write_job(
             check_rows(table, rows, f"{recipe.id}, {name}, row {{}}".format)
             found |= claims_of({name: (rows := rows.cast(schema))})
         path = folder / f"{name}.parquet"
-        with pq.ParquetWriter(path, schema, compression="zstd", write_page_checksum=True) as file:
+        repetitive = [field_.name for field_ in schema if not pa.types.is_floating(field_.type)]
+        with pq.ParquetWriter(
+            path, schema, compression="zstd", use_dictionary=repetitive, write_page_checksum=True
+        ) as file:
             for start in range(0, len(rows), _ROWS_PER_GROUP):
                 file.write_table(rows.slice(start, _ROWS_PER_GROUP).cast(schema))
     claims = found if claims is None else claims

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -35,6 +36,7 @@ class Found:
     notes: tuple[str, ...] = ()
 
 
+@lru_cache(maxsize=5 * MAX_NODES)
 def node_and_port(name: str) -> tuple[str, str]:
     """Any tool's name for a node. One that is unknown is left for the check of edges to name."""
     text = name.strip().lower()
