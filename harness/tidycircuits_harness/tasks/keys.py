@@ -78,7 +78,8 @@ def given_keys(file: TaskTable) -> dict[str, list[Any]]:
         if (name := file.roles.get(role)) and set(values := file.typed(name, type)) != {None}:
             keys[role] = file.filled(name, values)
     if "split" in keys:
-        keys["split"] = [_SPLIT_NAMES.get(name, name) for name in map(plain, keys["split"])]
+        spelt = {name: plain(name).strip("_") for name in set(keys["split"])}
+        keys["split"] = [_SPLIT_NAMES.get(spelt[name], spelt[name]) for name in keys["split"]]
     return keys
 
 
