@@ -51,7 +51,7 @@ def add(commands: Commands) -> None:
 
 
 class _OneOrSeveral(Action):
-    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, values: Any, *_: Any) -> None:
         setattr(namespace, self.dest, values if values[1:] else values[0])
 
 

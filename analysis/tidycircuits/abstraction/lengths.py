@@ -19,6 +19,7 @@ from tidycircuits_schemas.abstractions import (
 from tidycircuits_schemas.errors import InputError
 
 _KEPT: WeakKeyDictionary[Store, dict[str, "Scored"]] = WeakKeyDictionary()
+_MISSES = (~pl.col("hit")).sum()
 
 
 def error_rate(misses: pl.Expr, n: pl.Expr, n_outputs: int) -> pl.Expr:
@@ -112,9 +113,6 @@ class Scored:
                 n_parameters=pl.col("p").sum(),
             )
         )
-
-
-_MISSES = (~pl.col("hit")).sum()
 
 
 def scored_runs(source: Tables, run_id: str | None) -> list[Scored]:

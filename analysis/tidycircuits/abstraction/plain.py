@@ -53,9 +53,7 @@ def frontier_verdict(
         if rows["n_test"].n_unique() > 1 or rows["n_test"][0] < 1:
             raise InputError("n_test must be one positive count, since total bits are compared")
         resampled = None if group_bits is None else _resampled(group_bits, rows, key, seed)
-        judged = judge(
-            rows.drop("detail", "conf_low", "conf_high", strict=False), families, rule, resampled
-        )
+        judged = judge(rows, families, rule, resampled)
         found.append(as_result(judged, [*key, "record_id", "arm"], note))
     return pl.concat(found)
 

@@ -4,9 +4,10 @@
 `codebook` is `primary` or `quantized`. `seed` is that of the bootstrap, by default the run's own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
-from typing import TypeVar
+from math import prod
+from typing import Any
 
 import polars as pl
 
@@ -27,7 +28,6 @@ from tidycircuits_schemas.abstractions import (
 )
 from tidycircuits_schemas.errors import InputError
 
-T = TypeVar("T")
 _RUN = {"run_id": pl.String, "design": pl.String, "scope": pl.String}
 _MAX_SETTINGS = 1000
 
@@ -190,15 +190,10 @@ def mdl_sensitivity(
     seed: int | None = None,
 ) -> pl.DataFrame:
     """How the outcome depends on the criterion's settings: a row per run and combination."""
-    codebooks, settings = (
-        _several(codebook),
-        [_several(v) for v in (bin_width, quantile, min_count)],
-    )
-    if (
-        n := len(codebooks) * len(settings[0]) * len(settings[1]) * len(settings[2])
-    ) > _MAX_SETTINGS:
-        raise InputError(f"that is {n:,} combinations of settings; the limit is {_MAX_SETTINGS:,}")
-    rules, rows = [Rule(*setting) for setting in product(*settings)], []  # type: ignore[arg-type]
+    codebooks, *settings = given = list(map(_several, (codebook, bin_width, quantile, min_count)))
+    if not 0 < (n := prod(map(len, given))) <= _MAX_SETTINGS:
+        raise InputError(f"that is {n:,} combinations of settings; give 1 to {_MAX_SETTINGS:,}")
+    rules, rows = [Rule(*setting) for setting in product(*settings)], []
     for scored, book in product(scored_runs(store, run_id), codebooks):
         run, records = scored.run, scored.records(book)
         for rule in rules if run.design == "locked" else rules[:1]:
@@ -257,6 +252,7 @@ def _labelled(rows: pl.DataFrame, run: RunTables) -> pl.DataFrame:
     return rows.with_columns(**labels).select(*labels, *rows.columns)
 
 
-def _several(value: T | Sequence[T]) -> list[T]:
-    values = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    return list(dict.fromkeys(values))  # type: ignore[arg-type]
+def _several(value: object) -> list[Any]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        return [value]
+    return list(dict.fromkeys(value))

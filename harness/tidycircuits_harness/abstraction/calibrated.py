@@ -66,7 +66,8 @@ def reaches_fidelity(subject: Subject, record: Record, split: str) -> bool:
 
 def derangements(n: int, seed: int) -> list[Ints]:
     """The permutations of `permuted_answer`: all different, and each moving all `n` answers."""
-    random, found = np.random.default_rng([seed, 2]), {}
+    random = np.random.default_rng([seed, 2])
+    found: dict[bytes, Ints] = {}
     while len(found) < n_derangements(n):
         if ((drawn := random.permutation(n)) != np.arange(n)).all():
             found[drawn.tobytes()] = drawn

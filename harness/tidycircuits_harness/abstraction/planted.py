@@ -73,7 +73,7 @@ class Planted(_Synthetic):
             return code if torch.linalg.matrix_rank(code) == n else invertible(n)
 
         self.codes = [invertible(n) for n in _SLOTS]
-        self._decoders = [torch.linalg.inv(code) for code in self.codes]
+        self._decoders: list[Tensor] = [torch.linalg.inv(code) for code in self.codes]
         self._mix = 0.2 * torch.stack([normal(6, sum(_SLOTS)) for _ in range(4)]).unflatten(
             0, (2, 2)
         )

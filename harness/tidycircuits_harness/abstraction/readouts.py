@@ -141,14 +141,14 @@ def _initial(hyper: str, in_dim: int, n_classes: int, seed: int) -> list[Tensor]
 
 def _logits(weights: list[Tensor], x: Tensor) -> Tensor:
     """[G, 1, D, n] to [G, restarts, c, n]. The restarts share one product with `x`."""
-    first = (weights[0].flatten(1, 2) @ x[:, 0]).unflatten(1, weights[0].shape[1:3])
-    match weights[1:]:
-        case [bias]:
-            return first + bias
-        case [second, bias]:
-            return second @ first + bias
-    inner_bias, second, bias = weights[1:]
-    return second @ (first + inner_bias).relu_() + bias
+    first, *middle, bias = weights
+    hidden: Tensor = (first.flatten(1, 2) @ x[:, 0]).unflatten(1, first.shape[1:3])
+    match middle:
+        case [second]:
+            hidden = second @ hidden
+        case [inner_bias, second]:
+            hidden = second @ (hidden + inner_bias).relu_()
+    return hidden + bias
 
 
 def _descend(hyper: str, weights: list[Tensor], x: Tensor, target: Tensor, steps: int) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tidycircuits_harness.abstraction.network import Groups, Network, Patches, all_sites
-from tidycircuits_harness.abstraction.readouts import Readout, Readouts, Training
+from tidycircuits_harness.abstraction.readouts import Readout, Readouts, Request, Training
 from tidycircuits_harness.abstraction.task import Task
 from tidycircuits_harness.abstraction.tuples import Tuples
 from tidycircuits_schemas.abstractions import MAPS, SCORED_SPLITS, Ints, sha
@@ -64,7 +64,7 @@ class Subject:
             for v in self.variables:
                 groups = [record.groups[v] for record in placed]
                 answers[:, self.tuples.where(split, v)] = patches.answers(split, v, groups)
-        requests = defaultdict(list)
+        requests: dict[str, list[Request]] = defaultdict(list)
         for record in placed:
             requests[record.cell.hyper].extend(enumerate(record.groups))
         fitted = {hyper: iter(self.readouts.fit(hyper, some)) for hyper, some in requests.items()}
