@@ -7,7 +7,7 @@ import polars as pl
 
 from tidycircuits.design import average_outcomes
 from tidycircuits.shapes import graph_of
-from tidycircuits.store import Store
+from tidycircuits.store import Store, locate
 from tidycircuits_schemas.checks import check_rows, describe
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import edge_fault
@@ -18,7 +18,7 @@ from tidycircuits_schemas.tables import METRICS, TABLES
 
 def validate(path: str | Path) -> list[str]:
     """Every fault found by reading the whole store; none if it is sound."""
-    disk = DiskStore(Path(path), strict=False)
+    disk = DiskStore(locate(path), strict=False)
     faults = [fault for job in disk.jobs.values() for fault in _job_faults(disk, job)]
     faults += disk.unreadable.values()
     return faults or list(_table_faults(Store(path)))

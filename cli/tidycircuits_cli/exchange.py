@@ -85,7 +85,6 @@ def _import_flags(sub: ArgumentParser) -> None:
     labels.add_argument(
         "--shape",
         nargs=3,
-        type=lambda text: int(text) if text.isdecimal() else text,
         metavar=("LAYERS", "HEADS", "BLOCKS"),
         help="of a model that is not known by name; BLOCKS is serial or parallel",
     )
@@ -115,6 +114,7 @@ def _import_flags(sub: ArgumentParser) -> None:
     graphs.add_argument("--kv-groups", type=int, metavar="G", help="for Edge-Pruning's Llama")
 
     tables = sub.add_argument_group("flat tables")
+    tables.add_argument("--encoding", help="of CSV (default: UTF-8, UTF-16 or Windows-1252)")
     tables.add_argument("--table", metavar="NAME", help="default: told from the columns")
     tables.add_argument(
         "--column", dest="columns", **_PAIRS, metavar="OURS=YOURS", help="as in src=Sender"

@@ -33,7 +33,7 @@ def check_values(table: Table, rows: pa.Table, place: Place) -> None:
 
     if "kind" in table.names:
         for name in ("condition", "draw"):
-            cause = f"a discovered circuit needs a {name}; add that column, or pass --{name}"
+            cause = f"a discovered circuit needs a {name}; fill in that column, or pass --{name}"
             lacking = pc.and_(pc.equal(rows["kind"], "discovered"), rows[name].is_null())
             refuse(lacking, cause.format_map)
     for column in table.columns:

@@ -68,7 +68,9 @@ def read_cells(path: Path, names: Collection[str]) -> tuple[pa.Table, Place]:
     return pa.concat_tables(parts), _joined(places, parts)
 
 
-def sheets_of(path: Path, candidates: Sequence[Table], columns: Mapping[str, str]) -> list[Sheet]:
+def sheets_of(
+    path: Path, candidates: Sequence[Table], columns: Mapping[str, str], encoding: str | None = None
+) -> list[Sheet]:
     ours = {name for table in candidates for name in table.names}
     aliases = {alias for name in ours for alias in _ALIASES.get(name, ())}
     verbatim = {c.name for table in candidates for c in table.columns if c.verbatim}
@@ -76,6 +78,7 @@ def sheets_of(path: Path, candidates: Sequence[Table], columns: Mapping[str, str
         path,
         ours | aliases | {*map(plain, columns.values())},
         verbatim={plain(columns.get(name, name)) for name in verbatim},
+        encoding=encoding,
     )
 
 
@@ -113,7 +116,7 @@ def read_batches(
                     f"{sheet.source}: its {name} column disagrees with --{name} {fill[name]}"
                 )
             done[name] = pc.coalesce(values, stand_in) if values.null_count else values
-        rows = pa.table(_without_na(done) if sheet.format in ("CSV", "TSV") else done)
+        rows = pa.table(_without_na(done) if sheet.encoding else done)
         check_values(table, rows, place)
         yield UserTable(table, rows, place, [] if own else extra)
 

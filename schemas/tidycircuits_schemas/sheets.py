@@ -41,6 +41,7 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _BATCH_ROWS = 100_000
 _MAX_TITLE_ROWS = 50
 _EXCEL_ROWS = 1_048_576
+_TOTALS = ("Total", "Totals", "TOTAL", "Grand Total")
 _RULE = re.compile(r"```\w*|[:\s]*---[-:\s]*")  # from a table that was pasted as Markdown
 
 
@@ -53,6 +54,7 @@ class Sheet:
     header: list[str]
     batches: Iterator[Batch]
     decimal_comma: bool = False
+    encoding: str | None = None  # of delimited text
 
 
 def plain(heading: str) -> str:
@@ -62,7 +64,11 @@ def plain(heading: str) -> str:
 
 
 def open_sheets(
-    path: Path, known: Collection[str], *, verbatim: Collection[str] = ()
+    path: Path,
+    known: Collection[str],
+    *,
+    verbatim: Collection[str] = (),
+    encoding: str | None = None,
 ) -> list[Sheet]:
     """The table in a file, or the tables in a workbook. `known` headings locate the header.
 
@@ -79,7 +85,7 @@ def open_sheets(
         raise InputError(f"{path}: an old or encrypted Excel file; save it as .xlsx or CSV")
     if starts_like_json(head) or path.suffix.lower() in JSON_SUFFIXES:
         return [json_sheet(path, json_values(path))]
-    return [_delimited(path, known, verbatim)]
+    return [_delimited(path, known, verbatim, encoding_of(path, encoding))]
 
 
 def starts_like_json(head: bytes) -> bool:
@@ -152,6 +158,8 @@ def _text_batches(
             _check_rows(where, total := total + len(numbers))
             yield batch()
             numbers, cells = [], []
+    if numbers and cells[-width] in _TOTALS and "" in cells[-width:]:
+        raise InputError(f"{where} {numbers[-1]}: a row of totals is no data; remove it")
     if numbers or not total:
         yield batch()
 
@@ -168,9 +176,9 @@ def _header_at(rows: Sequence[list[str]], known: Collection[str]) -> tuple[int, 
     return max(hits), hits.index(max(hits))
 
 
-def _delimited(path: Path, known: Collection[str], verbatim: Collection[str]) -> Sheet:
-    encoding = encoding_of(path)
-
+def _delimited(
+    path: Path, known: Collection[str], verbatim: Collection[str], encoding: str
+) -> Sheet:
     def lines(separator: str, *, strict: bool) -> Iterator[Line]:
         with path.open(encoding=encoding, errors="strict", newline="") as file:
             text: Iterable[str] = chain([file.readline().removeprefix("\ufeff")], file)
@@ -202,7 +210,12 @@ def _delimited(path: Path, known: Collection[str], verbatim: Collection[str]) ->
         for columns, place in _text_batches(body, header, f"{path}, line", cure)
     )
     return Sheet(
-        str(path), "TSV" if separator == "\t" else "CSV", header, batches, separator != ","
+        str(path),
+        "TSV" if separator == "\t" else "CSV",
+        header,
+        batches,
+        separator != ",",
+        encoding,
     )
 
 

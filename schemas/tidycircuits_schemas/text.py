@@ -3,6 +3,7 @@
 import json
 import re
 import zipfile
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from charset_normalizer import CharsetMatch, from_path
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.limits import MAX_BINARY_BYTES, MAX_NESTING, MAX_TEXT_BYTES, MAX_VALUES
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _PACKED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 
@@ -53,9 +55,9 @@ def read_text(path: Path) -> str:
     return str(_decoded(path))
 
 
-def encoding_of(path: Path) -> str:
+def encoding_of(path: Path, encoding: str | None) -> str:
     """For reading a long file line by line."""
-    return _decoded(path).encoding
+    return _decoded(path, encoding).encoding
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
@@ -84,14 +86,18 @@ def _check_extent(text: str, path: Path) -> None:
         raise InputError(f"{path}: JSON is limited to {MAX_NESTING} levels of nesting")
 
 
-def _decoded(path: Path) -> CharsetMatch:
+def _decoded(path: Path, encoding: str | None = None) -> CharsetMatch:
+    """The first encoding that fits. By its own ranking, the library reads some UTF-8 as cp1252."""
     if _size(path) > MAX_TEXT_BYTES:
         limit = f"{MAX_TEXT_BYTES / 1e6:g} MB"
         raise InputError(f"{path}: text files are limited to {limit}; save it as Parquet")
-    match = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
-    if match is None:
-        raise InputError(f"{path}: not a text file; save it as UTF-8 (a table as CSV or Parquet)")
-    return match
+    tried = [encoding] if encoding else _ENCODINGS
+    matches = from_path(path, cp_isolation=tried, threshold=inf, preemptive_behaviour=False)
+    if not matches:
+        raise InputError(
+            f"{path}: not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8"
+        )
+    return min(matches, key=lambda match: match.encoding == "cp1252")
 
 
 def _size(path: Path) -> int:

@@ -170,7 +170,11 @@ def test_edge_pruning_needs_to_be_told_of_unlisted_inputs_and_of_groups(load):
     }
 
 
-@pytest.mark.parametrize("content", [ukp(), ukp(edges=None)])
+@pytest.mark.parametrize(
+    "content",
+    [ukp(), ukp(edges=None), ukp().replace(": 2,", ": 2.0,").replace(": 2}", ": 2.0}")],
+    ids=range(3),
+)
 def test_a_ukp_file_names_its_own_circuit(load, content):
     store, _ = load(content, "")
 
@@ -292,7 +296,10 @@ def test_slips_between_files_are_named(cli, tmp_path):
     store, paths = tmp_path / "store", [tmp_path / "{condition}/{draw}.json", "--model", "toy"]
 
     assert "tell them apart" in cli("import", store, tmp_path, *CELL.split(), status=2).err
-    assert "'Low.' and 'low' differ only" in cli("import", store, *paths, status=2).err
+    assert (
+        "1.json: the condition 'low' differs from 'Low.'"
+        in cli("import", store, *paths, status=2).err
+    )
     cli("import", store, *paths, "--distinct-labels", "--top-k", 9)
 
     write(metrics := tmp_path / "m.csv", "test_condition,metric,value\nlow,accuracy,1\n")

@@ -75,6 +75,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
             "condition,draw,split,prompt,clean,corrupt,answer\na,1,test,0,1 2 3,1 2,4\n",
             "line 2 has 3 and 2",
         ),
+        (EDGES + "toy,Z,1,input,m0\n", "line 2: the condition 'Z' differs from the store's 'z'"),
         ("alpha,beta\n1,2\n", "cannot tell which table"),
         ("", "empty"),
         (b"PAR1 and no more", "not a readable Parquet file"),
@@ -94,6 +95,15 @@ def test_a_bad_file_is_named_with_place_and_cause_and_nothing_is_imported(
     assert message in error
     assert len(error.splitlines()) == 1
     assert snapshot(store) == before
+
+
+def test_another_encoding_is_named_by_the_user_and_a_guess_is_told(cli, tmp_path):
+    (file := tmp_path / "edges.csv").write_bytes(f"{EDGES}toy,低频,1,input,m0\n".encode("gbk"))
+
+    assert "read as Windows-1252" in cli("import", tmp_path / "guess", file).out
+    cli("import", tmp_path / "store", file, "--encoding", "gbk")
+
+    assert tc.open(tmp_path / "store").edges["condition"].item() == "低频"
 
 
 def test_importing_twice_changes_nothing_and_other_rows_need_replace(tmp_path, snapshot):

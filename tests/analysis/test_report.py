@@ -107,5 +107,7 @@ def test_from_edges_alone_it_says_how_to_get_the_rest(cli, tmp_path):
 
     page = (tmp_path / "report.html").read_text()
     assert "structure alone does not show a different mechanism" in page
+    assert "No difference in edges was detected between conditions (Jaccard gap" in page
+    assert "<pre>models = [&#34;toy&#34;]" in page
     assert "tidycircuits extract" in sections(page)["transfer"]
     assert (tmp_path / "jaccard.pdf").read_bytes().startswith(b"%PDF")

@@ -8,12 +8,12 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tidycircuits_schemas.cells import convert
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.files import read_cells, read_table
+from tidycircuits_schemas.files import read_cells, read_table, read_text
 from tidycircuits_schemas.tables import IDS, METRICS, REAL, TEXT, WHOLE, Column, Table
 
 WORDS = Table(
@@ -106,6 +106,16 @@ def test_verbatim_cells_come_back_as_the_csv_module_wrote_them(saved, words, sep
     assert rows["word"].to_pylist() == words
 
 
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\ufeff"), min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+@example("src,dst,score\na0.h1,logits,\N{MINUS SIGN}0.25\n", "utf-8")
+@example("# coding: cp1252\né", "utf-8")
+def test_unicode_is_never_taken_for_another_encoding(saved, text, encoding):
+    assert read_text(saved(text.encode(encoding))) == text
+
+
 def test_raw_cells_keep_lists_and_spaces(saved):
     prompts = [{"Clean": " Two", "answers": [" are", " were"]}, {"clean": "One", "answers": " is"}]
 
@@ -145,6 +155,7 @@ def test_columns_are_mapped_and_r_writes_na_for_what_a_circuit_lacks(saved):
         (REAL, ["1,234.5", "1.234,5", "1\xa0234,5", "1'234.5"], [1234.5] * 4),
         (REAL, ["\N{MINUS SIGN}0,5", "1,250", "12,5 %", "1,5E-3"], [-0.5, 1.25, 0.125, 0.0015]),
         (REAL, ["\uff11.\uff15", "0.5\0", "n/a", "1,234,567"], [1.5, 0.5, None, 1234567]),
+        (REAL, ["1.234.567", "45.210"], [1234567, 45210]),
         (WHOLE, ["1,225", "3,000", "1 000", "1e+05", "7.0"], [1225, 3000, 1000, 100000, 7]),
         (IDS, ["[np.int64(1), np.int64(2)]", "tensor([1, 2])", "c(1, 2)", "1 2"], [[1, 2]] * 4),
         (REAL, ["0.5", "1,250"], "1,250"),
@@ -171,6 +182,7 @@ def test_numbers_are_read_as_written_or_refused_where_they_could_be_misread(type
     ("content", "message"),
     [
         ('draw,label,word\n1,a,"b\n2,c,d\n', "line 2: not readable as CSV"),
+        ("label,draw,word\na,1,b\nTotal,1,\n", "line 3: a row of totals"),
         ('{"draw": 1}\n{"draw": 2,}\n', "line 2: not valid JSON"),
         ('[{"draw": 1}, 2]', "item 2: a row must be an object"),
         (workbook(a=GRID, b=GRID), "sheet b both hold such a table"),

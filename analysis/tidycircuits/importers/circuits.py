@@ -12,7 +12,7 @@ from tidycircuits.importers.recognise import naming
 from tidycircuits.importers.staging import Staged
 from tidycircuits.structure.operations import join_ports
 from tidycircuits.structure.selection import best, merit, without_dead_ends
-from tidycircuits_schemas.checks import Place, check_values
+from tidycircuits_schemas.checks import Place, check_values, describe
 from tidycircuits_schemas.circuits import circuit_row, circuits_table
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.files import given_value
@@ -102,7 +102,7 @@ def stage(
             return
 
     if scores is not None and options.has_rule:
-        with naming(source):
+        with naming(f"{source} ({describe(identity)})" if found.is_flat else source):
             selections = list(_by_rule(scores, options, found.are_thresholds))
     elif "kept" in edges:
         selections = [({}, None, edges.filter("kept"))]

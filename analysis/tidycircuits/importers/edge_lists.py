@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from tidycircuits.frames import Row
-from tidycircuits.importers.found import Found, all_kept, node_and_port
+from tidycircuits.importers.found import Found, all_kept, node_and_port, whole
 from tidycircuits.shapes import NO_SHAPE, every_edge
 from tidycircuits.structure.nodes import head
 from tidycircuits.structure.sets import EDGE
@@ -78,9 +78,12 @@ def from_ukp(document: Row, graph: Graph | None) -> Found:
     if not isinstance(listed := document[key], list):
         raise InputError(f"{key} must be a list")
     edges = all_kept(_ukp_edge(edge, graph, f"{key}[{i}]") for i, edge in enumerate(listed))
-    if document.get("total_edges", len(edges)) != len(edges):
+    if whole(document.get("total_edges", len(edges))) != len(edges):
         raise InputError(f"total_edges is {document['total_edges']}, but {len(edges)} are listed")
-    if graph and (stated := document.get("total_possible_edges")) not in (None, graph.n_edges()):
+    if graph and (stated := whole(document.get("total_possible_edges"))) not in (
+        None,
+        graph.n_edges(),
+    ):
         raise InputError(
             f"total_possible_edges is {stated}, but its model's graph has {graph.n_edges()}"
         )
@@ -100,7 +103,7 @@ def _ukp_edge(edge: Any, graph: Graph | None, place: str) -> tuple[str, str]:
     try:
         src, dst = (
             _UKP_NODES[edge[f"{end}_type"]].format(
-                edge.get(f"{end}_layer"), edge.get(f"{end}_head")
+                whole(edge.get(f"{end}_layer")), whole(edge.get(f"{end}_head"))
             )
             for end in ("src", "dst")
         )

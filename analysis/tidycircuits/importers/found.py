@@ -69,7 +69,14 @@ def all_kept(pairs: Iterable[tuple[str, str]]) -> pl.DataFrame:
     return edges.unique(maintain_order=True).with_columns(kept=True)
 
 
+def whole(value: Any) -> Any:
+    """A whole number that pandas wrote as 12.0, or a person as "12". Anything else is left."""
+    match = isinstance(value, float | str) and re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value))
+    return int(match[1]) if match else value
+
+
 def checked_graph(n_layers: Any, n_heads: Any, parallel: Any) -> Graph:
+    n_layers, n_heads = whole(n_layers), whole(n_heads)
     if any(type(n) is not int or not 1 <= n <= 256 for n in (n_layers, n_heads)):
         raise InputError("the numbers of layers and of heads must be whole, from 1 to 256")
     graph = Graph(n_layers, n_heads, bool(parallel))

@@ -1,10 +1,11 @@
 """Importing circuits and flat tables, all or nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
+import pyarrow as pa
 
 from tidycircuits.frames import Row, check_choice, names
 from tidycircuits.importers import labels
@@ -19,7 +20,7 @@ from tidycircuits.importers.staging import Staged
 from tidycircuits.importers.summary import summarise
 from tidycircuits.structure.selection import Selection
 from tidycircuits_schemas.checks import Place
-from tidycircuits_schemas.circuits import circuits_table
+from tidycircuits_schemas.circuits import circuit_row, circuits_table
 from tidycircuits_schemas.errors import InputError, UnknownFile
 from tidycircuits_schemas.files import UserTable, given_value, read_batches, sheets_of
 from tidycircuits_schemas.graph import Graph
@@ -41,6 +42,7 @@ def import_files(
     pattern: str | None = None,
     values: Mapping[str, object] | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     order: Sequence[str] | None = None,
     distinct_labels: bool = False,
     top_k: int | Sequence[int] = (),
@@ -64,6 +66,7 @@ def import_files(
     model, condition, draw   for files that do not give them; `values` gives any other column
     pattern                  reads those from paths, as in "{condition}/{draw}.json"
     columns                  the files' own names for our columns, as in {"src": "Sender"}
+    encoding                 of CSV files that are not UTF-8, UTF-16 or Windows-1252
     order                    ranks these conditions, or if empty, all by the number in their labels
     distinct_labels          accepts labels that differ only in letter case or spacing
     top_k, threshold         select edges by their scores, ranked by `selection`; each value gives
@@ -90,13 +93,15 @@ def import_files(
         merge_positions=merge_positions,
         input_edges=input_edges,
         kv_groups=kv_groups,
+        encoding=encoding,
+        distinct_labels=distinct_labels,
     )
     given = {"model": model, "condition": condition, "draw": draw}
     given = dict(values or {}) | {name: value for name, value in given.items() if value is not None}
     run = _Import(Path(store), candidates(table), given, columns or {}, options)
     paths = [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
     run.read(sources(paths, pattern))
-    changed = run.finish(None if order is None else names(order), distinct_labels, replace)
+    changed = run.finish(None if order is None else names(order), replace)
     return summarise(run.summaries, changed)
 
 
@@ -117,6 +122,7 @@ class _Import:
         self._disk = DiskStore(store, create=True)
         self._graphs, self._staged = Graphs(self._disk.read("models")), Staged(self._disk)
         self._flat, self._headings = FlatCircuits(), set[str]()
+        self._spellings = labels.Spellings()
         self._files: list[str] = []
         self.summaries: list[Row] = []
 
@@ -147,17 +153,16 @@ class _Import:
                 "--top-k and --threshold select edges by score, and no file has scores"
             )
 
-    def finish(self, order: list[str] | None, distinct_labels: bool, replace: bool) -> bool:
+    def finish(self, order: list[str] | None, replace: bool) -> bool:
         """Check the files against each other and the store, commit, and say if anything was new."""
         disk, staged = self._disk, self._staged
         staged.add_rows(UserTable(MODELS, self._graphs.learnt_rows(), lambda _: "--shape", []))
         staged.close()
         notes = staged.repair()
         stored = [disk.read("circuits"), disk.read("conditions")]
-        new = [circuits_table(list(staged.circuits.values())), *staged.tables.values()]
-        for kind in () if distinct_labels else ("model", "condition"):
-            labels.refuse_lookalikes(kind, new, stored)
+        self._spellings.compare(stored)
         if order is not None:
+            new = [circuits_table(list(staged.circuits.values())), *staged.tables.values()]
             staged.add_rows(labels.ranked(order, new + stored))
             staged.close()
 
@@ -176,6 +181,10 @@ class _Import:
         cause = str(why).removeprefix(f"{source}: ")
         self.summaries.append({"file": source, "notes": [f"skipped: {cause}"]})
 
+    def _see(self, rows: pa.Table, place: Place, factors: Collection[str] = ()) -> None:
+        if not self._options.distinct_labels:
+            self._spellings.see(rows, place, factors)
+
     def _stage(self, found: Found, identity: Row, source: str, place: Place) -> None:
         rows = stage(found, identity, source, place, self._options, self._graphs, self._staged)
         self.summaries += [row | {"file": source} for row in rows]
@@ -192,10 +201,13 @@ class _Import:
 
         circuits = read_circuits(source.path, self._options, graph_of, given.get("method"))
         for found in circuits or []:
-            self._stage(found, identity_of(found, given, source.hints, name), name, lambda _: name)
+            identity = identity_of(found, given, source.hints, name)
+            self._see(circuits_table([circuit_row(identity)]), lambda _: name)
+            self._stage(found, identity, name, lambda _: name)
         if circuits is not None:
             return
-        sheets, unknown = sheets_of(source.path, self._tables, self._columns), []
+        sheets = sheets_of(source.path, self._tables, self._columns, self._options.encoding)
+        unknown = []
         for sheet in sheets:
             try:
                 self._read_sheet(sheet, given)
@@ -210,6 +222,7 @@ class _Import:
         n_rows = 0
         for batch in read_batches(sheet, self._tables, given, self._columns):
             n_rows += len(batch.rows)
+            self._see(batch.rows, batch.place, {*batch.rows.column_names} - {*batch.table.names})
             if batch.table.name in ("edges", "scores"):
                 self._flat.add(batch, sheet)
             else:
@@ -217,7 +230,10 @@ class _Import:
             if batch.table.name == "models":
                 self._graphs.declare(batch.rows.to_pylist())
         self._headings |= set(map(plain, sheet.header))
+        # Text in another national encoding passes for this one, so the user has to be told.
+        guessed = sheet.encoding == "cp1252" and not self._options.encoding
+        format = sheet.format + " read as Windows-1252 (see --encoding)" * guessed
         self.summaries.append(
-            {"file": sheet.source, "format": sheet.format, "table": batch.table.name}
+            {"file": sheet.source, "format": format, "table": batch.table.name}
             | {"rows": n_rows, "ignored_columns": ", ".join(batch.ignored) or None}
         )

@@ -3,18 +3,20 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidycircuits.frames import Row, check_choice
-from tidycircuits_schemas.checks import describe
+from tidycircuits_schemas.checks import Place, describe
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.files import UserTable, given_value
 from tidycircuits_schemas.jobs import unit_key, unit_name
 from tidycircuits_schemas.store import DiskStore
 from tidycircuits_schemas.tables import CONDITIONS, IDENTITY
 
+_LABELS = ("model", "method", "variant", "condition")
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)([kKmMbB](?![a-zA-Z]))?")
 
 
@@ -24,16 +26,41 @@ def _labels(tables: Iterable[pa.Table], kind: str) -> set[str]:
     return {label for column in columns for label in column.unique().drop_null().to_pylist()}
 
 
-def refuse_lookalikes(kind: str, imported: list[pa.Table], in_store: list[pa.Table]) -> None:
+class Spellings:
     """A slip such as `Low` for `low` would otherwise be a condition of its own."""
-    new, stored, first = _labels(imported, kind), _labels(in_store, kind), dict[str, str]()
-    for label in [*sorted(stored), *sorted(new - stored)]:
-        bare = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
-        if first.setdefault(bare, label) != label and label not in stored:
-            raise InputError(
-                f"the {kind}s {first[bare]!r} and {label!r} differ only in letter case, spacing or "
-                "a full stop; spell them alike, or pass --distinct-labels if they are two"
-            )
+
+    def __init__(self) -> None:
+        self._first: dict[tuple[str, str], tuple[str, str]] = {}  # each spelling, with its place
+
+    def see(self, rows: pa.Table, place: Place, factors: Collection[str] = ()) -> None:
+        for name in rows.column_names:
+            if (kind := name.removeprefix("test_")) not in (*_LABELS, *factors):
+                continue
+            for label in rows[name].unique().drop_null().to_pylist():
+                key = kind, _bare(label)
+                if self._first.get(key, (None,))[0] != label:
+                    where = place(pc.index(rows[name], label).as_py())
+                    if (other := self._first.setdefault(key, (label, where)))[0] != label:
+                        raise _lookalike(where, kind, label, f"{other[0]!r} ({other[1]})")
+
+    def compare(self, stored: list[pa.Table]) -> None:
+        for kind in _LABELS:
+            labels = _labels(stored, kind)
+            for label in sorted(labels):
+                ours, where = self._first.get((kind, _bare(label)), (label, ""))
+                if ours not in labels:
+                    raise _lookalike(where, kind, ours, f"the store's {label!r}")
+
+
+def _bare(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+
+
+def _lookalike(where: str, kind: str, label: str, other: str) -> InputError:
+    return InputError(
+        f"{where}: the {kind} {label!r} differs from {other} only in letter case, spacing or a "
+        "full stop; spell them alike, or pass --distinct-labels if they are two"
+    )
 
 
 def ranked(order: Sequence[str], tables: list[pa.Table]) -> UserTable:

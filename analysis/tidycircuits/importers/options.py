@@ -25,6 +25,8 @@ class Options:
     merge_positions: bool
     input_edges: str | None
     kv_groups: int | None
+    encoding: str | None
+    distinct_labels: bool
 
     def __post_init__(self) -> None:
         check_choice("selection", self.selection, get_args(Selection))

@@ -5,6 +5,7 @@ import polars as pl
 
 from tidycircuits.frames import Frame, key_columns, require
 from tidycircuits.plots.style import (
+    COLOUR_BAR,
     estimated,
     facets,
     group_labels,
@@ -12,9 +13,6 @@ from tidycircuits.plots.style import (
     panel_rows,
     theme,
 )
-
-# In SVG, the default gradient takes 2 MB, and a raster bar lands in the wrong place.
-_COLOUR_BAR = p9.guides(fill=p9.guide_colorbar(display="rectangles", nbin=50))
 
 
 def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
@@ -46,7 +44,7 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         plot
         + facets(data["panel"])
         + p9.scale_fill_cmap("cividis")
-        + _COLOUR_BAR
+        + COLOUR_BAR
         + p9.scale_color_identity()
         + p9.coord_fixed(expand=False)
         + p9.labs(x="Tested on", y="Found on", fill=rows["term"][0])
@@ -68,7 +66,7 @@ def plot_correlations(correlations: Frame) -> p9.ggplot:
         p9.ggplot(pl.concat(halves), p9.aes("x", "y", fill="estimate"))
         + p9.geom_tile(color="white")
         + p9.scale_fill_cmap("RdBu_r", limits=(-1, 1))
-        + _COLOUR_BAR
+        + COLOUR_BAR
         + facets(panel)
         + p9.coord_fixed(expand=False)
         + p9.labs(x="", y="", fill="Spearman")

@@ -13,6 +13,8 @@ from tidycircuits_schemas.errors import InputError
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# In SVG, the default gradient takes 2 MB, and a raster bar lands in the wrong place.
+COLOUR_BAR = p9.guides(fill=p9.guide_colorbar(display="rectangles", nbin=50))
 
 
 def group_name(row: Row, keys: Sequence[str]) -> str:

@@ -59,6 +59,10 @@ def write_report(
             write_whole(Path(figures, f"{shown['id']}.{figure_format}"), content)
     answer = next(chain(*parts.values()))
     verdicts = answer.get("rows", pl.DataFrame())
+    on_circuits = not store.circuits.is_empty()
+    if not on_circuits:  # the parts that have results come first, and the first of them answers
+        parts = dict(sorted(parts.items(), key=lambda part: all(s["missing"] for s in part[1])))
+    opening = next((s for s in chain(*parts.values()) if not s["missing"]), None)
     caveats = {
         _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
         _APPROXIMATE: "acdc-fast" in store.circuits["method"],
@@ -75,6 +79,8 @@ def write_report(
         verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
         caveats=[text for text, applies in caveats.items() if applies],
         unevaluated=_unevaluated(store),
+        on_circuits=on_circuits,
+        opening=None if on_circuits else opening,
         parts=parts,
         no_verdict=answer["missing"],
         max_groups=MAX_GROUPS_DRAWN,

@@ -4,8 +4,8 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.frames import Frame, key_columns, require
-from tidycircuits.plots.matrix import _COLOUR_BAR
 from tidycircuits.plots.style import (
+    COLOUR_BAR,
     PALETTE,
     colours,
     estimated,
@@ -78,7 +78,7 @@ def plot_heads(heads: Frame) -> p9.ggplot:
     if by_role:
         plot += p9.scale_fill_manual(dict(zip(ROLES, [*PALETTE[:4], "#dddddd"], strict=True)))
     else:
-        plot = plot + p9.scale_fill_cmap("cividis") + _COLOUR_BAR
+        plot = plot + p9.scale_fill_cmap("cividis") + COLOUR_BAR
     return (
         plot
         + facets(data["panel"], "free")
