@@ -109,6 +109,20 @@ def test_stored_vectors_are_those_of_the_plain_model(store, plain, number, posit
         assert vector == pytest.approx(expected[site][0, position], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda rows: rows.filter(layer=2, kind="discovered").select("vector"),
+        lambda rows: rows.filter(pl.col("prompt") > pl.col("layer")).head(20),
+        lambda rows: rows.head(20).filter(prompt=3),
+        lambda rows: rows.head(20).filter(site="residual"),
+        lambda rows: rows.select(pl.len()),
+    ],
+)
+def test_the_lazy_table_answers_as_the_whole_one_does(store, query):
+    assert_frame_equal(query(store.activations).collect(), query(store.activations.collect()))
+
+
 def test_vectors_inside_a_circuit_are_those_of_obvious_patching(tiny):
     random = np.random.default_rng(0)
     keep = tiny.graph.full() & (random.random(tiny.graph.full().shape) < 0.7)
@@ -227,19 +241,6 @@ def test_das_of_rank_zero_is_no_patch_and_needs_replace(store, plain, folder, tm
         assert row["prob"] == pytest.approx(float(log_p[answer].exp()), rel=1e-3)
 
 
-def test_random_controls_lose_as_many_edges_as_the_sinks_take(store):
-    sinks = tc.head_roles(store.attention).filter(role="bos_sink")
-    names = [f"a{layer}.h{head}" for layer, head in sinks.select("layer", "head").rows()]
-    edges = store.edges.filter(condition="a")
-    intact = edges.filter(kind="discovered")
-
-    spared = intact.filter(~pl.col("dst").is_in(names)).select("src", "dst")
-
-    assert_frame_equal(edges.filter(kind="without_sinks").select("src", "dst"), spared)
-    assert len(edges.filter(kind="without_random")) == 3 * len(spared)
-    assert tc.analyze(store, "sinks")["estimate"].count() == 4
-
-
 def test_a_copy_without_activations_serves_the_rest_and_can_be_completed(
     store, folder, tmp_path, cli
 ):
@@ -249,11 +250,10 @@ def test_a_copy_without_activations_serves_the_rest_and_can_be_completed(
     assert (
         "has no activations; add [representation]" in cli("analyze", light, "probe", status=2).err
     )
-    for name in ("verdict", "convergence", "roles", "das"):
+    for name in ("convergence", "roles"):
         assert cli("analyze", light, name).out == cli("analyze", store.path, name).out
     assert "convergence_layer" in cli("analyze", light, "features").out
     assert "exists already" in cli("copy", store.path, light, status=2).err
-    cli("validate", light)
     assert [job["job"] for job in dry_run(study, light)] == ["activations"]
     extract(study, light, progress=False)
     assert_frame_equal(

@@ -111,23 +111,22 @@ def _direction(sample: Sample, ranks: dict[str, float], fixed: bool, seed: int) 
     sample.need_conditions()
     x, y = sample.x[ranked].astype(float), y[ranked]
     folds = _folds(sample.labels[ranked], sample.groups[ranked], seed)
-    predicted = _held_out(Ridge(1) if fixed else RidgeCV(_PENALTIES, gcv_mode="eigen"), x, y, folds)
+    predicted = _held_out(Ridge(1) if fixed else RidgeCV(_PENALTIES, gcv_mode="svd"), x, y, folds)
     yield Value("r_squared", 1 - np.mean((y - predicted) ** 2) / y.var(), 0)
 
 
 def _folds(labels: Ints, groups: Ints, seed: int) -> Folds:
-    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
-
+    """Groups are shuffled within conditions and dealt out in turn."""
     spread = min(len(set(groups[labels == label])) for label in set(labels))
     need(
         spread >= FOLDS,
         f"{FOLDS} folds need {FOLDS} groups in each condition, and one has {spread}; "
         "if the task has few answers, pass the group prompt",
     )
-    if len(set(groups)) == len(groups):
-        return list(StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(labels, labels))
-    splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed)
-    return [fold for fold in splitter.split(labels, labels, groups) if len(fold[1])]
+    _, first, member = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort([np.random.default_rng(seed).random(len(first)), labels[first]])
+    fold = order.argsort()[member] % FOLDS
+    return [(np.flatnonzero(fold != i), np.flatnonzero(fold == i)) for i in range(FOLDS)]
 
 
 def _held_out(model: Any, x: Floats, y: Any, folds: Folds) -> Any:

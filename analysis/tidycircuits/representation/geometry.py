@@ -73,7 +73,8 @@ def separations(sample: Sample, as_published: bool) -> Floats:
     need(min(map(len, parts)) > 1, "needs two prompts in each condition")
     need(any(np.ptp(part, axis=0).any() for part in parts), "no vector differs from its centroid")
     if as_published:
-        return np.divide(pdist([p.mean(0) for p in parts]), np.mean([p.std(0) for p in parts]))
+        plain: Floats = pdist([p.mean(0) for p in parts]) / np.mean([p.std(0) for p in parts])
+        return plain
     pairs = _across_groups(np.ones((len(x), 1)), sample)
     need(pairs.all(), "needs two groups in each condition")
     products = _across_groups(x, sample) / pairs

@@ -1,8 +1,9 @@
 """The activations of a store on disk, which are read lazily and may be left behind."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from tidycircuits_schemas.jobs import Job, unit_key
 from tidycircuits_schemas.store import DiskStore
@@ -19,21 +20,43 @@ def activation_jobs(disk: DiskStore) -> list[Job]:
 
 
 def scan_activations(disk: DiskStore) -> pl.LazyFrame:
-    """The flat table. A filter on a circuit or a place reads only the files that it needs."""
-    flat, stored = pl.Schema(ACTIVATIONS.flat.schema), pl.Schema(ACTIVATIONS.schema)
-    files, parts = defaultdict(list), [flat.to_frame(eager=False)]
-    for job in activation_jobs(disk):
-        units = [unit for unit in job.claims if unit_key(unit)[0] == ACTIVATIONS.name]
-        repeats = [unit for unit in units if disk.owner(unit) is not job]
-        for circuit in dict.fromkeys(unit_key(unit)[1]["circuit_id"] for unit in units):
-            files[circuit, tuple(repeats)].append(job.folder / FILE)
-    circuits = (
-        {row["circuit_id"]: row for row in disk.read("circuits").to_pylist()} if files else {}
-    )
-    for (circuit, repeated), paths in files.items():
-        rows = pl.scan_parquet(paths, glob=False, schema=stored, missing_columns="insert")
-        for unit in repeated:  # another job holds the same rows
-            rows = rows.remove(**unit_key(unit)[1])
-        identity = {name: pl.lit(circuits[circuit][name], flat[name]) for name in IDENTITY}
-        parts.append(rows.filter(circuit_id=circuit).with_columns(**identity).select(flat.names()))
-    return pl.concat(parts, parallel=False)
+    """The flat table. A filter on circuits, sets and places reads only the files that it needs."""
+    flat, units = pl.Schema(ACTIVATIONS.flat.schema), _units(disk)
+
+    def read(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        """Polars means the `limit` to apply before the `predicate`."""
+        wanted, left = units, limit
+        if (
+            predicate is not None
+            and limit is None
+            and set(predicate.meta.root_names()) <= set(units.columns)
+        ):
+            wanted, predicate = units.filter(predicate), None
+        for (path,), own in wanted.group_by("_path", maintain_order=True):
+            rows = pl.scan_parquet(str(path), glob=False)
+            rows = rows.join(own.lazy(), ACTIVATIONS.unit, maintain_order="left")
+            if left is not None:
+                rows = (first := rows.head(left).collect()).lazy()
+                left -= len(first)
+            rows = rows if predicate is None else rows.filter(predicate)
+            yield rows.select(columns or flat.names()).collect()
+            if left == 0:
+                return
+
+    return register_io_source(read, schema=flat) if len(units) else flat.to_frame(eager=False)
+
+
+def _units(disk: DiskStore) -> pl.DataFrame:
+    """A row per unit, with its circuit's columns and the file of the job that owns it."""
+    rows = [
+        unit_key(unit)[1] | {"_path": str(job.folder / FILE)}
+        for job in activation_jobs(disk)
+        for unit in job.claims
+        if unit_key(unit)[0] == ACTIVATIONS.name and disk.owner(unit) is job
+    ]
+    if not rows:
+        return pl.DataFrame()
+    circuits = pl.DataFrame(disk.read("circuits")).select("circuit_id", *IDENTITY)
+    return pl.DataFrame(rows).join(circuits, "circuit_id", maintain_order="left")

@@ -39,7 +39,7 @@ def measured(
     rows = rows.with_columns(**{n: pl.lit(v) for n, v in defaults.items() if n not in have})
     chosen |= {"split": split} | ({"kind": kind} if kind else {})
     return rows.filter(
-        pl.col(name).is_in(value) if isinstance(value, list | tuple) else pl.col(name) == value
+        pl.col(name).is_in(value) if isinstance(value, list | tuple) else pl.col(name).eq(value)
         for name, value in chosen.items()
     )
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits_harness.bench import Bench
+from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.derived import JOB
 from tidycircuits_harness.circuits.evaluations import Evaluation
 from tidycircuits_harness.circuits.rows import edges_unit, label, table_of
@@ -51,10 +52,11 @@ def sink_work(subject: Subject, section: Sinks, attended: Sequence[SetKey]) -> I
                 (edges_unit(circuit), *attention),
                 recipe,
             )
+            sizes = Sizes(subject.source, rows, subject.setting.chunk)
             evaluations.append(
-                Evaluation(tuple(derived), subject.source, test, rows, means_only=True)
+                Evaluation(tuple(derived), subject.source, test, rows, sizes, means_only=True)
             )
-    yield from (evaluation.work(subject.setting.chunk) for evaluation in evaluations)
+    yield from (evaluation.work() for evaluation in evaluations)
 
 
 def _derive(
