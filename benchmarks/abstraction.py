@@ -12,7 +12,6 @@ import sys
 import time
 from dataclasses import replace
 from functools import cache, partial
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +22,13 @@ import torch.nn.functional as F
 import tidycircuits as tc
 from tidycircuits_harness.abstraction.calibrated import derangements, reaches_fidelity, search_sites
 from tidycircuits_harness.abstraction.jobs import parts_of
-from tidycircuits_harness.abstraction.planted import Planted, Unwired
+from tidycircuits_harness.abstraction.planted import N_TOKENS, Planted, Unwired
 from tidycircuits_harness.abstraction.readouts import Readout
 from tidycircuits_harness.abstraction.rows import Rows
 from tidycircuits_harness.abstraction.runs import Run
 from tidycircuits_harness.abstraction.section import Declared, Options
 from tidycircuits_harness.abstraction.systems import PlantedSystem
-from tidycircuits_schemas.abstractions import swapped
+from tidycircuits_schemas.abstractions import FIDELITY, swapped
 
 SYSTEM = PlantedSystem()
 TASK = SYSTEM.task
@@ -64,11 +63,32 @@ def training_prompts(run):
 
 
 def hard_patch(run, cell, conditions):
-    """The harness's own nulls."""
+    """The harness's own nulls, on networks set side by side so that all readouts fit at once."""
+    subjects = list(dict.fromkeys(subject for subject, *_ in conditions))
     records = []
-    for subject, alike in groupby(conditions, lambda condition: condition[0]):
-        records += subject.measure([run.null(subject, cell, i, pi) for _, i, pi in alike])
-    return records
+    for subject, replicate, pi in conditions:
+        record, offset = run.null(subject, cell, replicate, pi), N_TOKENS * subjects.index(subject)
+        groups = tuple(tuple((layer, t + offset) for layer, t in g) for g in record.groups)
+        records.append(replace(record, groups=groups))
+    return run.subject(SideBySide([subject.network for subject in subjects])).measure(records)
+
+
+class SideBySide:
+    """Several networks as one, with each one's tokens after those of the one before."""
+
+    def __init__(self, networks):
+        self.networks, self.width = networks, networks[0].width
+        self.clean = torch.cat([network.clean for network in networks], 2)
+
+    def patched(self, groups, base, source):
+        return np.concatenate(
+            [
+                self.networks[group[0][1] // N_TOKENS].patched(
+                    [tuple((layer, token % N_TOKENS) for layer, token in group)], base, source
+                )
+                for group in groups
+            ]
+        )
 
 
 def write_map(decoder, run, cell, conditions):
@@ -154,11 +174,22 @@ class Trial:
         return Run(SYSTEM, "calibrated", options, searches=not sites, first_layer=first_layer)
 
     def grid_for(self, subject):
-        """Sites do not depend on the map. If even perfect readouts would make no cell faithful,
-        one map gives the verdict of all ten."""
-        one_map, perfect = self.run(maps="default_dense"), [Readout(z, 0.0, 0) for z in TASK.values]
+        """The grid without the cells that cannot be faithful, which leaves the verdict as it is:
+        those whose hypothesis fails without a patch, or whose sites fail with perfect readouts."""
+        base = subject.tuples.base[subject.tuples.split == "val"]
+        said, combinations = subject.network.answers[base], TASK.strides @ TASK.values[:, base]
+        followed = [
+            name
+            for name, table in TASK.hypotheses.items()
+            if (table[combinations] == said).mean() >= FIDELITY
+        ]
+        one_map = self.run(maps="default_dense", hypotheses=followed or TRUE)
+        perfect = [Readout(z, 0.0, 0) for z in TASK.values]
         records = [replace(r, readouts=perfect) for r in one_map.calibrated_grid(subject)]
-        return self.grid if any(reaches_fidelity(subject, r, "val") for r in records) else one_map
+        if not (cells := [r.cell for r in records if reaches_fidelity(subject, r, "val")]):
+            return one_map
+        hypotheses, _, budgets = map(list, zip(*cells, strict=True))
+        return self.run(hypotheses=hypotheses, budgets=budgets)
 
     def verdict(self, run, subject, method=hard_patch):
         if method is not hard_patch:
@@ -188,7 +219,7 @@ class Trial:
         planted = self.grid.subject(Planted(TASK, self.seed))
         random = np.random.default_rng(self.seed).choice(len(planted.sites), (3, 2), replace=False)
         yield "true: the oracle", self.run(ORACLE), planted
-        yield "true: the whole grid searched", self.grid, planted
+        yield "true: the whole grid searched", self.grid_for(planted), planted
         for hypothesis in list(TASK.hypotheses)[1:]:
             yield f"{hypothesis} at the oracle's sites", self.run(ORACLE, hypothesis), planted
         for name, sites in {
