@@ -32,12 +32,8 @@ class Run:
     def __init__(
         self, system: System, design: str, options: Options, *, searches: bool, first_layer: int
     ) -> None:
-        self.system, self.task, self.design, self.first_layer = (
-            system,
-            system.task,
-            design,
-            first_layer,
-        )
+        self.system, self.task = system, system.task
+        self.design, self.first_layer = design, first_layer
         self.id = f"{options.name or self.task.name}-{design if searches else 'declared'}"
         self.seed = system.seed if options.seed is None else options.seed
         self.n_sites = (system.shape[0] - first_layer) * system.shape[1]
@@ -139,10 +135,8 @@ class Run:
             raise InputError(
                 "the candidate needs the same number of sites for each variable: 1, 2 or 4"
             )
-        sites, (n_layers, n_tokens, _) = (
-            [site for group in groups for site in group],
-            self.system.shape,
-        )
+        sites = [site for group in groups for site in group]
+        n_layers, n_tokens, _ = self.system.shape
         for site in sites:
             if not (self.first_layer <= site[0] < n_layers and 0 <= site[1] < n_tokens):
                 raise InputError(

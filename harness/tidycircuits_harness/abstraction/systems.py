@@ -129,10 +129,8 @@ class PretrainedSystem(System):
 
     def _encode(self, texts: list[str]) -> Ints:
         """A site is a position, so all prompts must be of one length."""
-        encoded, limit = (
-            self._tokenizer(texts)["input_ids"],
-            self._source.config.max_position_embeddings,
-        )
+        encoded = self._tokenizer(texts)["input_ids"]
+        limit = self._source.config.max_position_embeddings
         lengths = [len(ids) for ids in encoded]
         usual = max(set(lengths), key=lengths.count)
         if odd := [f"{t!r} has {n}" for t, n in zip(texts, lengths, strict=True) if n != usual]:
@@ -148,10 +146,8 @@ class PretrainedSystem(System):
     @cached_property
     def _meaning(self) -> Ints:
         """Per token, the answer that it spells once its spaces are stripped."""
-        index, size = (
-            {a: i for i, a in enumerate(self.task.answers)},
-            self._source.config.vocab_size,
-        )
+        index = {answer: i for i, answer in enumerate(self.task.answers)}
+        size = self._source.config.vocab_size
         spelt = self._tokenizer.batch_decode([[i] for i in range(min(size, len(self._tokenizer)))])
         meaning = np.full(size, len(index))
         meaning[: len(spelt)] = [index.get(text.strip(), len(index)) for text in spelt]
