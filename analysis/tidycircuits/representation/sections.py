@@ -284,10 +284,10 @@ _INTERVENTIONS = (
         "Interchange accuracy on held-out pairs, of the subspace that DAS learned, of random ones "
         f"of its size, and of the whole vector. {_DRAWS}.",
         sentences(
-            "The learned subspace beats a random one by {excess}.", "Its dimension is {rank}."
+            "The learned subspace's lead over random ones is {excess}.", "Its dimension is {rank}."
         ),
         plot_estimates,
-        {"x": "condition", "color": "term", "label": "Interchange accuracy"},
+        {"x": "term", "color": "condition", "label": "Interchange accuracy"},
         terms=("learned", "random", "whole"),
     ),
 )
