@@ -307,7 +307,7 @@ def _parquet(path: Path) -> Iterator[Any]:
 
 
 def _arrow(path: Path, has_footer: bool) -> Iterator[Any]:
-    with path.open("rb") as source:
+    with pa.memory_map(bytes(path)) as source:  # so that a damaged length allocates nothing
         file = pa.ipc.open_file(source) if has_footer else pa.ipc.open_stream(source)
         parts = map(file.get_batch, range(file.num_record_batches)) if has_footer else file
         yield from _validated(file.schema, parts)

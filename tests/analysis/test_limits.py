@@ -134,5 +134,15 @@ def fuzz(folder, rounds, seed):
     return refused
 
 
+def test_a_damaged_length_in_an_arrow_stream_is_not_allocated(tmp_path):
+    """Found by fuzzing."""
+    stream = tables()[1]
+    size = list(pa.ipc.MessageReader.open_stream(stream))[-1].body.size.to_bytes(8, "little")
+    (tmp_path / "rows").write_bytes(stream.replace(size, (2**50).to_bytes(8, "little")))
+
+    with pytest.raises(tc.InputError, match="not a readable Arrow stream"):
+        read_table(tmp_path / "rows", [EDGES.flat])
+
+
 def test_garbled_tables_are_read_or_refused_and_never_crash(tmp_path):
     assert 100 < fuzz(tmp_path, 300, 0) < 300
