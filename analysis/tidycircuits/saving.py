@@ -61,7 +61,7 @@ def save(
             f"{path}: only edges and scores can be written as circuits, and a table's name must "
             "end in .csv or .parquet, or in .tsv, .md or .tex"
         )
-    return export_circuits(rows, path, models=store and store.models, circuits=circuits)
+    return export_circuits(rows, path, models=store.models if store else None, circuits=circuits)
 
 
 def _typed(column: pl.Series, value: object) -> object:

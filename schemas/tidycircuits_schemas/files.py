@@ -40,6 +40,7 @@ class UserTable:
     rows: pa.Table
     place: Place
     ignored: list[str]  # the file's columns that the table does not have
+    absent: tuple[str, ...] = ()  # the table's columns that the file does not have
 
 
 def read_table(
@@ -100,6 +101,7 @@ def read_batches(
                 f"{sheet.source}: a table of {table.name} needs a column {name!r}{cure[:200]}"
             )
 
+    absent = tuple(name for name in table.names if name not in names)
     for cells, place in sheet.batches:
         found, done = dict(zip(names, cells, strict=True)), dict[str, pa.ChunkedArray]()
         for column in (*table.columns, *own):
@@ -118,7 +120,7 @@ def read_batches(
             done[name] = pc.coalesce(values, stand_in) if values.null_count else values
         rows = pa.table(_without_na(done) if sheet.encoding else done)
         check_values(table, rows, place)
-        yield UserTable(table, rows, place, [] if own else extra)
+        yield UserTable(table, rows, place, [] if own else extra, absent)
 
 
 def given_value(column: Column, text: str | None, source: str = "the command line") -> pa.Scalar:

@@ -225,7 +225,7 @@ class DiskStore:
         aside: dict[str, set[str]],
     ) -> None:
         """What survives of an import comes in as an import of its own."""
-        survivors = {}
+        survivors: dict[str, Job] = {}
         for name, lost in (aside | removed).items():
             if (job := self.jobs[name]).recipe.kind == "import" and lost != set(job.claims):
                 rest = trimmed({table: job.read(table) for table in job.n_rows}, lost)

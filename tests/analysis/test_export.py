@@ -5,6 +5,7 @@ import json
 import re
 import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import polars as pl
 import pytest
@@ -17,6 +18,7 @@ from polars.testing import assert_frame_equal
 import tidycircuits as tc
 from circuit_files import KEPT, eap_json, prune_scores, scores
 from designs import edge_frame
+from tidycircuits.report.render import draw
 
 AWKWARD = ["<script>", "$x_$", "=SUM(A1)", "../x", "语言", "a|b\\", "[1]*50%", "..", "_a_ `b`"]
 MODELS = pl.DataFrame({"model": "toy", "n_layers": 2, "n_heads": 2, "blocks": "serial"})
@@ -134,6 +136,15 @@ def test_labels_stay_text_in_markdown_latex_and_spreadsheets(tmp_path):
     ]
     assert not re.search(r"(?m)^=", tsv)
     assert pl.read_csv(io.StringIO(tsv), separator="\t")["x"][0] == 1 / 3
+
+
+def test_labels_stay_text_in_figures():
+    rows = pl.DataFrame({"label": AWKWARD[:5], "estimate": 1.0, "conf_low": 0.0, "conf_high": 2.0})
+
+    svg = ElementTree.fromstring(draw(tc.plot_estimates(rows, x="label")))
+
+    assert {text.text for text in svg.findall(".//{*}text")} >= set(AWKWARD[:5])
+    assert not svg.findall(".//{*}script")
 
 
 def test_a_circuit_of_unknown_shape_or_outside_its_graph_is_not_written(tmp_path):

@@ -106,6 +106,12 @@ def test_another_encoding_is_named_by_the_user_and_a_guess_is_told(cli, tmp_path
     assert tc.open(tmp_path / "store").edges["condition"].item() == "低频"
 
 
+def test_a_column_of_flags_that_marks_nothing_is_an_empty_circuit(tmp_path):
+    store = imported(tmp_path, "model,condition,draw,src,dst,kept\ntoy,a,1,input,m0,\n")
+
+    assert store.circuits["n_edges"].item() == 0
+
+
 def test_importing_twice_changes_nothing_and_other_rows_need_replace(tmp_path, snapshot):
     both = EDGES + "toy,a,1,input,m0\ntoy,b,1,input,m1\n"
     before = snapshot(imported(tmp_path, both).path)

@@ -1,8 +1,10 @@
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -141,3 +143,22 @@ def test_a_long_unit_has_the_digest_that_format_1_defined():
 
     expected = hashlib.sha256(json.dumps(columns, sort_keys=True).encode()).hexdigest()[:16]
     assert claims_of({"scores": rows}) == {'["scores", "x"]': expected}
+
+
+def test_the_docs_read_a_store_from_duckdb_and_pandas():
+    page = (Path(__file__).parents[2] / "docs/store.md").read_text(encoding="utf-8")
+    page = page.replace("runs/demo", FORMAT_1.as_posix())
+    sql, python = (
+        re.search(f"```{name}\n(.*?)```", page, re.DOTALL)[1] for name in ("sql", "python")
+    )
+    columns = ["model", "condition", "draw", "test_condition", "metric", "value"]
+
+    exec(python, scope := {})
+
+    expected = sorted(tc.open(FORMAT_1).metrics.filter(kind="discovered").select(columns).rows())
+    assert len(expected) == 5
+    assert sorted(duckdb.sql(sql).fetchall()) == expected
+    assert (
+        sorted(map(tuple, scope["metrics"].query("kind == 'discovered'")[columns].values))
+        == expected
+    )

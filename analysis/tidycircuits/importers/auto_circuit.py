@@ -63,11 +63,11 @@ def from_scores(tensors: Row, hinted: Row, method: str | None, merge_positions: 
     found = Found("auto-circuit", edges, graph if has_mlps else None, {}, hinted, notes=(*notes,))
 
     if ((values == 0) | (values == 1)).all():
-        edges = edges.with_columns(score=values.max(0), kept=values.any(0))
+        edges = edges.with_columns(score=values.max(0), kept=values.max(0) == 1)
         return replace(found, edges=edges, unsure=True)
     # Without an infinity, only the method's name tells ACDC's thresholds from scores.
     if np.isposinf(values).any() or str(method or hinted.get("method")).lower() == "acdc":
-        edges = edges.with_columns(score=values.max(0), kept=np.isposinf(values).any(0))
+        edges = edges.with_columns(score=values.max(0), kept=values.max(0) == np.inf)
         return replace(found, format="auto-circuit ACDC", edges=edges, are_thresholds=True)
     edges = edges.with_columns(score=values.sum(0))
     return replace(found, edges=edges, meaning="auto-circuit prune score")

@@ -101,6 +101,7 @@ def stage(
             yield summary
             return
 
+    selections: list[tuple[Row, str | None, pl.DataFrame]]
     if scores is not None and options.has_rule:
         with naming(f"{source} ({describe(identity)})" if found.is_flat else source):
             selections = list(_by_rule(scores, options, found.are_thresholds))

@@ -97,8 +97,8 @@ def to_json(edges: pl.DataFrame, graph: Graph, notes: Row) -> bytes:
     listed = rows.select(pl.format("{}->{}{}", "src", "dst", port), "score", "kept").iter_rows()
     config = {"n_layers": graph.n_layers, "n_heads": graph.n_heads}
     document = {
-        # EAP-IG wants a width, but uses it only for circuits of neurons.
-        "cfg": config | {"parallel_attn_mlp": graph.parallel, "d_model": None},
+        # The format has a width, which matters only for circuits of neurons.
+        "cfg": config | {"parallel_attn_mlp": graph.parallel, "d_model": 1},
         NOTES_KEY: notes,
         "nodes": {name: {"in_graph": name in used} for name in graph.nodes},
         "edges": {name: {"score": score, "in_graph": kept} for name, score, kept in listed},

@@ -55,11 +55,11 @@ class FlatCircuits:
         rows = rows.with_columns(
             pl.col(name).cast(pl.Categorical) for name in _TEXT if name in rows
         )
-        empty = [name for name in ("meaning", "kept") if name in rows and not rows[name].count()]
+        absent = {"meaning", "kept"}.intersection(batch.absent)
         apart = varying(rows, IDENTITY)
         for part in rows.partition_by(apart) if apart else [rows]:
             key = (batch.table.name, *part.select(IDENTITY).row(0))
-            own = part.drop(*IDENTITY, *empty)
+            own = part.drop(*IDENTITY, *absent)
             self._pieces[key].append(_Piece(own, batch.place, sheet.source, sheet.format))
 
     def found(self) -> Iterator[tuple[Found, Row, str, Place]]:
@@ -78,7 +78,7 @@ class FlatCircuits:
                 edges = edges.drop("meaning", strict=False)
 
             def place(i: int, rows: pl.DataFrame = rows, pieces: list[_Piece] = pieces) -> str:
-                return pieces[rows["piece"][i]].place(rows["row"][i])
+                return pieces[int(rows["piece"][i])].place(rows["row"][i])
 
             found = Found(
                 pieces[0].format,

@@ -96,8 +96,8 @@ def import_files(
         encoding=encoding,
         distinct_labels=distinct_labels,
     )
-    given = {"model": model, "condition": condition, "draw": draw}
-    given = dict(values or {}) | {name: value for name, value in given.items() if value is not None}
+    cell = {"model": model, "condition": condition, "draw": draw}
+    given = dict(values or {}) | {name: value for name, value in cell.items() if value is not None}
     run = _Import(Path(store), candidates(table), given, columns or {}, options)
     paths = [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
     run.read(sources(paths, pattern))

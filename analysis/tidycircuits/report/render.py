@@ -13,7 +13,7 @@ from typing import Any, Literal
 import plotnine as p9
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib import rc_context
+from matplotlib import font_manager, rc_context
 
 from tidycircuits.analyses import NothingToShow, analyze
 from tidycircuits.export import cell_text, check_writable, to_csv, write_whole
@@ -27,6 +27,14 @@ from tidycircuits_schemas.errors import InputError
 
 _ROWS_SHOWN = 200
 _READINGS_SHOWN = 30
+_FONT = "DejaVu Sans"
+_CJK_FONTS = (
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "WenQuanYi Zen Hei",
+    "Arial Unicode MS",
+    "Microsoft YaHei",
+)
 _PROXY = (
     "The frequency bands come from the tokenizer's merge order, which is only a proxy for corpus "
     "frequency. For Pythia its rank correlation with frequency in the Pile is 0.97 among "
@@ -99,12 +107,25 @@ def _unevaluated(store: Store) -> str | None:
 
 def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
     """A figure's bytes, the same on every run, with labels such as `$x_$` left as text."""
+    if _lacks_letters(plot):  # an SVG can leave them to its viewer; a PDF needs an installed font
+        fonts = [_FONT, *(name for name in _CJK_FONTS if name in font_manager.get_font_names())]
+        plot = plot + p9.theme(text=p9.element_text(family=fonts), svg_usefonts=True)
     buffer = io.BytesIO()
     with rc_context({"svg.hashsalt": "x", "text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         undated = {"Date" if format == "svg" else "CreationDate": None}
         plot.save(buffer, format=format, dpi=150, verbose=False, metadata=undated)
     return buffer.getvalue()
+
+
+def _lacks_letters(plot: p9.ggplot) -> bool:
+    """Whether the default font cannot draw all of a plot's labels."""
+    columns = (
+        plot.data.select(pl.col(pl.String, pl.Enum)) if isinstance(plot.data, pl.DataFrame) else []
+    )
+    letters = {letter for labels in columns for label in labels.unique() for letter in label or ""}
+    font = font_manager.get_font(font_manager.findfont(_FONT))
+    return not all(font.get_char_index(ord(letter)) for letter in letters if not letter.isascii())
 
 
 def _section(store: Store, section: Section) -> dict[str, Any]:
