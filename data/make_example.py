@@ -52,6 +52,7 @@ def make_example(store: Path, target: Path) -> None:
     for jobs in groups.values():
         merge(jobs, example)
     shutil.rmtree(target / ".work")
+    (target / ".lock").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":

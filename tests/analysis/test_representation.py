@@ -241,6 +241,12 @@ def test_a_bad_vector_is_named(bad, message):
         tc.separation(data)
 
 
+@pytest.mark.parametrize("by", ["draw", "vector"])
+def test_the_unit_and_the_data_make_no_groups(by):
+    with pytest.raises(tc.InputError, match=f"by cannot be {by}"):
+        tc.separation(vectors(n=5), by=by)
+
+
 def test_convergence_needs_a_right_answer_that_stays():
     curves = {0: [0.1, 0.8, 0.2, 0.8], 1: [0.0, 0.1, 0.9, 0.9], 2: [0.01, 0.01, 0.01, 0.01]}
     rows = [("a", p, i, x, x > 0.5) for p, curve in curves.items() for i, x in enumerate(curve)]

@@ -90,7 +90,8 @@ def dissociation(lesions: Frame, *, by: Names = None, conf_level: float = 0.95) 
     the draw.
     """
     rows = require(lesions, ["condition", "draw", "lesion"], ["correct"])
-    keys, correct = row_keys(rows, by, "condition"), pl.col("correct").mean()
+    keys = row_keys(rows, by, "condition", units=("draw", "prompt", "lesion"))
+    correct = pl.col("correct").mean()
     intact = rows.filter(lesion="none")
     rows = beside(rows.filter(pl.col("lesion") != "none"), intact, [*keys, "draw"], intact=correct)
     terms = {"accuracy": correct, "cost": pl.col("intact").mean() - correct}

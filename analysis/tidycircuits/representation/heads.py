@@ -25,7 +25,7 @@ def head_roles(
     """
     rows = _attention_rows(attention, split)
     rows = first_draw(rows) if as_published else rows
-    keys = row_keys(rows, by, *HEAD)
+    keys = row_keys(rows, by, *HEAD, units=())
     heads = rows.group_by(keys).agg(pl.col(SCORES).mean()).sort(keys)
     found = roles_of(heads.select(SCORES).to_numpy(), as_published=as_published)
     return heads.select(*keys, pl.Series("role", found, pl.String), *SCORES)
@@ -141,7 +141,7 @@ def copy_score(
     """
     value = "mean_logit" if as_published else "percentile"
     rows = require(copying, [*HEAD, "token"], [value])
-    keys = row_keys(rows, by, *HEAD)
+    keys = row_keys(rows, by, *HEAD, units=["token"])
     scores = estimate_mean(rows, value, unit="token", by=keys, conf_level=conf_level)
     return scores.with_columns(term=pl.lit("copy_score"), chance=0.0 if as_published else 0.5)
 

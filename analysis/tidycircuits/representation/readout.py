@@ -51,7 +51,8 @@ def converged(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Each prompt's `layer` and `depth` of convergence and its final `prob`, and the group keys."""
     rows = _lens_rows(lens, kind, split)
-    keys, layer, prob = row_keys(rows, by, "lens", "condition"), pl.col("layer"), pl.col("prob")
+    keys = row_keys(rows, by, "lens", "condition", units=("draw", "prompt", "layer"))
+    layer, prob = pl.col("layer"), pl.col("prob")
     reached = prob >= _CONVERGED * prob.last()
     if as_published:
         first = layer.filter(reached).min()

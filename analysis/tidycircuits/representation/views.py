@@ -1,11 +1,11 @@
 """Which measured rows a verb looks at, and which of them belong together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
 from tidycircuits.design import REPLICATES, SETTINGS
-from tidycircuits.frames import Frame, Names, check_choice, names, require, varying
+from tidycircuits.frames import RESULT, Frame, Names, check_choice, names, require, varying
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import SPLITS
 
@@ -55,9 +55,21 @@ def collected(rows: pl.LazyFrame) -> pl.DataFrame:
         ) from None
 
 
-def row_keys(rows: pl.DataFrame, by: Names, *inner: str) -> list[str]:
+def row_keys(
+    rows: pl.DataFrame, by: Names, *inner: str, units: Sequence[str] = ("draw", "prompt")
+) -> list[str]:
     """The model, whatever tells circuits apart, `by`, and those of `inner` that the frame has."""
-    have = require(rows, names(by)).columns
+    have = require(rows, names(by)).schema
+    for name in names(by):
+        kind = have[name]
+        if (
+            name in units
+            or name in RESULT
+            or kind.is_float()
+            or kind.is_nested()
+            or kind == pl.Boolean
+        ):
+            raise InputError(f"by cannot be {name}: results are estimated from it, or over it")
     apart = varying(rows, [name for name in CIRCUIT if name in have])
     keys = ["model", *apart, *(name for name in names(by) if name not in inner), *inner]
     return [name for name in dict.fromkeys(keys) if name in have]
