@@ -162,6 +162,34 @@ def test_overwriting_agrees_with_a_hook_on_the_plain_model(tiny, site):
         assert log_p.numpy() == pytest.approx(expected[0].numpy(), abs=1e-4)
 
 
+def test_overwriting_a_head_changes_the_attention_output_by_that_heads_part(tiny):
+    base, source = (watch(tiny.model, [tokens]) for tokens in ([5, 6, 7, 8], [9, 8, 4, 1]))
+    parts = [
+        tiny.obvious.run([tokens])[1]["a1.h1"][:, -1] for tokens in ([5, 6, 7, 8], [9, 8, 4, 1])
+    ]
+    head, change = Place("head", 1, -1, 1), (parts[1] - parts[0]).float()
+
+    ours = overwrite(base, head, lambda _: source.value(head))
+
+    change -= 0 if tiny.model.activation == "swiglu" else change.mean()
+    expected = overwrite(base, Place("attention", 1, -1), lambda own: own + change)
+    assert ours.numpy() == pytest.approx(expected.numpy(), abs=1e-4)
+
+
+def test_random_heads_copy_at_chance(store):
+    assert tc.copy_score(store.copying)["estimate"].mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_features_need_no_residual_stream(store):
+    tables = {
+        "activations": store.activations.filter(site="mlp"),
+        "lens": store.lens.filter(lens="tuned"),
+    }
+
+    assert_frame_equal(tc.circuit_features(store.edges, **tables), tc.circuit_features(store.edges))
+    assert_frame_equal(tc.condition_pairs(store.edges, **tables), tc.condition_pairs(store.edges))
+
+
 def test_attention_is_the_plain_models_and_is_scored_at_the_right_positions(store, plain):
     for number in (0, 2):
         tokens = torch.tensor([prompt_of(store, "a", number)["clean"]])
