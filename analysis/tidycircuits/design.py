@@ -108,6 +108,10 @@ def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
     Replicates of a cell, such as edge orders, form groups of their own and never count as draws.
     """
     keys = ["discovery" if name == "method" else name for name in names(by)]
+    if compared := [name for name in keys if name in CELL]:
+        raise InputError(
+            f"this analysis works across {compared[0]}s, so it cannot be split by them"
+        )
     for frame in frames:
         require(frame, keys)
     columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
@@ -124,7 +128,7 @@ def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
     keys = list(dict.fromkeys([*["model"] * named, *keys, *apart]))
     for frame in given:
         refuse_mixed_ports(frame, keys)
-    for name in REPLICATES:
+    for name in (name for name in REPLICATES if name not in keys):
         if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
             keys = list(dict.fromkeys([*keys, name]))
     return keys

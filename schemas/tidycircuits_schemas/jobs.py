@@ -153,7 +153,8 @@ class Job:
     def read(self, name: str) -> pa.Table:
         path = self.folder / f"{name}.parquet"
         try:
-            rows = pq.ParquetFile(path, page_checksum_verification=True).read()
+            with pa.OSFile(bytes(path)) as source:
+                rows = pq.ParquetFile(source, page_checksum_verification=True).read()
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path, error) from None
         rows = _with_optional_columns(TABLES[name], rows)
@@ -195,9 +196,9 @@ def write_job(
             found |= claims_of({name: (rows := rows.cast(schema))})
         path = folder / f"{name}.parquet"
         repetitive = [field_.name for field_ in schema if not pa.types.is_floating(field_.type)]
-        with pq.ParquetWriter(
-            path, schema, compression="zstd", use_dictionary=repetitive, write_page_checksum=True
-        ) as file:
+        options = {"compression": "zstd", "use_dictionary": repetitive, "write_page_checksum": True}
+        # Arrow itself would take some paths for URIs, and refuse those that are not UTF-8.
+        with path.open("wb") as sink, pq.ParquetWriter(sink, schema, **options) as file:
             for start in range(0, len(rows), _ROWS_PER_GROUP):
                 file.write_table(rows.slice(start, _ROWS_PER_GROUP).cast(schema))
     claims = found if claims is None else claims

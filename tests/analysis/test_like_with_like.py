@@ -149,6 +149,14 @@ def test_joint_and_split_circuits_are_compared_only_once_collapsed(verb):
     assert tc.collapse_ports(mixed).equals(joint.sort(joint.columns))
 
 
+def test_groups_may_be_split_by_seed_but_not_by_what_is_compared():
+    rows = edge_frame(random_circuits())
+
+    assert tc.jaccard_gap(rows, by="seed").drop("seed").equals(tc.jaccard_gap(rows))
+    with pytest.raises(tc.InputError, match="works across draws"):
+        tc.jaccard_gap(rows, by="draw")
+
+
 def test_import_warns_of_mixed_ports_and_its_cure_works(cli, tmp_path):
     (tmp_path / "a.json").write_text(eap_json())
     (tmp_path / "b.json").write_text('[["tok_embeds", "a0.h1"], ["m0", "a1.h0"]]')

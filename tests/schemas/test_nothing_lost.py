@@ -157,6 +157,15 @@ def test_what_systems_and_sync_tools_leave_changes_nothing(store, tmp_path):
     assert tc.import_files(new, edges_file(tmp_path))["store_changed"].all()
 
 
+@pytest.mark.parametrize("name", ["file:x", "~", "caf\udce9", "[a]*"])
+def test_any_folder_can_be_a_store(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+
+    tc.import_files(name, edges_file(tmp_path))
+
+    assert state(tmp_path / name)[0] == state(name)[0] == BEFORE[0]
+
+
 def test_a_damaged_import_is_named_and_importing_again_mends_it(store, cli):
     (part,) = store.glob("jobs/*/edges.parquet")
     part.write_bytes(part.read_bytes()[:-5])
