@@ -18,6 +18,8 @@ def json_list(column: pa.ChunkedArray) -> str:
     elif values.type == pa.string() or pa.types.is_dictionary(values.type):
         codes = values.dictionary_encode()
         words = pa.array([json.dumps(word) for word in codes.dictionary.to_pylist()], pa.string())
+        if len(words) == 1 and not codes.null_count:
+            return f"[{', '.join(words.to_pylist() * len(codes))}]"
         items = words.take(codes.indices).fill_null("null")
     else:
         return json.dumps(values.to_pylist())

@@ -3,7 +3,6 @@
 MAX_TEXT_BYTES = 500_000_000  # CSV, JSON and other text
 MAX_BINARY_BYTES = 2_000_000_000  # Parquet, Arrow and tensors, both as saved and unpacked
 MAX_WORKBOOK_BYTES = 500_000_000  # unpacked
-MAX_NESTING = 100  # levels of lists and objects
 MAX_VALUES = 20_000_000  # in one JSON document or pickle; Llama 3 8B's scores take 5 million
 MAX_ROWS = 50_000_000  # of one table in one file
 MAX_COLUMNS = 2_000

@@ -1,21 +1,19 @@
 """From a user's file to bytes, text or JSON, within the limits."""
 
-import json
 import re
 import zipfile
 from math import inf
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import jiter
 from charset_normalizer import CharsetMatch, from_path
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.limits import MAX_BINARY_BYTES, MAX_NESTING, MAX_TEXT_BYTES, MAX_VALUES
+from tidycircuits_schemas.limits import MAX_BINARY_BYTES, MAX_TEXT_BYTES, MAX_VALUES
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _PACKED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 
 
 def first_bytes(path: Path) -> bytes:
@@ -62,28 +60,21 @@ def encoding_of(path: Path, encoding: str | None) -> str:
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     """The value of `text`, which starts at that line of `path`."""
-    if len(text) > MAX_NESTING:
-        _check_extent(text, path)
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        found = text[error.pos : error.pos + 20].partition("\n")[0]
-        cause = f"{error.msg}, at {found!r}" if found.strip() else f"{error.msg}; is it cut short?"
-        line = first_line + error.lineno - 1
-        raise InputError(f"{path}, line {line}: not valid JSON ({cause})") from None
-    except ValueError:
-        raise InputError(f"{path}: a number has thousands of digits") from None
-
-
-def _check_extent(text: str, path: Path) -> None:
-    """Count nesting and values before any are built."""
-    marks = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    marks = re.sub(b'"[^"]*"', b"", marks.replace(b'""', b""))
-    if len(marks) - marks.count(b"]") - marks.count(b"}") > MAX_VALUES:
+    if len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES:
         raise InputError(f"{path}: JSON files are limited to {MAX_VALUES:,} values")
-    steps = marks.translate(bytes.maketrans(b"[{]}", b"\1\1\xff\xff"), b',"')
-    if np.frombuffer(steps, np.int8).cumsum(dtype=np.int32).max(initial=0) > MAX_NESTING:
-        raise InputError(f"{path}: JSON is limited to {MAX_NESTING} levels of nesting")
+    try:
+        return jiter.from_json(text.encode(), allow_inf_nan=True, cache_mode="keys")
+    except ValueError as error:
+        cause, _, place = str(error).partition(" at line ")
+        if cause.startswith("recursion"):
+            raise InputError(f"{path}: JSON is limited to 200 levels of nesting") from None
+        line, _, column = (place or "1 column 1").partition(" column ")
+        text = text.split("\n", int(line))[int(line) - 1]
+        found = text.encode()[max(int(column) - 1, 0) :][:20].decode(errors="ignore")
+        cause = "it is cut short" if cause.startswith("EOF") else f"{cause}, at {found!r}"
+        raise InputError(
+            f"{path}, line {first_line + int(line) - 1}: not valid JSON ({cause})"
+        ) from None
 
 
 def _decoded(path: Path, encoding: str | None = None) -> CharsetMatch:

@@ -61,7 +61,7 @@ TOO_MUCH = {
     "files are limited to 2 GB": sparse(b"PAR1", 2_000_000_001),
     "more than the limit of 2,000 MB": archive("a/data.pkl"),
     "more than the limit of 500 MB": archive("xl/workbook.xml"),
-    "100 levels of nesting": b"[" * 100_000,
+    "200 levels of nesting": b"[" * 100_000,
     "20,000,000 values": lambda path: path.write_bytes(b"[[" + b"0," * 20_000_001 + b"0]]"),
     "50,000,000 rows": many_rows,
     "2,000 columns": ("src,dst," + ",".join(f"c{i}" for i in range(2000))).encode(),

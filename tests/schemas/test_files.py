@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tidycircuits_schemas.cells import convert
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.files import read_cells, read_table, read_text
-from tidycircuits_schemas.tables import IDS, METRICS, REAL, TEXT, WHOLE, Column, Table
+from tidycircuits_schemas.tables import EDGES, IDS, METRICS, REAL, TEXT, WHOLE, Column, Table
 
 WORDS = Table(
     "words",
@@ -128,11 +128,32 @@ def test_raw_cells_keep_lists_and_spaces(saved):
 
 
 def test_a_fault_in_a_later_batch_is_named_with_its_own_line(saved, monkeypatch):
-    monkeypatch.setattr("tidycircuits_schemas.sheets._BATCH_ROWS", 1)
+    monkeypatch.setattr("tidycircuits_schemas.sheets.rows.BATCH_ROWS", 1)
     rows = "".join(f"{i},x,y,1\n\n" for i in [*range(7), 1])
 
     with pytest.raises(InputError, match=r"line 16: duplicate key \(draw 1\), also at .*line 4"):
         read_table(saved("draw,label,word,share\n" + rows), [WORDS])
+
+
+@pytest.mark.parametrize(
+    "odd",
+    ["", ",,,,,,", "model,condition,draw,src,dst,port", 'toy,"a,b",1,m0,m9,', "toy,'=x,1,m0,m9"],
+)
+def test_blocks_that_arrow_splits_give_the_rows_and_lines_of_the_csv_module(
+    saved, monkeypatch, odd
+):
+    rows = [f"toy, né ,{draw},input,m0,\r\n" for draw in range(20)]
+    path = saved(
+        "Title\nmodel,condition,draw,src,dst,port\n" + "".join([*rows[:11], odd + "\n", *rows[11:]])
+    )
+    slow = read_table(path, [EDGES.flat])
+
+    monkeypatch.setattr("tidycircuits_schemas.sheets.delimited._BLOCK_CHARACTERS", 90)
+    fast = read_table(path, [EDGES.flat])
+
+    assert fast.rows["draw"].num_chunks > 1
+    assert fast.rows == slow.rows
+    assert [fast.place(i) for i in range(20)] == [slow.place(i) for i in range(20)]
 
 
 def test_columns_are_mapped_and_r_writes_na_for_what_a_circuit_lacks(saved):

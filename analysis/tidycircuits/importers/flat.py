@@ -47,7 +47,9 @@ class FlatCircuits:
     def add(self, batch: UserTable, sheet: Sheet) -> None:
         if not len(batch.rows):
             return
-        rows = pl.DataFrame(batch.rows).with_row_index("row")
+        first = batch.rows.select(IDENTITY).slice(0, 1).to_pylist()[0]
+        rows = pl.DataFrame(batch.rows.drop_columns(sorted({*batch.absent} - {"port", "score"})))
+        rows, own = rows.with_row_index("row"), [name for name in IDENTITY if name in rows]
         with naming(sheet.source):
             edges = named_edges(rows["src"], rows["dst"])
         port = edges["port"].zip_with(rows["port"] == "joint", rows["port"])
@@ -55,12 +57,11 @@ class FlatCircuits:
         rows = rows.with_columns(
             pl.col(name).cast(pl.Categorical) for name in _TEXT if name in rows
         )
-        absent = {"meaning", "kept"}.intersection(batch.absent)
-        apart = varying(rows, IDENTITY)
+        apart = varying(rows, own)
         for part in rows.partition_by(apart) if apart else [rows]:
-            key = (batch.table.name, *part.select(IDENTITY).row(0))
-            own = part.drop(*IDENTITY, *absent)
-            self._pieces[key].append(_Piece(own, batch.place, sheet.source, sheet.format))
+            identity = first | {name: part[name][0] for name in own}
+            piece = _Piece(part.drop(own), batch.place, sheet.source, sheet.format)
+            self._pieces[batch.table.name, *identity.values()].append(piece)
 
     def found(self) -> Iterator[tuple[Found, Row, str, Place]]:
         """Each circuit with its identity, its file, and the place of each of its rows."""

@@ -89,7 +89,9 @@ def check_edges(edges: pl.DataFrame, graph: Graph | None, place: Place) -> None:
     impossible = (start >= end) | (
         (start % 2 == 1) & (end == start + 1) & bool(graph and graph.parallel)
     )
-    refuse(impossible | edges["src"].is_in(unknown) | edges["dst"].is_in(unknown))
+    if unknown:
+        impossible = impossible | edges["src"].is_in(unknown) | edges["dst"].is_in(unknown)
+    refuse(impossible)
 
     split, into_head = edges["port"] != "joint", end % 2 == 1
     refuse(split & ~into_head, "the port is {port}, but only heads have q, k and v ports")

@@ -15,7 +15,7 @@ from tidycircuits.importers.pickles import read_pickle
 from tidycircuits_schemas.errors import InputError, UnknownFile
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.limits import MAX_BINARY_BYTES
-from tidycircuits_schemas.sheets import JSON_SUFFIXES, json_values, starts_like_json
+from tidycircuits_schemas.sheets.records import JSON_SUFFIXES, json_values, starts_like_json
 from tidycircuits_schemas.tables import IDENTITY
 from tidycircuits_schemas.text import archive_names, first_bytes, parse_json, read_text
 

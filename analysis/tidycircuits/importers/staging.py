@@ -129,6 +129,8 @@ class Staged:
 
 def _coded(text: pl.Series) -> tuple[np.ndarray[Any, np.dtype[np.int32]], pa.Array]:
     """Each value's place among the sorted distinct ones, and those."""
+    if len(text) and (text == text[0]).all():
+        return np.zeros(len(text), np.int32), pa.array([text[0]], pa.string())
     words = text.unique().sort()
     indices = text.cast(pl.Enum(words)).to_physical().cast(pl.Int32).to_numpy()
     return indices, pa.array(words.to_list(), pa.string())
