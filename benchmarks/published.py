@@ -39,7 +39,7 @@ def measure(reference: Path, folder: Path, edges: pl.DataFrame, controls: str) -
 
 
 def gaps(ours: pl.DataFrame, theirs: pl.DataFrame, on: list[str]) -> pl.DataFrame:
-    """The largest gap in accuracy, in prompts of 225, and in KL, relative."""
+    """Gaps in accuracy, in prompts of 225 (the largest, then means), and the largest in KL."""
     both = ours.join(theirs.cast(ours.select(KEY).schema), on, nulls_equal=True)
     gap, metric = (pl.col("value") - pl.col("value_right")).abs(), pl.col("metric")
     cross = (pl.col("draw") != pl.col("test_draw")).fill_null(False).alias("cross_draw")
@@ -49,6 +49,8 @@ def gaps(ours: pl.DataFrame, theirs: pl.DataFrame, on: list[str]) -> pl.DataFram
         .agg(
             cells=(metric == "accuracy").sum(),
             prompts=(225 * gap.filter(metric == "accuracy").max()).round(2),
+            mean_prompts=(225 * gap.filter(metric == "accuracy").mean()).round(2),
+            top5_prompts=(225 * gap.filter(metric == "top5_accuracy").mean()).round(2),
             kl=(gap / pl.col("value_right")).filter(metric == "kl").max(),
         )
         .sort("granularity", "kind", "ablation", "cross_draw")

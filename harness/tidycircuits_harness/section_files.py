@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from inspect import isclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -112,7 +113,7 @@ def _explain(root: type[Section], fault: dict[str, Any]) -> str:
 
 
 def _place(location: tuple[int | str, ...]) -> Iterator[str]:
-    for part, following in zip(location, (*location[1:], None), strict=True):
+    for part, following in pairwise((*location, None)):
         if isinstance(part, str):
             numbered = part == "discovery" and isinstance(following, int)
             yield f"{part}[{int(following or 0) + 1}]" if numbered else part

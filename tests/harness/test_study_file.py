@@ -54,6 +54,8 @@ def test_a_study_as_people_type_it_equals_the_clean_one(read, clean, typed, enco
         ("all = true", "randoms = 5", "unknown key 'randoms'; did you mean 'random'"),
         ("0.001", "0.001\nsweep = {}", "a threshold or a sweep, and not both"),
         ("threshold = 0.001", "sweep = {rule = 'best_in_range'}", "needs a size_range"),
+        (CLEAN, "# nothing yet", "the key 'models' is missing"),
+        ("[controls]", "[slurm]\nqos = '$(x)'\n[controls]", "in slurm, qos is"),
         ("[1, 2]", "[" * 5000, "nested too deeply"),
         ("[task]", "#" * 1_000_000, "limited to 1 MB"),
     ],
