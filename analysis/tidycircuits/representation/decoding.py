@@ -91,7 +91,7 @@ def probe(sample: Sample, seed: int) -> tuple[float, float]:
     from sklearn.linear_model import LogisticRegression
 
     k, folds = sample.need_conditions(), _folds(sample.labels, sample.groups, seed)
-    model = LogisticRegression(C=1, class_weight="balanced", max_iter=1000)
+    model = LogisticRegression(C=1, class_weight="balanced", solver="newton-cg")
     with warnings.catch_warnings():  # in single precision, the last digits may never settle
         warnings.simplefilter("ignore", ConvergenceWarning)
         predicted = _held_out(model, sample.x, sample.labels, folds)
