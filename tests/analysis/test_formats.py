@@ -217,6 +217,7 @@ REFUSED = [
     (eap_json(values=_NAN), CELL, "input -> m0 is NaN"),
     (eap_json(edges={"m1->m0": {"in_graph": True}}), CELL, "backward edge"),
     (eap_json(edges={"input->m0": {"score": "high"}}), CELL, "'input->m0' is not"),
+    (eap_json(values=scores() | {("m1", "logits", "joint"): 1e999}), CELL, "is infinite"),
     (eap_json()[:-9], CELL, "not valid JSON"),
     (eap_json(), "--model gpt2 --condition a --draw 1", "gpt2 has 12 layers"),
     (eap_json(), "--model toy", "pass --condition, --draw"),

@@ -40,7 +40,7 @@ def archive(member):
 
 def many_rows(path):
     with pq.ParquetWriter(path, pa.schema({"src": pa.null()})) as file:
-        for _ in range(11):
+        for _ in range(5):
             file.write_table(pa.table({"src": pa.nulls(5_000_000)}))
 
 
@@ -63,7 +63,7 @@ TOO_MUCH = {
     "more than the limit of 500 MB": archive("xl/workbook.xml"),
     "200 levels of nesting": b"[" * 100_000,
     "20,000,000 values": lambda path: path.write_bytes(b"[[" + b"0," * 20_000_001 + b"0]]"),
-    "50,000,000 rows": many_rows,
+    "20,000,000 rows": many_rows,
     "2,000 columns": ("src,dst," + ",".join(f"c{i}" for i in range(2000))).encode(),
     "from 1 to 256": json.dumps({"cfg": {"n_layers": 10**9, "n_heads": 1}, "edges": {}}).encode(),
     "graph is limited to 10,000 nodes": wide(256, 256),

@@ -55,49 +55,17 @@ def stage(
     staged: Staged,
 ) -> Iterator[Row]:
     """Check a circuit and stage its scores and selections, with a row of the summary for each."""
-    edges, notes = informative(found.edges) if found.unsure else found.edges, list(found.notes)
-    was_split = (edges["port"] != "joint").any()
-    split = was_split and not options.collapse_ports
-    with naming(source):
-        for shape in filter(None, (found.graph, options.shape)):
-            graphs.learn(identity["model"], shape, "split" if split else "joint")
-    graph = graphs.get(identity["model"])
-    if "ACDC" in found.format and graph and graph.parallel and (idle := within_block(edges)).any():
-        notes.append(f"edges from a head to the MLP beside it, dropped: {idle.sum()}")
-        edges = edges.filter(~idle)
-    check_edges(edges, graph, place)
-    if (
-        "score" in edges
-        and not found.are_thresholds
-        and len(bad := edges["score"].is_infinite().arg_true())
-    ):
-        src, dst = edges.select("src", "dst").row(bad[0])
-        raise InputError(f"{place(bad[0])}: the score of {src} -> {dst} is infinite")
-    if was_split and not split:
-        edges = join_ports(edges, largest=found.are_thresholds)
-
-    ported = "split" if split else "collapsed" if was_split else "joint"
-    summary = {
-        "format": found.format,
-        "circuit": identity,
-        "graph": graph and describe_graph(graph),
-        "ports": ported if edges["dst"].str.starts_with("a").any() else None,
-        "n_possible": graph and graph.n_edges(split=split),
-        "notes": notes,
-    }
+    edges, summary = _checked(found, identity["model"], source, place, options, graphs)
+    summary["circuit"] = identity
     scores = edges.drop_nulls("score") if "score" in edges else None
     if scores is not None and not found.are_thresholds:
         summary["n_scored"] = len(scores)
         if "meaning" not in scores:
             scores = scores.with_columns(meaning=pl.lit(found.meaning))
-        scored = {"kind": "scored"} if identity["kind"] == "discovered" else {}
-        as_stored = found.complete and not (options.has_rule or options.scores_only)
-        staged.add_circuit(SCORES, identity if as_stored else identity | scored, scores, source)
-        if (
-            as_stored
-            or options.scores_only
-            or (identity["kind"] == "scored" and not options.has_rule)
-        ):
+        as_it_is = (found.complete or identity["kind"] == "scored") and not options.has_rule
+        scored = {"kind": "scored"} if identity["kind"] == "discovered" and not as_it_is else {}
+        staged.add_circuit(SCORES, identity | scored, scores, source)
+        if as_it_is or options.scores_only:
             yield summary
             return
 
@@ -108,16 +76,42 @@ def stage(
     elif "kept" in edges:
         selections = [({}, None, edges.filter("kept"))]
     else:
+        other = "; if it lists only kept edges, pass --table edges" if found.is_flat else ""
         raise InputError(
             f"{source}: it holds scores and no selection; pass --top-k N or --threshold T to "
-            "select edges, or --scores-only"
-            + "; if it lists only kept edges, pass --table edges"
-            * found.is_flat
+            f"select edges, or --scores-only{other}"
         )
+    selected = identity | ({"kind": "discovered"} if identity["kind"] == "scored" else {})
     for columns, rule, kept in selections:
-        kind = {"kind": "discovered"} if identity["kind"] == "scored" else {}
-        staged.add_circuit(EDGES, identity | kind | columns, kept, source)
-        yield summary | {"circuit": identity | kind | columns, "rule": rule, "n_kept": len(kept)}
+        staged.add_circuit(EDGES, selected | columns, kept, source)
+        yield summary | {"circuit": selected | columns, "rule": rule, "n_kept": len(kept)}
+
+
+def _checked(
+    found: Found, model: str, source: str, place: Place, options: Options, graphs: Graphs
+) -> tuple[pl.DataFrame, Row]:
+    """The edges in their model's graph, with ports joined if asked, and what to say of them."""
+    edges, notes = informative(found.edges) if found.unsure else found.edges, list(found.notes)
+    was_split = (edges["port"] != "joint").any()
+    split = was_split and not options.collapse_ports
+    with naming(source):
+        for shape in filter(None, (found.graph, options.shape)):
+            graphs.learn(model, shape, "split" if split else "joint")
+    graph = graphs.get(model)
+    if "ACDC" in found.format and graph and graph.parallel and (idle := within_block(edges)).any():
+        notes.append(f"edges from a head to the MLP beside it, dropped: {idle.sum()}")
+        edges = edges.filter(~idle)
+    check_edges(edges, graph, place, finite=not found.are_thresholds)
+    if was_split and not split:
+        edges = join_ports(edges, largest=found.are_thresholds)
+    ports = "split" if split else "collapsed" if was_split else "joint"
+    return edges, {
+        "format": found.format,
+        "graph": graph and describe_graph(graph),
+        "ports": ports if edges["dst"].str.starts_with("a").any() else None,
+        "n_possible": graph and graph.n_edges(split=split),
+        "notes": notes,
+    }
 
 
 def _by_rule(

@@ -10,6 +10,7 @@ from tidycircuits.frames import Row, varying
 from tidycircuits.importers.found import Found, named_edges
 from tidycircuits.importers.recognise import naming
 from tidycircuits_schemas.checks import Place
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.files import UserTable
 from tidycircuits_schemas.limits import MAX_EDGES
 from tidycircuits_schemas.sheets import Sheet
@@ -61,14 +62,16 @@ class FlatCircuits:
         for part in rows.partition_by(apart) if apart else [rows]:
             identity = first | {name: part[name][0] for name in own}
             piece = _Piece(part.drop(own), batch.place, sheet.source, sheet.format)
-            self._pieces[batch.table.name, *identity.values()].append(piece)
+            (pieces := self._pieces[batch.table.name, *identity.values()]).append(piece)
+            if sum(len(piece.rows) for piece in pieces) > MAX_EDGES:
+                raise InputError(f"{sheet.source}: a circuit is limited to {MAX_EDGES:,} edges")
 
     def found(self) -> Iterator[tuple[Found, Row, str, Place]]:
         """Each circuit with its identity, its file, and the place of each of its rows."""
         for key in list(self._pieces):
             pieces = self._pieces.pop(key)
             parts = [piece.rows.with_columns(piece=i) for i, piece in enumerate(pieces)]
-            rows = pl.concat(parts, how="diagonal", rechunk=False).head(MAX_EDGES + 1).rechunk()
+            rows = pl.concat(parts, how="diagonal", rechunk=True)
             edges = rows.drop("row", "piece").cast({pl.Categorical: pl.String})
             complete = "meaning" in edges and not edges["meaning"].null_count()
             if key[0] == "edges":

@@ -64,7 +64,9 @@ def within_block(edges: pl.DataFrame) -> pl.Series:
     return ((src % 2 == 1) & (dst == src + 1)).fill_null(False)
 
 
-def check_edges(edges: pl.DataFrame, graph: Graph | None, place: Place) -> None:
+def check_edges(
+    edges: pl.DataFrame, graph: Graph | None, place: Place, *, finite: bool = True
+) -> None:
     """Raise at the first row that is no edge of one circuit in `graph`, or in any if it is None."""
 
     def refuse(bad: pl.Series, cause: str = "") -> None:
@@ -109,3 +111,4 @@ def check_edges(edges: pl.DataFrame, graph: Graph | None, place: Place) -> None:
         raise InputError(f"{place(last)}: duplicate key ({edge}), also at {also}")
     if "score" in edges:
         refuse(edges["score"].is_nan(), "the score of {src} -> {dst} is NaN")
+        refuse(edges["score"].is_infinite() & finite, "the score of {src} -> {dst} is infinite")

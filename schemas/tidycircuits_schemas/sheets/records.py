@@ -8,10 +8,7 @@ from typing import Any
 
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.sheets.rows import Line, Sheet, plain, text_batches
-from tidycircuits_schemas.text import (
-    parse_json,
-    read_text,
-)
+from tidycircuits_schemas.text import parse_json, read_text
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 

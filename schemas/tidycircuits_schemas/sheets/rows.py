@@ -11,9 +11,7 @@ import pyarrow as pa
 from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.limits import MAX_COLUMNS, MAX_ROWS
-from tidycircuits_schemas.text import (
-    readable,
-)
+from tidycircuits_schemas.text import readable
 
 Batch = tuple[list[pa.ChunkedArray], Place]
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells

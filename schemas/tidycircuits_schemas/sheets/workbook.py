@@ -10,9 +10,7 @@ from typing import Any
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.limits import MAX_WORKBOOK_BYTES
 from tidycircuits_schemas.sheets.rows import MAX_TITLE_ROWS, Line, Sheet, header_at, text_batches
-from tidycircuits_schemas.text import (
-    archive_names,
-)
+from tidycircuits_schemas.text import archive_names
 
 _EXCEL_ROWS = 1_048_576
 
