@@ -100,9 +100,12 @@ def write_report(
 
 
 def _unevaluated(store: Store) -> str | None:
-    """The models as a study file lists them, if the store has circuits and no results."""
+    """The head of a study that evaluates the store's circuits, if it has some and no results."""
     models = store.circuits["model"].unique().sort().to_list()
-    return json.dumps(models, ensure_ascii=False) if models and store.metrics.is_empty() else None
+    if not models or not store.metrics.is_empty():
+        return None
+    ports = '\nports = "split"' if (store.edges["port"] != "joint").any() else ""
+    return f"models = {json.dumps(models, ensure_ascii=False)}{ports}"
 
 
 def draw(plot: p9.ggplot, format: str = "svg") -> bytes:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import pyarrow as pa
@@ -83,7 +83,7 @@ def _line(path: Path, first: int, row: int) -> str:
 def _simple(block: list[str], separator: str, header: list[str]) -> list[pa.ChunkedArray] | None:
     """A long block's columns, split by Arrow, if no row is quoted, ragged or other than data."""
     text, names = "".join(block), list(map(str, range(len(header))))
-    if len(text) < _BLOCK_CHARACTERS or len(names) > MAX_COLUMNS or '"' in text or "'" in text:
+    if len(text) < _BLOCK_CHARACTERS / 40 or len(names) > MAX_COLUMNS or '"' in text or "'" in text:
         return None
     try:
         rows = arrow_csv.read_csv(
@@ -96,7 +96,8 @@ def _simple(block: list[str], separator: str, header: list[str]) -> list[pa.Chun
         return None
     firsts = {cell.strip() for cell in rows[0].unique().to_pylist()}
     odd = any(cell[:1] in "`:-" or cell in (header[0].strip(), *TOTALS) for cell in firsts)
-    return None if odd or len(rows) < len(block) else list(rows.columns)
+    blank_end = sum(1 for _ in takewhile(str.isspace, reversed(block)))
+    return None if odd or len(rows) + blank_end != len(block) else list(rows.columns)
 
 
 def _lines(
