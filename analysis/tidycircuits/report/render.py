@@ -123,9 +123,9 @@ def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
 
 def _lacks_letters(plot: p9.ggplot) -> bool:
     """Whether the default font cannot draw all of a plot's labels."""
-    columns = (
-        plot.data.select(pl.col(pl.String, pl.Enum)) if isinstance(plot.data, pl.DataFrame) else []
-    )
+    if not isinstance(plot.data, pl.DataFrame):
+        return False
+    columns = plot.data.select(pl.col(pl.String, pl.Enum))
     letters = {letter for labels in columns for label in labels.unique() for letter in label or ""}
     font = font_manager.get_font(font_manager.findfont(_FONT))
     return not all(font.get_char_index(ord(letter)) for letter in letters if not letter.isascii())
