@@ -15,6 +15,17 @@ settings.load_profile("seeded")
 collect_ignore = [] if find_spec("auto_circuit") else ["oracle"]
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None):  # the workers, which inherit this, take a core each
+        for library in ("OMP", "OPENBLAS", "MKL"):
+            os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest file starts first, so that it does not end last."""
+    items.sort(key=lambda item: item.path.name != "test_published.py")
+
+
 @pytest.fixture(scope="session")
 def lacking():
     """Skips a test for want of something that CI must have."""

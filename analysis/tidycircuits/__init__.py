@@ -45,7 +45,7 @@ from tidycircuits.inference.variance import loo_prediction, variance_decompositi
 from tidycircuits.inventory import status
 from tidycircuits.planning.power import power
 from tidycircuits.plots.circuit import plot_circuit
-from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
+from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard, plot_verdict
 from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
 from tidycircuits.report.render import write_report
@@ -123,6 +123,7 @@ __all__ = [
     "permutation_test",
     "plot_circuit",
     "plot_correlations",
+    "plot_derived",
     "plot_estimates",
     "plot_jaccard",
     "plot_pareto",

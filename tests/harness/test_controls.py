@@ -103,6 +103,12 @@ def test_one_study_feeds_the_analyses_of_controls(store, analysis, term, options
     assert tc.analyze(store, analysis, **options).filter(term=term)["estimate"].count()
 
 
+def test_the_figure_of_derived_circuits_has_a_place_for_each_kind_and_level(store):
+    figure = tc.plot_derived(tc.analyze(store, "derived"))
+
+    assert {"discovered", "core, sharing 2", "consensus, sharing 1"} < set(figure.data["x"])
+
+
 def test_a_curve_scales_the_logit_difference_between_the_empty_circuit_and_the_model(store, folder):
     obvious, expected = Obvious(folder / "toy"), []
     for (condition, draw), prompts in store.prompts.filter(split="test").group_by(

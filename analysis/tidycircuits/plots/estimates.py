@@ -75,6 +75,13 @@ def plot_estimates(
     )
 
 
+def plot_derived(estimates: Frame) -> p9.ggplot:
+    """The result of `derived_results`: each kind and level of sharing side by side."""
+    rows, named = require(estimates, ["kind", "sharing", "term"]), ["kind", "sharing"]
+    rows = rows.with_columns(kind=group_labels(rows, named)).drop("sharing")
+    return plot_estimates(rows, x="kind", color="term", label="Result on the test prompts")
+
+
 def plot_jaccard(estimates: Frame) -> p9.ggplot:
     """The result of `jaccard_gap`: overlap within and between conditions, beside their gap."""
     rows = estimated(require(estimates, ["term"], _INTERVAL))

@@ -3,7 +3,7 @@
 from tidycircuits.abstraction.sections import PARTS as ABSTRACTION
 from tidycircuits.across.features import HEADLINE
 from tidycircuits.plots.circuit import plot_circuit
-from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
+from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard, plot_verdict
 from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
 from tidycircuits.report import readings, scored
@@ -232,8 +232,7 @@ _FUNCTION = (
         "What do cores, votes and complements do?",
         f"Accuracy of each kind of circuit, on its own and on other conditions: {_OVER_DRAWS}",
         sentences("Accuracy on the own condition is {own}.", "On the others it is {cross}."),
-        plot_estimates,
-        {"x": "kind", "color": "sharing", "label": "Accuracy"},
+        plot_derived,
         needs="results of derived circuits: " + _IN_CONTROLS.format("all = true"),
         needs_several=("kind",),
     ),
