@@ -36,6 +36,7 @@ VALUES = [
     ("information", {"site": "residual"}, {"0.73": VALUE.filter(term="bits").max()}),
     ("frequency-direction", {"site": "residual"}, {"0.79": VALUE.max()}),
     ("rsa", {"site": "residual"}, {"0.77 to 0.93": VALUE}),
+    ("cka", {"site": "embedding"}, {"0.48": VALUE.mean()}),
     ("selectivity", {}, {"0.669": VALUE.mean()}),
     (
         "convergence",
@@ -68,7 +69,8 @@ def main(reference: Path, path: Path) -> None:
     edges = pl.read_parquet(reference / "edges.parquet").filter(model="pythia-70m")
     print("measure | published | as published | default")
     for name, options, values in VALUES:
-        results = [tc.analyze(store, name, as_published=flag, **options) for flag in (True, False)]
+        flags = [True] if name == "cka" else [True, False]  # the default needs circuits
+        results = [tc.analyze(store, name, as_published=flag, **options) for flag in flags]
         for published, value in values.items():
             print(
                 name,

@@ -14,13 +14,12 @@ from pathlib import Path
 import polars as pl
 
 import tidycircuits as tc
+from tidycircuits_data import studies
 from tidycircuits_harness import extract
-
-STUDIES = Path(__file__).parents[1] / "data" / "tidycircuits_data" / "studies"
 
 
 def run(name: str, seed: int, folder: Path) -> tc.Store:
-    text = (STUDIES / f"{name}.toml").read_text().partition("[representation]")[0]
+    text = studies()[name].read_text().partition("[representation]")[0]
     study, store = folder / f"{name}-{seed}.toml", folder / f"{name}-{seed}"
     study.write_text(re.sub(r"(?m)^seed = 0", f"seed = {seed}", text, count=1))
     trained = folder / f"two-route-{seed}"

@@ -201,7 +201,7 @@ def test_selectivity_is_preserved_only_in_the_same_neurons():
 def test_the_order_of_rows_and_laziness_change_nothing():
     data = vectors(1, n=20, draws=2)
 
-    shuffled = data.sample(fraction=1, shuffle=True, seed=0).lazy()
+    shuffled = data.sample(fraction=1, shuffle=True, seed=0).cast({"draw": str}).lazy()
 
     assert_frame_equal(tc.linear_probe(shuffled), tc.linear_probe(data))
 

@@ -75,9 +75,9 @@ def test_a_model_that_fails_its_certificate_stops_the_run(tmp_path):
     ("attention", "mlp", "fault"),
     [
         ((0.1, 1), (1, 0.1), None),
-        ((0.6, 1), (1, 0.1), "ablating attention costs recall 0.40, and must cost at least 0.5"),
-        ((0.1, 1), (0.8, 0.1), "ablating mlp costs recall 0.20, and must cost at most 0.1"),
-        ((0.1, 1), (1, 1), "ablating mlp costs lookup 0.00, and must cost at least 0.5"),
+        ((0.6, 1), (1, 0.1), "ablating attention costs recall 0.400, and must cost at least 0.5"),
+        ((0.1, 1), (0.8, 0.1), "ablating mlp costs recall 0.200, and must cost at most 0.1"),
+        ((0.1, 1), (1, 1), "ablating mlp costs lookup 0.000, and must cost at least 0.5"),
     ],
 )
 def test_the_certificate_needs_a_double_dissociation(attention, mlp, fault):

@@ -4,7 +4,7 @@ import polars as pl
 
 from tidycircuits.design import CELL, edge_rows, group_keys, view
 from tidycircuits.frames import Frame, Names, require
-from tidycircuits.function.results import VALUE, beside, own_results, whole_mean
+from tidycircuits.function.results import TEST, VALUE, beside, own_results, whole_mean
 from tidycircuits.inference.effects import fisher_exact
 from tidycircuits.inference.mean import draw_means, estimate_mean
 from tidycircuits.representation.views import collected, first_draw, measured, row_keys
@@ -165,7 +165,7 @@ def sink_ablation(
     """
     rows = view(metrics, metric, ablation, "edge", split)
     own, keys = own_results(rows, by)
-    on = [*keys, *CELL, "test_condition", "test_draw"]
+    on = list(dict.fromkeys([*keys, *CELL, *TEST]))
     for kind in ("without_sinks", "without_random"):
         own = beside(own, rows.filter(kind=kind), on, **{kind: VALUE.mean()})
     sinks, random = pl.col("without_sinks"), pl.col("without_random")

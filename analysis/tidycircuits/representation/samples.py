@@ -149,7 +149,9 @@ def evaluated(key: Row, kernel: Callable[..., Iterable[Value]], *arguments: obje
 
 
 def draw_values(rows: list[Row], keys: Row) -> pl.DataFrame:
-    columns = {"draw": pl.Int64, "term": pl.String, "value": pl.Float64, "chance": pl.Float64}
+    """One value a row. A draw is only a label here, of whatever type the user gave it."""
+    rows = [row | {"draw": str(row["draw"])} for row in rows]
+    columns = {"draw": pl.String, "term": pl.String, "value": pl.Float64, "chance": pl.Float64}
     schema = pl.Schema(keys | columns | {"reason": pl.String})
     return pl.DataFrame([[row.get(name) for name in schema] for row in rows], schema, orient="row")
 

@@ -1,14 +1,15 @@
 """The representational columns of the wide tables: per condition and draw, and per pair."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from itertools import combinations
 from typing import TypeGuard
 
 import polars as pl
 
-from tidycircuits.design import CELL
-from tidycircuits.frames import Frame, Row, key_types
+from tidycircuits.frames import Frame, key_types
+from tidycircuits.inference.verbs import Undefined
 from tidycircuits.representation.decoding import probe
 from tidycircuits.representation.geometry import separations
 from tidycircuits.representation.readout import attention_shares, converged
@@ -61,13 +62,13 @@ def pair_summaries(activations: Frame | None, lens: Frame | None, split: str) ->
         difference = (pl.col("convergence_layer") - pl.col("_other")).abs()
         found.append(pairs.select(*model, *_PAIR, convergence_difference=difference))
     if _has_rows(activations):
-        found.append(_separations(_at_answer(activations, "full", split)))
+        found.append(_both_ways(_separations(_at_answer(activations, "full", split))))
         values = compare_circuits(
             _at_answer(activations, None, split), matched_cka, "discovered", with_model=False
         ).rename({"found_on": _PAIR[0], "other": _PAIR[1]}, strict=False)
         if len(values):
             keys = values.columns[: values.columns.index(_PAIR[1]) + 1]
-            found.append(values.group_by(keys).agg(cka=pl.col("value").mean()))
+            found.append(_both_ways(values.group_by(keys).agg(cka=pl.col("value").mean())))
     return [rows for rows in found if len(rows)]
 
 
@@ -82,6 +83,10 @@ def with_summaries(rows: pl.DataFrame, summaries: list[pl.DataFrame]) -> pl.Data
         return left.join(right, on, "left", nulls_equal=True, maintain_order="left")
 
     return reduce(joined, summaries, rows)
+
+
+def _both_ways(pairs: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([pairs, pairs.with_columns(condition=_PAIR[1], other_condition=_PAIR[0])])
 
 
 def _has_rows(table: Frame | None) -> TypeGuard[Frame]:
@@ -102,7 +107,7 @@ def _convergence(lens: Frame, split: str, as_published: bool) -> pl.DataFrame:
     prompts, keys = converged(
         collected(rows), by=None, kind="full", split=split, as_published=as_published
     )
-    return prompts.group_by(*keys, CELL[1]).agg(
+    return prompts.group_by(*keys, "draw").agg(
         convergence_layer=pl.col("layer").mean(), final_prob=pl.col("prob").mean()
     )
 
@@ -133,15 +138,11 @@ def _peaks(vectors: Vectors, as_published: bool) -> pl.DataFrame:
 
 
 def _separations(vectors: Vectors) -> pl.DataFrame:
-    pairs: dict[str, Row] = {}
-
-    def kernel(sample: Sample) -> Iterator[Value]:
-        values = separations(sample, as_published=False)
-        for pair, value in zip(combinations(sample.conditions, 2), values, strict=True):
-            pairs[repr(pair)] = dict(zip(_PAIR, map(str, pair), strict=True))
-            yield Value(repr(pair), value)
-
-    values = vectors.values(kernel).drop_nulls("term")
-    means = values.group_by(pl.col("^(model|term)$")).agg(separation=pl.col("value").mean())
-    named = pl.DataFrame([pairs[term] for term in means["term"]], dict.fromkeys(_PAIR, pl.String))
-    return means.drop("term").hstack(named)
+    model, found = [name for name in vectors.keys if name == "model"], []
+    for key, rows in vectors.slices([*vectors.keys, "draw"]):
+        sample = vectors.sample(rows)
+        with suppress(Undefined):
+            pairs = zip(combinations(sample.conditions, 2), separations(sample, False), strict=True)
+            found += [(*(key[name] for name in model), *pair, value) for pair, value in pairs]
+    schema = dict.fromkeys([*model, *_PAIR], pl.String) | {"separation": pl.Float64}
+    return pl.DataFrame(found, schema, orient="row").group_by(*model, *_PAIR).mean()

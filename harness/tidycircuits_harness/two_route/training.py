@@ -111,10 +111,10 @@ def certificate_fault(found: dict[str, dict[str, float]]) -> str | None:
     """Why these accuracies are no double dissociation, or None."""
     for cue, intact in found["none"].items():
         if intact < ACCURACY:
-            return f"its accuracy on {cue} is {intact:.2f}, below {ACCURACY}"
+            return f"its accuracy on {cue} is {intact:.3f}, below {ACCURACY}"
         for route in ROUTES.values():
             cost, own = intact - found[route][cue], route == ROUTES[cue]
             if cost < OWN_COST if own else cost > OTHER_COST:
                 bound = f"at least {OWN_COST}" if own else f"at most {OTHER_COST}"
-                return f"ablating {route} costs {cue} {cost:.2f}, and must cost {bound}"
+                return f"ablating {route} costs {cue} {cost:.3f}, and must cost {bound}"
     return None
