@@ -104,8 +104,8 @@ _SECTIONS = (
     _PerRun(
         "mdl-records",
         "Where do the candidates stand against their nulls?",
-        "Candidates (circles) and nulls (crosses), by the bits that name them and the bits that they "
-        "leave unexplained. A candidate must lie below the frontier (black dashes).",
+        "Candidates (circles) and nulls (crosses), by the bits that name them and the bits that "
+        "they leave unexplained. A candidate must lie below the frontier (black dashes).",
         _frontier,
         plot_frontier,
     ),
