@@ -13,7 +13,13 @@ from pathlib import Path
 import pytest
 
 RECORD = Path(__file__).with_name("public_names.json")
-PACKAGES = ("tidycircuits", "tidycircuits_harness", "tidycircuits_cli", "tidycircuits_data")
+PACKAGES = (
+    "tidycircuits",
+    "tidycircuits_harness",
+    "tidycircuits_harness.abstraction",
+    "tidycircuits_cli",
+    "tidycircuits_data",
+)
 
 
 def parameters(function):

@@ -5,14 +5,10 @@ A verb takes plain Polars frames and returns one with the columns `term`, `n`, `
 `reason`, after the columns that name the group. What cannot be computed is null, with a reason.
 """
 
-from tidycircuits.abstraction.api import *  # noqa: F403
-from tidycircuits.abstraction.api import __all__ as _abstraction
 from tidycircuits.across.battery import compare_conditions, size_trend
 from tidycircuits.across.features import circuit_features, condition_pairs
 from tidycircuits.analyses import analyze
 from tidycircuits.decision import verdict
-from tidycircuits.exchange import *  # noqa: F403
-from tidycircuits.exchange import __all__ as _exchange
 from tidycircuits.function.controls import (
     ablation_effects,
     critical_sharing,
@@ -49,8 +45,6 @@ from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jacc
 from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
 from tidycircuits.report.render import write_report
-from tidycircuits.representation.api import *  # noqa: F403
-from tidycircuits.representation.api import __all__ as _representation
 from tidycircuits.saving import export_table
 from tidycircuits.store import Store, open
 from tidycircuits.structure.anatomy import anatomy, hubs
@@ -65,88 +59,54 @@ from tidycircuits.structure.operations import (
 from tidycircuits.structure.overlap import mean_overlap, pairwise_overlap
 from tidycircuits.structure.sharing import core_summary, draw_stability, sharing_levels
 from tidycircuits.structure.size import circuit_size
-from tidycircuits.tokens.api import *  # noqa: F403
-from tidycircuits.tokens.api import __all__ as _tokens
 from tidycircuits.validation import validate
 from tidycircuits_schemas.errors import InputError
+from this package."""
 
-__all__ = [
-    "InputError",
-    "Store",
-    "ablation_effects",
-    "adjust_fdr",
-    "agreement",
-    "analyze",
-    "anatomy",
-    "asymmetry",
-    "bimodality",
-    "bootstrap",
-    "circuit_features",
-    "circuit_size",
-    "cluster_metrics",
-    "combine_circuits",
-    "compare_conditions",
-    "complement_circuits",
-    "condition_pairs",
-    "core_summary",
-    "critical_sharing",
-    "cross_draw",
-    "curve_areas",
-    "derived_results",
-    "draw_stability",
-    "effect_size",
-    "equivalence_test",
-    "estimate_mean",
-    "export_table",
-    "faithfulness",
-    "faithfulness_curve",
-    "fisher_exact",
-    "generalization_gap",
-    "granularity_gap",
-    "hubs",
-    "import_files",
-    "jaccard_by",
-    "jaccard_gap",
-    "jonckheere",
-    "k_sweep",
-    "kendall_w",
-    "kruskal_wallis",
-    "loo_prediction",
-    "mann_whitney",
-    "mantel",
-    "mean_overlap",
-    "noise_floor",
-    "open",
-    "outside_core",
-    "pairwise_overlap",
-    "pareto_front",
-    "permutation_test",
-    "plot_circuit",
-    "plot_correlations",
-    "plot_derived",
-    "plot_estimates",
-    "plot_jaccard",
-    "plot_pareto",
-    "plot_power",
-    "plot_simpson",
-    "plot_size_trend",
-    "plot_transfer_matrix",
-    "plot_verdict",
-    "power",
-    "random_baselines",
-    "sharing_levels",
-    "simpson_scan",
-    "size_trend",
-    "spearman",
-    "status",
-    "subtract_circuits",
-    "threshold_robustness",
-    "transfer",
-    "transfer_matrix",
-    "validate",
-    "variance_decomposition",
-    "verdict",
-    "wilcoxon",
-    "write_report",
-]
-__all__ += [*_tokens, *_representation, *_abstraction, *_exchange]
+from tidycircuits.tokens.profile import token_profile
+from this package."""
+
+from tidycircuits.representation.causal import das_accuracy, dissociation, interchange_accuracy
+from tidycircuits.representation.copies import copy_store
+from tidycircuits.representation.decoding import frequency_direction, linear_probe
+from tidycircuits.representation.geometry import rsa, separation
+from tidycircuits.representation.heads import (
+    attention_profile,
+    copy_score,
+    head_roles,
+    head_universality,
+    role_counts,
+    role_enrichment,
+    sink_ablation,
+)
+from tidycircuits.representation.neighbours import (
+    intrinsic_dimension,
+    knn_purity,
+    mutual_information,
+)
+from tidycircuits.representation.neurons import mlp_selectivity, mlp_sparsity
+from tidycircuits.representation.plots import plot_heads, plot_layers
+from tidycircuits.representation.readout import convergence_depth, direct_attribution, lens_curve
+from tidycircuits.representation.similarity import linear_cka, selectivity_preservation
+from this package."""
+
+from tidycircuits.abstraction.plain import frontier_verdict, null_frontier
+from tidycircuits.abstraction.plots import plot_accounting, plot_fidelity, plot_frontier, plot_gaps
+from tidycircuits.abstraction.verbs import (
+    mdl_accounting,
+    mdl_fidelity,
+    mdl_frontier,
+    mdl_records,
+    mdl_sensitivity,
+    mdl_summary,
+    mdl_verdict,
+)
+from other tools."""
+
+from tidycircuits.export import write_table
+from tidycircuits.importers.exporting import export_circuits
+from tidycircuits.structure.operations import collapse_ports
+from tidycircuits.structure.scored import overlap_by_size, score_correlation
+from tidycircuits.structure.trend import overlap_trend
+
+__all__ = ['InputError', 'Store', 'ablation_effects', 'adjust_fdr', 'agreement', 'analyze', 'anatomy', 'asymmetry', 'attention_profile', 'bimodality', 'bootstrap', 'circuit_features', 'circuit_size', 'cluster_metrics', 'collapse_ports', 'combine_circuits', 'compare_conditions', 'complement_circuits', 'condition_pairs', 'convergence_depth', 'copy_score', 'copy_store', 'core_summary', 'critical_sharing', 'cross_draw', 'curve_areas', 'das_accuracy', 'derived_results', 'direct_attribution', 'dissociation', 'draw_stability', 'effect_size', 'equivalence_test', 'estimate_mean', 'export_circuits', 'export_table', 'faithfulness', 'faithfulness_curve', 'fisher_exact', 'frequency_direction', 'frontier_verdict', 'generalization_gap', 'granularity_gap', 'head_roles', 'head_universality', 'hubs', 'import_files', 'interchange_accuracy', 'intrinsic_dimension', 'jaccard_by', 'jaccard_gap', 'jonckheere', 'k_sweep', 'kendall_w', 'knn_purity', 'kruskal_wallis', 'lens_curve', 'linear_cka', 'linear_probe', 'loo_prediction', 'mann_whitney', 'mantel', 'mdl_accounting', 'mdl_fidelity', 'mdl_frontier', 'mdl_records', 'mdl_sensitivity', 'mdl_summary', 'mdl_verdict', 'mean_overlap', 'mlp_selectivity', 'mlp_sparsity', 'mutual_information', 'noise_floor', 'null_frontier', 'open', 'outside_core', 'overlap_by_size', 'overlap_trend', 'pairwise_overlap', 'pareto_front', 'permutation_test', 'plot_accounting', 'plot_circuit', 'plot_correlations', 'plot_derived', 'plot_estimates', 'plot_fidelity', 'plot_frontier', 'plot_gaps', 'plot_heads', 'plot_jaccard', 'plot_layers', 'plot_pareto', 'plot_power', 'plot_simpson', 'plot_size_trend', 'plot_transfer_matrix', 'plot_verdict', 'power', 'random_baselines', 'role_counts', 'role_enrichment', 'rsa', 'score_correlation', 'selectivity_preservation', 'separation', 'sharing_levels', 'simpson_scan', 'sink_ablation', 'size_trend', 'spearman', 'status', 'subtract_circuits', 'threshold_robustness', 'token_profile', 'transfer', 'transfer_matrix', 'validate', 'variance_decomposition', 'verdict', 'wilcoxon', 'write_report', 'write_table']

@@ -29,6 +29,7 @@ _NEVER_POOLED = (
 _HOW_TO_GET = {
     "circuits": "run `tidycircuits extract`, or `tidycircuits import` a table of edges",
     "edges": "run `tidycircuits extract` with a [[discovery]], or `tidycircuits import` edges",
+    "scores": "run `tidycircuits extract` with the method eap or eap-ig, or `import` scores",
     "metrics": "evaluate the circuits with `tidycircuits extract`, or `import` their results",
     "outcomes": "evaluate the circuits with `tidycircuits extract`, or `import` their outcomes",
 }

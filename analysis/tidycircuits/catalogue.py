@@ -11,7 +11,6 @@ from tidycircuits.across import battery, features
 from tidycircuits.across.features import FUNCTIONAL, HEADLINE, STRUCTURAL
 from tidycircuits.decision import verdict
 from tidycircuits.entry import Analysis
-from tidycircuits.exchange import ANALYSES as EXCHANGE
 from tidycircuits.function import controls, curve, generalization, prompts, thresholds, transfer
 from tidycircuits.function.faithfulness import faithfulness
 from tidycircuits.inference import correlation, effects, permutation, ranks, variance
@@ -20,7 +19,7 @@ from tidycircuits.inference.mean import estimate_mean
 from tidycircuits.planning.power import power
 from tidycircuits.representation.catalogue import ANALYSES as REPRESENTATION
 from tidycircuits.representation.summaries import REPRESENTATIONAL
-from tidycircuits.structure import anatomy, jaccard, operations, overlap, sharing
+from tidycircuits.structure import anatomy, jaccard, operations, overlap, scored, sharing, trend
 from tidycircuits.structure.noise import noise_floor
 from tidycircuits.structure.size import circuit_size
 from tidycircuits.tokens.catalogue import ANALYSES as TOKENS
@@ -54,6 +53,10 @@ ANALYSES = {
     "combine": Analysis(operations.combine_circuits, "edges"),
     "outside-core": Analysis(operations.outside_core, "edges"),
     "complement": Analysis(operations.complement_circuits, "edges"),
+    "collapse-ports": Analysis(operations.collapse_ports, "edges"),
+    "overlap-trend": Analysis(trend.overlap_trend, "edges"),
+    "overlap-by-size": Analysis(scored.overlap_by_size, "scores"),
+    "score-correlation": Analysis(scored.score_correlation, "scores"),
     # Function
     "transfer": Analysis(transfer.transfer, "metrics"),
     "transfer-matrix": Analysis(transfer.transfer_matrix, "metrics"),
@@ -109,7 +112,6 @@ ANALYSES = {
     "fisher": _general(effects.fisher_exact),
     "effect-size": _general(effects.effect_size, group="condition"),
     "equivalence": _general(effects.equivalence_test, group="condition", block="draw"),
-    **EXCHANGE,
     **TOKENS,
     **REPRESENTATION,
     **ABSTRACTION,

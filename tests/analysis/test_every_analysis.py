@@ -65,7 +65,7 @@ def test_results_share_one_vocabulary_and_explain_what_they_lack(store, cli, nam
         assert "that the analysis robustness can use" in cli(*arguments, status=2).err
         return
 
-    rows = pl.read_csv(io.StringIO(cli(*arguments).out), infer_schema_length=None)
+    rows = pl.read_csv(io.StringIO(cli(*arguments).out), infer_schema_length=20_000)
 
     assert not any(
         rows.select(pl.col(pl.Float64).is_finite().not_().any()).row(0)
