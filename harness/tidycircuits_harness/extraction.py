@@ -9,22 +9,24 @@ from typing import Any
 import torch
 
 from tidycircuits_harness.bench import Bench
-from tidycircuits_harness.circuits.ability import inabilities
 from tidycircuits_harness.forecast import forecast
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.bundle import Bundle
 from tidycircuits_harness.running.devices import device_names, launch_on
 from tidycircuits_harness.running.here import do_in_turn
+from tidycircuits_harness.running.passes import work_off
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
 from tidycircuits_harness.running.stages import Stages
-from tidycircuits_harness.work import Work
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.ledger import Entry, Ledger
+from tidycircuits_schemas.ledger import Ledger
 from tidycircuits_schemas.store import DiskStore
 
 _ATTEMPTS_ON_DEVICES = 2
-_tell = partial(print, flush=True)
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def extract(
@@ -51,13 +53,13 @@ def extract(
 
     def say(line: str) -> None:
         if progress:
-            _tell(line, file=sys.stderr)
+            _tell(line)
 
     share = Shard.parse(shard or "1/1")
     devices = ["cpu"] if slurm else device_names(device)
     disk = DiskStore(Path(store), create=True, strict=False)
     for line in disk.set_aside_damaged():
-        _tell(line, file=sys.stderr)
+        _tell(line)
     plan = _checked_plan(Path(study), disk, chunk, replace)
     bench = Bench(plan.store, torch.device(devices[0]), chunk, say)
     bundle = Bundle(
@@ -67,7 +69,7 @@ def extract(
     if slurm:
         resources = plan.setting.study.slurm
         cluster = Cluster(resources, plan.store.path, say)
-        cluster.wait()
+        cluster.wait_for_earlier_tasks()
         stages = Stages(plan, bundle, cluster.launch, resources.tasks, resources.attempts, say)
     elif devices[1:]:
         launch = partial(launch_on, devices)
@@ -82,7 +84,7 @@ def extract(
     for unit, fact in plan.facts.items():
         if not plan.store.owner(unit):
             plan.store.commit(fact.recipe, fact.tables, {})
-    _work_off(plan, share, partial(do_in_turn, plan, bench, bars=progress), stages)
+    work_off(plan, share, partial(do_in_turn, plan, bench, bars=progress), stages, _tell)
     return _conclude(plan, len(plan.store.jobs) - before, share, say)
 
 
@@ -110,7 +112,7 @@ def _checked_plan(study: Path, store: DiskStore, chunk: int | None, replace: boo
         raise InputError(f"--chunk {chunk}: a chunk holds at least one prompt")
     plan = Plan(study, store, chunk)
     for note in plan.setting.prompts.notes:
-        _tell(note, file=sys.stderr)
+        _tell(note)
     _refuse_clashes(plan, replace)
     return plan
 
@@ -130,39 +132,9 @@ def _load_each_model(plan: Plan, bench: Bench, share: Shard) -> None:
             bench.model(source)
 
 
-def _work_off(
-    plan: Plan, share: Shard, here: Callable[[list[Work]], None], stages: Stages | None
-) -> None:
-    """Pass after pass, until nothing more is ready. Work that costs nothing is never sent away."""
-    judged: set[str] = set()
-    while True:
-        plan.refresh()
-        missing = plan.missing()
-        Ledger(plan.store).expect(plan.path, [Entry(work.label, work.makes) for work in missing])
-        mine = [work for work in share.share(plan.work) if not plan.is_done(work)]
-        ready = [w for w in mine if plan.is_ready(w) and (not stages or stages.may_try(w))]
-        if not ready or (stages and not all(stages.may_try(w) for w in mine if w.first)):
-            return
-        if first := [work for work in ready if work.first]:
-            stages.run(first, together=True) if stages else here(first)
-            continue
-        for model in {
-            work.model for work in ready if work.dealt
-        } & plan.setting.models.keys() - judged:
-            judged.add(model)
-            for sentence in inabilities(plan.setting, plan.setting.models[model]):
-                _tell(f"Warning: {sentence}", file=sys.stderr)
-        if stages is None:
-            here(mine)
-        elif free := [work for work in ready if not work.cost().flops]:
-            here(free)
-        else:
-            stages.run(ready)
-
-
 def _conclude(plan: Plan, done: int, share: Shard, say: Callable[[str], None]) -> int:
     ledger, missing, store = Ledger(plan.store), plan.missing(), plan.store.path
-    mine = [work for work in share.share(plan.work) if not plan.is_done(work)]
+    mine = [work for work in share.share(plan.work) if plan.is_ready(work)]
     if failed := [entry for work in mine if (entry := ledger.failure(work.makes))]:
         raise InputError(
             f"{len(failed)} jobs failed, first {failed[0].label}: {failed[0].cause}. "
@@ -175,10 +147,8 @@ def _conclude(plan: Plan, done: int, share: Shard, say: Callable[[str], None]) -
             f"{done} jobs written to {store}; {len(missing)} are left to other shards, or wait for "
             "them. If `status` still lists some when all have ended, run the shards again"
         )
+    elif done:
+        say(f"{done} jobs written to {store}")
     else:
-        say(
-            f"{done} jobs written to {store}"
-            if done
-            else f"Nothing to do: {store} has all the jobs"
-        )
+        say(f"Nothing to do: {store} has all the jobs")
     return done

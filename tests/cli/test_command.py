@@ -141,6 +141,6 @@ def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
     output = cli("demo", "--store", tmp_path / "store")
 
     assert "inconclusive" in output.out
-    assert "[6/6]" in output.err
+    assert "[9/9]" in output.err
     assert len(tc.open(tmp_path / "store").outcomes) == (2 * 2 + 2) * 8
     assert "only a proxy" in (tmp_path / "store" / "report.html").read_text()

@@ -25,6 +25,24 @@ def tiny(request, tmp_path_factory):
     )
 
 
+@pytest.fixture(scope="session")
+def loaded():
+    return {}
+
+
+@pytest.fixture(autouse=True)
+def load_each_toy_once(loaded, monkeypatch):
+    """Loading takes longer than most toy studies, and a revision is a hash of the files."""
+
+    def load(source, device):
+        key = source.revision, source.graph, device
+        if source.is_local and key not in loaded:
+            loaded[key] = load_model(source, device)
+        return loaded.get(key) or load_model(source, device)
+
+    monkeypatch.setattr("tidycircuits_harness.bench.load_model", load)
+
+
 @pytest.fixture
 def write_study(tmp_path):
     """Writes a study beside a tiny model `toy` and prompts for conditions a and b in two draws."""

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import threading
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -144,6 +145,32 @@ def test_slurm_gives_the_whole_study_although_a_task_is_killed(whole, cluster, c
     assert "; 1 again" in progress
     assert "edges, KL" not in progress  # the searches ran elsewhere
     assert_same_tables(store, whole.store)
+
+
+def test_a_job_that_fails_for_its_input_is_not_tried_again_and_the_rest_goes_on(
+    write_study, cli, tmp_path, monkeypatch
+):
+    """The bundles run in this process, where one search can be made to fail."""
+    find, calls = searches.Search._find, []
+
+    def fail_once(search, *arguments):
+        calls.append(search.train[:2])
+        if search.train[:2] == ("a", 1):
+            raise InputError("the prompts are cursed")
+        return find(search, *arguments)
+
+    def launch(devices, bundles):
+        return [replace(bundle, device="cpu")() for bundle in bundles]
+
+    monkeypatch.setattr(searches.Search, "_find", fail_once)
+    monkeypatch.setattr("tidycircuits_harness.extraction.launch_on", launch)
+    study, store = write_study(SEARCH), tmp_path / "store"
+
+    error = cli("extract", study, "--store", store, "--device", "cpu,cpu", status=2).err
+
+    assert "1 jobs failed" in error
+    assert sorted(calls) == [("a", 1), ("a", 2), ("b", 1), ("b", 2)]
+    assert "6 of 6 evaluations" in cli("status", store).out
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tidycircuits as tc
-from plain_models import ARCHITECTURES, save_tiny_model
+from plain_models import save_tiny_model
 from random_models import random_pairs
 from tidycircuits_harness.auto_circuit import AutoCircuit
 from tidycircuits_harness.discovery.acdc import acdc
@@ -18,7 +18,7 @@ from tidycircuits_harness.models import find_model, load_model
 PAIRS = random_pairs(16)
 
 
-@pytest.fixture(scope="module", params=ARCHITECTURES)
+@pytest.fixture(scope="module", params=["neox-parallel", "neox-serial", "gpt2"])
 def model(request, tmp_path_factory):
     folder = save_tiny_model(tmp_path_factory.mktemp("tiny"), request.param)
     return load_model(find_model(str(folder), folder), torch.device("cpu"))[0]

@@ -53,7 +53,7 @@ class Cluster:
             self._say(
                 f"Submitted as Slurm job {jobs[0].job_id.split('_')[0]}; logs are in {self._logs}"
             )
-            self.wait()
+            self._wait()
         except submitit.core.utils.FailedJobError as error:
             raise InputError(
                 f"Slurm refused the job; check [slurm]: {str(error).strip()}"
@@ -63,20 +63,23 @@ class Cluster:
             raise
         return [f"see {job.paths.stdout}" for job in jobs]
 
-    def wait(self) -> None:
-        """Until none of the store's tasks, even from an earlier command, is queued or running."""
-        pause, unanswered, command = (
-            0.5,
-            0,
-            ["squeue", "--me", "-h", "-o%i", f"--name={self._name}"],
-        )
-        while (
-            queue := subprocess.run(command, capture_output=True, text=True)
-        ).stdout or queue.returncode:
+    def wait_for_earlier_tasks(self) -> None:
+        """A command that died may have left some, which should not be done twice."""
+        if self._queue().stdout:
+            self._say(f"Waiting for the Slurm tasks named {self._name}, from an earlier command")
+            self._wait()
+
+    def _wait(self) -> None:
+        pause, unanswered = 0.5, 0
+        while (queue := self._queue()).stdout or queue.returncode:
             unanswered = unanswered + 1 if queue.returncode else 0
             if unanswered == _LOOKS_WITHOUT_ANSWER:
-                raise InputError(
-                    f"squeue fails ({queue.stderr.strip()}); repeat the command to go on"
-                )
+                cause = queue.stderr.strip()
+                raise InputError(f"squeue fails ({cause}); repeat the command to go on")
             time.sleep(pause)
             pause = min(1.1 * pause, _LONGEST_PAUSE)
+
+    def _queue(self) -> subprocess.CompletedProcess[str]:
+        """The store's tasks that are queued or running."""
+        command = ["squeue", "--me", "--noheader", "--format=%i", f"--name={self._name}"]
+        return subprocess.run(command, capture_output=True, text=True)
