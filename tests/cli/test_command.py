@@ -142,5 +142,5 @@ def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
 
     assert "inconclusive" in output.out
     assert "[9/9]" in output.err
-    assert len(tc.open(tmp_path / "store").outcomes) == (2 * 2 + 2) * 8
+    assert len(tc.open(tmp_path / "store").outcomes) == (2 + 1 + 1) * 2 * 8  # circuits, core, model
     assert "only a proxy" in (tmp_path / "store" / "report.html").read_text()

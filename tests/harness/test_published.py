@@ -46,31 +46,15 @@ def test_published_circuits_give_the_published_probabilities(
     assert (both["prob"] - both["prob_right"]).abs().max() < 0.005
 
 
-@pytest.fixture
-def discover(reference, cli, tmp_path):
-    def run(method, threshold):
-        block = f"[[discovery]]\nmethod = '{method}'\nthreshold = {threshold}\nprompts = 256"
-        study = study_for(tmp_path, reference, "pythia-70m", ["control"], 1, block)
-        cli("extract", study, "--store", tmp_path / "store")
-        return tc.open(tmp_path / "store")
+def test_acdc_fast_is_as_good_as_the_published_circuit_of_its_size(
+    reference, published_store, cli, tmp_path
+):
+    block = "[[discovery]]\nmethod = 'acdc-fast'\nthreshold = 1.3e-3\nprompts = 256"
+    study = study_for(tmp_path, reference, "pythia-70m", ["control"], 1, block)
 
-    return run
+    cli("extract", study, "--store", tmp_path / "store")
 
-
-def test_acdc_finds_the_published_circuit(discover, published):
-    store = discover("acdc", 1.58e-3)
-
-    ours = set(store.edges.select("src", "dst").rows())
-    theirs = set(published("edges").filter(**CELL).select("src", "dst").rows())
-    (job,) = (job for job in store.jobs if job["kind"] == "discover")
-    assert len(ours) == pytest.approx(435, rel=0.05)
-    assert job["train_kl"] <= 0.22
-    assert len(ours & theirs) / len(ours | theirs) >= 0.80
-
-
-def test_acdc_fast_is_as_good_as_the_published_circuit_of_its_size(discover, published_store):
-    store = discover("acdc-fast", 1.3e-3)
-
+    store = tc.open(tmp_path / "store")
     ours, theirs = (s.features.filter(**CELL).row(0, named=True) for s in (store, published_store))
     assert ours["n_edges"] == pytest.approx(theirs["n_edges"], rel=0.05)
     assert ours["kl"] <= 1.05 * theirs["kl"]

@@ -133,8 +133,8 @@ def families(
 
     for base, parents in _across("draw", found, known):
         votes = {"union": 1, "majority": len(parents) // 2 + 1}
-        levels_ = [level for name, level in votes.items() if name in wanted]
-        yield from family(parents, base, "consensus", sharing=levels_)
+        needed = [level for name, level in votes.items() if name in wanted]
+        yield from family(parents, base, "consensus", sharing=needed)
 
 
 def curve_families(graph: Graph, scored: list[Row]) -> Iterator[Family]:
