@@ -42,6 +42,7 @@ class ModelSource:
     # For a model that the study itself makes: how to get it, and the units that it is made of.
     load: Callable[[DiskStore, torch.device], Model] | None = None
     needs: tuple[str, ...] = ()
+    test_prompts: int | None = None  # its circuits are scored on the first so many of a test set
 
     @property
     def is_local(self) -> bool:

@@ -29,6 +29,7 @@ class Plan:
         try:
             sources, prompts = _subject(study, path.parent)
             models = {source.label: source for source in sources}
+            study.check_scopes(models, {key.draw for key in prompts.sets})
             self.setting = Setting(study, path.parent, store, models, prompts, chunk)
             facts = [*model_facts(sources), *task_facts(prompts, store)]
             self.facts = {fact.unit: fact for fact in facts}
@@ -73,7 +74,7 @@ class Plan:
         for work in self.work:
             for unit in work.makes:
                 owner = self.store.owner(unit)
-                if work.recipe and owner and owner.recipe.settings != work.recipe.settings:
+                if work.recipe and owner and not work.agrees_with(owner.recipe):
                     found[unit] = work.recipe
         return found
 

@@ -115,5 +115,5 @@ def _explain(root: type[Section], fault: dict[str, Any]) -> str:
 def _place(location: tuple[int | str, ...]) -> Iterator[str]:
     for part, following in pairwise((*location, None)):
         if isinstance(part, str):
-            numbered = part == "discovery" and isinstance(following, int)
+            numbered = part in ("discovery", "controls") and isinstance(following, int)
             yield f"{part}[{int(following or 0) + 1}]" if numbered else part

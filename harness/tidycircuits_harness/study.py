@@ -1,26 +1,30 @@
 """The study file: what it may say, and clear errors for what it may not."""
 
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from tidycircuits_harness.abstraction.section import Mdl
 from tidycircuits_harness.circuits.section import Controls, Discovery
 from tidycircuits_harness.models import ModelSource, find_model
 from tidycircuits_harness.representation.section import Interventions, Representation
 from tidycircuits_harness.running.section import Slurm
-from tidycircuits_harness.section import Label, Section, Several
+from tidycircuits_harness.section import Count, Label, Scoped, Section, Several, listed
 from tidycircuits_harness.section_files import read_sections
 from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.two_route.section import TwoRoute
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, suggest
 
 
 class ModelChoice(Section):
     name: Label
     revision: Label | None = None
     label: Label | None = None
+    test_prompts: Count | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -34,7 +38,7 @@ class Study(Section):
     task: Task | None = None
     two_route: TwoRoute | None = None
     discovery: list[Discovery] = []
-    controls: Controls = Controls()
+    controls: Annotated[list[Controls], BeforeValidator(listed)] = []
     representation: Representation | None = None
     interventions: Interventions | None = None
     mdl: Mdl | None = None
@@ -42,7 +46,13 @@ class Study(Section):
 
     def find_models(self, folder: Path) -> list[ModelSource]:
         split = self.ports == "split"
-        sources = [find_model(relative_to=folder, split=split, **dict(m)) for m in self.models]
+        sources = [
+            replace(
+                find_model(m.name, folder, revision=m.revision, label=m.label, split=split),
+                test_prompts=m.test_prompts,
+            )
+            for m in self.models
+        ]
         labels = [source.label for source in sources]
         if repeated := [label for label in labels if labels.count(label) > 1]:
             raise InputError(
@@ -50,6 +60,25 @@ class Study(Section):
                 '{name = "FOLDER", label = "LABEL"}'
             )
         return sources
+
+    def check_scopes(self, models: Collection[str], draws: Collection[int]) -> None:
+        """Each section may name only the models, draws, methods and seeds that the study has."""
+        known: dict[str, Collection[object]] = {"models": models, "draws": sorted(draws)}
+        if self.discovery:  # otherwise the circuits are the store's
+            known["methods"] = sorted({block.method for block in self.discovery})
+            known["seeds"] = sorted({seed for block in self.discovery for seed in block.seed})
+        scopes: dict[str, Scoped | None] = {
+            **{f"discovery[{i}]": block for i, block in enumerate(self.discovery, start=1)},
+            **{f"controls[{i}]": block for i, block in enumerate(self.controls, start=1)},
+            "representation": self.representation,
+            "interventions": self.interventions,
+        }
+        for (place, scope), (key, values) in product(scopes.items(), known.items()):
+            for value in getattr(scope, key, None) or []:
+                if value not in values:
+                    owner = "task" if key == "draws" else "study"
+                    hint = suggest(value if isinstance(value, str) else "", map(str, values))
+                    raise InputError(f"in {place}, the {owner} has no {key[:-1]} {value!r}; {hint}")
 
     @model_validator(mode="after")
     def _has_a_subject(self) -> Self:

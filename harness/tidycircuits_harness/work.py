@@ -28,6 +28,7 @@ class Work:
     cost: Callable[[], Cost]
     needs: tuple[str, ...] = ()  # units that other work makes first
     recipe: Recipe | None = None  # if given, units that were made with other settings clash
+    deciding: tuple[str, ...] = ()  # if given, only these settings of the recipe can clash
     dealt: bool = False  # gets a shard of its own, and not the one that makes what it needs
     first: bool = False  # runs before the rest of the study
     outdated: tuple[str, ...] = ()  # stored units that it supersedes, which go without asking
@@ -35,3 +36,10 @@ class Work:
     @property
     def id(self) -> str:
         return digest(self.makes)
+
+    def agrees_with(self, stored: Recipe) -> bool:
+        own = self.recipe.settings if self.recipe else stored.settings
+        return all(
+            own.get(name) == stored.settings.get(name)
+            for name in self.deciding or {*own, *stored.settings}
+        )

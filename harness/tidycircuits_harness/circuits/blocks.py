@@ -17,7 +17,7 @@ from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.circuits import Row, circuit_row
-from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.errors import InputError
 
 # Part of every job's identity. Raise a number when a change gives that method other results.
 _VERSIONS = {"acdc": 1, "acdc-fast": 1, "auto-circuit": 1, "eap": 1, "eap-ig": 1}
@@ -32,11 +32,7 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
     validations = []
     for i, block in enumerate(setting.study.discovery, start=1):
         try:
-            for name in sorted(set(block.models or []) - set(setting.models)):
-                raise InputError(
-                    f"the study has no model {name!r}; {suggest(name, setting.models)}"
-                )
-            if source.label not in (block.models or setting.models):
+            if not block.has_model(source.label):
                 continue
             searches: list[Search] = []
             steps: list[Evaluation] = []
@@ -44,7 +40,7 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
             if block.sweep:
                 searches, steps = _sweep(setting, block, block.sweep, source)
                 choice = choose(block.sweep, steps[0], steps[1:], setting.store)
-            for cell in setting.prompts.cells:
+            for cell in _cells(setting, block):
                 searches += _expand(setting, block, source, SetKey(*cell, "train"), choice)
             validations += steps
             for search in searches:
@@ -62,11 +58,15 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
     return ordered, validations
 
 
+def _cells(setting: Setting, block: Discovery) -> list[tuple[str, int]]:
+    return [cell for cell in setting.prompts.cells if block.has_draw(cell[1])]
+
+
 def _sweep(
     setting: Setting, block: Discovery, sweep: Sweep, source: ModelSource
 ) -> tuple[list[Search], list[Evaluation]]:
     """The evaluations are of the full model, and then of each search."""
-    cells = setting.prompts.cells
+    cells = _cells(setting, block)
     usual = "control" if any(name == "control" for name, _ in cells) else cells[0][0]
     cell = sweep.condition or usual, cells[0][1] if sweep.draw is None else sweep.draw
     if (test := SetKey(*cell, "validation")) not in setting.prompts.sets:

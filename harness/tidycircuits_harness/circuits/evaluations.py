@@ -1,7 +1,7 @@
 """Evaluating circuits on a test set."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -73,6 +73,8 @@ class Evaluation:
             self._run,
             lambda: self.sizes.evaluation(n, self.ablation),
             tuple(edges_unit(circuit) for circuit in self.circuits if circuit["kind"] != "full"),
+            self._recipe(self.circuits[0]),
+            deciding=("test_prompts",),
             first=first,
         )
 
@@ -95,7 +97,7 @@ class Evaluation:
         }
         read = [unit_name("models", self.source.label), self.test.unit]
         read += [edges_unit(circuit) for circuit in circuits if circuit["kind"] != "full"]
-        bench.commit(Recipe("evaluate", self._key(circuits[0]), bench.inputs(*read)), tables)
+        bench.commit(replace(self._recipe(circuits[0]), inputs=bench.inputs(*read)), tables)
         return f"accuracy {pc.mean(pa.concat_tables(outcomes)['correct']).as_py():.3f}"
 
     def _batches(self, bench: Bench, model: Model) -> Iterable[Batch]:
@@ -120,6 +122,10 @@ class Evaluation:
             two_way = rows["two_way"].fill_null(False)
             columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
         return table_of(OUTCOMES, self._key(circuit), prompt=rows["prompt"], **columns)
+
+    def _recipe(self, circuit: Row) -> Recipe:
+        most = self.source.test_prompts if self.test.split == "test" else None
+        return Recipe("evaluate", self._key(circuit) | ({"test_prompts": most} if most else {}))
 
     def _key(self, circuit: Row) -> dict[str, Any]:
         return {

@@ -2,23 +2,26 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import product
+from itertools import chain, product
+
+import pyarrow as pa
 
 from tidycircuits_harness.circuits.blocks import plan_searches
+from tidycircuits_harness.circuits.controls import Controlled, plan_controls
 from tidycircuits_harness.circuits.cost import Sizes
-from tidycircuits_harness.circuits.derived import JOB, Family, curve_families, families
+from tidycircuits_harness.circuits.derived import JOB
 from tidycircuits_harness.circuits.evaluations import Evaluation
 from tidycircuits_harness.circuits.rows import edges_unit, read_mask, whole_model
-from tidycircuits_harness.circuits.searches import Search
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Work
 from tidycircuits_schemas.circuits import Row
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import Recipe, unit_name
+from tidycircuits_schemas.jobs import Recipe
 from tidycircuits_schemas.tables import ABLATIONS, GRANULARITIES
 
+_USUAL_VIEW = ("resample", "edge")
 _ON_OWN_CONDITION = ("complement", "outside_core", "random", "curve")
 _MEANS_ONLY = ("random", "core_plus_random", "curve")
 
@@ -35,14 +38,13 @@ def circuits_and_work(setting: Setting) -> tuple[list[Row], list[Work]]:
             found = [row for row in known if setting.store.owner(edges_unit(row))]
             for row in found:  # imported edges were checked without the model's true shape
                 read_mask(setting.store, source.graph, row)
-        spared = {search.circuit["circuit_id"] for search in searches if not search.controlled}
-        controlled = [row for row in found if row["circuit_id"] not in spared]
-        derived = _controls(setting, source, searches, controlled, known)
-        steps = [*validations, *_evaluations(setting, source, found, spared, derived)]
+        blocks = plan_controls(setting, source, searches, found, known)
+        derived = {family.name: family for block in blocks for family in block.derived}
+        steps = [*validations, *_evaluations(setting, source, found, blocks)]
         first = [step.makes for step in baselines(setting, source)] if searches else []
 
         work += [search.work(setting.chunk) for search in searches]
-        work += [family.work(made[family.name]) for family in derived]
+        work += [family.work(made[name]) for name, family in derived.items()]
         work += {s.makes: s.work(first=s.makes in first) for s in steps}.values()
         everything += found
     return everything, work
@@ -50,7 +52,7 @@ def circuits_and_work(setting: Setting) -> tuple[list[Row], list[Work]]:
 
 def baselines(setting: Setting, source: ModelSource) -> list[Evaluation]:
     """The full model on the test sets of the first draw, which shows whether it can do the task."""
-    tests = {key: rows for key, rows in setting.prompts.sets.items() if key.split == "test"}
+    tests = _test_sets(setting, source)
     draw = min((key.draw for key in tests), default=None)
     whole = (whole_model(source),)
     return [
@@ -63,7 +65,7 @@ def baselines(setting: Setting, source: ModelSource) -> list[Evaluation]:
 def _stored(setting: Setting) -> list[Row]:
     """The store's circuits, but for those that a sweep or [controls] made."""
     store, models = setting.store, setting.models
-    if not models or (setting.study.discovery and not setting.study.controls.model_fields_set):
+    if not models or (setting.study.discovery and not setting.study.controls):
         return []
     rows = [row for row in store.read("circuits").to_pylist() if row["kind"] != "full"]
     labels = sorted({row["model"] for row in rows})
@@ -88,73 +90,45 @@ def _derived_jobs(setting: Setting) -> dict[str, list[tuple[Recipe, list[str]]]]
     return made
 
 
-def _controls(
-    setting: Setting,
-    source: ModelSource,
-    searches: list[Search],
-    found: list[Row],
-    known: list[Row],
-) -> list[Family]:
-    controls, store = setting.study.controls, setting.store
-    parents = [
-        [row for row in rows if row["kind"] == "discovered"]
-        for rows in (found, [row for row in known if store.owner(edges_unit(row))])
-    ]
-    derived = list(families(controls, source.graph, *parents))
-    if controls.curve:
-        scored = {search.unit: search.circuit for search in searches}
-        rules = {(s.needs[0], s.circuit["selection"]) for s in searches if s.job == "select"}
-        if not setting.study.discovery:
-            scored = {unit_name("scores", row["circuit_id"]): row for row in known}
-            rules = {
-                (u, c["selection"] or "magnitude") for u, c in scored.items() if store.owner(u)
-            }
-        if not (rules or controls.all or any(block.size for block in setting.study.discovery)):
-            raise InputError("a curve needs scored edges: add a [[discovery]] with eap or eap-ig")
-        ranked = [scored[unit] | {"selection": rule} for unit, rule in sorted(rules)]
-        derived += curve_families(source.graph, ranked)
-    return derived
+def _test_sets(setting: Setting, source: ModelSource) -> dict[SetKey, pa.Table]:
+    sets = setting.prompts.sets
+    return {key: sets[key][: source.test_prompts] for key in sets if key.split == "test"}
 
 
 def _evaluations(
-    setting: Setting, source: ModelSource, found: list[Row], spared: set[str], derived: list[Family]
+    setting: Setting, source: ModelSource, found: list[Row], blocks: list[Controlled]
 ) -> Iterator[Evaluation]:
     """Those on one test set under one ablation are neighbours, and share their preparation."""
-    controls, singles = setting.study.controls, [whole_model(source), *found]
-    singles += [c for family in derived if family.kind not in _MEANS_ONLY for c in family.circuits]
-    groups: list[tuple[Row, ...]] = [(circuit,) for circuit in singles]
-    groups += [family.circuits for family in derived if family.kind in _MEANS_ONLY]
     given = {circuit["circuit_id"] for circuit in found}
-    cores = {family.circuits[-1]["circuit_id"] for family in derived if family.kind == "core"}
-    views = [
-        (ablation, granularity)
-        for ablation, granularity in product(ABLATIONS, GRANULARITIES)
-        if ablation in controls.ablations and granularity in controls.granularities
-    ]
-
-    def wanted(circuit: Row, test: SetKey, usual_view: bool) -> bool:
-        own_draw, name = circuit["draw"] in (None, test.draw), circuit["circuit_id"]
-        own_condition = circuit["condition"] == test.condition
-        if name in spared:
-            return own_draw and usual_view
-        if not usual_view:
-            return own_draw and (name in given or name in cores)
-        if name not in given and circuit["kind"] in _ON_OWN_CONDITION:
-            return own_draw and own_condition
-        return own_draw or (
-            controls.cross_draw and own_condition and circuit["kind"] == "discovered"
-        )
-
-    for test, rows in setting.prompts.sets.items():
-        if test.split != "test":
-            continue
+    for test, rows in _test_sets(setting, source).items():
         sizes = Sizes(source, rows, setting.chunk)
-        for i, view in enumerate(dict.fromkeys([("resample", "edge"), *views])):
-            for group in groups:
-                if wanted(group[0], test, i == 0):
-                    means_only = (
-                        group[0]["kind"] in _MEANS_ONLY and group[0]["circuit_id"] not in given
-                    )
-                    step = Evaluation(group, source, test, rows, sizes, *view, means_only)
-                    if not step.is_imported(setting.store):
-                        yield step
+        for view in dict.fromkeys([_USUAL_VIEW, *product(ABLATIONS, GRANULARITIES)]):
+            plain = [whole_model(source), *found] if view == _USUAL_VIEW else []
+            groups = [(circuit,) for circuit in plain if circuit["draw"] in (None, test.draw)]
+            for group in chain(groups, *(_asked_by(block, test, *view) for block in blocks)):
+                means_only = group[0]["kind"] in _MEANS_ONLY and group[0]["circuit_id"] not in given
+                step = Evaluation(group, source, test, rows, sizes, *view, means_only)
+                if not step.is_imported(setting.store):
+                    yield step
+
+
+def _asked_by(
+    block: Controlled, test: SetKey, ablation: str, granularity: str
+) -> Iterator[tuple[Row, ...]]:
+    """The circuits that a block scores on a test set. Those in a tuple make one job."""
+    controls = block.controls
+    if not controls.has_draw(test.draw):
+        return
+    if (ablation, granularity) != _USUAL_VIEW:
+        if ablation in controls.ablations and granularity in controls.granularities:
+            cores = [family.circuits[-1] for family in block.derived if family.kind == "core"]
+            yield from ((c,) for c in (*block.circuits, *cores) if c["draw"] in (None, test.draw))
+        return
+    for circuit in block.circuits if controls.cross_draw else []:
+        if (circuit["kind"], circuit["condition"]) == ("discovered", test.condition):
+            yield (circuit,)
+    for family in block.derived:
+        first = family.circuits[0]
+        at_home = family.kind not in _ON_OWN_CONDITION or first["condition"] == test.condition
+        if at_home and first["draw"] in (None, test.draw):
+            yield from [family.circuits] if family.kind in _MEANS_ONLY else zip(family.circuits)

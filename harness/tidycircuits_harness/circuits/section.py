@@ -1,16 +1,16 @@
-"""The sections [[discovery]] and [controls] of a study file."""
+"""The sections [[discovery]] and [[controls]] of a study file."""
 
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from tidycircuits_harness.section import Count, Label, Section, Seed, Several
+from tidycircuits_harness.section import Count, Label, OnCircuits, Scoped, Section, Seed, Several
 
 Threshold = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Samples = Annotated[int, Field(ge=0, le=1000)]
 
-_COMMON_KEYS = {"method", "prompts", "variant", "models", "controls"}
+_COMMON_KEYS = {"method", "prompts", "variant", "models", "draws", "controls"}
 _SEARCH_KEYS = {"threshold", "sweep", "seed"}
 _METHOD_KEYS = {
     "acdc": _SEARCH_KEYS | {"objective"},
@@ -44,9 +44,8 @@ class Sweep(Section):
         return self
 
 
-class Discovery(Section):
+class Discovery(Scoped):
     method: Literal["acdc", "acdc-fast", "eap", "eap-ig", "auto-circuit"]
-    models: Several[Label] | None = None
     controls: bool = True
     prompts: Count | None = None
     variant: Label | None = None
@@ -92,7 +91,7 @@ Ablation = Literal["resample", "zero", "mean_corrupt", "mean_clean"]
 Granularity = Literal["edge", "source"]
 
 
-class Controls(Section):
+class Controls(OnCircuits):
     all: bool = False
     derive: Several[Derived] = []
     random: Samples = 0

@@ -26,13 +26,13 @@ def work(setting: Setting, circuits: Sequence[Row]) -> Iterator[Work]:
     watching, patching = setting.study.representation, setting.study.interventions
     for source in setting.models.values():
         attended: list[SetKey] = []
-        if watching:
-            subject = Subject(setting, source, circuits, watching.draws)
+        if watching and watching.has_model(source.label):
+            subject = Subject(setting, source, circuits, watching)
             with _within("representation"):
                 yield from _watching(subject, watching)
             attended = list(subject.sets(watching.split)) if watching.attention else []
-        if patching:
-            subject = Subject(setting, source, circuits, patching.draws)
+        if patching and patching.has_model(source.label):
+            subject = Subject(setting, source, circuits, patching)
             parts: dict[str, Callable[[Subject, Any], Iterator[Work]]] = {
                 "interchange": interchange_work,
                 "das": das_work,

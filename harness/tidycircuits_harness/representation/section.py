@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tidycircuits_harness.section import Label, Section, Seed, Several
+from tidycircuits_harness.section import Label, OnCircuits, Section, Seed, Several
 
 Layers = Several[Annotated[int, Field(ge=0)]]
 Steps = Annotated[int, Field(ge=1, le=100_000)]
@@ -27,8 +27,7 @@ class TunedLens(Section):
     seed: Seed = 0
 
 
-class Representation(Section):
-    draws: Several[Seed] | None = None
+class Representation(OnCircuits):
     split: Literal["train", "validation", "test"] = "test"
     activations: list[Activations] = [Activations()]
     attention: bool = True
@@ -75,8 +74,7 @@ class Sinks(Section):
     seed: Seed = 0
 
 
-class Interventions(Section):
-    draws: Several[Seed] | None = None
+class Interventions(OnCircuits):
     interchange: Interchange | None = None
     das: Das | None = None
     lesions: Lesions | None = None
@@ -84,7 +82,7 @@ class Interventions(Section):
 
     @model_validator(mode="after")
     def _asks_for_something(self) -> Self:
-        if not self.model_fields_set - {"draws"}:
+        if not self.model_fields_set - set(OnCircuits.model_fields):
             raise ValueError(
                 "add a table such as [interventions.interchange], or remove the section"
             )

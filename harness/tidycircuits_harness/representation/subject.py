@@ -14,6 +14,7 @@ from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.rows import edges_unit, whole_model
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.representation.passes import Place
+from tidycircuits_harness.section import OnCircuits
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Cost, Work
@@ -30,7 +31,7 @@ class Subject:
     setting: Setting
     source: ModelSource
     circuits: Sequence[Row]  # those that the study finds
-    draws: Sequence[int] | None
+    scope: OnCircuits
 
     @property
     def label(self) -> str:
@@ -41,14 +42,10 @@ class Subject:
         return int(self.source.config.hidden_size)
 
     def sets(self, split: str) -> dict[SetKey, pa.Table]:
-        every = self.setting.prompts.sets
-        present = sorted({key.draw for key in every})
-        if lacking := set(self.draws or []) - set(present):
-            raise InputError(
-                f"the task has no draw {min(lacking)}; {suggest('', map(str, present))}"
-            )
         chosen = {
-            k: v for k, v in every.items() if k.split == split and k.draw in (self.draws or present)
+            key: rows
+            for key, rows in self.setting.prompts.sets.items()
+            if key.split == split and self.scope.has_draw(key.draw)
         }
         if not chosen:
             raise InputError(f"the task has no prompts in the {split} split")
@@ -92,7 +89,8 @@ class Subject:
         """Circuits that [controls] will derive are measured once they are in the store."""
         study = self.setting.study
         known = [row["kind"] for row in self._planned] + ["discovered"] * bool(study.discovery)
-        known += [kind.replace("k_sweep", "core") for kind in study.controls.derive]
+        derived = [kind for block in study.controls for kind in block.derive]
+        known += [kind.replace("k_sweep", "core") for kind in derived]
         if set(kinds) - set(known):
             known += [row["kind"] for row in self._known]
         if unknown := set(kinds) - set(known):
@@ -101,12 +99,15 @@ class Subject:
 
     @cached_property
     def _planned(self) -> list[Row]:
-        return [whole_model(self.source), *(r for r in self.circuits if r["model"] == self.label)]
+        return [whole_model(self.source), *self._covered(self.circuits)]
+
+    def _covered(self, circuits: Iterable[Row]) -> list[Row]:
+        return [row for row in circuits if row["model"] == self.label and self.scope.covers(row)]
 
     @cached_property
     def _known(self) -> list[Row]:
         store = self.setting.store
-        stored = [row for row in store.read("circuits").to_pylist() if row["model"] == self.label]
+        stored = self._covered(store.read("circuits").to_pylist())
         derived = [r for r in stored if r["kind"] != "discovered" and store.owner(edges_unit(r))]
         return list({row["circuit_id"]: row for row in (*self._planned, *derived)}.values())
 
