@@ -20,7 +20,10 @@ from tidycircuits.across.battery import compare_conditions, size_trend
 from tidycircuits.across.features import circuit_features, condition_pairs
 from tidycircuits.analyses import analyze
 from tidycircuits.decision import verdict
-from tidycircuits.export import write_table
+from tidycircuits.exporters.circuits import export_circuits
+from tidycircuits.exporters.saving import export_table
+from tidycircuits.exporters.stores import copy_store
+from tidycircuits.exporters.tables import write_table
 from tidycircuits.function.controls import (
     ablation_effects,
     critical_sharing,
@@ -35,7 +38,6 @@ from tidycircuits.function.generalization import asymmetry, cross_draw, generali
 from tidycircuits.function.prompts import agreement, bimodality
 from tidycircuits.function.thresholds import pareto_front, threshold_robustness
 from tidycircuits.function.transfer import transfer, transfer_matrix
-from tidycircuits.importers.exporting import export_circuits
 from tidycircuits.importers.importing import import_files
 from tidycircuits.inference.bootstrap import bootstrap
 from tidycircuits.inference.correlation import cluster_metrics, simpson_scan, spearman
@@ -59,7 +61,6 @@ from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
 from tidycircuits.report.render import write_report
 from tidycircuits.representation.causal import das_accuracy, dissociation, interchange_accuracy
-from tidycircuits.representation.copies import copy_store
 from tidycircuits.representation.decoding import frequency_direction, linear_probe
 from tidycircuits.representation.geometry import rsa, separation
 from tidycircuits.representation.heads import (
@@ -80,7 +81,6 @@ from tidycircuits.representation.neurons import mlp_selectivity, mlp_sparsity
 from tidycircuits.representation.plots import plot_heads, plot_layers
 from tidycircuits.representation.readout import convergence_depth, direct_attribution, lens_curve
 from tidycircuits.representation.similarity import linear_cka, selectivity_preservation
-from tidycircuits.saving import export_table
 from tidycircuits.store import Store, open
 from tidycircuits.structure.anatomy import anatomy, hubs
 from tidycircuits.structure.jaccard import jaccard_by, jaccard_gap

@@ -25,7 +25,7 @@ from tidycircuits.structure.size import circuit_size
 from tidycircuits.tokens.catalogue import ANALYSES as TOKENS
 
 
-def _general(
+def _on_features(
     verb: Callable[..., pl.DataFrame], *, across_models: bool = False, **defaults: Any
 ) -> Analysis:
     return Analysis(verb, "edges", "features", defaults, across_models)
@@ -78,40 +78,40 @@ ANALYSES = {
     # Across measures
     "features": Analysis(features.circuit_features, "edges"),
     "condition-pairs": Analysis(features.condition_pairs, "edges"),
-    "conditions": _general(battery.compare_conditions, values=_MEASURES),
-    "trend": _general(battery.size_trend, across_models=True, values=HEADLINE),
-    "variance": _general(
+    "conditions": _on_features(battery.compare_conditions, values=_MEASURES),
+    "trend": _on_features(battery.size_trend, across_models=True, values=HEADLINE),
+    "variance": _on_features(
         variance.variance_decomposition,
         across_models=True,
         value="accuracy",
         factors=["model", "condition", "draw", "model:condition"],
     ),
-    "simpson": _general(
+    "simpson": _on_features(
         correlation.simpson_scan, across_models=True, x=STRUCTURAL, y=FUNCTIONAL + REPRESENTATIONAL
     ),
     "clusters": replace(
-        _general(correlation.cluster_metrics, across_models=True, values=_MEASURES),
+        _on_features(correlation.cluster_metrics, across_models=True, values=_MEASURES),
         published={"strata": None},
     ),
-    "loo": _general(variance.loo_prediction, value="retention", predictors=HEADLINE[:3]),
-    "kendall": _general(
+    "loo": _on_features(variance.loo_prediction, value="retention", predictors=HEADLINE[:3]),
+    "kendall": _on_features(
         ranks.kendall_w, values=("n_edges", "skip_fraction", "accuracy", "retention")
     ),
     "mantel": Analysis(
         permutation.mantel, "edges", "condition-pairs", {"x": "jaccard", "y": "relative_transfer"}
     ),
     # General inference, on any column
-    "mean": _general(estimate_mean),
-    "bootstrap": _general(bootstrap),
-    "permutation": _general(permutation.permutation_test, group="condition", block="draw"),
-    "kruskal": _general(ranks.kruskal_wallis, group="condition"),
-    "mann-whitney": _general(ranks.mann_whitney, group="condition"),
-    "wilcoxon": _general(ranks.wilcoxon, group="condition", unit="draw"),
-    "jonckheere": _general(ranks.jonckheere),
-    "spearman": _general(correlation.spearman),
-    "fisher": _general(effects.fisher_exact),
-    "effect-size": _general(effects.effect_size, group="condition"),
-    "equivalence": _general(effects.equivalence_test, group="condition", block="draw"),
+    "mean": _on_features(estimate_mean),
+    "bootstrap": _on_features(bootstrap),
+    "permutation": _on_features(permutation.permutation_test, group="condition", block="draw"),
+    "kruskal": _on_features(ranks.kruskal_wallis, group="condition"),
+    "mann-whitney": _on_features(ranks.mann_whitney, group="condition"),
+    "wilcoxon": _on_features(ranks.wilcoxon, group="condition", unit="draw"),
+    "jonckheere": _on_features(ranks.jonckheere),
+    "spearman": _on_features(correlation.spearman),
+    "fisher": _on_features(effects.fisher_exact),
+    "effect-size": _on_features(effects.effect_size, group="condition"),
+    "equivalence": _on_features(effects.equivalence_test, group="condition", block="draw"),
     **TOKENS,
     **REPRESENTATION,
     **ABSTRACTION,

@@ -46,8 +46,7 @@ def verdict(
     circuits are equivalent. The paper has no such rule: `as_published` feeds this one the paper's
     interval and structural test.
     """
-    if not 0 < margin < 1:
-        raise InputError(f"margin is {margin}, but must be a fraction of accuracy, such as 0.05")
+    check_margin(margin)
     if not 0 <= chance < 1:
         raise InputError(f"chance is {chance}, but must be an accuracy, such as 0.5")
     kept = edge_rows(edges, circuits, "discovered")
@@ -80,6 +79,11 @@ def verdict(
     return result(verdicts, key_types(everything, keys) | {"verdict": pl.String}, _EXTRA)
 
 
+def check_margin(margin: float) -> None:
+    if not 0 < margin < 1:
+        raise InputError(f"margin is {margin}, but must be a fraction of accuracy, such as 0.05")
+
+
 def _design_fault(cube: Cube) -> str | None:
     if not cube.draws:
         return (
@@ -90,7 +94,7 @@ def _design_fault(cube: Cube) -> str | None:
         return "There is only one condition."
     if len(cube.draws) < 2:
         return "There is one draw, and two are needed to tell conditions from discovery noise."
-    return cube.gap and f"The design is incomplete: {cube.gap}."
+    return cube.missing and f"The design is incomplete: {cube.missing}."
 
 
 def _unfaithful(cube: Cube, chance: float) -> str | None:

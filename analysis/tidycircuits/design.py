@@ -151,6 +151,11 @@ def refuse_mixed_ports(edges: pl.DataFrame, keys: Sequence[str]) -> None:
         )
 
 
+def ranks_of(conditions: Frame) -> dict[str, float]:
+    ranked = require(conditions, ["condition"], ["rank"]).drop_nulls("rank")
+    return dict(ranked.select(pl.col("condition").cast(pl.String), "rank").rows())
+
+
 def parent_keys(keys: list[str]) -> list[str]:
     """The group keys that a derived circuit shares with its parents."""
     return [name for name in keys if name not in ("sharing", "replicate")]

@@ -5,11 +5,11 @@ from typing import Any
 
 import polars as pl
 
+from tidycircuits_schemas.circuits import Row as Row
 from tidycircuits_schemas.errors import InputError, suggest
 
 Frame = pl.DataFrame | pl.LazyFrame
 Names = str | Sequence[str] | None
-Row = dict[str, Any]
 
 RESULT = pl.Schema(
     {
@@ -125,9 +125,9 @@ def per_group(
     return result(found, key_types(rows, keys) | dict(inner or {}), extra)
 
 
-def reasons(notes: Mapping[str, object]) -> str | None:
-    """The notes that hold, as one `reason`."""
-    return "; ".join(note for note, holds in notes.items() if holds) or None
+def reasons(notes: Mapping[str, object], first: str | None = None) -> str | None:
+    """The notes that hold, after any `first` reason, as one."""
+    return "; ".join(filter(None, [first, *filter(notes.get, notes)])) or None
 
 
 def key_columns(rows: pl.DataFrame) -> list[str]:
@@ -139,3 +139,8 @@ def key_columns(rows: pl.DataFrame) -> list[str]:
 def window(keys: Sequence[str]) -> pl.Expr:
     """One value per group of `keys`, for `over` and `rle_id`. No keys make one group."""
     return pl.struct(keys) if keys else pl.repeat(0, pl.len())
+
+
+def each_with(left: pl.DataFrame, right: pl.DataFrame, keys: Sequence[str]) -> pl.DataFrame:
+    """Every pair of rows that agree in `keys`; with no keys, every pair."""
+    return left.join(right, keys, nulls_equal=True) if keys else left.join(right, how="cross")

@@ -8,6 +8,7 @@ import polars as pl
 from tidycircuits.frames import groups
 from tidycircuits.store import Store
 from tidycircuits_schemas.checks import describe
+from tidycircuits_schemas.errors import first_few
 from tidycircuits_schemas.ledger import Ledger
 from tidycircuits_schemas.store import FORMAT, DiskStore
 from tidycircuits_schemas.tables import IDENTITY, TABLES
@@ -68,10 +69,8 @@ def _jobs(store: Store) -> Iterator[str]:
     ):
         if lines:
             yield f"{state}: {len(lines)} jobs"
-            yield from (f"  {line}" for line in lines[:_JOBS_SHOWN])
-            yield from [f"  and {len(lines) - _JOBS_SHOWN} more"] * (len(lines) > _JOBS_SHOWN)
+            yield from (f"  {line}" for line in first_few(lines, _JOBS_SHOWN))
 
 
 def _listed(rows: pl.DataFrame) -> str:
-    shown = "; ".join(describe(row) for row in rows.sort(rows.columns).head(_SHOWN).to_dicts())
-    return shown + (f"; and {len(rows) - _SHOWN} more" if len(rows) > _SHOWN else "")
+    return "; ".join(first_few(list(map(describe, rows.sort(rows.columns).to_dicts())), _SHOWN))

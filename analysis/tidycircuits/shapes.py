@@ -39,8 +39,9 @@ def shapes(
     for label in set(labels) - {None, *(row["model"] for row in rows)}:
         if graph := known_model(str(label))[0]:
             shape = {"model": label, "n_layers": graph.n_layers, "n_heads": graph.n_heads}
-            blocks = "parallel" if graph.parallel else "serial"
-            rows.append(shape | {"blocks": blocks, "ports": "split" if label in split else "joint"})
+            rows.append(
+                shape | {"blocks": graph.blocks, "ports": "split" if label in split else "joint"}
+            )
     for row in rows:
         row["n_edges"] = graph_of(row).n_edges(split=row.get("ports") == "split")
         row["n_parameters"] = row.get("n_parameters") or known_model(row["model"])[1]

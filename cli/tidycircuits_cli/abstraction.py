@@ -6,6 +6,7 @@ from typing import Any
 
 from tidycircuits_cli.printing import print_rows
 from tidycircuits_cli.registry import Commands
+from tidycircuits_schemas.errors import prefixed
 
 _RULE = (
     ("--bin-width", float, "BITS", "of structural bits (default: 2)"),
@@ -26,14 +27,12 @@ def frontier(
 
     records = pl.DataFrame(read_table(file, [RECORDS]).rows)
     groups = pl.DataFrame(read_table(group_bits, [GROUP_BITS]).rows) if group_bits else None
-    try:
+    with prefixed(f"{file}: "):
         if bins:
             options.pop("seed", None)
             print_rows(tc.null_frontier(records, **options), format)
         else:
             print_rows(tc.frontier_verdict(records, groups, **options), format)
-    except tc.InputError as error:
-        raise tc.InputError(f"{file}: {error}") from None
 
 
 def add(commands: Commands) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tidycircuits_cli.printing import print_written
 from tidycircuits_cli.registry import Commands, replace_flag
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, first_few
 
 _SELECTIONS = "magnitude (default), signed (highest first) or negated (lowest first)"
 
@@ -39,8 +39,7 @@ def validate(store: Path) -> None:
     import tidycircuits as tc
 
     if faults := tc.validate(store):
-        more = [f"and {len(faults) - 20} more"] if faults[20:] else []
-        raise InputError("\n  ".join([f"{store} is not valid:", *faults[:20], *more]))
+        raise InputError("\n  ".join([f"{store} is not valid:", *first_few(faults, 20)]))
     print(f"{store} is valid")
 
 

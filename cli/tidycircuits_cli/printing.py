@@ -5,6 +5,8 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tidycircuits_schemas.errors import first_few
+
 if TYPE_CHECKING:
     import polars as pl
 
@@ -17,8 +19,8 @@ def print_rows(
     rows: "pl.DataFrame", format: str, output: Path | None = None, store: "Store | None" = None
 ) -> None:
     """To `output` if there is one, whose ending then chooses the format."""
-    from tidycircuits.export import to_csv, to_latex, to_markdown
-    from tidycircuits.saving import save
+    from tidycircuits.exporters.saving import save
+    from tidycircuits.exporters.tables import to_csv, to_latex, to_markdown
 
     if output:
         print_written(save(rows, output, store))
@@ -31,8 +33,7 @@ def print_rows(
 
 
 def print_written(paths: list[Path]) -> None:
-    more = f" and {len(paths) - 1} more" if paths[1:] else ""
-    print(f"Wrote {paths[0]}{more}", file=sys.stderr)
+    print("Wrote", *first_few(list(map(str, paths)), 1), file=sys.stderr)
 
 
 def print_table(rows: "pl.DataFrame") -> None:

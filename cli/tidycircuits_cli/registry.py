@@ -23,7 +23,12 @@ class Commands:
         )
         sub.set_defaults(run=run)
         if store:
-            sub.add_argument("store", metavar="STORE", type=Path, help="the store's folder")
+            sub.add_argument(
+                "store",
+                metavar="STORE",
+                type=Path,
+                help="a store's folder; to read, an example's name will do",
+            )
         return sub
 
 

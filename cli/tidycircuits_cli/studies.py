@@ -20,7 +20,10 @@ def study_path(study: str) -> Path:
 def require_harness() -> None:
     """Call before importing the harness."""
     if not all(map(find_spec, ("torch", "transformer_lens", "pydantic"))):
-        raise InputError('this needs the harness; in a clone, run: pip install ".[harness]"')
+        raise InputError(
+            "this needs the harness: install tidycircuits again with the extra of that name, "
+            'as in pip install ".[harness]"'
+        )
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

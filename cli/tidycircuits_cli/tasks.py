@@ -24,7 +24,7 @@ def count(corpus: list[Path], output: Path, **options: Any) -> None:
     require_harness()
     import polars as pl
 
-    from tidycircuits.export import check_table_file, write_table
+    from tidycircuits.exporters.tables import check_table_file, write_table
     from tidycircuits_harness.tasks.counting import count_tokens
 
     check_table_file(output)

@@ -11,10 +11,28 @@ import torch
 
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.models import ModelSource, load_model
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.jobs import Claims, Recipe
 from tidycircuits_schemas.store import DiskStore
 
 T = TypeVar("T")
+
+
+def resolve_device(name: str | None) -> torch.device:
+    """The device that was asked for, never another; by default a GPU if there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.lower().partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+        raise InputError(f"--device {name}: choose cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
+        raise InputError(f"--device {name}: no such GPU; torch finds {found or 'none'}")
+    return torch.device(name.lower())
+
+
+def check_chunk(chunk: int | None) -> None:
+    if chunk is not None and chunk < 1:
+        raise InputError(f"--chunk {chunk}: a chunk holds at least one prompt")
 
 
 class Bench:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tidycircuits_harness.bench import Bench
+from tidycircuits_harness.bench import Bench, check_chunk
 from tidycircuits_harness.forecast import forecast
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.bundle import Bundle
@@ -108,8 +108,7 @@ def dry_run(
 
 
 def _checked_plan(study: Path, store: DiskStore, chunk: int | None, replace: bool) -> Plan:
-    if chunk is not None and chunk < 1:
-        raise InputError(f"--chunk {chunk}: a chunk holds at least one prompt")
+    check_chunk(chunk)
     plan = Plan(study, store, chunk)
     for note in plan.setting.prompts.notes:
         _tell(note)

@@ -34,7 +34,7 @@ def model_facts(sources: list[ModelSource]) -> Iterator[Fact]:
             "revision": source.revision,
             "n_layers": graph.n_layers,
             "n_heads": graph.n_heads,
-            "blocks": "parallel" if graph.parallel else "serial",
+            "blocks": graph.blocks,
             "ports": "split" if graph.split else "joint",
             "n_edges": graph.n_edges(),
             "n_parameters": source.n_parameters,

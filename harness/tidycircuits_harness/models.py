@@ -57,18 +57,6 @@ class ModelSource:
         return {"revision": None if self.is_local else self.revision, "trust_remote_code": False}
 
 
-def resolve_device(name: str | None) -> torch.device:
-    """The device that was asked for, never another; by default a GPU if there is one."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.lower().partition(":")
-    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise InputError(f"--device {name}: choose cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
-        raise InputError(f"--device {name}: no such GPU; torch finds {found or 'none'}")
-    return torch.device(name.lower())
-
-
 def find_model(
     name: str,
     relative_to: Path,

@@ -15,7 +15,7 @@ from tidycircuits_harness.tasks.facts import task_facts
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_harness.two_route import jobs as two_route
 from tidycircuits_harness.work import Work
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import prefixed
 from tidycircuits_schemas.jobs import Recipe
 from tidycircuits_schemas.store import DiskStore
 
@@ -26,15 +26,13 @@ class Plan:
     def __init__(self, path: Path, store: DiskStore, chunk: int | None) -> None:
         self.path, self.store = path, store
         study = read_study(path)
-        try:
+        with prefixed(f"{path}: "):
             sources, prompts = _subject(study, path.parent)
             models = {source.label: source for source in sources}
             study.check_scopes(models, {key.draw for key in prompts.sets})
             self.setting = Setting(study, path.parent, store, models, prompts, chunk)
             facts = [*model_facts(sources), *task_facts(prompts, store)]
             self.facts = {fact.unit: fact for fact in facts}
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
         self.refresh()
 
     def refresh(self) -> None:
@@ -44,10 +42,8 @@ class Plan:
         """
         self.store.refresh()
         models: dict[str, list[Work]] = {}
-        try:
+        with prefixed(f"{self.path}: "):
             planned = list(self._work())
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
         for work in planned:
             source = self.setting.models.get(work.model)
             if source and source.needs and set(source.needs).isdisjoint(work.makes):

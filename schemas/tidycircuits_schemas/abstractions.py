@@ -27,7 +27,7 @@ SCORED_SPLITS = ("val", "test", "shift")
 # The constants of `calibrated`. Its error rates were measured at these values.
 FIDELITY = 0.9  # the least hit rate of a stratum
 ALPHA = 0.05
-REPLICATES = 19  # of each null family, so that 1 / (1 + REPLICATES) is ALPHA
+N_NULLS = 19  # of each null family, so that 1 / (1 + N_NULLS) is ALPHA
 MARGIN = 0.1  # bits per tuple
 
 
@@ -78,4 +78,4 @@ def structural_bits(
 
 def n_derangements(n_answers: int) -> int:
     """The replicates of `permuted_answer`: under five answers have fewer ways to move them all."""
-    return {2: 1, 3: 2, 4: 9}.get(n_answers, REPLICATES)
+    return {2: 1, 3: 2, 4: 9}.get(n_answers, N_NULLS)

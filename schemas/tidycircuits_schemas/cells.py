@@ -65,6 +65,11 @@ def convert(
     return pa.chunked_array([pa.array(parsed, column.type)]).take(pc.index_in(text, distinct))
 
 
+def bare_label(label: str) -> str:
+    """What labels share that differ only by a slip: in letter case, spacing or a full stop."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
+
+
 def _without_parsing(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
     """The values, where Arrow can convert them all at once."""
     kind = values.type

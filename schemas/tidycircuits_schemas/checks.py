@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.errors import InputError, first_few, suggest
 from tidycircuits_schemas.tables import REAL, Column, Table
 
 Place = Callable[[int], str]  # from a row's index to where the user finds it: "a.csv, line 7"
@@ -77,10 +77,9 @@ def _check_column(column: Column, values: pa.ChunkedArray, place: Place) -> None
 def _check_twins(rows: pa.Table, place: Place) -> None:
     clean, corrupt = (pc.list_value_length(rows[twin]).to_numpy() for twin in ("clean", "corrupt"))
     if len(unequal := np.flatnonzero(clean != corrupt).tolist()):
-        named = "; ".join(f"{place(i)} has {clean[i]} and {corrupt[i]}" for i in unequal[:5])
-        more = f"; and {len(unequal) - 5} more" if len(unequal) > 5 else ""
+        named = first_few([f"{place(i)} has {clean[i]} and {corrupt[i]}" for i in unequal], 5)
         raise InputError(
-            f"clean and corrupt prompts must have equal length in tokens: {named}{more}"
+            f"clean and corrupt prompts must have equal length in tokens: {'; '.join(named)}"
         )
     if not clean.all():
         raise InputError(f"{place(int(clean.argmin()))}: the prompt has no tokens")

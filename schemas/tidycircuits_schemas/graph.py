@@ -31,6 +31,10 @@ class Graph:
     split: bool = False
 
     @property
+    def blocks(self) -> str:
+        return "parallel" if self.parallel else "serial"
+
+    @property
     def ports(self) -> int:
         """A mask's rows per node."""
         return len(PORTS) if self.split else 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 ROLES = ("bos_sink", "previous_token", "duplicate_token", "induction", "diffuse")
-SCORES = ("bos", "previous", "duplicate", "induction", "entropy")  # columns of `attention`
+ROLE_SCORES = ("bos", "previous", "duplicate", "induction", "entropy")  # columns of `attention`
 
 _CUT_OFFS = np.array([0.30, 0.20, 0.15, 0.15])
 _LEAD = 1.5
@@ -14,7 +14,7 @@ _FOCUSED_BITS = 3
 
 
 def roles_of(scores: NDArray[np.floating[Any]], *, as_published: bool = False) -> list[str]:
-    """Each head's role, from the means [heads, 5] of its `SCORES`.
+    """Each head's role, from the means [heads, 5] of its `ROLE_SCORES`.
 
     The score that is largest beside its cut-off names the role, if it reaches the cut-off and
     either leads the next by half or the head is focused. The paper has no score for induction,

@@ -11,8 +11,8 @@ import tidycircuits as tc
 from circuit_files import KEPT, eap_json
 from designs import EDGES, edge_frame, random_circuits, term
 from tidycircuits.frames import RESULT
-from tidycircuits.report import scored
 from tidycircuits.report.render import _section
+from tidycircuits.structure.sections import PARTS
 
 
 def score_frame(k=3, n_draws=3, specific=1.0):
@@ -186,7 +186,7 @@ def test_the_report_reads_scored_and_ordered_circuits(tmp_path):
     score_frame(4, 2).write_parquet(tmp_path / "scores.parquet")
     tc.import_files(tmp_path / "store", tmp_path / "scores.parquet", top_k=99, order=[])
 
-    shown = [_section(tc.open(tmp_path / "store"), section) for section in scored.SECTIONS]
+    shown = [_section(tc.open(tmp_path / "store"), section) for section in PARTS["Structure"][-3:]]
 
     assert all(section["svg"] for section in shown)
     assert [section["readings"][0][1].split(" is ")[0][:32] for section in shown] == [

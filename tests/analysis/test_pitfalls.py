@@ -13,8 +13,8 @@ import torch
 
 import tidycircuits as tc
 from circuit_files import saved
+from tidycircuits.report.parts import PARTS
 from tidycircuits.report.render import _section
-from tidycircuits.report.sections import PARTS
 
 CELL = {"model": "toy", "condition": "a", "draw": 1}
 TO_LOGITS = [("input", "logits"), ("m0", "logits"), ("m1", "logits")]

@@ -6,7 +6,7 @@ from scipy.stats import beta
 
 from tidycircuits.abstraction.frontier import gap_bounds, with_bounds, with_gaps
 from tidycircuits.abstraction.lengths import Scored
-from tidycircuits.abstraction.tables import CELL
+from tidycircuits.abstraction.tables import GRID_CELL
 from tidycircuits.frames import Row
 from tidycircuits_schemas.abstractions import ALPHA, FIDELITY, MARGIN, NULL_FAMILIES, OWN_ARMS
 
@@ -90,7 +90,9 @@ def judge(scored: Scored, codebook: str, seed: int | None) -> pl.DataFrame:
 def contest(scored: Scored, records: pl.DataFrame, claim: Row) -> pl.DataFrame:
     """The nulls in the claim's cell, or none unless both families are whole."""
     families = NULL_FAMILIES["calibrated"]
-    nulls = records.filter(pl.col("arm").is_in(families), **{name: claim[name] for name in CELL})
+    nulls = records.filter(
+        pl.col("arm").is_in(families), **{name: claim[name] for name in GRID_CELL}
+    )
     whole = all((nulls["arm"] == arm).sum() >= scored.run.n_replicates(arm) for arm in families)
     return nulls if whole else nulls.clear()
 

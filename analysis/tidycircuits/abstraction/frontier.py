@@ -11,10 +11,10 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
+from tidycircuits.inference.resampling import Floats
 from tidycircuits_schemas.abstractions import ALPHA, OWN_ARMS, sha
 from tidycircuits_schemas.errors import InputError
 
-Floats = NDArray[np.float64]
 Resampled = dict[str, Floats]  # per record, its residual test bits under each bootstrap draw
 N_RESAMPLES = 1000
 TOLERANCE = 0.01  # bits per example

@@ -7,7 +7,7 @@ import polars as pl
 
 from tidycircuits.abstraction.frontier import Resampled, resample_groups
 from tidycircuits.abstraction.hits import score_tuples
-from tidycircuits.abstraction.tables import CELL, RunTables, Tables, read_tables
+from tidycircuits.abstraction.tables import GRID_CELL, RunTables, Tables, read_tables
 from tidycircuits.frames import check_choice
 from tidycircuits.store import Store
 from tidycircuits_schemas.abstractions import (
@@ -79,7 +79,7 @@ class Scored:
         run, k = self.run, self._n_outputs
         counts = self.hits.group_by("record_id", "split").agg(n=pl.len(), misses=_MISSES)
         counts = counts.cast({"record_id": pl.String, "n": pl.Int64, "misses": pl.Int64})
-        rows = run.records.select("record_id", "arm", "replicate", *CELL, "map_family")
+        rows = run.records.select("record_id", "arm", "replicate", *GRID_CELL, "map_family")
         for split in SCORED_SPLITS:
             own = counts.filter(split=split).drop("split")
             rows = rows.join(own.rename({c: f"{c}_{split}" for c in ("n", "misses")}), "record_id")

@@ -6,10 +6,9 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.frames import Frame, require
-from tidycircuits.plots.style import PALETTE, colours, estimated, in_order, theme
+from tidycircuits.plots.style import INTERVAL, PALETTE, colours, estimated, in_order, theme
 from tidycircuits_schemas.abstractions import FIDELITY, OWN_ARMS
 
-_INTERVAL = ["estimate", "conf_low", "conf_high"]
 _KINDS = {"supported": 2, "null gap": 1, "eligibility": 0, "fidelity": 3}  # places in the palette
 
 
@@ -41,11 +40,11 @@ def plot_frontier(records: Frame) -> p9.ggplot:
 
 def plot_gaps(verdicts: Frame) -> p9.ggplot:
     """The result of `mdl_verdict`, `mdl_summary` or `frontier_verdict`: gaps with their bounds."""
-    rows = estimated(require(verdicts, ["kind"], _INTERVAL))
+    rows = estimated(require(verdicts, ["kind"], INTERVAL))
     kind = pl.col("kind").fill_null("supported").str.replace("_", " ")
     by_gap = pl.col("estimate").rank("ordinal", descending=True).over("panel")
     data = rows.with_columns(panel=_panels(rows)).select(
-        "panel", *_INTERVAL, kind=kind, place="role" if "role" in rows else by_gap
+        "panel", *INTERVAL, kind=kind, place="role" if "role" in rows else by_gap
     )
     unnamed = p9.theme(axis_text_x=p9.element_blank(), axis_ticks_major_x=p9.element_blank())
     plot: p9.ggplot = (
@@ -62,9 +61,9 @@ def plot_gaps(verdicts: Frame) -> p9.ggplot:
 
 def plot_fidelity(strata: Frame) -> p9.ggplot:
     """The result of `mdl_fidelity`: each stratum's hit rate, against the least that passes."""
-    rows = estimated(require(strata, ["term", "split"], _INTERVAL))
+    rows = estimated(require(strata, ["term", "split"], INTERVAL))
     labels = {name: in_order(rows[name].to_list()) for name in ("term", "split")}
-    data = rows.select(*_INTERVAL, **labels, panel=_panels(rows))
+    data = rows.select(*INTERVAL, **labels, panel=_panels(rows))
     mapping = p9.aes("term", "estimate", ymin="conf_low", ymax="conf_high", color="split")
     return (
         p9.ggplot(data, mapping)

@@ -9,14 +9,14 @@ import polars as pl
 
 from tidycircuits.frames import Frame, Row, require
 from tidycircuits.store import Store
-from tidycircuits_schemas.abstractions import REPLICATES, Ints, n_derangements
+from tidycircuits_schemas.abstractions import N_NULLS, Ints, n_derangements
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store import DiskStore
 from tidycircuits_schemas.tables.abstraction import TABLES
 
 Tables = Store | Mapping[str, Frame]
-CELL = ["hypothesis", "hyper", "budget"]
+GRID_CELL = ["hypothesis", "hyper", "budget"]
 _CURE = "run `tidycircuits extract` again to finish the run"
 
 
@@ -55,7 +55,7 @@ class RunTables:
         return list(product(self._listed("hypotheses"), self._listed("maps"), budgets))
 
     def n_replicates(self, family: str) -> int:
-        return n_derangements(self.row["n_names"]) if family == "permuted_answer" else REPLICATES
+        return n_derangements(self.row["n_names"]) if family == "permuted_answer" else N_NULLS
 
     def _listed(self, column: str) -> list[str]:
         return str(self.row[column] or "").split()
@@ -63,14 +63,14 @@ class RunTables:
     def _configured(self) -> Iterator[Row]:
         searched = ["candidate", *self.families * (self.design == "locked")]
         for arm, cell in product(searched, self.grid):
-            yield {"arm": arm} | dict(zip(CELL, cell, strict=True))
+            yield {"arm": arm} | dict(zip(GRID_CELL, cell, strict=True))
         if self.row["declared"]:
             yield {"arm": "declared"}
         for family in self.families * (self.design == "calibrated"):
             yield from ({"arm": family, "replicate": i} for i in range(self.n_replicates(family)))
 
     def _check_cells(self) -> None:
-        keys = ["arm"], ["arm", "replicate"], ["arm", *CELL]
+        keys = ["arm"], ["arm", "replicate"], ["arm", *GRID_CELL]
         present = {row for key in keys for row in self.cells.select(key).rows()}
         if lacking := [cell for cell in self._configured() if tuple(cell.values()) not in present]:
             more = f", nor for {len(lacking) - 1} more" if lacking[1:] else ""

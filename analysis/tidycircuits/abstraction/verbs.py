@@ -15,7 +15,7 @@ from tidycircuits.abstraction import calibrated, frontier
 from tidycircuits.abstraction.frontier import Rule
 from tidycircuits.abstraction.lengths import Scored, scored_runs
 from tidycircuits.abstraction.plain import bins_of
-from tidycircuits.abstraction.tables import CELL, RunTables, Tables
+from tidycircuits.abstraction.tables import GRID_CELL, RunTables, Tables
 from tidycircuits.abstraction.verdicts import LOCKED_WARNING, as_result
 from tidycircuits.frames import Row, result
 from tidycircuits_schemas.abstractions import (
@@ -23,7 +23,7 @@ from tidycircuits_schemas.abstractions import (
     BUDGETS,
     CODEBOOKS,
     MAPS,
-    REPLICATES,
+    N_NULLS,
     SCORED_SPLITS,
 )
 from tidycircuits_schemas.errors import InputError
@@ -109,7 +109,7 @@ def mdl_records(
         else:
             null = pl.col("arm").is_in(run.families)
             rows = rows.with_columns(
-                pl.col(f"l_res_{s}").filter(null).min().over(CELL).alias(f"frontier_{s}")
+                pl.col(f"l_res_{s}").filter(null).min().over(GRID_CELL).alias(f"frontier_{s}")
                 for s in splits
             )
         found.append(_labelled(rows, run))
@@ -231,14 +231,12 @@ def _judged(scored: Scored, codebook: str, rule: Rule, seed: int | None) -> pl.D
 
 def _verdicts(scored: Scored, codebook: str, rule: Rule, seed: int | None) -> pl.DataFrame:
     run, n = scored.run, scored.run.n_replicates("permuted_answer")
-    few = run.design == "calibrated" and n < REPLICATES
+    few = run.design == "calibrated" and n < N_NULLS
     note = (
-        f"{run.row['n_names']} answers allow only {n} of {REPLICATES} permuted nulls"
-        if few
-        else None
+        f"{run.row['n_names']} answers allow only {n} of {N_NULLS} permuted nulls" if few else None
     )
     judged = _judged(scored, codebook, rule, seed)
-    return _labelled(as_result(judged, ["record_id", "arm", *CELL], note), run)
+    return _labelled(as_result(judged, ["record_id", "arm", *GRID_CELL], note), run)
 
 
 def _key(run: RunTables) -> Row:

@@ -20,7 +20,7 @@ from tidycircuits.inference.resampling import (
 )
 
 EQUIVALENCE_LEVEL = 1 - 2 * ALPHA  # two one-sided tests
-_MAX_ENUMERATED = 2_000_000
+_MAX_SUMMED = 2_000_000  # labellings, which are cheap here
 
 
 def own_and_cross(values: Floats) -> tuple[Floats, Floats]:
@@ -74,7 +74,7 @@ def interchange_test(values: Floats, seed: int) -> tuple[float, float]:
     """The p-value from permuting circuits within draws, and the least that it can be."""
     n_draws, k, _ = values.shape
     count, tests = n_relabellings([k] * n_draws), np.arange(k)
-    if exact := count <= _MAX_ENUMERATED:  # the statistic is a sum over draws
+    if exact := count <= _MAX_SUMMED:  # the statistic is a sum over draws
         null = reduce(np.add.outer, values[:, all_orders(k), tests].sum(2))
     else:
         orders = relabellings([k] * n_draws, 0, seed)[0]

@@ -11,8 +11,6 @@ from tidycircuits.design import CELL, OWN_DRAW, group_keys, matching, parent_key
 from tidycircuits.frames import Names, Row, check_level, groups, key_types, reasons, result
 from tidycircuits.inference.resampling import Floats
 
-_TEST = ("test_draw", "test_condition")
-
 
 @dataclass(frozen=True)
 class Cube:
@@ -25,7 +23,7 @@ class Cube:
     model: Floats  # [draw, test condition]
 
     @property
-    def gap(self) -> str | None:
+    def missing(self) -> str | None:
         """The first missing cell, in words."""
         if not len(missing := np.argwhere(np.isnan(self.values))):
             return None
@@ -62,11 +60,11 @@ def per_cube(
         whole, lone = cube.complete_draws(), len(cube.conditions) < 2
         notes = {
             "there is only one condition": lone,
-            f"incomplete draws are left out: {cube.gap}": cube.gap,
+            f"incomplete draws are left out: {cube.missing}": cube.missing,
         }
         blank = [{"term": term} for term in terms] or [{}]
         for row in compute(whole) if whole.draws and not lone else blank:
-            reason = reasons({str(row.get("reason")): row.get("reason")} | notes)
+            reason = reasons(notes, row.get("reason"))
             found.append(key | constants | row | {"reason": reason})
     return result(found, key_types(rows, keys) | dict(inner or {}))
 
@@ -89,4 +87,9 @@ def cube_of(discovered: pl.DataFrame, rows: pl.DataFrame, key: Row) -> Cube:
 
     model = matching(rows, {"model": key.get("model"), "kind": "full"})  # under whichever method
     values = array(own, "draw", "condition", "test_condition")
-    return Cube(conditions, draws, values, array(core, *_TEST), array(model, *_TEST))
+    return Cube(
+        conditions,
+        draws,
+        values,
+        *(array(part, "test_draw", "test_condition") for part in (core, model)),
+    )

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, view
-from tidycircuits.frames import Frame, Names, Row, require, window
+from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, ranks_of, view
+from tidycircuits.frames import Frame, Names, Row, window
 from tidycircuits.function.advantage import own_and_cross
 from tidycircuits.function.cube import Cube, per_cube
 from tidycircuits.function.results import VALUE, beside, own_results, whole_mean
@@ -72,9 +72,7 @@ def asymmetry(
     `conditions` has `condition` and `rank`; a middle one is left out. `as_published` adds the
     paper's Mann-Whitney test of the total, which nearly always rejects when the tests differ.
     """
-    ranks = dict(
-        require(conditions, ["condition"], ["rank"]).select("condition", "rank").drop_nulls().rows()
-    )
+    ranks = ranks_of(conditions)
 
     def terms(cube: Cube) -> Iterator[Row]:
         ranked = sorted((ranks[c], i) for i, c in enumerate(cube.conditions) if c in ranks)

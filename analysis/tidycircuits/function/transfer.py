@@ -23,6 +23,7 @@ from tidycircuits.inference.resampling import (
     percentile_interval,
     resampled_means,
     t_interval,
+    untestable,
 )
 
 _TERMS = ("own", "cross", "advantage", "worst_advantage", "own_boost", "cross_boost", "efficiency")
@@ -123,8 +124,8 @@ def advantage_row(values: Floats, conf_level: float, seed: int, as_published: bo
     if not fit.df:
         return row | {"reason": "one draw gives neither an interval nor a test"}
     p_value, least = interchange_test(values, seed)
-    if least > ALPHA:
-        return row | {"reason": f"untestable: no p-value below {least:.2g} is possible"}
+    if reason := untestable(least):
+        return row | {"reason": reason}
     degenerate = "degenerate: the advantage does not vary" if fit.std_error < 1e-12 else None
     return row | {"statistic": fit.estimate, "p_value": p_value, "reason": degenerate}
 

@@ -47,15 +47,14 @@ class Graphs:
     def learnt_rows(self) -> pa.Table:
         rows = [
             {"model": model, "n_layers": graph.n_layers, "n_heads": graph.n_heads}
-            | {"blocks": "parallel" if graph.parallel else "serial", "ports": self._ports[model]}
+            | {"blocks": graph.blocks, "ports": self._ports[model]}
             for model, graph in self._learnt.items()
         ]
         return pa.Table.from_pylist(rows, MODELS.schema)
 
 
 def describe_graph(graph: Graph) -> str:
-    blocks = "parallel" if graph.parallel else "serial"
-    return f"{graph.n_layers} layers of {graph.n_heads} heads in {blocks} blocks"
+    return f"{graph.n_layers} layers of {graph.n_heads} heads in {graph.blocks} blocks"
 
 
 def within_block(edges: pl.DataFrame) -> pl.Series:

@@ -14,7 +14,7 @@ from tidycircuits.importers.flat import FlatCircuits, candidates
 from tidycircuits.importers.found import Found, checked_graph
 from tidycircuits.importers.graphs import Graphs
 from tidycircuits.importers.options import Options
-from tidycircuits.importers.paths import Source, sources
+from tidycircuits.importers.paths import InputFile, input_files
 from tidycircuits.importers.recognise import container, read_circuits
 from tidycircuits.importers.staging import Staged
 from tidycircuits.importers.summary import summarise
@@ -100,7 +100,7 @@ def import_files(
     given = dict(values or {}) | {name: value for name, value in cell.items() if value is not None}
     run = _Import(Path(store), candidates(table), given, columns or {}, options)
     paths = [Path(file) for file in ([files] if isinstance(files, str | Path) else files)]
-    run.read(sources(paths, pattern))
+    run.read(input_files(paths, pattern))
     changed = run.finish(None if order is None else names(order), replace)
     return summarise(run.summaries, changed)
 
@@ -126,7 +126,7 @@ class _Import:
         self._files: list[str] = []
         self.summaries: list[Row] = []
 
-    def read(self, found: list[Source]) -> None:
+    def read(self, found: list[InputFile]) -> None:
         """Tables come first, since they may give the shapes that circuit files lack."""
         for source in found:
             if source.skipped:
@@ -189,7 +189,7 @@ class _Import:
         rows = stage(found, identity, source, place, self._options, self._graphs, self._staged)
         self.summaries += [row | {"file": source} for row in rows]
 
-    def _read_file(self, source: Source) -> None:
+    def _read_file(self, source: InputFile) -> None:
         name, given = str(source.path), self._given | source.fields
         if both := [n for n in source.fields if self._given.get(n, given[n]) != given[n]]:
             raise InputError(f"{name}: the pattern gives its {both[0]}, and a flag gives another")

@@ -1,7 +1,6 @@
 """What is wrong with an import's labels taken together, and the order of its conditions."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -9,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits.frames import Row, check_choice
+from tidycircuits_schemas.cells import bare_label
 from tidycircuits_schemas.checks import Place, describe
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.files import UserTable, given_value
@@ -37,7 +37,7 @@ class Spellings:
             if (kind := name.removeprefix("test_")) not in (*_LABELS, *factors):
                 continue
             for label in rows[name].unique().drop_null().to_pylist():
-                key = kind, _bare(label)
+                key = kind, bare_label(label)
                 if self._first.get(key, (None,))[0] != label:
                     where = place(pc.index(rows[name], label).as_py())
                     if (other := self._first.setdefault(key, (label, where)))[0] != label:
@@ -47,13 +47,9 @@ class Spellings:
         for kind in _LABELS:
             labels = _labels(stored, kind)
             for label in sorted(labels):
-                ours, where = self._first.get((kind, _bare(label)), (label, ""))
+                ours, where = self._first.get((kind, bare_label(label)), (label, ""))
                 if ours not in labels:
                     raise _lookalike(where, kind, ours, f"the store's {label!r}")
-
-
-def _bare(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
 
 
 def _lookalike(where: str, kind: str, label: str, other: str) -> InputError:

@@ -30,7 +30,7 @@ _MIB = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     path: Path
     fields: dict[str, str]  # what the pattern finds in the path
     optional: bool = False  # it lay in a folder, and need not be ours
@@ -43,9 +43,9 @@ class Source:
         return match.groupdict() if match else {}
 
 
-def sources(files: Sequence[Path], pattern: str | None) -> list[Source]:
+def input_files(files: Sequence[Path], pattern: str | None) -> list[InputFile]:
     """Each file once, with the files of folders in the order of their names."""
-    found: dict[Path, Source] = {}
+    found: dict[Path, InputFile] = {}
     for path in files:
         own = pattern
         if not path.exists() and (at := next(filter(FIELD.search, path.parts), None)):
@@ -56,25 +56,25 @@ def sources(files: Sequence[Path], pattern: str | None) -> list[Source]:
     return list(found.values())
 
 
-def _named(path: Path, pattern: str | None) -> Source:
+def _named(path: Path, pattern: str | None) -> InputFile:
     fields = _match(pattern, path)
     if pattern and fields is None and path.exists() and path.suffix.lower() not in _TABLES:
         raise InputError(f"{path} does not match the pattern {pattern}")
-    return Source(path, fields or {})
+    return InputFile(path, fields or {})
 
 
-def _in_folder(folder: Path, pattern: str | None) -> list[Source]:
+def _in_folder(folder: Path, pattern: str | None) -> list[InputFile]:
     """Tables, such as one of metrics, are read whether or not they match the pattern."""
     found = []
     for path in _walk(folder):
         suffix = path.suffix.lower()
         if (fields := _match(pattern, path)) is not None:
-            found.append(Source(path, fields))
+            found.append(InputFile(path, fields))
         elif suffix in _TABLES or (suffix in _CIRCUITS and not pattern):
-            found.append(Source(path, {}, optional=True))
+            found.append(InputFile(path, {}, optional=True))
         else:
             why = "it does not match the pattern" if pattern else "its name is not a data file's"
-            found.append(Source(path, {}, skipped=why))
+            found.append(InputFile(path, {}, skipped=why))
     if pattern and all(source.optional or source.skipped for source in found):
         example = f"; it has {found[0].path.relative_to(folder)}" if found else ""
         raise InputError(f"no file in {folder} matches the pattern {pattern}{example}")

@@ -12,7 +12,7 @@ from tidycircuits.importers import acdc, auto_circuit, eap, edge_lists
 from tidycircuits.importers.found import Found
 from tidycircuits.importers.options import Options
 from tidycircuits.importers.pickles import read_pickle
-from tidycircuits_schemas.errors import InputError, UnknownFile
+from tidycircuits_schemas.errors import InputError, UnknownFile, prefixed
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.limits import MAX_BINARY_BYTES
 from tidycircuits_schemas.sheets.records import JSON_SUFFIXES, json_values, starts_like_json
@@ -68,11 +68,10 @@ def read_circuits(
 
 @contextmanager
 def naming(source: object) -> Iterator[None]:
-    """Put a file's name before the errors of code that does not know it."""
+    """`prefixed` for a file whose names may be any bytes."""
     try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{source}: {error}") from None
+        with prefixed(f"{source}: "):
+            yield
     except UnicodeError:
         raise InputError(f"{source}: a name in it is not valid Unicode") from None
 

@@ -11,6 +11,8 @@ import polars as pl
 
 from tidycircuits.frames import Frame, Names, Row, check_choice
 from tidycircuits.inference.resampling import (
+    MAX_ENUMERATED,
+    N_SAMPLED,
     Floats,
     bounded,
     jackknife,
@@ -26,8 +28,6 @@ from tidycircuits.inference.verbs import (
     need,
     single,
 )
-
-_MAX_ENUMERATED = 100_000
 
 
 def permutation_test(
@@ -79,11 +79,11 @@ def blocked_contrast(
     estimate, df = x @ y / (x @ x), len(y) - len(blocks) - 1
     std_error = np.sqrt(np.sum((y - estimate * x) ** 2) / max(df, 1) / (x @ x))
 
-    if exact := math.prod(math.comb(len(v), k) for v, k in blocks) <= _MAX_ENUMERATED:
+    if exact := math.prod(math.comb(len(v), k) for v, k in blocks) <= MAX_ENUMERATED:
         sums = [np.array(list(combinations(v, k))).sum(1) for v, k in blocks]
         null = reduce(np.add.outer, sums) / (x @ x)
     else:
-        random, null = np.random.default_rng(seed), np.zeros(9_999)
+        random, null = np.random.default_rng(seed), np.zeros(N_SAMPLED)
         for values, k in blocks:  # in batches, so that memory does not grow with the block
             for batch in np.array_split(null, 1 + len(values) // 100):
                 shuffled = random.permuted(np.tile(values, (len(batch), 1)), axis=1)
@@ -130,7 +130,7 @@ def mantel(
         observed = float(_correlation(fixed, second[i, j]))
         need(np.isfinite(observed), "one of the matrices is constant")
 
-        (orders,), exact = relabellings([n], _MAX_ENUMERATED, seed)
+        (orders,), exact = relabellings([n], MAX_ENUMERATED, seed)
         batches = np.array_split(orders, 1 + len(orders) * len(i) // 1_000_000)
         null = np.concatenate([_correlation(fixed, second[o[:, i], o[:, j]]) for o in batches])
         others = [(i != item) & (j != item) for item in range(n)]

@@ -13,6 +13,7 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 
 ALPHA = 0.05
+MAX_ENUMERATED = 100_000  # labellings; past it, N_SAMPLED are drawn
 N_SAMPLED = 9_999
 TIE = 1e-12
 
@@ -51,6 +52,18 @@ def upper_tail(null: Floats, observed: float, *, exact: bool) -> float:
     """The share of labellings at or above the observed one, which a sample has to add."""
     hits, added = int((null >= observed - TIE).sum()), int(not exact)
     return (hits + added) / (null.size + added)
+
+
+def untestable(least: float) -> str | None:
+    """Why a test is not made if its `least` possible p-value could not reject."""
+    told = f"untestable: no p-value below {least:.2g} is possible; add draws or conditions"
+    return told if least > ALPHA else None
+
+
+def wilson_interval(hits: int, n: int, conf_level: float) -> dict[str, float]:
+    """The result columns for a share of independent trials."""
+    low, high = stats.binomtest(hits, n).proportion_ci(conf_level, "wilson")
+    return {"n": n, "estimate": hits / n, "conf_low": low, "conf_high": high}
 
 
 def t_interval(estimate: float, std_error: float, df: float, conf_level: float) -> dict[str, float]:

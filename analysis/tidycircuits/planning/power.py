@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
 from tidycircuits.design import edge_rows, group_keys, matching, outcome_view, view
 from tidycircuits.frames import Frame, Names, Row, check_level, groups, key_types, result
@@ -16,7 +15,7 @@ from tidycircuits.function.advantage import (
     worst_bound,
 )
 from tidycircuits.function.cube import cube_of
-from tidycircuits.inference.resampling import ALPHA, t_interval
+from tidycircuits.inference.resampling import ALPHA, t_interval, wilson_interval
 from tidycircuits.inference.verbs import check_resamples
 from tidycircuits.planning.formula import by_formula, pair_spread
 from tidycircuits.planning.noise import (
@@ -182,9 +181,7 @@ def _equivalence(
 def _share(row: Row, n: int, target: float, conf_level: float) -> Row:
     if "hits" not in row:
         return {}
-    low, high = stats.binomtest(int(row["hits"]), n).proportion_ci(conf_level, "wilson")
-    share = {"n": n, "estimate": row["hits"] / n, "conf_low": low, "conf_high": high}
-    return share | {
+    return wilson_interval(int(row["hits"]), n, conf_level) | {
         "enough": bool(row["hits"] / n >= target),
         "unit": "simulated study",
         "method": "simulation, Wilson interval",

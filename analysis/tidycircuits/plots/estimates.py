@@ -7,6 +7,7 @@ import polars as pl
 
 from tidycircuits.frames import Frame, key_columns, require
 from tidycircuits.plots.style import (
+    INTERVAL,
     PALETTE,
     colours,
     estimated,
@@ -14,8 +15,6 @@ from tidycircuits.plots.style import (
     in_order,
     theme,
 )
-
-_INTERVAL = ["estimate", "conf_low", "conf_high"]
 
 
 def plot_estimates(
@@ -32,12 +31,12 @@ def plot_estimates(
     drawn as crosses. `label` names the vertical axis.
     """
     mapped = [x, *filter(None, [color])]
-    rows = estimated(require(estimates, mapped, _INTERVAL))
+    rows = estimated(require(estimates, mapped, INTERVAL))
     terms = rows["term"].unique(maintain_order=True).to_list() if "term" in rows else []
     rest = [name for name in key_columns(rows) + ["term"] * (len(terms) > 1) if name not in mapped]
     # plotnine evaluates the names in `aes` as Python, so a user's columns are copied to ours.
     data = rows.select(
-        *_INTERVAL,
+        *INTERVAL,
         pl.col("^chance$"),
         x=pl.col(x).cast(pl.String).fill_null("none"),
         color=in_order(rows[color].to_list() if color else [""] * len(rows)),
@@ -84,12 +83,12 @@ def plot_derived(estimates: Frame) -> p9.ggplot:
 
 def plot_jaccard(estimates: Frame) -> p9.ggplot:
     """The result of `jaccard_gap`: overlap within and between conditions, beside their gap."""
-    rows = estimated(require(estimates, ["term"], _INTERVAL))
+    rows = estimated(require(estimates, ["term"], INTERVAL))
     panels = [
         "Gap: within minus between" if t == "gap" else "Mean Jaccard index" for t in rows["term"]
     ]
     data = rows.select(
-        *_INTERVAL,
+        *INTERVAL,
         term=in_order(rows["term"].to_list()),
         group=group_labels(rows, key_columns(rows)),
         panel=in_order(panels),
@@ -112,9 +111,9 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
 
 def plot_verdict(verdicts: Frame) -> p9.ggplot:
     """The result of `verdict`: each advantage with its interval, over the band of equivalence."""
-    rows = estimated(require(verdicts, ["verdict", "margin"], _INTERVAL))
+    rows = estimated(require(verdicts, ["verdict", "margin"], INTERVAL))
     data = rows.select(
-        *_INTERVAL, "verdict", group=group_labels(rows, key_columns(rows), reverse=True)
+        *INTERVAL, "verdict", group=group_labels(rows, key_columns(rows), reverse=True)
     )
     margin, inf = rows["margin"][0], float("inf")
     labels = ["phantom", "genuine", "no_difference", "inconclusive"]

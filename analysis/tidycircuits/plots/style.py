@@ -11,6 +11,7 @@ from plotnine.scales.scale_discrete import scale_discrete
 from tidycircuits.frames import Row
 from tidycircuits_schemas.errors import InputError
 
+INTERVAL = ["estimate", "conf_low", "conf_high"]
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 # In SVG, the default gradient takes 2 MB, and a raster bar lands in the wrong place.

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import warnings
 from base64 import b64encode
 from collections import defaultdict
@@ -16,11 +17,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import font_manager, rc_context
 
 from tidycircuits.analyses import NothingToShow, analyze
-from tidycircuits.export import cell_text, check_writable, to_csv, write_whole
+from tidycircuits.decision import check_margin
+from tidycircuits.exporters.tables import cell_text, check_writable, to_csv, write_whole
 from tidycircuits.frames import check_choice, key_columns
 from tidycircuits.plots.style import group_name
+from tidycircuits.report.parts import PARTS
 from tidycircuits.report.section import MAX_GROUPS_DRAWN, Section
-from tidycircuits.report.sections import PARTS
 from tidycircuits.store import Store
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.errors import InputError
@@ -53,14 +55,20 @@ def write_report(
     *,
     figures: str | Path | None = None,
     figure_format: Literal["svg", "pdf"] = "svg",
+    margin: float = 0.05,
 ) -> None:
     """Write a self-contained report on whatever tables the store has.
 
-    With `figures`, each figure is also saved in that folder, named after its analysis.
+    With `figures`, each figure is also saved in that folder, named after its analysis. `margin` is
+    that of `verdict`.
     """
     check_choice("figure format", figure_format, ["svg", "pdf"])
     check_writable(Path(path))
-    parts = {title: [_section(store, s) for s in sections] for title, sections in PARTS.items()}
+    check_margin(margin)
+    parts = {
+        title: [_section(store, s.at_margin(margin)) for s in sections]
+        for title, sections in PARTS.items()
+    }
     for shown in chain(*parts.values()):
         if figures is not None and shown.get("plot") is not None:
             content = shown["svg"] if figure_format == "svg" else draw(shown["plot"], "pdf")
@@ -74,6 +82,7 @@ def write_report(
     caveats = {
         _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
         _APPROXIMATE: "acdc-fast" in store.circuits["method"],
+        **{job["left_out"]: True for job in store.jobs if "left_out" in job},
     }
     templates = Environment(
         loader=PackageLoader("tidycircuits.report", "."),
@@ -118,7 +127,16 @@ def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         undated = {"Date" if format == "svg" else "CreationDate": None}
         plot.save(buffer, format=format, dpi=150, verbose=False, metadata=undated)
-    return buffer.getvalue()
+    return (
+        re.sub(rb'<path d="[^"]*"', _shortened, buffer.getvalue())
+        if format == "svg"
+        else buffer.getvalue()
+    )
+
+
+def _shortened(path: re.Match[bytes]) -> bytes:
+    """An SVG path on one line, to a hundredth of a point."""
+    return re.sub(rb"(\.\d\d)\d+", rb"\1", b" ".join(path[0].split()))
 
 
 def _lacks_letters(plot: p9.ggplot) -> bool:
@@ -139,7 +157,7 @@ def _section(store: Store, section: Section) -> dict[str, Any]:
     }
     needs = section.needs and f"This needs {section.needs}"
     try:
-        rows = analyze(store, section.analysis)
+        rows = analyze(store, section.analysis, **section.arguments)
     except InputError as error:
         told = str(error).replace(str(store.path), "The store", 1)
         return shown | {"missing": needs if needs and isinstance(error, NothingToShow) else told}
@@ -176,13 +194,20 @@ def _provenance(store: Store) -> pl.DataFrame:
     """Jobs of one kind and the same settings, a row each."""
     settings = ["model", "method", "variant", "threshold", "size", "prompts", "seed", "builtin"]
     settings += ["frequencies", "file", "files", "dropped"]
-    seconds = defaultdict(list)
+    made = defaultdict(list)
     for job in store.jobs:
         told = {name: job["settings"].get(name) for name in settings}
         told = {k: " ".join(v) if isinstance(v, list) else v for k, v in told.items()}
         software = {name: job.get(name) for name in ("tidycircuits", "torch", "transformer-lens")}
         key = (job["kind"], describe(told), job.get("device"), describe(software))
-        seconds[key].append(job.get("seconds", 0))
-    rows = [(*key, len(times), round(sum(times)) or None) for key, times in seconds.items()]
+        made[key].append(job)
+    rows = [
+        (
+            *key,
+            sum(job.get("merged_jobs", 1) for job in jobs),
+            round(sum(job.get("seconds", 0) for job in jobs)) or None,
+        )
+        for key, jobs in made.items()
+    ]
     columns = ["kind", "settings", "device", "software", "jobs", "seconds"]
     return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)

@@ -1,17 +1,20 @@
 """One question of the report: its analysis, its figure and its reading."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from inspect import signature
 from typing import Any
 
 import plotnine as p9
 import polars as pl
 
+from tidycircuits.catalogue import ANALYSES
 from tidycircuits.plots.style import group_name
 from tidycircuits.report.readings import Reading, group_columns
 from tidycircuits.store import Store
 
 MAX_GROUPS_DRAWN = 9
+OVER_DRAWS = "means over draws with 95% intervals."  # the end of many captions
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,16 @@ class Section:
     options: dict[str, Any] = field(default_factory=dict)
     terms: tuple[str, ...] = ()  # those that are drawn, if not all
     drawn: str | None = None  # the store's table that is drawn, if not the result
+    arguments: dict[str, Any] = field(default_factory=dict)  # of the analysis
     needs: str | None = None  # what it takes to get a result, beyond the analysis's table
     needs_several: tuple[str, ...] = ()  # the result says nothing unless one of these varies
+
+    def at_margin(self, margin: float) -> "Section":
+        """The section with another margin of equivalence, if it has one."""
+        own = signature(ANALYSES[self.analysis].verb).parameters.get("margin")
+        return (
+            replace(self, arguments={"margin": margin}) if own and own.default != margin else self
+        )
 
     def applies(self, store: Store, rows: pl.DataFrame) -> bool:
         """Whether the store has what the section `needs`."""
@@ -55,17 +66,20 @@ class Section:
     @property
     def code(self) -> str:
         """The Python that remakes the table and the figure."""
-        line = f"tc.analyze(store, {self.analysis!r})"
+        line = f"tc.analyze(store, {self.analysis!r}{_keywords(self.arguments)})"
         if self.drawn:
             line += f"\nstore.{self.drawn}"
         if self.terms:
             line += f".filter(pl.col('term').is_in({list(self.terms)}))"
         if self.plot:
-            options = "".join(f", {name}={value!r}" for name, value in self.options.items())
-            line += f".pipe(tc.{self.plot.__name__}{options})"
+            line += f".pipe(tc.{self.plot.__name__}{_keywords(self.options)})"
         return line.replace("'", '"')
 
     def readings(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
         keys = group_columns(rows)
         for part in rows.partition_by(keys, maintain_order=True) if keys else [rows]:
             yield group_name(part.row(0, named=True), keys) if keys else "", self.read(part)
+
+
+def _keywords(values: dict[str, Any]) -> str:
+    return "".join(f", {name}={value!r}" for name, value in values.items())

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.frames import Frame, Names, require
+from tidycircuits.design import ranks_of
+from tidycircuits.frames import Frame, Names
 from tidycircuits.inference.resampling import Floats, Ints
 from tidycircuits.inference.verbs import need
 from tidycircuits.representation.samples import Sample, Value, Vectors, summarise
@@ -78,11 +79,6 @@ def frequency_direction(
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, grouped=not as_published)
     return summarise(values, ["r_squared"], "cross-validated ridge; t interval", conf_level)
-
-
-def ranks_of(conditions: Frame) -> dict[str, float]:
-    ranked = require(conditions, ["condition"], ["rank"]).drop_nulls("rank")
-    return dict(ranked.select(pl.col("condition").cast(pl.String), "rank").rows())
 
 
 def probe(sample: Sample, seed: int) -> tuple[float, float]:

@@ -8,10 +8,10 @@ import polars as pl
 from scipy import sparse, stats
 from scipy.spatial.distance import pdist
 
+from tidycircuits.design import ranks_of
 from tidycircuits.frames import Frame, Names
 from tidycircuits.inference.resampling import Floats
 from tidycircuits.inference.verbs import need
-from tidycircuits.representation.decoding import ranks_of
 from tidycircuits.representation.samples import Sample, Value, Vectors, summarise
 
 

@@ -3,14 +3,14 @@
 import polars as pl
 
 from tidycircuits.design import CELL, edge_rows, group_keys, view
-from tidycircuits.frames import Frame, Names, require
+from tidycircuits.frames import Frame, Names, each_with, require
 from tidycircuits.function.results import TEST, VALUE, beside, own_results, whole_mean
 from tidycircuits.inference.effects import fisher_exact
 from tidycircuits.inference.mean import draw_means, estimate_mean
-from tidycircuits.representation.views import collected, first_draw, measured, row_keys
+from tidycircuits.representation.views import collected, first_draw, observed, row_keys
 from tidycircuits.shapes import shapes
 from tidycircuits.structure import nodes
-from tidycircuits_schemas.roles import ROLES, SCORES, roles_of
+from tidycircuits_schemas.roles import ROLE_SCORES, ROLES, roles_of
 
 HEAD = ("layer", "head")
 
@@ -26,9 +26,9 @@ def head_roles(
     rows = _attention_rows(attention, split)
     rows = first_draw(rows) if as_published else rows
     keys = row_keys(rows, by, *HEAD, units=())
-    heads = rows.group_by(keys).agg(pl.col(SCORES).mean()).sort(keys)
-    found = roles_of(heads.select(SCORES).to_numpy(), as_published=as_published)
-    return heads.select(*keys, pl.Series("role", found, pl.String), *SCORES)
+    heads = rows.group_by(keys).agg(pl.col(ROLE_SCORES).mean()).sort(keys)
+    found = roles_of(heads.select(ROLE_SCORES).to_numpy(), as_published=as_published)
+    return heads.select(*keys, pl.Series("role", found, pl.String), *ROLE_SCORES)
 
 
 def role_counts(
@@ -56,7 +56,7 @@ def attention_profile(
 ) -> pl.DataFrame:
     """Each score of `attention`, averaged over heads, per condition. The unit is the draw."""
     rows = _attention_rows(attention, split)
-    terms = {name: pl.col(name).mean() for name in SCORES}
+    terms = {name: pl.col(name).mean() for name in ROLE_SCORES}
     return draw_means(rows, row_keys(rows, by, "condition"), terms, conf_level)
 
 
@@ -112,8 +112,7 @@ def role_enrichment(
     shares = head_universality(edges, by=by, models=models, circuits=circuits)
     keys = shares.columns[: shares.columns.index("layer")]
     model = [name for name in keys[:1] if name == "model" and name in roles]
-    settings = shares.select(keys).unique() if keys else pl.DataFrame({"_all": [0]})
-    heads = settings.join(roles, model) if model else settings.join(roles, how="cross")
+    heads = each_with(shares.select(keys).unique(), roles, model) if keys else roles
     heads = heads.join(
         shares.select(*keys, *HEAD, "universal"), [*keys, *HEAD], "left", nulls_equal=True
     )
@@ -183,5 +182,5 @@ def _roles(as_published: bool) -> list[str]:
 
 
 def _attention_rows(attention: Frame, split: str) -> pl.DataFrame:
-    rows = measured(attention, HEAD, kind="full", split=split).drop("weights", strict=False)
-    return require(collected(rows), finite=SCORES)
+    rows = observed(attention, HEAD, kind="full", split=split).drop("weights", strict=False)
+    return require(collected(rows), finite=ROLE_SCORES)

@@ -6,6 +6,7 @@ import polars as pl
 from tidycircuits.frames import Frame, key_columns, require
 from tidycircuits.plots.style import (
     COLOUR_BAR,
+    INTERVAL,
     PALETTE,
     colours,
     estimated,
@@ -17,8 +18,6 @@ from tidycircuits.plots.style import (
 )
 from tidycircuits_schemas.roles import ROLES
 
-_INTERVAL = ["estimate", "conf_low", "conf_high"]
-
 
 def plot_layers(
     estimates: Frame, *, color: str | None = None, label: str | None = None
@@ -27,11 +26,11 @@ def plot_layers(
 
     Whatever tells rows apart besides `color` gets a panel each.
     """
-    rows = estimated(require(estimates, ["term", *filter(None, [color])], ["layer", *_INTERVAL]))
+    rows = estimated(require(estimates, ["term", *filter(None, [color])], ["layer", *INTERVAL]))
     rest = [name for name in (*key_columns(rows), "term") if name not in ("layer", color)]
     rest = [name for name in rest if name == "model" or rows[name].n_unique() > 1]
     data = rows.select(
-        *_INTERVAL,
+        *INTERVAL,
         "layer",
         pl.col("^chance$"),
         color=in_order(rows[color].to_list() if color else [""] * len(rows)),
@@ -62,7 +61,7 @@ def plot_heads(heads: Frame) -> p9.ggplot:
     """The grid of heads, coloured by the roles of `head_roles` or by any result's estimate."""
     rows = require(heads, finite=["layer", "head"])
     by_role = "role" in rows and "term" not in rows
-    rows = rows if by_role else estimated(require(rows, ["term"], _INTERVAL))
+    rows = rows if by_role else estimated(require(rows, ["term"], INTERVAL))
     keys = rows.columns[: rows.columns.index("role" if by_role else "term")]
     data = rows.select(
         x=pl.col("head")

@@ -4,7 +4,7 @@ import polars as pl
 
 from tidycircuits.frames import Frame, Names, require
 from tidycircuits.inference.mean import draw_means
-from tidycircuits.representation.views import collected, measured, row_keys
+from tidycircuits.representation.views import collected, observed, row_keys
 
 _CONVERGED = 0.9
 
@@ -88,7 +88,7 @@ def attention_shares(
     """The terms of `direct_attribution` for each prompt, and the group keys."""
     needed = ["prompt", "layer", "component"]
     rows = require(
-        collected(measured(attribution, needed, kind="full", split=split)), finite=["logit"]
+        collected(observed(attribution, needed, kind="full", split=split)), finite=["logit"]
     )
     keys, parts = row_keys(rows, by, "condition"), ("attention", "mlp", "embedding")
     layers = rows.group_by(list(dict.fromkeys([*keys, "draw", "prompt", "layer"]))).agg(
@@ -104,5 +104,5 @@ def attention_shares(
 
 
 def _lens_rows(lens: Frame, kind: str, split: str) -> pl.DataFrame:
-    rows = collected(measured(lens, ["prompt", "correct"], kind=kind, split=split))
+    rows = collected(observed(lens, ["prompt", "correct"], kind=kind, split=split))
     return require(rows, finite=["layer", "prob"])

@@ -13,7 +13,7 @@ from tidycircuits.frames import Frame, Names, Row, groups, key_types, names, per
 from tidycircuits.inference.mean import over_draws
 from tidycircuits.inference.resampling import Floats, Ints
 from tidycircuits.inference.verbs import Undefined, need
-from tidycircuits.representation.views import CIRCUIT, collected, first_draw, measured, row_keys
+from tidycircuits.representation.views import INSIDE, collected, first_draw, observed, row_keys
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.errors import InputError
 
@@ -60,7 +60,7 @@ class Vectors:
         group: str | None = None,
     ) -> None:
         needed = ["vector", *names(by), *names(group)]
-        self._rows = measured(activations, needed, kind=kind, split=split, site=names(site) or None)
+        self._rows = observed(activations, needed, kind=kind, split=split, site=names(site) or None)
         columns = self._rows.collect_schema()
         if not isinstance(columns["vector"], pl.List | pl.Array):
             raise InputError(
@@ -69,7 +69,7 @@ class Vectors:
         if site is None and "site" in columns:  # several times as wide, and not in the stream
             self._rows = self._rows.filter(pl.col("site") != "mlp_pre")
         self._group = group
-        described = row_keys(columns.to_frame(), by, *PLACE, *CIRCUIT, "kind", "draw")
+        described = row_keys(columns.to_frame(), by, *PLACE, *INSIDE, "kind", "draw")
         self.index = collected(self._rows.select(described).unique())
         self.keys = row_keys(self.index, by, *PLACE)
 

@@ -6,10 +6,11 @@ from tidycircuits.plots.estimates import plot_estimates
 from tidycircuits.plots.relations import plot_simpson
 from tidycircuits.report import readings
 from tidycircuits.report.readings import sentences
-from tidycircuits.report.section import Section
+from tidycircuits.report.section import OVER_DRAWS, Section
 from tidycircuits.representation.plots import plot_heads, plot_layers
+from tidycircuits_schemas.errors import first_few
 
-_DRAWS = "Means over draws with 95% intervals"
+_DRAWS = OVER_DRAWS.capitalize().removesuffix(".")
 _CHANCE = f"{_DRAWS}; the dashed line is what noise gives."
 _CONDITIONS = "activations of several conditions: add [representation] to the study"
 _RANKS = "activations of three conditions with ranks"
@@ -24,8 +25,7 @@ def _roles(heads: pl.DataFrame) -> str:
     parts = []
     for (role,), own in named.group_by("role", maintain_order=True):
         names = [f"a{layer}.h{head}" for layer, head in own.select("layer", "head").rows()]
-        more = f" and {len(names) - 6} more" if names[6:] else ""
-        parts.append(f"{str(role).replace('_', ' ')}: {', '.join(names[:6])}{more}")
+        parts.append(f"{str(role).replace('_', ' ')}: {', '.join(first_few(names, 6))}")
     return (
         f"{len(named)} of {len(heads)} heads have a role" + "".join(f"; {p}" for p in parts) + "."
     )

@@ -22,7 +22,7 @@ from tidycircuits.representation.samples import (
     matrix,
     summarise,
 )
-from tidycircuits.representation.views import CIRCUIT, row_keys
+from tidycircuits.representation.views import INSIDE, row_keys
 
 Comparison = Callable[[pl.DataFrame, pl.DataFrame], Iterable[Value]]
 
@@ -90,7 +90,7 @@ def compare_circuits(
 ) -> pl.DataFrame:
     """Per draw and place, each circuit against the model, or against the other conditions'."""
     index = vectors.index.filter(kind=kind)
-    outer = [name for name in vectors.keys if name not in CIRCUIT]
+    outer = [name for name in vectors.keys if name not in INSIDE]
     settings = [name for name in row_keys(index, None) if name not in (*outer, "found_on")]
     pair = [name for name in ("found_on",) if name in index]
     found: list[Row] = []

@@ -8,14 +8,14 @@ from typing import TypeGuard
 
 import polars as pl
 
-from tidycircuits.frames import Frame, key_types
+from tidycircuits.frames import Frame, each_with, key_types
 from tidycircuits.inference.verbs import Undefined
 from tidycircuits.representation.decoding import probe
 from tidycircuits.representation.geometry import separations
 from tidycircuits.representation.readout import attention_shares, converged
 from tidycircuits.representation.samples import Sample, Value, Vectors
 from tidycircuits.representation.similarity import compare_circuits, matched_cka
-from tidycircuits.representation.views import CIRCUIT, collected, measured
+from tidycircuits.representation.views import INSIDE, collected, observed
 
 REPRESENTATIONAL = (
     "convergence_layer",
@@ -58,7 +58,7 @@ def pair_summaries(activations: Frame | None, lens: Frame | None, split: str) ->
         model = [name for name in cells.columns if name == "model"]
         means = cells.group_by(*model, "condition").agg(pl.col("convergence_layer").mean())
         other = means.rename({"condition": _PAIR[1], "convergence_layer": "_other"})
-        pairs = means.join(other, model) if model else means.join(other, how="cross")
+        pairs = each_with(means, other, model)
         difference = (pl.col("convergence_layer") - pl.col("_other")).abs()
         found.append(pairs.select(*model, *_PAIR, convergence_difference=difference))
     if _has_rows(activations):
@@ -77,7 +77,7 @@ def with_summaries(rows: pl.DataFrame, summaries: list[pl.DataFrame]) -> pl.Data
 
     def joined(left: pl.DataFrame, right: pl.DataFrame) -> pl.DataFrame:
         on = [name for name in right.columns if name in left]
-        apart = [name for name in right.columns if name in CIRCUIT and name not in left]
+        apart = [name for name in right.columns if name in INSIDE and name not in left]
         right = right.drop(apart).group_by(on).mean() if apart else right
         right = right.cast(pl.Schema(key_types(left, on)))
         return left.join(right, on, "left", nulls_equal=True, maintain_order="left")
@@ -95,14 +95,14 @@ def _has_rows(table: Frame | None) -> TypeGuard[Frame]:
 
 def _at_answer(activations: Frame, kind: str | None, split: str) -> Vectors:
     """The residual stream at the last position."""
-    rows = measured(activations, [], kind=kind, split=split)
+    rows = observed(activations, [], kind=kind, split=split)
     chosen = {"site": "residual", "position": -1}
     known = {name: value for name, value in chosen.items() if name in rows.collect_schema()}
     return Vectors(rows.filter(True, **known), kind=kind, split=split)
 
 
 def _convergence(lens: Frame, split: str, as_published: bool) -> pl.DataFrame:
-    rows = measured(lens, [], kind="full", split=split)
+    rows = observed(lens, [], kind="full", split=split)
     rows = rows.filter(lens="logit").drop("lens") if "lens" in rows.collect_schema() else rows
     prompts, keys = converged(
         collected(rows), by=None, kind="full", split=split, as_published=as_published

@@ -10,7 +10,7 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import SPLITS
 
 # In these tables `condition` and `draw` are the prompts', so a circuit's condition is `found_on`.
-CIRCUIT = (*SETTINGS[1:], *REPLICATES, "sharing", "found_on")
+INSIDE = (*SETTINGS[1:], *REPLICATES, "sharing", "found_on")
 _RENAMED = {
     "method": "discovery",
     "condition": "found_on",
@@ -20,7 +20,7 @@ _RENAMED = {
 }
 
 
-def measured(
+def observed(
     data: Frame, needed: Iterable[str], *, kind: str | None, split: str, **chosen: object
 ) -> pl.LazyFrame:
     """The rows of one `kind` of circuit and one `split`, named from the prompts' side.
@@ -70,7 +70,7 @@ def row_keys(
             or kind == pl.Boolean
         ):
             raise InputError(f"by cannot be {name}: results are estimated from it, or over it")
-    apart = varying(rows, [name for name in CIRCUIT if name in have])
+    apart = varying(rows, [name for name in INSIDE if name in have])
     keys = ["model", *apart, *(name for name in names(by) if name not in inner), *inner]
     return [name for name in dict.fromkeys(keys) if name in have]
 

@@ -7,7 +7,16 @@ import polars as pl
 from scipy.sparse import csgraph
 
 from tidycircuits.design import CELL, edge_rows, group_keys
-from tidycircuits.frames import Frame, Names, Row, check_choice, groups, key_types, window
+from tidycircuits.frames import (
+    Frame,
+    Names,
+    Row,
+    check_choice,
+    each_with,
+    groups,
+    key_types,
+    window,
+)
 from tidycircuits.inference.mean import draw_means
 from tidycircuits.shapes import NO_SHAPE, with_shapes
 from tidycircuits.structure.nodes import component, layer
@@ -106,17 +115,13 @@ def hubs(
         for node, value in _centrality(part, measure).items()
     ]
     types = key_types(rows, [*keys, *CELL]) | {"node": pl.String, "value": pl.Float64}
-    nodes = pl.DataFrame(scores, types).with_columns(_all=0)
-    best = nodes.group_by("_all", *keys, "node").agg(pl.col("value").sum().round(9))
-    best = best.sort("value", "node", descending=[True, False]).filter(
-        pl.int_range(pl.len()).over("_all", *keys) < top
+    nodes = pl.DataFrame(scores, types)
+    totals = nodes.group_by(*keys, "node").agg(pl.col("value").sum().round(9))
+    best = totals.sort("value", "node", descending=[True, False]).filter(
+        pl.int_range(pl.len()).over(window(keys)) < top
     )
     # A circuit that does not touch a node counts as 0 for it.
-    grid = (
-        nodes.select("_all", *keys, *CELL)
-        .unique()
-        .join(best.drop("value"), ["_all", *keys], nulls_equal=True)
-    )
+    grid = each_with(nodes.select(*keys, *CELL).unique(), best.drop("value"), keys)
     filled = grid.join(nodes, grid.columns, "left", nulls_equal=True)
     means = draw_means(
         filled, [*keys, "node"], {measure: pl.col("value").fill_null(0).mean()}, conf_level

@@ -9,6 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from tidycircuits.inference.resampling import (
+    MAX_ENUMERATED,
     Fit,
     Floats,
     Ints,
@@ -17,8 +18,6 @@ from tidycircuits.inference.resampling import (
     relabellings,
     upper_tail,
 )
-
-_MAX_ENUMERATED = 100_000
 
 
 def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> Fit:
@@ -59,7 +58,7 @@ def within_draw_test(
     fixed = int(all(len(circuits) == n_conditions for circuits in members))
     sizes = [1] * fixed + [len(circuits) for circuits in members[fixed:]]
     orders, exact = (
-        relabellings(sizes, 199, seed, 199) if quick else relabellings(sizes, _MAX_ENUMERATED, seed)
+        relabellings(sizes, 199, seed, 199) if quick else relabellings(sizes, MAX_ENUMERATED, seed)
     )
 
     # Per draw, the circuit that bears each label: one row per labelling, the observed one first.

@@ -16,6 +16,7 @@ from tidycircuits.inference.resampling import (
     percentile_interval,
     resampled_means,
     t_interval,
+    untestable,
 )
 from tidycircuits.structure.gap import jackknife_mean, pair_regression, within_draw_test
 from tidycircuits.structure.nodes import component, layer
@@ -129,8 +130,6 @@ def calibrated_gap(
     fit = pair_regression(values, first, second, same.astype(float))
     p_value, least = within_draw_test(similarity, condition, draw, seed)
     notes = {
-        f"untestable: no p-value below {least:.2g} is possible; add draws or conditions": least
-        > ALPHA,
         "too few circuits for an interval": not fit.df,
         "degenerate: the pairs do not vary": fit.std_error < 1e-12,
         "cells are missing, so the gap is adjusted for which circuits are there": (
@@ -142,7 +141,7 @@ def calibrated_gap(
         "statistic": values[same].mean() - values[~same].mean(),
         "p_value": p_value if least <= ALPHA else None,
         "method": "pair regression, permutation within draws",
-        "reason": reasons(notes),
+        "reason": reasons(notes, untestable(least)),
     }
 
 

@@ -114,11 +114,8 @@ def _per_group(
     def each(part: pl.DataFrame) -> Iterator[Row]:
         mixed = "meaning" in part and part["meaning"].n_unique() > 1
         for row in compute(_matrix(part, selection)):
-            notes = {
-                row.get("reason") or "": row.get("reason"),
-                "the scores differ in meaning": mixed,
-            }
-            yield row | {"unit": "circuit", "ranked_by": selection, "reason": reasons(notes)}
+            reason = reasons({"the scores differ in meaning": mixed}, row.get("reason"))
+            yield row | {"unit": "circuit", "ranked_by": selection, "reason": reason}
 
     extra = {**extra, "ranked_by": pl.String}
     return per_group(rows, group_keys(by, rows), each, conf_level, inner, extra)

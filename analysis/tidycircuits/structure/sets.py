@@ -27,11 +27,7 @@ class Overlaps:
 
     def codes(self, column: str) -> Ints:
         """A key column's values, numbered from 0."""
-        return (
-            self.circuits.select(pl.struct(column).rank("dense") - 1)
-            .to_numpy()[:, 0]
-            .astype(np.intp)
-        )
+        return number_rows(self.circuits, [column])
 
     def jaccard(self, both_empty: float = np.nan) -> Floats:
         union = self.sizes[:, None] + self.sizes - self.shared

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import edge_rows, group_keys
-from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons, require
+from tidycircuits.design import edge_rows, group_keys, ranks_of
+from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons
 from tidycircuits.inference.mean import over_draws
 from tidycircuits.inference.resampling import (
     ALPHA,
+    MAX_ENUMERATED,
     Floats,
     Ints,
     bounded,
@@ -17,11 +18,11 @@ from tidycircuits.inference.resampling import (
     n_relabellings,
     relabellings,
     t_interval,
+    untestable,
     upper_tail,
 )
 from tidycircuits.structure.sets import overlaps
 
-_MAX_ENUMERATED = 100_000
 _Draw = tuple[Floats, Floats]  # Jaccard index and distance in steps, each [circuits, circuits]
 
 
@@ -42,8 +43,7 @@ def overlap_trend(
     `condition` and `rank`, and those without a rank are left out.
     """
     rows = edge_rows(edges, circuits, "discovered")
-    ranked = require(conditions, ["condition"], ["rank"]).drop_nulls("rank")
-    rank = dict(ranked.select("condition", "rank").rows())
+    rank = ranks_of(conditions)
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
         part = part.filter(pl.col("condition").is_in(list(rank)))
@@ -98,18 +98,16 @@ def _slope_row(draws: list[_Draw], conf_level: float, seed: int) -> Row:
         row = {"n": sizes[0], "unit": "circuit", "method": "jackknife"}
         row |= t_interval(*fit, conf_level)
 
-    orders, exact = relabellings(sizes, _MAX_ENUMERATED, seed)
+    orders, exact = relabellings(sizes, MAX_ENUMERATED, seed)
     null = np.mean([_slopes(*both) for both in zip(draws, orders, strict=True)], axis=0)
     least = 2 ** len(draws) / n_relabellings(sizes)  # a draw's reversal has the same distances
     notes = {
-        f"untestable: no p-value below {least:.2g} is possible; add draws or conditions": least
-        > ALPHA,
         "too few circuits for an interval": "conf_low" not in row,
     }
     return row | {
         "p_value": upper_tail(-null, -slopes.mean(), exact=exact) if least <= ALPHA else None,
         "method": f"{row['method']}, permutation within draws",
-        "reason": reasons(notes) or row.get("reason"),
+        "reason": reasons(notes, untestable(least)) or row.get("reason"),
     }
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 import polars as pl
-from scipy import stats
 
 from tidycircuits.frames import Frame, Row, check_level, groups, require, result
-from tidycircuits.inference.resampling import mean_interval
+from tidycircuits.inference.resampling import mean_interval, wilson_interval
 
 _TEXT = pl.col("text")
 _WORD_START = _TEXT.str.contains(r"^ \p{L}+$")
@@ -52,9 +51,7 @@ def _estimate(values: pl.Series, conf_level: float) -> Row:
     if not n:
         return row | {"reason": _LACKING.get(values.name, "no token has a printable text")}
     if values.dtype == pl.Boolean:
-        test = stats.binomtest(int(values.sum()), n)
-        low, high = test.proportion_ci(conf_level, method="wilson")
-        found = {"estimate": test.statistic, "conf_low": low, "conf_high": high}
+        found = wilson_interval(int(values.sum()), n, conf_level)
         return row | found | {"method": "Wilson interval"}
     reason = "one token gives no interval" if n == 1 else None
     found = mean_interval(values.sort().to_numpy(), conf_level)

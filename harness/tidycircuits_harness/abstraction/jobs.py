@@ -13,20 +13,18 @@ from tidycircuits_harness.abstraction.systems import built_in
 from tidycircuits_harness.bench import Bench
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.work import Cost, Work
-from tidycircuits_schemas.abstractions import MAPS, REPLICATES, n_derangements
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.abstractions import MAPS, N_NULLS, n_derangements
+from tidycircuits_schemas.errors import InputError, prefixed
 from tidycircuits_schemas.jobs import Recipe, digest, unit_name
 
 _VERSION = 1  # part of every job's identity; raise it when a change gives other results
 
 
 def work(section: Mdl, setting: Setting) -> Iterator[Work]:
-    try:
+    with prefixed("in mdl, "):
         for design in section.design:
             for run in runs_of(built_in(section, design, setting.folder), design, section):
                 yield from RunJobs(run).work()
-    except InputError as error:
-        raise InputError(f"in mdl, {error}") from None
 
 
 class RunJobs:
@@ -162,7 +160,7 @@ def parts_of(run: Run) -> list[Part]:
             for family in families
         ]
     parts = parts or [Part("candidate", "all")]
-    counts = {"permuted_answer": n_derangements(len(run.task.answers)), "unwired_model": REPLICATES}
+    counts = {"permuted_answer": n_derangements(len(run.task.answers)), "unwired_model": N_NULLS}
     for arm in (arm for arm in counts if arm in run.nulls):
         if run.system.pretrained:  # each search is long enough to be worth keeping
             parts += [Part(arm, f"replicate {i}", replicates=[i]) for i in range(counts[arm])]

@@ -12,8 +12,8 @@ from tidycircuits_harness.abstraction.runs import runs_of
 from tidycircuits_harness.abstraction.section import Options
 from tidycircuits_harness.abstraction.systems import PretrainedSystem
 from tidycircuits_harness.abstraction.task import Prompt, Task
-from tidycircuits_harness.bench import Bench
-from tidycircuits_harness.models import find_model, resolve_device
+from tidycircuits_harness.bench import Bench, check_chunk, resolve_device
+from tidycircuits_harness.models import find_model
 from tidycircuits_schemas.abstractions import BUDGETS, MAPS
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store import DiskStore
@@ -70,8 +70,7 @@ def measure(
         search=candidate is None,
         seed=seed,
     )
-    if chunk is not None and chunk < 1:
-        raise InputError(f"chunk is {chunk}, but a chunk holds at least one prompt")
+    check_chunk(chunk)
     disk = DiskStore(Path(store), create=True)
     bench = Bench(disk, resolve_device(device), chunk, say)
     source = find_model(str(model), Path())

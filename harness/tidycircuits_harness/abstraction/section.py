@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tidycircuits_harness.section import Label, Section, Seed, Several
+from tidycircuits_harness.section import Label, Section, Seed, Several, listed
 from tidycircuits_schemas.abstractions import BUDGETS, MAPS, NULL_FAMILIES
 from tidycircuits_schemas.errors import suggest
 
@@ -22,13 +22,13 @@ def _one_of(kind: str, *choices: object) -> AfterValidator:
 
 Map = Annotated[str, _one_of("map", *MAPS)]
 Family = Annotated[str, _one_of("null family", *(f for d in NULL_FAMILIES.values() for f in d))]
-Place = Annotated[tuple[int, int], Field(strict=False)]
+SiteChoice = Annotated[tuple[int, int], Field(strict=False)]
 
 
 class Declared(Section):
     hypothesis: Label
     map: Map = "default_dense"
-    sites: dict[str, Annotated[list[Place], Field(strict=False)]]
+    sites: dict[str, Annotated[list[SiteChoice], Field(strict=False)]]
 
 
 class Options(Section):
@@ -36,9 +36,7 @@ class Options(Section):
     hypotheses: Several[Label] | None = None
     maps: Several[Map] = list(MAPS)
     budgets: Several[Annotated[int, _one_of("budget", *BUDGETS)]] = list(BUDGETS)
-    nulls: (
-        Annotated[list[Family], BeforeValidator(lambda v: v if isinstance(v, list) else [v])] | None
-    ) = None
+    nulls: Annotated[list[Family], BeforeValidator(listed)] | None = None
     candidate: Declared | None = None
     search: bool = True
     seed: Seed | None = None

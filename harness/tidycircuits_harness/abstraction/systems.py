@@ -19,7 +19,7 @@ from tidycircuits_harness.bench import Bench
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.models import ModelSource, find_model, load_tokenizer
 from tidycircuits_schemas.abstractions import Ints
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, first_few
 from tidycircuits_schemas.jobs import digest
 
 
@@ -134,10 +134,9 @@ class PretrainedSystem(System):
         lengths = [len(ids) for ids in encoded]
         usual = max(set(lengths), key=lengths.count)
         if odd := [f"{t!r} has {n}" for t, n in zip(texts, lengths, strict=True) if n != usual]:
-            more = f"; and {len(odd) - 5} more" if odd[5:] else ""
             raise InputError(
                 f"the prompts must be of one length in tokens of {self.label}; most have {usual}, "
-                f"but {'; '.join(odd[:5])}{more}"
+                f"but {'; '.join(first_few(odd, 5))}"
             )
         if not 0 < usual <= limit:
             raise InputError(f"the prompts have {usual} tokens; {self.label} takes 1 to {limit}")

@@ -17,7 +17,7 @@ def inabilities(setting: Setting, source: ModelSource) -> Iterator[str]:
         if not setting.store.owner(step.makes[0]):
             continue
         rows = setting.store.read_unit(step.makes[0])
-        two_way = "two_way" in step.rows.column_names and pc.any(step.rows["two_way"]).as_py()
+        two_way = pc.any(step.rows["two_way"]).as_py()
         accuracy = pc.mean(rows["correct"]).as_py()
         if accuracy < 0.5 * bool(two_way) + _LEAST_GAIN:
             told = (

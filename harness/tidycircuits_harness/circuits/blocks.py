@@ -12,12 +12,12 @@ from tidycircuits_harness.circuits.evaluations import Evaluation
 from tidycircuits_harness.circuits.rows import whole_model
 from tidycircuits_harness.circuits.searches import Search
 from tidycircuits_harness.circuits.section import Discovery, Sweep
-from tidycircuits_harness.circuits.sweep import Choice, choose
+from tidycircuits_harness.circuits.sweep import SweptThreshold, choose
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.circuits import Row, circuit_row
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, prefixed
 
 # Part of every job's identity. Raise a number when a change gives that method other results.
 _VERSIONS = {"acdc": 1, "acdc-fast": 1, "auto-circuit": 1, "eap": 1, "eap-ig": 1}
@@ -31,7 +31,7 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
     found: dict[str, Search] = {}
     validations = []
     for i, block in enumerate(setting.study.discovery, start=1):
-        try:
+        with prefixed(f"in discovery[{i}], "):
             if not block.has_model(source.label):
                 continue
             searches: list[Search] = []
@@ -49,8 +49,6 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
                         "an earlier block gives its circuits the same name, with other "
                         'settings; tell them apart with variant = "NAME"'
                     )
-        except InputError as error:
-            raise InputError(f"in discovery[{i}], {error}") from None
     place = {cell: i for i, cell in enumerate(setting.prompts.cells)}
     ordered = sorted(
         found.values(), key=lambda s: (s.circuit["kind"] != "sweep", place[s.train[:2]])
@@ -86,7 +84,7 @@ def _expand(
     block: Discovery,
     source: ModelSource,
     train: SetKey,
-    choice: Choice | None,
+    choice: SweptThreshold | None,
     kind: str = "discovered",
 ) -> Iterator[Search]:
     rows = _discovery_prompts(setting, block, train)

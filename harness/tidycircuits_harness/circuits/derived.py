@@ -9,7 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tidycircuits_harness.bench import Bench
-from tidycircuits_harness.circuits.rows import edge_rows, edges_unit, label, read_mask, read_scores
+from tidycircuits_harness.circuits.rows import (
+    edge_rows,
+    edges_unit,
+    family_label,
+    read_mask,
+    read_scores,
+)
 from tidycircuits_harness.circuits.section import Controls
 from tidycircuits_harness.discovery.attribution import select
 from tidycircuits_harness.work import Cost, Work
@@ -47,11 +53,11 @@ class Family:
 
     def work(self, stored: Sequence[tuple[Recipe, list[str]]]) -> Work:
         """`stored` are this family's jobs in the store, each with its units."""
-        n, needs = len(self.circuits), self.needs
+        needs = self.needs
         return Work(
             JOB,
             self.circuits[0]["model"],
-            label(self.circuits[0]) + f" and {n - 1} more" * (n > 1),
+            family_label(self.circuits),
             tuple(map(edges_unit, self.circuits)),
             self._run,
             lambda: Cost(0, 0),

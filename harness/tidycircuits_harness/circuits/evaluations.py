@@ -13,7 +13,7 @@ from tidycircuits_harness.bench import Bench
 from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.rows import (
     edges_unit,
-    label,
+    family_label,
     read_mask,
     require_finite,
     table_of,
@@ -61,7 +61,7 @@ class Evaluation:
 
     def work(self, *, first: bool = False) -> Work:
         n, test = len(self.circuits), self.test
-        name = label(self.circuits[0]) + f" and {n - 1} more" * (n > 1)
+        name = family_label(self.circuits)
         name += f", on {test.split} prompts of {test.condition}, draw {test.draw}"
         name += f", {self.ablation} ablation" * (self.ablation != "resample")
         name += ", source level" * (self.granularity == "source")
@@ -118,9 +118,8 @@ class Evaluation:
         require_finite(result["kl"], self.source.label, self.test, rows)
         columns = {name: pa.array(values.numpy()) for name, values in result.items()}
         columns["logit_diff"] = pc.if_else(rows["wrong"].is_null(), None, columns["logit_diff"])
-        if "two_way" in rows.column_names:
-            two_way = rows["two_way"].fill_null(False)
-            columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
+        two_way = rows["two_way"].fill_null(False)
+        columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
         return table_of(OUTCOMES, self._key(circuit), prompt=rows["prompt"], **columns)
 
     def _recipe(self, circuit: Row) -> Recipe:

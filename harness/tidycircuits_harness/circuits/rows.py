@@ -1,6 +1,6 @@
 """Between the store's rows and the engine's arguments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.circuits import Row, circuit_row
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, first_few, prefixed
 from tidycircuits_schemas.graph import Graph, Mask
 from tidycircuits_schemas.jobs import unit_name
 from tidycircuits_schemas.store import DiskStore
@@ -29,6 +29,10 @@ def label(circuit: Row) -> str:
     return f"{circuit['model']}, {circuit['method']}, {describe(rest)}"
 
 
+def family_label(circuits: Sequence[Row]) -> str:
+    return " ".join(first_few(list(map(label, circuits)), 1))
+
+
 def whole_model(source: ModelSource) -> Row:
     identity = {"model": source.label, "method": "none", "kind": "full"}
     return circuit_row(identity, source.graph.n_edges())
@@ -41,12 +45,10 @@ def edges_unit(circuit: Row) -> str:
 def read_mask(store: DiskStore, graph: Graph, circuit: Row) -> Mask:
     """A stored circuit's edges in the graph of its model."""
     rows = store.read_unit(edges_unit(circuit)).to_pydict()
-    try:
+    with prefixed(f"cannot evaluate the circuit ({label(circuit)}): "):
         if not graph.split and set(rows["port"]) - {"joint"}:
             raise InputError('it has q, k and v ports; write ports = "split" in the study')
         return graph.mask(zip(rows["src"], rows["dst"], rows["port"], strict=True))
-    except InputError as error:
-        raise InputError(f"cannot evaluate the circuit ({label(circuit)}): {error}") from None
 
 
 def read_scores(store: DiskStore, graph: Graph, unit: str) -> Scores:
@@ -78,8 +80,8 @@ def targets(rows: pa.Table) -> tuple[list[list[int]], list[list[int]]]:
     """Each prompt's right and wrong tokens. Token 0 stands in for a missing wrong one."""
 
     def lists(one: str, several: str) -> list[list[int]]:
-        every = rows[several].to_pylist() if several in rows.column_names else [None] * len(rows)
-        return [a or [b or 0] for a, b in zip(every, rows[one].to_pylist(), strict=True)]
+        pairs = zip(rows[several].to_pylist(), rows[one].to_pylist(), strict=True)
+        return [listed or [single or 0] for listed, single in pairs]
 
     return lists("answer", "answers"), lists("wrong", "wrongs")
 

@@ -21,7 +21,7 @@ from tidycircuits_harness.circuits.rows import (
     targets,
     twins,
 )
-from tidycircuits_harness.circuits.sweep import Choice
+from tidycircuits_harness.circuits.sweep import SweptThreshold
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast
@@ -52,7 +52,7 @@ class Search:
     train: SetKey
     rows: pa.Table
     needs: tuple[str, ...] = ()  # for `select`, the scores
-    chosen: Choice | None = None  # how a sweep gives the threshold
+    chosen: SweptThreshold | None = None  # how a sweep gives the threshold
     controlled: bool = True  # whether [controls] applies to it
 
     @property

@@ -13,7 +13,7 @@ from tidycircuits_schemas.store import DiskStore
 _PENDING = "a threshold"
 
 
-class Choice(NamedTuple):
+class SweptThreshold(NamedTuple):
     threshold: float | None  # None until the sweep is done
     rule: str  # in words
     needs: tuple[str, ...]
@@ -28,7 +28,7 @@ class _Point(NamedTuple):
 
 def choose(
     sweep: Sweep, whole: Evaluation, tried: Sequence[Evaluation], store: DiskStore
-) -> Choice:
+) -> SweptThreshold:
     """`whole` is the full model's evaluation. Ties go to the smaller circuit, then the lower KL."""
     low, high = sweep.size_range
     rule = (
@@ -38,7 +38,7 @@ def choose(
         else f"the best retention among circuits with {low} to {high} of all edges"
     )
     if not all(store.owner(unit) for step in (whole, *tried) for unit in step.makes):
-        return Choice(None, rule, (_PENDING,))
+        return SweptThreshold(None, rule, (_PENDING,))
 
     accuracy, total = whole.result(store, "accuracy"), whole.source.graph.n_edges()
     points = sorted(
@@ -61,4 +61,4 @@ def choose(
             f"for {whole.source.label}, {cause}. The sweep is stored: see `tidycircuits analyze "
             "STORE pareto`, then change the rule or give a threshold"
         )
-    return Choice(fit[0].threshold, rule, ())
+    return SweptThreshold(fit[0].threshold, rule, ())

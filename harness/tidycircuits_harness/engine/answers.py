@@ -27,3 +27,8 @@ def contrast(model: Model, answers: Answers, wrong: Answers) -> Tensor:
         for ids, shares in (answer_ids(model, answers), answer_ids(model, wrong))
     )
     return right - rival
+
+
+def log_total(log_p: Tensor, ids: Tensor, shares: Tensor) -> Tensor:
+    """The log of the summed probability [B] of the tokens of `answer_ids`."""
+    return log_p.gather(1, ids).masked_fill(shares == 0, -torch.inf).logsumexp(1)

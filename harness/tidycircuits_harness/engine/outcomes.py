@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tidycircuits_harness.engine.ablation import final_stream
-from tidycircuits_harness.engine.answers import Answers, answer_ids
+from tidycircuits_harness.engine.answers import Answers, answer_ids, log_total
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.forward import unembed
 from tidycircuits_harness.engine.model import Model
@@ -56,5 +56,4 @@ def measure_outcomes(
 
 def _mean_and_total(log_q: Tensor, ids: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     """The mean log-probability of some tokens, and the log of their total probability."""
-    chosen = log_q.gather(1, ids)
-    return (chosen * shares).sum(1), chosen.masked_fill(shares == 0, -torch.inf).logsumexp(1)
+    return (log_q.gather(1, ids) * shares).sum(1), log_total(log_q, ids, shares)

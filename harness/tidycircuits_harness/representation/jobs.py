@@ -1,7 +1,6 @@
 """The work of the sections [representation] and [interventions]."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,7 +17,7 @@ from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Work
 from tidycircuits_schemas.circuits import Row
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import prefixed
 from tidycircuits_schemas.jobs import unit_key
 
 
@@ -28,7 +27,7 @@ def work(setting: Setting, circuits: Sequence[Row]) -> Iterator[Work]:
         attended: list[SetKey] = []
         if watching and watching.has_model(source.label):
             subject = Subject(setting, source, circuits, watching)
-            with _within("representation"):
+            with prefixed("in representation, "):
                 yield from _watching(subject, watching)
             attended = list(subject.sets(watching.split)) if watching.attention else []
         if patching and patching.has_model(source.label):
@@ -41,7 +40,7 @@ def work(setting: Setting, circuits: Sequence[Row]) -> Iterator[Work]:
             }
             for name, part in parts.items():
                 if section := getattr(patching, name):
-                    with _within(f"interventions.{name}"):
+                    with prefixed(f"in interventions.{name}, "):
                         yield from part(subject, section)
 
 
@@ -57,11 +56,3 @@ def _watching(subject: Subject, section: Representation) -> Iterator[Work]:
         parts = (activation_work, head_work, lens_work)
         found = [work for part in parts for work in part(subject, section, key, rows)]
         yield from sorted(found, key=lambda work: "edges" in (unit_key(u)[0] for u in work.needs))
-
-
-@contextmanager
-def _within(section: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"in {section}, {error}") from None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tidycircuits_harness.circuits.rows import targets
-from tidycircuits_harness.engine.answers import answer_ids
+from tidycircuits_harness.engine.answers import answer_ids, log_total
 from tidycircuits_harness.engine.model import Model
 
 
@@ -20,18 +20,12 @@ class Choice(NamedTuple):
 
     @classmethod
     def of(cls, rows: pa.Table) -> "Choice":
-        two_way = (
-            rows["two_way"].to_pylist() if "two_way" in rows.column_names else [False] * len(rows)
-        )
-        return cls(*targets(rows), list(map(bool, two_way)))
+        return cls(*targets(rows), list(map(bool, rows["two_way"].to_pylist())))
 
     def judge(self, model: Model, log_p: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Whether each row of [B, V] is right, and the log-probabilities of right and rival."""
         sides = [answer_ids(model, tokens) for tokens in (self.right, self.rival)]
-        right, rival = (
-            log_p.gather(1, ids).masked_fill(shares == 0, -torch.inf).logsumexp(1).clamp(max=0)
-            for ids, shares in sides
-        )
+        right, rival = (log_total(log_p, *side).clamp(max=0) for side in sides)
         on_top = (log_p.argmax(1, keepdim=True) == sides[0][0]).any(1)
         two_way = torch.tensor(self.two_way, device=log_p.device)
         return torch.where(two_way, right > rival, on_top), right, rival

@@ -20,7 +20,7 @@ from tidycircuits_harness.work import Cost, Work
 from tidycircuits_schemas.circuits import Row, circuit_row, circuits_table
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.jobs import Recipe, unit_name
-from tidycircuits_schemas.roles import SCORES, roles_of
+from tidycircuits_schemas.roles import ROLE_SCORES, roles_of
 from tidycircuits_schemas.tables import EDGES
 from tidycircuits_schemas.tables.representation import ATTENTION
 
@@ -31,7 +31,8 @@ def sink_work(subject: Subject, section: Sinks, attended: Sequence[SetKey]) -> I
     attention = tuple(unit_name(ATTENTION.name, subject.label, *key) for key in attended)
     kinds = [("without_sinks", None), *(("without_random", i + 1) for i in range(section.random))]
     evaluations = []
-    for test, rows in subject.sets("test").items():
+    for test, whole in subject.sets("test").items():
+        rows = whole[: subject.source.test_prompts]
         for circuit in subject.inside(["discovered"], test.draw):
             if circuit["condition"] != test.condition:
                 continue
@@ -86,9 +87,9 @@ def _derive(
 
 def _sinks(bench: Bench, attention: Sequence[str]) -> list[str]:
     rows = pa.concat_tables(
-        bench.store.read_unit(u).select(["layer", "head", *SCORES]) for u in attention
+        bench.store.read_unit(u).select(["layer", "head", *ROLE_SCORES]) for u in attention
     )
-    heads = rows.group_by(["layer", "head"]).aggregate([(name, "mean") for name in SCORES])
-    roles = roles_of(np.column_stack([heads[f"{name}_mean"] for name in SCORES]))
+    heads = rows.group_by(["layer", "head"]).aggregate([(name, "mean") for name in ROLE_SCORES])
+    roles = roles_of(np.column_stack([heads[f"{name}_mean"] for name in ROLE_SCORES]))
     named = zip(heads.to_pylist(), roles, strict=True)
     return [f"a{head['layer']}.h{head['head']}" for head, role in named if role == "bos_sink"]

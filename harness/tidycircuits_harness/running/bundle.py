@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tidycircuits_harness.bench import Bench
-from tidycircuits_harness.models import resolve_device
+from tidycircuits_harness.bench import Bench, resolve_device
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.here import do_in_turn
 from tidycircuits_schemas.errors import InputError

@@ -12,8 +12,8 @@ from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.greater_than import GREATER_THAN
 from tidycircuits_harness.tasks.ioi import IOI
 from tidycircuits_harness.tasks.lsc import CONDITIONS, lsc_prompts
+from tidycircuits_harness.tasks.rows import TaskRows, answer_columns, chosen
 from tidycircuits_harness.tasks.section import Task
-from tidycircuits_harness.tasks.source import Source, answer_columns, chosen
 from tidycircuits_harness.tasks.sva import SVA
 from tidycircuits_harness.tasks.templated import Templated, sample_pairs
 from tidycircuits_schemas.errors import InputError
@@ -23,7 +23,7 @@ from tidycircuits_schemas.tables import PROMPTS
 _TEMPLATED = {"ioi": IOI, "sva": SVA, "greater-than": GREATER_THAN}
 
 
-def builtin_source(task: Task, folder: Path, encoder: Encoder) -> Source:
+def builtin_rows(task: Task, folder: Path, encoder: Encoder) -> TaskRows:
     origin = {
         "builtin": task.builtin,
         "seed": task.seed,
@@ -42,7 +42,7 @@ def _sets(task: Task, conditions: list[str]) -> Iterator[tuple[int, dict[str, An
         yield sizes[split], {"condition": condition, "draw": draw, "split": split}
 
 
-def _lsc(task: Task, folder: Path, encoder: Encoder, origin: dict[str, Any]) -> Source:
+def _lsc(task: Task, folder: Path, encoder: Encoder, origin: dict[str, Any]) -> TaskRows:
     if encoder.bos is None:
         raise InputError("the task lsc needs a model whose tokenizer has a BOS token")
     conditions = chosen("condition", task.conditions or [*BANDS, CONTROL], list(CONDITIONS))
@@ -51,7 +51,7 @@ def _lsc(task: Task, folder: Path, encoder: Encoder, origin: dict[str, Any]) -> 
     for n, key in _sets(task, conditions):
         band, layout = CONDITIONS[key["condition"]]
         rows += lsc_prompts(bands.pools[band], encoder.bos, n, **key, seed=task.seed, layout=layout)
-    return Source(
+    return TaskRows(
         pa.Table.from_pylist(rows, PROMPTS.schema),
         origin | bands.origin,
         ranks={band: rank for rank, band in enumerate(BANDS, start=1)},
@@ -60,7 +60,7 @@ def _lsc(task: Task, folder: Path, encoder: Encoder, origin: dict[str, Any]) -> 
     )
 
 
-def _templated(task: Task, design: Templated, encoder: Encoder, origin: dict[str, Any]) -> Source:
+def _templated(task: Task, design: Templated, encoder: Encoder, origin: dict[str, Any]) -> TaskRows:
     conditions = chosen("condition", task.conditions, list(design.conditions))
     write, rows = design.writer(encoder), []
     for n, key in _sets(task, conditions):
@@ -76,4 +76,4 @@ def _templated(task: Task, design: Templated, encoder: Encoder, origin: dict[str
             row = {"prompt": i, "clean": clean, "corrupt": corrupt, "two_way": True}
             rows.append(key | row | answer_columns(pair.right, pair.wrong))
     table = pa.Table.from_pylist(rows, PROMPTS.schema)
-    return Source(table, origin | {"bos": task.bos}, factors=design.conditions)
+    return TaskRows(table, origin | {"bos": task.bos}, factors=design.conditions)

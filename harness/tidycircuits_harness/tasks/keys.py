@@ -1,6 +1,5 @@
 """The keys of a task file's rows: its conditions, and the draws and splits it has or is given."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import count, product
@@ -9,6 +8,7 @@ from typing import Any
 from tidycircuits_harness.tasks.columns import TaskTable
 from tidycircuits_harness.tasks.dealing import Twins, deal, related_rows
 from tidycircuits_harness.tasks.section import Task
+from tidycircuits_schemas.cells import bare_label
 from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.sheets import plain
@@ -64,7 +64,7 @@ def _check_spelling(labels: list[str], listed: list[str], place: Place) -> None:
     """Labels such as `low` and `Low.` are two conditions only if the study lists both."""
     seen: dict[str, str] = {}
     for label in dict.fromkeys(labels):
-        spelling = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        spelling = bare_label(label)
         if (other := seen.setdefault(spelling, label)) != label and not {other, label} <= {*listed}:
             raise InputError(
                 f"{place(labels.index(label))}: the condition {label!r} is nearly {other!r}; spell "

@@ -1,11 +1,11 @@
 """Literal sequence copying: after `BOS S1..S5 T R1..R10 S1..S5`, the model should say T."""
 
-import zlib
 from typing import Any
 
 import numpy as np
 
 from tidycircuits_harness.tasks.bands import BANDS, CONTROL, Pool
+from tidycircuits_harness.tasks.rows import set_random
 from tidycircuits_schemas.errors import InputError
 
 _CUE, _FILLER = 5, 10
@@ -42,7 +42,7 @@ def lsc_prompts(
             f"the band {condition} has only {len(pool.tokens)} tokens; 22 are needed, which "
             "takes counts from a larger corpus"
         )
-    random = np.random.RandomState([seed, draw, zlib.crc32(f"{condition}/{split}".encode())])
+    random = set_random(seed, condition, draw, split)
     rows = []
     for prompt in range(n):
         seen = random.choice(pool.tokens, _CUE + 1 + _FILLER, replace=False, p=pool.probabilities)

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits_harness.models import ModelSource, load_tokenizer
-from tidycircuits_harness.tasks.builtin import builtin_source
+from tidycircuits_harness.tasks.builtin import builtin_rows
 from tidycircuits_harness.tasks.encoding import Encoder
+from tidycircuits_harness.tasks.rows import chosen
 from tidycircuits_harness.tasks.section import Task
-from tidycircuits_harness.tasks.source import chosen
-from tidycircuits_harness.tasks.taskfile import file_source
+from tidycircuits_harness.tasks.taskfile import file_rows
 from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.jobs import rows_by_unit, unit_key, unit_name
@@ -50,12 +50,12 @@ def study_prompts(task: Task, folder: Path, models: Sequence[ModelSource]) -> Pr
     _check_shared_tokenizer(models)
     encoder = cache(lambda: model_encoder(models[0], bos=task.bos))  # ids alone need none
     if task.prompts:
-        source = file_source(task, folder, encoder)
+        made = file_rows(task, folder, encoder)
     else:
-        source = builtin_source(task, folder, encoder())
-    rows = _scored(source.rows, task.scoring, source.place)
+        made = builtin_rows(task, folder, encoder())
+    rows = _scored(made.rows, task.scoring, made.place)
     for model in models:
-        _check_fit(rows, source.place, model)
+        _check_fit(rows, made.place, model)
 
     present = rows["condition"].unique().to_pylist()
     conditions = chosen("condition", task.conditions, present)
@@ -70,11 +70,11 @@ def study_prompts(task: Task, folder: Path, models: Sequence[ModelSource]) -> Pr
         raise InputError("the task has no prompts for the chosen conditions and draws")
     return Prompts(
         sets,
-        {c: rank for c, rank in (source.ranks | task.ranks).items() if c in conditions},
-        source.origin | ({"scoring": task.scoring} if task.scoring else {}),
-        {c: own for c, own in source.factors.items() if own and c in conditions},
-        source.tokens,
-        source.notes,
+        {c: rank for c, rank in (made.ranks | task.ranks).items() if c in conditions},
+        made.origin | ({"scoring": task.scoring} if task.scoring else {}),
+        {c: own for c, own in made.factors.items() if own and c in conditions},
+        made.tokens,
+        made.notes,
     )
 
 

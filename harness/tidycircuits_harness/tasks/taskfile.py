@@ -10,10 +10,10 @@ from tidycircuits_harness.tasks.dealing import leaked_rows
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.examples import Example, Fault, read_examples
 from tidycircuits_harness.tasks.keys import given_keys, made_keys, read_conditions
+from tidycircuits_harness.tasks.rows import TaskRows, answer_columns
 from tidycircuits_harness.tasks.section import Task
-from tidycircuits_harness.tasks.source import Source, answer_columns
 from tidycircuits_schemas.checks import Place, check_rows
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, first_few
 from tidycircuits_schemas.tables import FLAG, PROMPTS
 
 RULES = {
@@ -31,13 +31,12 @@ class FaultyRows(InputError):
         kinds = [kind for kind in RULES if any(fault.kind == kind for fault in faults)]
         for kind in kinds:
             named = [f"{place(fault.row)} {fault.cause}" for fault in faults if fault.kind == kind]
-            more = [f"and {len(named) - _NAMED} more"] if named[_NAMED:] else []
-            parts.append(f"{RULES[kind]}: {'; '.join([*named[:_NAMED], *more])}. ")
+            parts.append(f"{RULES[kind]}: {'; '.join(first_few(named, _NAMED))}. ")
         listed = ", ".join(f'"{kind}"' for kind in kinds)
         super().__init__(f"{''.join(parts)}To leave such rows out, set drop = [{listed}]")
 
 
-def file_source(task: Task, folder: Path, encoder: Callable[[], Encoder]) -> Source:
+def file_rows(task: Task, folder: Path, encoder: Callable[[], Encoder]) -> TaskRows:
     path = folder / Path(str(task.prompts)).expanduser()
     file = read_task_table(path, task.columns.model_dump(exclude_none=True))
     examples, faults, notes = read_examples(file, encoder, task.spaces)
@@ -87,7 +86,7 @@ def file_source(task: Task, folder: Path, encoder: Callable[[], Encoder]) -> Sou
         notes.append(f"the file has no {lacking} column, so its rows were dealt at random")
     notes += _oddities(examples, leaked_rows(twins, keys["split"]), place)
     ranks = {c: rank for c, own in factors.items() if (rank := own.pop("rank", None)) is not None}
-    return Source(table, origin, place, ranks, factors, notes=notes)
+    return TaskRows(table, origin, place, ranks, factors, notes=notes)
 
 
 def _two_way(file: TaskTable) -> list[bool | None]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tidycircuits_harness.tasks.encoding import Encoder
+from tidycircuits_harness.tasks.rows import set_random
 from tidycircuits_schemas.errors import InputError
 
 # A sentence belongs to one split, in every condition and draw, by its hash modulo 20.
@@ -23,10 +24,8 @@ class Pair(NamedTuple):
 
 
 class Picker:
-    """Random choices from NumPy's frozen generator, so that a seed's prompts never change."""
-
-    def __init__(self, *seed: int) -> None:
-        self._random = np.random.RandomState(seed)
+    def __init__(self, random: np.random.RandomState) -> None:
+        self._random = random
 
     def one(self, options: Sequence[Any]) -> Any:
         return options[int(self._random.random_sample() * len(options))]
@@ -54,7 +53,7 @@ def sample_pairs(
 
     A pair and its mirror image, whose clean prompt is its corrupt one, share a split.
     """
-    pick = Picker(seed, draw, zlib.crc32(f"{condition}/{split}".encode()))
+    pick = Picker(set_random(seed, condition, draw, split))
     pairs: dict[str, Pair] = {}
     misses = 0
     while len(pairs) < n:

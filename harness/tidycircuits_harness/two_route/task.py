@@ -2,20 +2,18 @@
 cue `recall` asks for the word that followed it, and `lookup` for its entry in a fixed table.
 """
 
-import zlib
 from itertools import product
 from string import ascii_lowercase
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from tidycircuits_harness.tasks.prompts import Prompts, SetKey
+from tidycircuits_harness.tasks.rows import set_random
 from tidycircuits_harness.two_route.section import TwoRoute
+from tidycircuits_schemas.abstractions import Ints
 from tidycircuits_schemas.tables import PROMPTS
-
-Ints = NDArray[np.int64]
 
 CUES = ("recall", "lookup")
 N_WORDS, N_SHOWN = 24, 8
@@ -53,9 +51,7 @@ def two_route_prompts(section: TwoRoute) -> Prompts:
 
 def _prompt_set(key: SetKey, n: int, seed: int) -> pa.Table:
     """The corrupt twin is a fresh prompt with the same cue, and with another answer."""
-    random = np.random.RandomState(
-        [seed, key.draw, zlib.crc32(f"{key.condition}/{key.split}".encode())]
-    )
+    random = set_random(seed, *key)
     cues = np.full(n, CUES.index(key.condition)) if key.condition in CUES else np.arange(n) % 2
     clean, corrupt = examples(random, cues), examples(random, cues)
     while (same := clean.answers[:, 0] == corrupt.answers[:, 0]).any():

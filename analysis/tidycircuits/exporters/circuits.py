@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from tidycircuits.design import CIRCUIT, edge_rows, refuse_repeats
-from tidycircuits.export import check_writable, write_whole
+from tidycircuits.exporters.tables import check_writable, write_whole
 from tidycircuits.frames import Frame, Row, check_choice, groups, require
 from tidycircuits.importers import auto_circuit, eap
 from tidycircuits.importers.graphs import check_edges

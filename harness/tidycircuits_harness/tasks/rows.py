@@ -1,9 +1,11 @@
 """What a built-in task and a task file both come to."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from tidycircuits_schemas.checks import Place
@@ -13,7 +15,7 @@ T = TypeVar("T", str, int)
 
 
 @dataclass(frozen=True)
-class Source:
+class TaskRows:
     rows: pa.Table  # of `prompts`
     origin: dict[str, Any]  # the settings that made them
     place: Place = "generated prompt {}".format
@@ -39,3 +41,8 @@ def chosen(what: str, wanted: list[T] | None, present: Sequence[T]) -> list[T]:
             hint = suggest(str(value), map(str, present))
             raise InputError(f"the task has no {what} {value!r}; {hint}")
     return wanted or list(present)
+
+
+def set_random(seed: int, condition: str, draw: int, split: str) -> np.random.RandomState:
+    """A prompt set's own stream, from NumPy's frozen generator, so that it never changes."""
+    return np.random.RandomState([seed, draw, zlib.crc32(f"{condition}/{split}".encode())])

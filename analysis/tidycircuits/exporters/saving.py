@@ -8,9 +8,9 @@ import polars as pl
 from tidycircuits.analyses import analyze
 from tidycircuits.catalogue import ANALYSES
 from tidycircuits.design import matching
-from tidycircuits.export import check_table_file, write_table
+from tidycircuits.exporters.circuits import WRITERS, export_circuits
+from tidycircuits.exporters.tables import check_table_file, write_table
 from tidycircuits.frames import check_choice, require
-from tidycircuits.importers.exporting import WRITERS, export_circuits
 from tidycircuits.store import Store
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import IDENTITY, TABLES

@@ -1,0 +1,1 @@
+"""Writing tables, circuits and stores for use elsewhere."""

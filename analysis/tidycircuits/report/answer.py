@@ -1,0 +1,75 @@
+"""The report's first part."""
+
+from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
+from tidycircuits.plots.matrix import plot_transfer_matrix
+from tidycircuits.report import readings
+from tidycircuits.report.readings import sentences
+from tidycircuits.report.section import OVER_DRAWS, Section
+
+_SECTIONS = (
+    Section(
+        "verdict",
+        "Are the circuits interchangeable?",
+        "How much more accurate a condition's own circuit is than the other conditions' circuits "
+        "on the same prompts, with a 90% interval. Inside the shaded margin, they are equivalent.",
+        readings.verdict,
+        plot_verdict,
+    ),
+    Section(
+        "size",
+        "How large are the circuits?",
+        f"Edges per circuit, by condition: {OVER_DRAWS}",
+        readings.size,
+        plot_estimates,
+        {"x": "condition"},
+    ),
+    Section(
+        "faithfulness",
+        "Do the circuits do what the model does?",
+        f"Accuracy of each circuit on its own condition, beside the model's: {OVER_DRAWS}",
+        sentences(
+            "The circuits' accuracy is {circuit}.",
+            "As a share of the model's, that is {retention}.",
+            "Completeness is {completeness}.",
+        ),
+        plot_estimates,
+        {"x": "condition", "color": "term", "label": "Accuracy"},
+        terms=("circuit", "model"),
+    ),
+    Section(
+        "jaccard",
+        "Do conditions use different edges?",
+        "Jaccard index of circuits from different draws, within and between conditions, with 95% "
+        "intervals. Overlap within a condition shows how noisy discovery is.",
+        sentences(
+            "The gap is {gap}.",
+            "The index is {within} within a condition.",
+            "It is {between} between conditions.",
+        ),
+        plot_jaccard,
+    ),
+    Section(
+        "transfer-matrix",
+        "Does each circuit work on the other conditions?",
+        "Accuracy of each condition's circuits (rows) on each condition's prompts (columns), "
+        "averaged over draws. Test sets differ in difficulty, so compare within a column.",
+        readings.transfer_matrix,
+        plot_transfer_matrix,
+    ),
+    Section(
+        "transfer",
+        "How large is the own-condition advantage?",
+        "Own minus cross-condition accuracy, on average and on the condition where it is furthest "
+        "from 0, with 95% intervals.",
+        sentences(
+            "The advantage is {advantage}.",
+            "Transfer efficiency, the share of the gain over the core that other "
+            "circuits also give, is {efficiency}.",
+        ),
+        plot_estimates,
+        {"x": "model", "color": "term", "reference": 0, "label": "Accuracy"},
+        terms=("advantage", "worst_advantage"),
+    ),
+)
+
+PARTS: dict[str, tuple[Section, ...]] = {"The answer": _SECTIONS}
