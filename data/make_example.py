@@ -1,60 +1,112 @@
-"""Ship a store as an example: python data/make_example.py STORE NAME
+"""Ship a store as an example: python data/make_example.py STORE NAME [--thin]
 
-Jobs of one kind, model and method become one job, so that the example has few files. Their tables
-and seconds are kept, and of their settings those that they share.
+Jobs of one kind, model, method and seed become one job, so that the example has few files. Their
+tables and seconds are kept, and of their settings those that they share.
 """
 
 import shutil
-import sys
+from argparse import ArgumentParser
 from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tidycircuits_schemas.jobs import Job, Recipe
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.jobs import Job, Recipe, claims_of, unit_name, without_units
+from tidycircuits_schemas.store import DiskStore, trimmed
+from tidycircuits_schemas.tables import TABLES
 
-_APART = ("model", "method", "family")
+Tables = dict[str, pa.Table]
+
+_APART = ("model", "method", "seed")
+_LEFT_OUT = (
+    "This example is a thinned copy of its study's store. Of the activations it keeps only the "
+    "residual stream after layer 3, for the first 75 prompts of each set, and of attention and "
+    "attribution the first 25, so those sections rest on less than the study measured. Controls "
+    "keep their metrics but no outcomes, and random circuits no edges."
+)
 
 
-def merge(jobs: list[Job], into: DiskStore) -> None:
-    first = jobs[0]
-    settings = {
-        name: value
-        for name, value in first.recipe.settings.items()
-        if all(job.recipe.settings.get(name) == value for job in jobs)
+def thinning(circuits: pa.Table) -> Callable[[Tables], Tables]:
+    """What `_LEFT_OUT` describes. Trained weights go too."""
+
+    def of_kind(*kinds: str) -> pa.Array:
+        return circuits.filter(pc.field("kind").isin(kinds))["circuit_id"]
+
+    def among(*kinds: str) -> pc.Expression:
+        return pc.field("circuit_id").isin(of_kind(*kinds))
+
+    random = of_kind("random", "core_plus_random", "without_random").to_pylist()
+    gone, prompt = {unit_name("edges", circuit) for circuit in random}, pc.field("prompt")
+    usual = (pc.field("ablation") == "resample") & (pc.field("granularity") == "edge")
+    stream = (pc.field("site") == "residual") & (pc.field("layer") == 3)
+    kept = {
+        "activations": among("full") & stream & (prompt < 75),
+        "attention": prompt < 25,
+        "attribution": prompt < 25,
+        "outcomes": among("full", "discovered") & usual,
+        "das_bases": pc.scalar(False),
+        "weights": pc.scalar(False),
     }
-    inputs = {unit: content for job in jobs for unit, content in job.recipe.inputs.items()}
-    tables = {}
-    for name in dict.fromkeys(name for job in jobs for name in job.n_rows):
-        parts = [job.read(name) for job in jobs if name in job.n_rows]
-        tables[name] = pa.concat_tables(parts, promote_options="default")
+
+    def thin(tables: Tables) -> Tables:
+        tables = {n: rows.filter(kept[n]) if n in kept else rows for n, rows in tables.items()}
+        if "attention" in tables:
+            tables["attention"] = tables["attention"].drop_columns("weights")
+        return trimmed(tables, gone)
+
+    return thin
+
+
+def merged_tables(store: DiskStore, jobs: Sequence[Job]) -> Tables:
+    parts = defaultdict(list)
+    for job in jobs:
+        repeats = {unit for unit in job.claims if store.owner(unit) is not job}
+        for name in job.n_rows:
+            rows = job.read(name)
+            parts[name].append(without_units(TABLES[name], rows, repeats) if repeats else rows)
+    tables = {n: pa.concat_tables(some, promote_options="default") for n, some in parts.items()}
     if "circuits" in tables:
         rows = tables["circuits"].sort_by([("n_edges", "descending")]).to_pylist()
         once = {row["circuit_id"]: row for row in reversed(rows)}
         tables["circuits"] = pa.Table.from_pylist(list(once.values()), tables["circuits"].schema)
-    provenance = {
-        name: value
-        for name, value in first.provenance.items()
-        if all(job.provenance.get(name) == value for job in jobs)
-    }
-    seconds = round(sum(job.provenance.get("seconds", 0) for job in jobs), 2)
-    provenance |= {"seconds": seconds, "merged_jobs": len(jobs)}
-    into.commit(Recipe(first.recipe.kind, settings, inputs), tables, provenance)
+    return tables
 
 
-def make_example(store: Path, target: Path) -> None:
-    groups = defaultdict(list)
-    for job in DiskStore(store).jobs.values():
+def shared(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {k: v for k, v in records[0].items() if all(other.get(k) == v for other in records)}
+
+
+def make_example(path: Path, target: Path, *, thin: bool = False) -> None:
+    store, groups = DiskStore(path), defaultdict(list)
+    for job in store.jobs.values():
         groups[job.recipe.kind, *(job.recipe.settings.get(name) for name in _APART)].append(job)
+    reduce = thinning(store.read("circuits")) if thin else dict
+    merged = [(jobs, reduce(merged_tables(store, jobs))) for jobs in groups.values()]
+    held = {unit: digest for _, tables in merged for unit, digest in claims_of(tables).items()}
+
     shutil.rmtree(target, ignore_errors=True)
     example = DiskStore(target, create=True)
-    for jobs in groups.values():
-        merge(jobs, example)
+    for jobs, tables in merged:
+        if tables:
+            inputs = dict(pair for job in jobs for pair in job.recipe.inputs.items() & held.items())
+            settings = shared([job.recipe.settings for job in jobs])
+            provenance = shared([job.provenance for job in jobs]) | {"merged_jobs": len(jobs)}
+            provenance["seconds"] = round(sum(j.provenance.get("seconds", 0) for j in jobs), 2)
+            provenance |= {"left_out": _LEFT_OUT} if thin else {}
+            recipe = Recipe(jobs[0].recipe.kind, settings, dict(sorted(inputs.items())))
+            example.commit(recipe, tables, provenance)
     shutil.rmtree(target / ".work")
     (target / ".lock").unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
-    store, name = sys.argv[1:]
-    make_example(Path(store), Path(__file__).parent / "tidycircuits_data" / "stores" / name)
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("store", type=Path)
+    parser.add_argument("name")
+    parser.add_argument("--thin", action="store_true", help="leave out the bulk")
+    given = parser.parse_args()
+    stores = Path(__file__).parent / "tidycircuits_data" / "stores"
+    make_example(given.store, stores / given.name, thin=given.thin)

@@ -22,8 +22,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest file starts first, so that it does not end last."""
-    items.sort(key=lambda item: item.path.name != "test_published.py")
+    """The slowest files start first, so that they do not end last."""
+    items.sort(key=lambda item: item.path.name not in ("test_published.py", "test_reports.py"))
 
 
 @pytest.fixture(scope="session")

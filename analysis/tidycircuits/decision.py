@@ -91,7 +91,7 @@ def _design_fault(cube: Cube) -> str | None:
             "a different mechanism."
         )
     if len(cube.conditions) < 2:
-        return "There is only one condition."
+        return "There is only one condition with evaluated circuits."
     if len(cube.draws) < 2:
         return "There is one draw, and two are needed to tell conditions from discovery noise."
     return cube.missing and f"The design is incomplete: {cube.missing}."

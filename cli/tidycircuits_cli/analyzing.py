@@ -36,14 +36,14 @@ def status(store: Path) -> None:
 
 
 def add(commands: Commands) -> None:
-    sub = commands.add(analyze, "runs/demo verdict --margin 0.03")
+    sub = commands.add(analyze, "lsc verdict --margin 0.03")
     sub.usage = "tidycircuits analyze STORE ANALYSIS [FLAG ...]"
     _result_flags(sub)
     _analyze_flags(sub)
     for module in (exchange, representation, abstraction):
         module.analyze_flags(sub)
     _result_flags(commands.add(power, "--gap 0.02 --pair-sd 0.02 --disagreement 0.1", store=False))
-    commands.add(status, "runs/demo")
+    commands.add(status, "lsc")
 
 
 def _analyze_flags(sub: ArgumentParser) -> None:

@@ -11,7 +11,8 @@ def parser() -> ArgumentParser:
     root = ArgumentParser(
         prog="tidycircuits",
         description="Find transformer circuits, and test whether they really differ.",
-        epilog="Start with: tidycircuits demo",
+        epilog="Start with `tidycircuits report lsc -o report.html`, or with the harness "
+        "`tidycircuits demo`. `tidycircuits COMMAND --help` gives an example.",
         allow_abbrev=False,
     )
     root.add_argument("--version", action="version", version=version("tidycircuits"))

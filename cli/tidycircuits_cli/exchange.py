@@ -60,7 +60,7 @@ def add(commands: Commands) -> None:
     sub.add_argument(
         "--where", **_PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows"
     )
-    commands.add(validate, "runs/demo")
+    commands.add(validate, "lsc")
 
 
 def analyze_flags(sub: ArgumentParser) -> None:

@@ -13,6 +13,17 @@ if TYPE_CHECKING:
     from tidycircuits import Store
 
 FORMATS = ["table", "csv", "json", "markdown", "latex"]
+_WIDTH = 100
+_MAIN = ("model", "verdict", "term", "estimate", "conf_low", "conf_high", "p_value")
+_DETAILS = (
+    "std_error",
+    "statistic",
+    "method",
+    "worst_condition",
+    "worst_bound",
+    "gap_low",
+    "gap_high",
+)
 
 
 def print_rows(
@@ -37,27 +48,27 @@ def print_written(paths: list[Path]) -> None:
 
 
 def print_table(rows: "pl.DataFrame") -> None:
-    """The main columns, aligned, with each distinct reason as a numbered note underneath."""
+    """The main columns, aligned, with each distinct reason as a numbered note underneath.
+
+    A result that would be too wide gives its columns of one value in a line of their own.
+    """
     from tabulate import tabulate
 
-    details = [
-        "std_error",
-        "statistic",
-        "method",
-        "worst_condition",
-        "worst_bound",
-        "gap_low",
-        "gap_high",
-    ]
-    shown = rows.drop(*details * ("term" in rows), "reason", strict=False).to_dict(as_series=False)
+    from tidycircuits.exporters.tables import cell_text
+
+    is_result = "term" in rows
+    shown = rows.drop(*_DETAILS * is_result, "reason", strict=False)
+    cells = {column.name: list(map(cell_text, column)) for column in shown}
     reasons = rows["reason"].to_list() if "reason" in rows.columns else []
     notes = {text: f"[{i}]" for i, text in enumerate(dict.fromkeys(filter(None, reasons)), start=1)}
     if notes:
-        shown["reason"] = [notes.get(text) for text in reasons]
-    cells = {
-        name: [f"{v:.4g}" if isinstance(v, float) else v for v in values]
-        for name, values in shown.items()
-    }
+        cells["reason"] = [notes.get(text, "") for text in reasons]
+    below = [f"{mark} {text}" for text, mark in notes.items()]
+    if is_result and sum(max([len(n) + 2, *map(len, v)]) + 2 for n, v in cells.items()) > _WIDTH:
+        alike = [name for name in shown.columns if len({*cells[name]} - {""}) < 2]
+        lifted = {name: max(cells.pop(name)) for name in alike if name not in _MAIN}
+        if said := ", ".join(f"{name} {value}" for name, value in lifted.items() if value):
+            below.insert(0, said)
     print(tabulate(cells, headers="keys", disable_numparse=True))
-    for text, mark in notes.items():
-        print("\n" + textwrap.fill(f"{mark} {text}", 100, subsequent_indent="    "))
+    for text in below:
+        print("\n" + textwrap.fill(text, _WIDTH, subsequent_indent="    "))

@@ -35,7 +35,7 @@ def copy(store: Path, folder: Path, **options: Any) -> None:
 
 
 def add(commands: Commands) -> None:
-    sub = commands.add(report, "runs/demo -o report.html", store=False)
+    sub = commands.add(report, "lsc -o report.html", store=False)
     sub.add_argument(
         "store",
         metavar="STORE",

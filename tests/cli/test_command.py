@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -8,6 +9,7 @@ import pytest
 
 import tidycircuits as tc
 from designs import edge_frame, metric_frame, random_circuits, random_results
+from tidycircuits_cli.arguments import parser
 from tidycircuits_data import studies
 
 WITHOUT_THE_HARNESS = """
@@ -63,6 +65,34 @@ def test_help_loads_no_heavy_package():
 
     assert "example:" in done.stdout
     assert not [name for name in ("numpy", "polars", "pyarrow", "torch") if name in done.stderr]
+
+
+def test_every_command_has_an_example_that_it_accepts():
+    (commands,) = (a.choices for a in parser()._actions if isinstance(a.choices, dict))
+
+    for name, command in commands.items():
+        program, *arguments = shlex.split(command.format_help().split("example:")[1])
+        assert (program, arguments[0]) == ("tidycircuits", name)
+        assert parser().parse_args(arguments).run.__name__.rstrip("_") == name
+
+
+def test_a_wide_result_gives_its_constant_columns_once(cli):
+    printed = cli("power", "--gap", 0.02, "--pair-sd", 0.03, "--n-simulations", 20).out
+
+    assert "pair_sd" not in printed.splitlines()[0]
+    assert "pair_sd 0.03" in " ".join(printed.split())
+    assert printed.splitlines()[0].split()[:2] == ["n_draws", "term"]
+
+
+def test_a_report_takes_the_margin_of_its_verdict(files, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("tidycircuits.report.render.draw", lambda plot: b"<svg/>")
+    cli("import", tmp_path / "store", *files)
+
+    cli("report", tmp_path / "store", "-o", tmp_path / "report.html", "--margin", 0.001)
+
+    page = (tmp_path / "report.html").read_text()
+    assert "Verdict for toy: inconclusive" in page
+    assert "&#34;verdict&#34;, margin=0.001)" in page
 
 
 def test_formats_agree_and_an_empty_table_exports_as_its_header(files, cli, tmp_path):

@@ -11,7 +11,6 @@ import tidycircuits as tc
 from tidycircuits.frames import RESULT
 from tidycircuits.representation.catalogue import ANALYSES
 from tidycircuits.representation.sections import PARTS
-from tidycircuits_data import examples
 from tidycircuits_harness import extract
 from tidycircuits_harness.two_route.training import certificate_fault
 
@@ -183,14 +182,3 @@ def test_representations_join_the_tables_of_the_general_verbs(control):
     assert estimates(means, "condition") == pytest.approx(depth)
     assert control.features["peak_probe_accuracy"].min() > 0.9
     assert tc.analyze(control, "condition-pairs")["cka"].item() < 0.5
-
-
-def test_the_reports_of_all_examples_go_into_a_folder(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(tc, "write_report", lambda store, path: path.write_text(str(store.path)))
-
-    cli("report", "--examples", "-o", tmp_path)
-
-    assert {p.stem: p.read_text() for p in tmp_path.iterdir()} == {
-        n: str(p) for n, p in examples().items()
-    }
-    assert "either a STORE or --examples" in cli("report", "-o", tmp_path, status=2).err

@@ -46,7 +46,7 @@ def _summary(rows: pl.DataFrame) -> str:
         why = row["reason"].removesuffix(f". {LOCKED_WARNING}")
         verdict = row["verdict"].replace("_", " ")
         said.append(f"{names[row['role']]} is {cell}. Verdict: {verdict}; {why}.{_gap(row)}")
-    return " ".join([*said, *[f"Warning: {LOCKED_WARNING}"] * locked])
+    return "\n".join([*said, *[f"Warning: {LOCKED_WARNING}"] * locked])
 
 
 def _frontier(rows: pl.DataFrame) -> str:

@@ -14,6 +14,7 @@ from typing import Any, Literal
 import plotnine as p9
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from matplotlib import font_manager, rc_context
 
 from tidycircuits.analyses import NothingToShow, analyze
@@ -76,8 +77,9 @@ def write_report(
     answer = next(chain(*parts.values()))
     verdicts = answer.get("rows", pl.DataFrame())
     on_circuits = not store.circuits.is_empty()
-    if not on_circuits:  # the parts that have results come first, and the first of them answers
-        parts = dict(sorted(parts.items(), key=lambda part: all(s["missing"] for s in part[1])))
+    unanswered = {
+        title: parts.pop(title) for title in PARTS if all(s["missing"] for s in parts[title])
+    }
     opening = next((s for s in chain(*parts.values()) if not s["missing"]), None)
     caveats = {
         _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
@@ -91,6 +93,7 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["with_code"] = _with_code
     page = templates.get_template("page.html").render(
         name=store.path.resolve().name,
         verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
@@ -99,6 +102,7 @@ def write_report(
         on_circuits=on_circuits,
         opening=None if on_circuits else opening,
         parts=parts,
+        unanswered=unanswered,
         no_verdict=answer["missing"],
         max_groups=MAX_GROUPS_DRAWN,
         models=_display(store.models),
@@ -178,6 +182,11 @@ def _section(store: Store, section: Section) -> dict[str, Any]:
         "csv": _uri("text/csv", to_csv(rounded).encode()),
         "code": section.code,
     }
+
+
+def _with_code(text: str) -> Markup:
+    """A message in which backticks mark commands."""
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _uri(media_type: str, content: bytes) -> str:
