@@ -39,6 +39,7 @@ from tidycircuits.function.prompts import agreement, bimodality
 from tidycircuits.function.thresholds import pareto_front, threshold_robustness
 from tidycircuits.function.transfer import transfer, transfer_matrix
 from tidycircuits.importers.importing import import_files
+from tidycircuits.importers.removing import remove_import
 from tidycircuits.inference.bootstrap import bootstrap
 from tidycircuits.inference.correlation import cluster_metrics, simpson_scan, spearman
 from tidycircuits.inference.effects import effect_size, equivalence_test, fisher_exact
@@ -203,6 +204,7 @@ __all__ = [
     "plot_verdict",
     "power",
     "random_baselines",
+    "remove_import",
     "role_counts",
     "role_enrichment",
     "rsa",

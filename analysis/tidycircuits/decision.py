@@ -38,8 +38,8 @@ def verdict(
     phantom         the edges differ between conditions, but the advantage is within the margin,
                     and no single condition's can reach twice the margin
     no_difference   the same, but no difference in edges was detected
-    inconclusive    anything else, including circuits that keep less than half of the model's
-                    accuracy above `chance`
+    inconclusive    anything else, including circuits whose accuracy is less than halfway from
+                    `chance` to the model's
 
     The estimate is the advantage of `transfer`, and `gap` that of `jaccard_gap`; both intervals
     are 90%, and the unit is the circuit. `least_margin` is the smallest margin within which the
@@ -87,8 +87,8 @@ def check_margin(margin: float) -> None:
 def _design_fault(cube: Cube) -> str | None:
     if not cube.draws:
         return (
-            "The circuits have not been evaluated in this way, and structure alone does not show "
-            "a different mechanism."
+            "The circuits have not been evaluated under this ablation, granularity and split, and "
+            "structure alone does not show a different mechanism."
         )
     if len(cube.conditions) < 2:
         return "There is only one condition with evaluated circuits."
@@ -112,15 +112,15 @@ def _unfaithful(cube: Cube, chance: float) -> str | None:
     if own - chance < (model - chance) / 2:
         return (
             f"The circuits are unfaithful: their accuracy of {own:.3f} is less than halfway from "
-            f"chance ({chance:g}) to the model's {model:.3f}."
+            f"chance ({chance:g}) to the model's {model:.3f}. Larger circuits may do."
         )
     return None
 
 
 def _structure(gap: Row) -> str:
-    parts = [f"Jaccard gap {gap['estimate']:.3f}", f"p = {gap['p_value']:.2g}"]
+    parts = [f"Jaccard gap {gap['estimate']:z.3f}", f"p = {gap['p_value']:.2g}"]
     if "conf_low" in gap:
-        parts.insert(1, f"90% interval {gap['conf_low']:.3f} to {gap['conf_high']:.3f}")
+        parts.insert(1, f"90% interval {gap['conf_low']:z.3f} to {gap['conf_high']:z.3f}")
     return ", ".join(parts)
 
 
@@ -133,8 +133,8 @@ def _edges_alone(gap: Row) -> str:
 def _decide(row: Row, gap: Row, unfaithful: str | None) -> tuple[str, str]:
     margin, low, high = row["margin"], row["conf_low"], row["conf_high"]
     effect = (
-        f"the own-condition advantage in accuracy is {row['estimate']:.3f} "
-        f"(90% interval {low:.3f} to {high:.3f})"
+        f"the own-condition advantage in accuracy is {row['estimate']:z.3f} "
+        f"(90% interval {low:z.3f} to {high:z.3f})"
     )
     if unfaithful:
         return "inconclusive", unfaithful
@@ -143,8 +143,7 @@ def _decide(row: Row, gap: Row, unfaithful: str | None) -> tuple[str, str]:
     failed = {
         f"the lower bound is not above {-margin:g}": low <= -margin,
         f"the upper bound is not below {margin:g}": high >= margin,
-        f"one condition's advantage may be as large as {2 * margin:g}": row["worst_bound"]
-        >= 2 * margin,
+        f"one condition's advantage may exceed {2 * margin:g}": row["worst_bound"] >= 2 * margin,
     }
     if any(failed.values()):
         return "inconclusive", (

@@ -151,6 +151,9 @@ def refuse_mixed_ports(edges: pl.DataFrame, keys: Sequence[str]) -> None:
         )
 
 
+HOW_TO_RANK = "give ranks in a study's [task], or import with --order"
+
+
 def ranks_of(conditions: Frame) -> dict[str, float]:
     ranked = require(conditions, ["condition"], ["rank"]).drop_nulls("rank")
     return dict(ranked.select(pl.col("condition").cast(pl.String), "rank").rows())

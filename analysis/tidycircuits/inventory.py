@@ -15,7 +15,7 @@ from tidycircuits_schemas.tables import IDENTITY, TABLES
 
 _SETTINGS = ["model", "method", "variant", "threshold", "size", "selection", "seed"]
 _SHOWN = 8
-_JOBS_SHOWN = 20
+_JOBS_SHOWN = 10
 
 
 def status(store: Store) -> str:
@@ -54,15 +54,27 @@ def status(store: Store) -> str:
         lines += [f"  {len(wanted) - len(unevaluated)} of {len(wanted)} evaluations"]
         lines += [f"  missing, {what}: {_listed(rows)}" for what, rows in gaps.items() if len(rows)]
     bare = set(store.models["model"]) - set(found["model"])
-    lines += [f"\nmodel {model}\n  missing: no circuits yet" for model in sorted(bare)]
-    return "\n".join([*lines, *_jobs(store)])
+    lines += [f"\nmodel {model}\n  missing: no discovered circuits yet" for model in sorted(bare)]
+    return "\n".join([*lines, *_imports(store), *_jobs(store)])
+
+
+def _imports(store: Store) -> Iterator[str]:
+    """Each by the name that `remove` takes, the latest last."""
+    imports = [job for job in store.jobs if job["kind"] == "import"]
+    yield from ["\nimports:"] * bool(imports)
+    for job in sorted(imports, key=lambda job: job.get("finished", "")):
+        files = ", ".join(first_few(job["settings"]["files"], 3))
+        yield f"  {job['id']}  {job.get('finished', '')}  {files}"
 
 
 def _jobs(store: Store) -> Iterator[str]:
     """The jobs that are done, and those that the studies last run still lack."""
-    undone = Ledger(DiskStore(store.path)).undone()
+    ledger = Ledger(DiskStore(store.path))
+    undone = ledger.undone()
     kinds = Counter(job["kind"] for job in store.jobs)
     yield f"\ndone: {len(store.jobs)} jobs ({', '.join(f'{n} {k}' for k, n in kinds.items())})"
+    if undone and (sent := ledger.announced()):
+        yield f"sent out: {sent} for as long as it runs"
     for state, lines in (
         ("failed", [f"{entry.label}: {entry.cause}" for entry in undone if entry.cause]),
         ("missing", [entry.label for entry in undone if not entry.cause]),

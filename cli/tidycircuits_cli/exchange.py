@@ -27,6 +27,14 @@ def import_(store: Path, files: list[Path], **options: Any) -> None:
         print(f"Nothing new: {store} is unchanged")
 
 
+def remove(store: Path, name: str, **options: Any) -> None:
+    """take an import back; `status` lists their names"""
+    import tidycircuits as tc
+
+    tc.remove_import(store, name, **options)
+    print(f"Removed {name} from {store}")
+
+
 def export(store: Path, table: str, output: Path, where: list[tuple[str, str]]) -> None:
     """write a table or a result, or circuits for other tools"""
     import tidycircuits as tc
@@ -46,6 +54,10 @@ def validate(store: Path) -> None:
 def add(commands: Commands) -> None:
     example = "runs/mine circuits --model gpt2 --pattern '{condition}/{draw}.json' --top-k 500"
     _import_flags(commands.add(import_, example))
+
+    sub = commands.add(remove, "runs/mine import-0123456789abcdef")
+    sub.add_argument("name", metavar="IMPORT", help="as `status` lists it")
+    sub.add_argument("--with-derived", action="store_true", help="also what was computed from it")
 
     sub = commands.add(export, "runs/demo edges -o 'circuits/{condition}/{draw}.json'")
     sub.add_argument("table", metavar="TABLE", help="such as edges or metrics, or an analysis")

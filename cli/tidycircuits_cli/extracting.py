@@ -1,7 +1,10 @@
 """The commands that run a model."""
 
+import sys
 from argparse import ArgumentParser
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tidycircuits_cli.analyzing import analyze
@@ -9,11 +12,12 @@ from tidycircuits_cli.printing import print_table
 from tidycircuits_cli.registry import Commands, replace_flag
 from tidycircuits_cli.reporting import report
 from tidycircuits_cli.studies import require_harness, study_path
+from tidycircuits_schemas.errors import counted
 
 
 def demo(store: Path, **options: Any) -> None:
     """extract the quick-start study and write its report"""
-    extract("demo", store, **options)
+    _harness().extract(study_path("demo"), store, **options)
     analyze(store, "verdict", "table")
     report(store, store / "report.html")
 
@@ -23,19 +27,23 @@ def extract(
 ) -> None:
     """find and evaluate the circuits of a study; only what the store lacks is done"""
     path = study_path(study)
-    require_harness()
-    import tidycircuits_harness
-
     if not dry_run:
-        tidycircuits_harness.extract(path, store, slurm=slurm, **options)
-    elif jobs := tidycircuits_harness.dry_run(path, store, **options):
+        _harness().extract(path, store, slurm=slurm, **options)
+        print(f"Next: tidycircuits report {store} -o report.html", file=sys.stderr)
+    elif jobs := _harness().dry_run(path, store, **options):
         import polars as pl
 
         print_table(pl.DataFrame(jobs))
         minutes = sum(job["minutes"] for job in jobs)
-        print(f"\n{sum(job['jobs'] for job in jobs)} jobs, roughly {minutes:,.0f} minutes in all")
+        time = counted(max(1, round(minutes)), "minute")
+        print(f"\n{sum(job['jobs'] for job in jobs)} jobs, roughly {time} in all")
     else:
         print(f"Nothing to do: {store} has all the jobs")
+
+
+def _harness() -> ModuleType:
+    require_harness()
+    return import_module("tidycircuits_harness")
 
 
 def add(commands: Commands) -> None:

@@ -65,10 +65,15 @@ def print_table(rows: "pl.DataFrame") -> None:
         cells["reason"] = [notes.get(text, "") for text in reasons]
     below = [f"{mark} {text}" for text, mark in notes.items()]
     if is_result and sum(max([len(n) + 2, *map(len, v)]) + 2 for n, v in cells.items()) > _WIDTH:
-        alike = [name for name in shown.columns if len({*cells[name]} - {""}) < 2]
+        alike = [name for name in shown.columns if _is_constant(cells[name], cells["term"])]
         lifted = {name: max(cells.pop(name)) for name in alike if name not in _MAIN}
         if said := ", ".join(f"{name} {value}" for name, value in lifted.items() if value):
             below.insert(0, said)
     print(tabulate(cells, headers="keys", disable_numparse=True))
     for text in below:
         print("\n" + textwrap.fill(text, _WIDTH, subsequent_indent="    "))
+
+
+def _is_constant(cells: list[str], terms: list[str]) -> bool:
+    """Whether a column has at most one value, in every row of each term that has it."""
+    return len({*cells} - {""}) < 2 and len({*zip(terms, cells, strict=True)}) == len({*terms})

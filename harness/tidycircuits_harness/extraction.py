@@ -68,7 +68,7 @@ def extract(
     stages = None
     if slurm:
         resources = plan.setting.study.slurm
-        cluster = Cluster(resources, plan.store.path, say)
+        cluster = Cluster(resources, plan.store, say)
         cluster.wait_for_earlier_tasks()
         stages = Stages(plan, bundle, cluster.launch, resources.tasks, resources.attempts, say)
     elif devices[1:]:

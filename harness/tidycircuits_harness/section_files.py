@@ -115,5 +115,8 @@ def _explain(root: type[Section], fault: dict[str, Any]) -> str:
 def _place(location: tuple[int | str, ...]) -> Iterator[str]:
     for part, following in pairwise((*location, None)):
         if isinstance(part, str):
-            numbered = part in ("discovery", "controls") and isinstance(following, int)
+            # A file may have one plain [controls], which is then no first block to the user.
+            numbered = isinstance(following, int) and (
+                part == "discovery" or (part == "controls" and following > 0)
+            )
             yield f"{part}[{int(following or 0) + 1}]" if numbered else part

@@ -69,7 +69,10 @@ class Study(Section):
             known["seeds"] = sorted({seed for block in self.discovery for seed in block.seed})
         scopes: dict[str, Scoped | None] = {
             **{f"discovery[{i}]": block for i, block in enumerate(self.discovery, start=1)},
-            **{f"controls[{i}]": block for i, block in enumerate(self.controls, start=1)},
+            **{
+                "controls" + f"[{i}]" * (i > 1): block
+                for i, block in enumerate(self.controls, start=1)
+            },
             "representation": self.representation,
             "interventions": self.interventions,
         }

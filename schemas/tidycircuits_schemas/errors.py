@@ -20,6 +20,10 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
 
 
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
 def first_few(items: Sequence[str], most: int) -> list[str]:
     """What a message shows of a long list."""
     return [*items[:most], *[f"and {len(items) - most} more"] * (len(items) > most)]

@@ -87,7 +87,9 @@ def read_batches(
     sheet: Sheet, candidates: Sequence[Table], fill: Mapping[str, str], columns: Mapping[str, str]
 ) -> Iterator[UserTable]:
     """A sheet's rows, a batch at a time, checked in all but their key."""
-    table = _recognise(sheet, candidates, columns)
+    if _has_only_accuracy(sheet, candidates, fill, columns):
+        fill, columns = {"metric": "accuracy", **fill}, {"value": "accuracy", **columns}
+    table = _recognise(sheet, candidates, fill, columns)
     names = _distinct(sheet, _our_names(sheet, table, columns))
     extra = [name for name in names if name and name not in table.names]
     own = [Column(name, TEXT, "", nullable=True) for name in extra if table.has_user_columns]
@@ -176,17 +178,41 @@ def _our_names(sheet: Sheet, table: Table, columns: Mapping[str, str]) -> list[s
     return names
 
 
-def _recognise(sheet: Sheet, candidates: Sequence[Table], columns: Mapping[str, str]) -> Table:
+def _fitting(
+    sheet: Sheet, candidates: Sequence[Table], fill: Collection[str], columns: Mapping[str, str]
+) -> list[Table]:
+    return [t for t in candidates if set(t.signature) <= {*_our_names(sheet, t, columns), *fill}]
+
+
+def _has_only_accuracy(
+    sheet: Sheet, candidates: Sequence[Table], fill: Collection[str], columns: Mapping[str, str]
+) -> bool:
+    """Whether a column `accuracy` stands for a table of metrics' `metric` and `value`."""
+    return (
+        "accuracy" in (headings := set(map(plain, sheet.header)))
+        and (
+            "test_condition" in columns
+            or not {"test_condition", "testcondition"}.isdisjoint(headings)
+        )
+        and any(table.name == "metrics" for table in candidates)
+        and not _fitting(sheet, candidates, fill, columns)
+    )
+
+
+def _recognise(
+    sheet: Sheet, candidates: Sequence[Table], fill: Collection[str], columns: Mapping[str, str]
+) -> Table:
     """A lone candidate is taken as it is, so that the error can name the column it lacks."""
-    names = {table.name: set(_our_names(sheet, table, columns)) for table in candidates}
-    fitting = [table for table in candidates if set(table.signature) <= names[table.name]]
-    if len(candidates) == 1 or fitting:
-        return max(fitting or candidates, key=lambda t: len(set(t.names) & names[t.name]))
+    if (fitting := _fitting(sheet, candidates, fill, columns)) or len(candidates) == 1:
+        return max(
+            fitting or candidates, key=lambda t: len({*t.names} & {*_our_names(sheet, t, columns)})
+        )
     raise UnknownFile(
         f"{sheet.source}: cannot tell which table has the columns "
-        f"{', '.join(map(plain, sheet.header))[:200]!r}. Edges have src and dst, metrics have "
-        "metric and value, and outcomes have prompt and correct; give your own names for them "
-        "with --column src=NAME, or name the table with --table"
+        f"{', '.join(map(plain, sheet.header))[:200]!r}. Edges have src and dst, and outcomes "
+        "prompt and correct. Metrics have one number a row, not a matrix: condition, draw, "
+        "test_condition, and accuracy or else metric and value. Give your own names for them with "
+        "--column src=NAME, or name the table with --table"
     )
 
 

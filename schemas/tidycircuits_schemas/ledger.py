@@ -40,6 +40,13 @@ class Ledger:
     def failure(self, makes: Sequence[str]) -> Entry | None:
         return next(self._read(f"failed-{digest(makes)}"), None)
 
+    def announce(self, label: str | None) -> None:
+        """Note where work has been sent, or with None that it is back."""
+        self._write("sent", [Entry(label, [])] if label else [])
+
+    def announced(self) -> str | None:
+        return next((entry.label for entry in self._read("sent")), None)
+
     def undone(self) -> list[Entry]:
         """What the studies last run lack, each with its cause if it failed."""
         failed = {tuple(entry.makes): entry for entry in self._read("failed-*")}

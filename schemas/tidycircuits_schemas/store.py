@@ -124,6 +124,18 @@ class DiskStore:
             with self._folder.scratch() as scratch:
                 self._change(scratch, None, units)
 
+    def dependants(self, name: str) -> set[str]:
+        """The jobs that were computed from units that only the job `name` holds."""
+        others = {unit for id_, job in self.jobs.items() if id_ != name for unit in job.claims}
+        return set(self._fallout(self.jobs[name].claims.keys() - others)) - {name}
+
+    def remove_job(self, name: str) -> None:
+        """Remove a whole job, and its dependants."""
+        with self._folder.scratch() as scratch, self._folder.locked(scratch):
+            self.refresh()
+            self._folder.change(scratch, [], [name, *self.dependants(name)], [])
+            self.refresh()
+
     def damaged(self) -> dict[str, str]:
         """What is wrong with each job that lacks a part, or has one that is cut short."""
         faults = {name: fault for name, job in self.jobs.items() if (fault := job.damage())}

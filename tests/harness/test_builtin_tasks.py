@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerFast
 
 from tidycircuits_harness.models import find_model
 from tidycircuits_harness.tasks.bands import Pool, study_bands
-from tidycircuits_harness.tasks.builtin import builtin_source
+from tidycircuits_harness.tasks.builtin import builtin_rows
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.lsc import lsc_prompts
 from tidycircuits_harness.tasks.prompts import model_encoder
@@ -28,7 +28,7 @@ def pythia(reference):
 
 def made(encoder, name, **keys):
     task = Task(builtin=name, **{"splits": {"train": 30, "validation": 10, "test": 10}} | keys)
-    rows = builtin_source(task, Path(), encoder).rows.to_pylist()
+    rows = builtin_rows(task, Path(), encoder).rows.to_pylist()
     decode = encoder.tokenizer.decode
     for row in rows:
         assert row["clean"][0] == row["corrupt"][0] == encoder.tokenizer.bos_token_id

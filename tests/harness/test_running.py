@@ -1,10 +1,12 @@
 """However a study is run, it gives the same tables."""
 
+import re
 import shutil
 import subprocess
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -126,7 +128,7 @@ def cluster(lacking):
 
 
 def test_slurm_gives_the_whole_study_although_a_task_is_killed(whole, cluster, cli, tmp_path):
-    store, killed = tmp_path / "a store; $(false)", []
+    store, killed, seen = tmp_path / "a store; $(false)", [], []
 
     def kill_the_first_task():
         deadline = time.monotonic() + 120
@@ -135,6 +137,8 @@ def test_slurm_gives_the_whole_study_although_a_task_is_killed(whole, cluster, c
                 subprocess.check_output(["squeue", "-h", "-tR", "-o%i"], text=True).split()
             )
             time.sleep(0.1)
+        time.sleep(1)
+        seen.append(tc.status(tc.open(store)))
         subprocess.run(["scancel", "--signal=KILL", "--full", *killed], check=True)
 
     (killer := threading.Thread(target=kill_the_first_task)).start()
@@ -142,7 +146,10 @@ def test_slurm_gives_the_whole_study_although_a_task_is_killed(whole, cluster, c
     killer.join()
 
     assert killed
-    assert "; 1 again" in progress
+    log = re.search(r"A task was killed .* undone; see (.*)\. Attempt 2 of 3 follows", progress)[1]
+    assert "completed successfully" not in (Path(log).read_text() if Path(log).exists() else "")
+    assert "sent out: Slurm array" in seen[0]
+    assert "sent out" not in tc.status(tc.open(store))
     assert "edges, KL" not in progress  # the searches ran elsewhere
     assert_same_tables(store, whole.store)
 

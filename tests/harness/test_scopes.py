@@ -97,8 +97,8 @@ def test_a_model_is_scored_on_its_first_test_prompts_and_another_number_is_refus
 @pytest.mark.parametrize(
     ("more", "message"),
     [
-        ("[controls]\nmodels = ['tyo']", "in controls[1], the study has no model 'tyo'"),
-        ("[controls]\ndraws = [7]", "in controls[1], the task has no draw 7"),
+        ("[controls]\nmodels = ['tyo']", "in controls, the study has no model 'tyo'"),
+        ("[controls]\ndraws = [7]", "in controls, the task has no draw 7"),
         ("[[controls]]\n[[controls]]\nmethods = 'eap'", "in controls[2], the study has no method"),
         ("[representation]\nseeds = [3]", "in representation, the study has no seed 3"),
         (

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
+from tidycircuits.design import HOW_TO_RANK
 from tidycircuits.frames import Frame, Names, Row, names, require
 from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.inference.ranks import jonckheere, kruskal_wallis
@@ -30,7 +31,7 @@ def compare_conditions(
     difference = kruskal_wallis(long, "value", group="condition", by=keys, conf_level=conf_level)
     trend = jonckheere(long, "value", by=keys, conf_level=conf_level)
     if rows["rank"].is_null().all():
-        trend = trend.with_columns(reason=pl.lit("needs ranks; import a table of conditions"))
+        trend = trend.with_columns(reason=pl.lit(f"needs ranks; {HOW_TO_RANK}"))
     both = [
         part.with_columns(term=pl.lit(term), unit=pl.lit("circuit"))
         for term, part in (("difference", difference), ("trend", trend))

@@ -56,7 +56,7 @@ _SECTIONS = (
         "clusters",
         "Which measures move together?",
         "Spearman correlations within models, in the order of their clustering.",
-        sentences("The correlation is {correlation}."),
+        readings.correlations,
         plot_correlations,
     ),
     Section(

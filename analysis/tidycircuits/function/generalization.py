@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, ranks_of, view
+from tidycircuits.design import CELL, HOW_TO_RANK, OWN_CONDITION, OWN_DRAW, ranks_of, view
 from tidycircuits.frames import Frame, Names, Row, window
 from tidycircuits.function.advantage import own_and_cross
 from tidycircuits.function.cube import Cube, per_cube
@@ -77,7 +77,7 @@ def asymmetry(
     def terms(cube: Cube) -> Iterator[Row]:
         ranked = sorted((ranks[c], i) for i, c in enumerate(cube.conditions) if c in ranks)
         if not (half := len(ranked) // 2):
-            yield {"reason": "needs two conditions with ranks; import a table of conditions"}
+            yield {"reason": f"needs two conditions with ranks; {HOW_TO_RANK}"}
             return
         order = [i for _, i in ranked[:half] + ranked[-half:]]
         block = cube.values[:, order][:, :, order]

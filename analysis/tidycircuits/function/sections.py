@@ -25,7 +25,10 @@ _SECTIONS = (
         "Do circuits transfer better in one direction?",
         "Lower-ranked circuits on higher-ranked prompts minus the reverse, split into the part due "
         "to the test sets and the part due to the circuits, with 95% intervals.",
-        sentences("The circuits' part is {circuit}.", "The test sets' part is {test_set}."),
+        sentences(
+            "The asymmetry that is due to the circuits is {circuit}.",
+            "That due to the test sets is {test_set}.",
+        ),
         plot_estimates,
         {"x": "term", "color": "model", "reference": 0, "label": "Accuracy"},
     ),
@@ -120,7 +123,7 @@ _SECTIONS = (
         plot_estimates,
         {"x": "term", "color": "model", "label": "Share"},
     ),
-    Section("bimodality", "Is the answer's probability bimodal?", "", readings.discoveries),
+    Section("bimodality", "Is the answer's probability bimodal?", "", readings.bimodality),
     Section(
         "pareto",
         "How does faithfulness trade against size?",

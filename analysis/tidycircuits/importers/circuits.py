@@ -35,6 +35,11 @@ def identity_of(found: Found, given: Mapping[str, str], hints: Row, source: str)
             )
         identity[name] = next((v for v in values if v is not None), column.default)
     needed = ["model", "condition", "draw"] if identity["kind"] == "discovered" else ["model"]
+    if identity["draw"] is None and "draw" in needed and "seed" in given:
+        raise InputError(
+            f"{source}: it has a seed but no draw. A seed is another run on the same prompts; if "
+            "each run sampled its own prompts, write {draw} for {seed}, and otherwise pass --draw 1"
+        )
     if lacking := [name for name in needed if identity[name] is None]:
         raise InputError(
             f"{source}: the file does not name its {', '.join(lacking)}; pass "

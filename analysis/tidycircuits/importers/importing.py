@@ -172,8 +172,12 @@ class _Import:
             "notes": sorted({note for row in read for note in row.get("notes", ())}),
         }
         circuits = {row["circuit_id"]: row for row in stored[0].to_pylist()}
+        before = set(disk.jobs)
         changed = staged.commit(self._files, set(circuits), provenance, replace=replace)
-        notes += [*labels.mixed_ports(read), *labels.unmet(circuits, staged.circuits, disk)]
+        doubts = list(labels.unmet(circuits, staged.circuits, disk))
+        if doubts and len(added := disk.jobs.keys() - before) == 1:
+            doubts.append(f"to take this import back: tidycircuits remove STORE {min(added)}")
+        notes += [*labels.mixed_ports(read), *doubts]
         self.summaries += [{"file": disk.path, "notes": [note]} for note in notes]
         return changed
 

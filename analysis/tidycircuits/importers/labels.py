@@ -101,10 +101,26 @@ def unmet(stored: Mapping[str, Row], new: Mapping[str, Row], disk: DiskStore) ->
     cells: dict[tuple[object, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     keys = (unit_key(unit) for job in disk.jobs.values() for unit in job.claims)
     evaluated = {key["circuit_id"] for table, key in keys if table in ("metrics", "outcomes")}
-    for id_, row in {**stored, **new}.items():
-        has_edges = bool(disk.owner(unit_name("edges", id_)))
-        if row["kind"] == "discovered" and has_edges != (id_ in evaluated):
-            cells[row["model"], row["condition"], row["draw"]][has_edges].append(row)
+    circuits = {**stored, **new}
+
+    def has_edges(row: Row) -> bool:
+        return bool(disk.owner(unit_name("edges", row["circuit_id"])))
+
+    for id_, row in circuits.items():
+        if row["kind"] == "discovered" and has_edges(row) != (id_ in evaluated):
+            cells[row["model"], row["condition"], row["draw"]][has_edges(row)].append(row)
+    with_edges = {row["condition"] for row in circuits.values() if has_edges(row)}
+    bare = {
+        row["condition"]
+        for results, _ in cells.values()
+        for row in results
+        if row["circuit_id"] in new
+    }
+    for condition in sorted(bare - with_edges) if with_edges else []:
+        yield (
+            f"the condition {condition!r} has results but no edges; if those are the whole "
+            "model's, give them the kind full and no condition"
+        )
     for results, edges in cells.values():
         if results and edges and any(row["circuit_id"] in new for row in results + edges):
             differing = {n: edges[0][n] for n in IDENTITY if edges[0][n] != results[0][n]}

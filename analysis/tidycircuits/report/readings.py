@@ -150,6 +150,33 @@ def discoveries(rows: pl.DataFrame) -> str:
     return f"{text}: {'; '.join(f'a {term} in {measures}' for term, measures in kinds.rows())}."
 
 
+def bimodality(rows: pl.DataFrame) -> str:
+    if not (n := rows["p_adjusted"].count()):
+        return discoveries(rows)
+    return (
+        f"Two modes are found in {(rows['p_adjusted'] <= ALPHA).sum()} of {n} pairs of a circuit "
+        f"and a test set, at a false discovery rate of {ALPHA}."
+    )
+
+
+def sharing(rows: pl.DataFrame) -> str:
+    counts = rows.filter(term="edges").drop_nulls("estimate").select("level", "estimate").rows()
+    parts = (f"{edges:,.0f} in {level}" for level, edges in counts)
+    return f"Edges by how many of a draw's circuits hold them: {', '.join(parts)}."
+
+
+def correlations(rows: pl.DataFrame) -> str:
+    """The strongest pairs, but for measures that only restate each other."""
+    size = pl.col("estimate").abs()
+    top = rows.filter(size < 0.999).sort(size.round(9), descending=True, maintain_order=True)
+    if top.is_empty():
+        return "No two measures have a correlation to show."
+    pairs = (
+        f"{x} and {y} ({r:z.2f})" for x, y, r in top.select("x", "y", "estimate").head(3).rows()
+    )
+    return f"The strongest correlations are of {', '.join(pairs)}."
+
+
 def pareto(rows: pl.DataFrame) -> str:
     chosen = rows.filter("smallest_faithful").to_dicts()
     text = f"{rows['on_front'].sum()} of {len(rows)} settings lie on the front."

@@ -28,6 +28,8 @@ from tidycircuits.store import Store
 from tidycircuits_schemas.checks import describe
 from tidycircuits_schemas.errors import InputError
 
+Parts = dict[str, list[dict[str, Any]]]  # by title, each section as the page shows it
+
 _ROWS_SHOWN = 200
 _READINGS_SHOWN = 30
 _FONT = "DejaVu Sans"
@@ -77,10 +79,8 @@ def write_report(
     answer = next(chain(*parts.values()))
     verdicts = answer.get("rows", pl.DataFrame())
     on_circuits = not store.circuits.is_empty()
-    unanswered = {
-        title: parts.pop(title) for title in PARTS if all(s["missing"] for s in parts[title])
-    }
-    opening = next((s for s in chain(*parts.values()) if not s["missing"]), None)
+    unanswered, parts = (_those(parts, missing=missing) for missing in (True, False))
+    opening = next(chain(*parts.values()), None)
     caveats = {
         _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
         _APPROXIMATE: "acdc-fast" in store.circuits["method"],
@@ -110,6 +110,11 @@ def write_report(
         version=version("tidycircuits"),
     )
     write_whole(Path(path), page.encode())
+
+
+def _those(parts: Parts, *, missing: bool) -> Parts:
+    chosen = {t: [s for s in some if bool(s["missing"]) == missing] for t, some in parts.items()}
+    return {title: sections for title, sections in chosen.items() if sections}
 
 
 def _unevaluated(store: Store) -> str | None:

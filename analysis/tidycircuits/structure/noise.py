@@ -70,7 +70,7 @@ def _cell_means(
 def _order_and_draw(floor: Floats, within: Floats, conf_level: float) -> list[Row]:
     replicated = ~np.isnan(floor)
     if not replicated.any():
-        return [{"reason": "no cell has replicates; repeat the discovery with another seed"}] * 2
+        return [{"reason": "no cell has replicates; repeat an ACDC search with another seed"}] * 2
     few = "too few cells for an interval"
     order: Row = mean_interval(floor[replicated], conf_level)
     order |= {"method": "t interval", "reason": None if replicated.sum() > 1 else few}

@@ -1,5 +1,6 @@
 """This package's part of the report."""
 
+from tidycircuits.design import HOW_TO_RANK
 from tidycircuits.plots.circuit import plot_circuit
 from tidycircuits.plots.estimates import plot_estimates
 from tidycircuits.report import readings
@@ -63,9 +64,7 @@ _SECTIONS = (
         "sharing",
         "How widely are edges shared?",
         f"Edges that are in exactly so many of a draw's circuits: {OVER_DRAWS}",
-        sentences(
-            "The number of edges is {edges}.", "The share that ends in a head is {into_heads}."
-        ),
+        readings.sharing,
         plot_estimates,
         {"x": "level"},
         terms=("edges",),
@@ -136,7 +135,7 @@ _SECTIONS = (
         plot_estimates,
         {"x": "steps", "color": "model", "label": "Jaccard"},
         terms=("jaccard",),
-        needs="three or more ordered conditions: `import` with --order, or a table of their ranks",
+        needs=f"three or more ordered conditions: {HOW_TO_RANK}",
     ),
 )
 

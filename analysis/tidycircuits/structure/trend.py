@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import edge_rows, group_keys, ranks_of
+from tidycircuits.design import HOW_TO_RANK, edge_rows, group_keys, ranks_of
 from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons
 from tidycircuits.inference.mean import over_draws
 from tidycircuits.inference.resampling import (
@@ -58,7 +58,7 @@ def overlap_trend(
         if not draws:
             yield {
                 "term": "slope",
-                "reason": "needs three conditions with ranks; see import --order",
+                "reason": f"needs three conditions with ranks; {HOW_TO_RANK}",
             }
         elif any(np.isnan(_pairs(index)).any() for index, _ in draws):
             yield {"term": "slope", "reason": "two circuits are empty, so their index is undefined"}

@@ -1,6 +1,7 @@
 """A bundle of work for a process of its own: `python -m` this module, with the bundle as JSON."""
 
 import json
+import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,6 +28,7 @@ class Bundle:
 
     def __call__(self) -> None:
         """Failures go to the ledger, where the process that made the bundle finds them."""
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would ignore scancel
         store = DiskStore(Path(self.store))
         say: Callable[[str], None] = partial(print, file=sys.stderr, flush=True)
         try:

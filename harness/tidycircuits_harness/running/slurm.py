@@ -1,16 +1,19 @@
 """Bundles on Slurm, as the tasks of one array."""
 
+import shlex
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
-from pathlib import Path
 
 from tidycircuits_harness.running.bundle import Bundle
 from tidycircuits_harness.running.section import Slurm
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.jobs import digest
+from tidycircuits_schemas.ledger import Ledger
+from tidycircuits_schemas.store import DiskStore
 
 _LONGEST_PAUSE = 30  # seconds between looks at the queue
 _LOOKS_WITHOUT_ANSWER = 8
@@ -19,15 +22,18 @@ _LOOKS_WITHOUT_ANSWER = 8
 class Cluster:
     """A store's tasks share a name. The queue, and not accounting, says when they have ended."""
 
-    def __init__(self, resources: Slurm, store: Path, say: Callable[[str], None]) -> None:
+    def __init__(self, resources: Slurm, store: DiskStore, say: Callable[[str], None]) -> None:
         if not find_spec("submitit"):
-            raise InputError('--slurm needs submitit; in a clone, run: pip install ".[slurm]"')
+            raise InputError(
+                '--slurm needs submitit; install the extra, as in pip install ".[slurm]"'
+            )
         if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
             raise InputError("--slurm: there is no sbatch here; run this on a login node")
-        self._logs, self._say = store.resolve() / ".work" / "slurm", say
+        self._logs, self._say = store.path.resolve() / ".work" / "slurm", say
+        self._ledger = Ledger(store)
         if not str(self._logs).isprintable() or set(str(self._logs)) & set("%\\'\""):
             raise InputError(
-                f"--slurm: a path with %, \\ or quotes cannot be given to sbatch: {store}"
+                f"--slurm: a path with %, \\ or quotes cannot be given to sbatch: {store.path}"
             )
         self._name = f"tidycircuits-{digest(str(self._logs))[:8]}"
         self._parameters = {
@@ -45,14 +51,15 @@ class Cluster:
     def launch(self, bundles: Sequence[Bundle]) -> list[str]:
         import submitit
 
-        executor = submitit.SlurmExecutor(self._logs, max_num_timeout=0)
+        python = f"exec {shlex.quote(sys.executable)}"  # or it would outlive its cancelled shell
+        executor = submitit.SlurmExecutor(self._logs, max_num_timeout=0, python=python)
         given = {name: value for name, value in self._parameters.items() if value is not None}
         executor.update_parameters(use_srun=False, stderr_to_stdout=True, **given)
         try:
             jobs = executor.submit_array(bundles)
-            self._say(
-                f"Submitted as Slurm job {jobs[0].job_id.split('_')[0]}; logs are in {self._logs}"
-            )
+            array = jobs[0].job_id.split("_")[0]
+            self._say(f"Submitted as Slurm array {array}; logs are in {self._logs}")
+            self._ledger.announce(f"Slurm array {array}; `squeue --name={self._name}` lists it")
             self._wait()
         except submitit.core.utils.FailedJobError as error:
             raise InputError(
@@ -61,6 +68,7 @@ class Cluster:
         except KeyboardInterrupt:
             subprocess.run(["scancel", "--me", f"--name={self._name}"], check=False)
             raise
+        self._ledger.announce(None)
         return [f"see {job.paths.stdout}" for job in jobs]
 
     def wait_for_earlier_tasks(self) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.bundle import Bundle
 from tidycircuits_harness.work import Work
+from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.ledger import Entry, Ledger
 
 # Runs bundles side by side until all have ended, and says for each where to read what happened.
@@ -34,20 +35,28 @@ class Stages:
         parts = _split(ready, len({w.model for w in ready}) if together else self.n_bundles)
         for work in ready:
             ledger.clear(work.makes)
-        again = sum(self._failures[work.id] > 0 for work in ready)
-        self.say(
-            f"Starting {len(ready)} jobs in {len(parts)} tasks" + f"; {again} again" * (again > 0)
-        )
+        kinds = ", ".join(f"{n} {kind}" for kind, n in Counter(w.kind for w in ready).items())
+        self.say(f"Starting {counted(len(ready), 'job')} in {counted(len(parts), 'task')}: {kinds}")
         logs = self.launch([replace(self.template, work=[[*w.makes] for w in p]) for p in parts])
         self.plan.store.refresh()
         for part, log in zip(parts, logs, strict=True):
-            for work in (work for work in part if not self.plan.is_done(work)):
+            undone = [work for work in part if not self.plan.is_done(work)]
+            for work in undone:
                 killed = Entry("", work.makes, f"its task ended early; {log}")
                 failure = ledger.failure(work.makes) or killed
                 ledger.fail(replace(failure, label=work.label))
                 self._failures[work.id] += self.attempts if failure.final else 1
                 if not failure.final:  # the task died here, and the rest has not been tried
+                    self._tell_of_loss(work, len(undone), log)
                     break
+
+    def _tell_of_loss(self, work: Work, n_undone: int, log: str) -> None:
+        tried = self._failures[work.id]
+        then = f"Attempt {tried + 1} of {self.attempts} follows"
+        self.say(
+            f"A task was killed or crashed with {counted(n_undone, 'job')} undone; {log}. "
+            + (then if self.may_try(work) else f"Giving up on {work.label}")
+        )
 
 
 def _split(works: Sequence[Work], n: int) -> list[list[Work]]:

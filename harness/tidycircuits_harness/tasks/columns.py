@@ -154,7 +154,8 @@ def read_task_table(path: Path, chosen: Mapping[str, str]) -> TaskTable:
 def missing_column(path: Path, role: str, name: str, present: list[str]) -> InputError:
     hint = f": {suggest(name, present)}" if present else ""
     return InputError(
-        f"{path}: a task file needs a column {name!r}; add it, or name another with "
+        f"{path}: a task file needs a column {name!r}, as it does for each of clean, corrupt and "
+        "answer; rename yours, or in a study's [task] name it with "
         f'columns = {{ {role} = "NAME" }}{hint[:300]}'
     )
 

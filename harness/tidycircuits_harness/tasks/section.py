@@ -27,6 +27,7 @@ class Columns(Section):
     corrupt: Label | None = None
     answer: Label | None = None
     wrong: Label | None = None
+    condition: Label | None = None
     draw: Label | None = None
     split: Label | None = None
 

@@ -1,7 +1,9 @@
 """The user's task file as rows of `prompts`, with notes on how it was read."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,7 +15,7 @@ from tidycircuits_harness.tasks.keys import given_keys, made_keys, read_conditio
 from tidycircuits_harness.tasks.rows import TaskRows, answer_columns
 from tidycircuits_harness.tasks.section import Task
 from tidycircuits_schemas.checks import Place, check_rows
-from tidycircuits_schemas.errors import InputError, first_few
+from tidycircuits_schemas.errors import InputError, counted, first_few
 from tidycircuits_schemas.tables import FLAG, PROMPTS
 
 RULES = {
@@ -21,6 +23,8 @@ RULES = {
     "multi-token": "an answer must be one token",
 }
 _NAMED = 5
+_MOST_CONDITIONS = 20  # of a column that is suggested as the condition
+_FEW_TEST_PROMPTS = 50
 
 
 class FaultyRows(InputError):
@@ -79,9 +83,8 @@ def file_rows(task: Task, folder: Path, encoder: Callable[[], Encoder]) -> TaskR
         if role not in name and name != "plural"
     ]
     if ignored:
-        notes.append(
-            f"ignored: {', '.join(ignored)}; condition_columns makes conditions of columns"
-        )
+        notes.append(f"ignored: {', '.join(ignored)}; the task has no use for these columns")
+    notes += _shortfalls(keys, file, ignored)
     if lacking := " or ".join(name for name in made if name != "prompt"):
         notes.append(f"the file has no {lacking} column, so its rows were dealt at random")
     notes += _oddities(examples, leaked_rows(twins, keys["split"]), place)
@@ -93,6 +96,23 @@ def _two_way(file: TaskTable) -> list[bool | None]:
     if "two_way" in file.roles:
         return file.typed(file.roles["two_way"], FLAG)
     return [file.roles.get("answer") == "plural"] * len(file.cells)
+
+
+def _shortfalls(keys: dict[str, list[Any]], file: TaskTable, ignored: list[str]) -> Iterator[str]:
+    """What will keep a study of these prompts from a verdict."""
+    if len(set(keys["condition"])) == 1:
+        varied = (n for n in ignored if 1 < len(file.text(n).unique()) <= _MOST_CONDITIONS)
+        yield (
+            "there is one condition, so nothing can be compared; to make conditions of a "
+            f'column, write condition_columns = ["{next(varied, "NAME")}"] in [task]'
+        )
+    sets = Counter(zip(keys["condition"], keys["draw"], keys["split"], strict=True))
+    tests = [n for (_, _, split), n in sets.items() if split == "test"]
+    if tests and min(tests) < _FEW_TEST_PROMPTS:
+        yield (
+            f"a test set has only {counted(min(tests), 'prompt')}, and equivalence "
+            "takes about 100; add rows, or write shares = { train = 1, test = 1 } in [task]"
+        )
 
 
 def _oddities(examples: Sequence[Example], leaked: list[int], place: Place) -> list[str]:
