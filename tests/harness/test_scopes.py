@@ -21,7 +21,9 @@ derive = ["core"]
 methods = ["acdc-fast"]
 seeds = [0]
 draws = [1, 2]
-derive = ["k_sweep", "union"]
+derive = ["k_sweep", "union", "complement"]
+granularities = ["source"]
+random = 2
 cross_draw = true
 
 [[controls]]
@@ -76,6 +78,27 @@ def test_a_vote_counts_only_the_draws_of_its_block(study):
     assert union == distinct(found.filter(pl.col("draw") < 3), "src", "dst")
     assert union != distinct(found, "src", "dst")
     assert dry_run(study, study.parent / "store") == []
+
+
+@pytest.mark.parametrize(
+    ("verb", "chosen"),
+    [
+        (tc.random_baselines, {"term": "excess"}),
+        (tc.cross_draw, {"term": "ratio"}),
+        (tc.k_sweep, {"term": "recovery", "sharing": 1}),
+        (tc.granularity_gap, {"term": "inflation"}),
+        (tc.faithfulness, {"term": "completeness"}),
+    ],
+)
+def test_a_control_in_some_draws_gives_what_those_draws_alone_give(study, verb, chosen):
+    metrics = tc.open(study.parent / "store").metrics.filter(model="small")
+    alone = metrics.filter(pl.col("draw") < 3, method="acdc-fast", seed=0)
+
+    among = verb(metrics, metric="prob").filter(discovery="acdc-fast", seed=0, **chosen)
+
+    expected = verb(alone, metric="prob").filter(**chosen)["estimate"]
+    assert among["estimate"].to_list() == pytest.approx(expected.to_list())
+    assert set(among["n"]) == {2}
 
 
 def test_a_model_is_scored_on_its_first_test_prompts_and_another_number_is_refused(study, cli):

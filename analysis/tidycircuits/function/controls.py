@@ -8,6 +8,7 @@ from tidycircuits.design import (
     CELL,
     OWN_CONDITION,
     OWN_DRAW,
+    REPLICATES,
     SETTINGS,
     group_keys,
     measured,
@@ -15,7 +16,14 @@ from tidycircuits.design import (
     view,
 )
 from tidycircuits.frames import Frame, Names, groups
-from tidycircuits.function.results import TEST, VALUE, beside, own_results, whole_mean
+from tidycircuits.function.results import (
+    TEST,
+    VALUE,
+    beside,
+    measured_draws,
+    own_results,
+    whole_mean,
+)
 from tidycircuits.function.transfer import transfer
 from tidycircuits.inference.mean import draw_means
 from tidycircuits_schemas.tables import ABLATIONS
@@ -82,7 +90,8 @@ def _swept(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
         if len(cores)
         else cores.with_columns(core=VALUE)
     )
-    return beside(cores, own, [*keys, "test_condition"], own=VALUE.mean()), keys
+    cores = beside(cores, own, [*keys, *TEST], own=VALUE.mean())
+    return cores.with_columns(pl.col("own").mean().over(*keys, "sharing", "test_condition")), keys
 
 
 def random_baselines(
@@ -109,6 +118,7 @@ def random_baselines(
     own = beside(own, rows.filter(OWN_CONDITION, OWN_DRAW, kind="random"), on, samples=VALUE)
     own = beside(own, rows.filter(OWN_DRAW, kind="core_plus_random"), on, padded=VALUE.mean())
     own = beside(own, rows.filter(OWN_DRAW, kind="core"), on, core=VALUE.sort_by("sharing").last())
+    own = measured_draws(own, keys, "samples", "padded")
     excess, spread = VALUE - pl.col("samples").list.mean(), pl.col("samples").list.std(ddof=0)
     own = own.with_columns(
         excess=excess,
@@ -167,8 +177,8 @@ def granularity_gap(
     """
     rows = measured(metrics, metric, split).filter(OWN_DRAW, OWN_CONDITION.fill_null(True))
     source = rows.filter(granularity="source")
-    keys = [*group_keys(by, source), "kind", "ablation"]
-    on = list(dict.fromkeys([*keys, *SETTINGS, "sharing", *CELL, *TEST]))
+    keys = [*group_keys(by, source, rows.filter(kind="discovered")), "kind", "ablation"]
+    on = list(dict.fromkeys([*keys, *SETTINGS, *REPLICATES, "sharing", *CELL, *TEST]))
     both = beside(source, rows.filter(granularity="edge"), on, edge=VALUE.mean()).drop_nulls("edge")
     terms = {
         "edge": pl.col("edge").mean(),

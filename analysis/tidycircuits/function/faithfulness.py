@@ -3,8 +3,8 @@
 import polars as pl
 
 from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, parent_keys, view
-from tidycircuits.frames import Frame, Names
-from tidycircuits.function.results import VALUE, beside, own_results, with_model
+from tidycircuits.frames import Frame, Names, groups
+from tidycircuits.function.results import VALUE, beside, measured_draws, own_results, with_model
 from tidycircuits.inference.mean import draw_means
 
 
@@ -32,7 +32,12 @@ def faithfulness(
     }
     lacking = "needs results of the full model above 0, or for completeness of the complement"
     means = {term: pl.col(column).first() for term, column in terms.items()}
-    return draw_means(own, [*keys, "condition"], means, conf_level, lacking)
+    cell, last = [*keys, "condition"], {"completeness": means.pop("completeness")}
+    parts = [
+        draw_means(own, cell, means, conf_level, lacking),
+        draw_means(measured_draws(own, keys, "completeness"), cell, last, conf_level, lacking),
+    ]
+    return pl.concat([part for _, part in groups(pl.concat(parts), cell)] or parts)
 
 
 def faithfulness_rows(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:

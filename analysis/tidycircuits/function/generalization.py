@@ -10,7 +10,7 @@ from tidycircuits.design import CELL, HOW_TO_RANK, OWN_CONDITION, OWN_DRAW, rank
 from tidycircuits.frames import Frame, Names, Row, window
 from tidycircuits.function.advantage import own_and_cross
 from tidycircuits.function.cube import Cube, per_cube
-from tidycircuits.function.results import VALUE, beside, own_results, whole_mean
+from tidycircuits.function.results import VALUE, beside, measured_draws, own_results, whole_mean
 from tidycircuits.inference.mean import draw_means, over_draws
 from tidycircuits.inference.permutation import blocked_contrast
 from tidycircuits.inference.resampling import Floats
@@ -115,7 +115,7 @@ def cross_draw(
     rows = view(metrics, metric, ablation, granularity, split)
     own, keys = own_results(rows, by)
     elsewhere = rows.filter(OWN_CONDITION, ~OWN_DRAW, kind="discovered")
-    both = beside(own, elsewhere, [*keys, *CELL], other=VALUE.mean())
+    both = measured_draws(beside(own, elsewhere, [*keys, *CELL], other=VALUE.mean()), keys, "other")
     other, scope = pl.col("other"), window(keys)
     level, ratio = VALUE.mean().over(scope), (other.mean() / VALUE.mean()).over(scope)
     # The ratio of the two means, linearised so that each draw has a share in it.

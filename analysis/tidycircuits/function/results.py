@@ -3,7 +3,7 @@
 import polars as pl
 
 from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, group_keys, refuse_repeats
-from tidycircuits.frames import Names
+from tidycircuits.frames import Names, window
 
 TEST = ("test_condition", "test_draw")
 VALUE = pl.col("value")
@@ -27,6 +27,12 @@ def beside(
 def with_model(own: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     """`own` with the full model's result as `whole`, whichever method that was stored with."""
     return beside(own, rows.filter(kind="full"), ["model", *TEST], whole=VALUE.mean())
+
+
+def measured_draws(rows: pl.DataFrame, keys: list[str], *columns: str) -> pl.DataFrame:
+    """A study may run a control in only some draws: a group that has `columns` keeps those."""
+    has = pl.any_horizontal(pl.col(columns).is_not_null())
+    return rows.filter(has.any().over(*keys, "draw") | ~has.any().over(window(keys)))
 
 
 def whole_mean(expression: pl.Expr) -> pl.Expr:

@@ -13,6 +13,7 @@ from tidycircuits.plots.style import (
     estimated,
     group_labels,
     in_order,
+    panel_columns,
     theme,
 )
 
@@ -46,7 +47,7 @@ def plot_estimates(
     levels = fullest_first["x"].unique(maintain_order=True)
     data = data.cast({"x": pl.Enum(levels)})
 
-    columns = 1 if len(levels) > 10 else min(3, data["panel"].n_unique())
+    columns = 1 if len(levels) > 10 else panel_columns(data["panel"])
     dodge = p9.position_dodge(0.5)
     mapping = p9.aes(
         "x", "estimate", ymin="conf_low", ymax="conf_high", color="color", group="color"
@@ -84,13 +85,15 @@ def plot_derived(estimates: Frame) -> p9.ggplot:
 def plot_jaccard(estimates: Frame) -> p9.ggplot:
     """The result of `jaccard_gap`: overlap within and between conditions, beside their gap."""
     rows = estimated(require(estimates, ["term"], INTERVAL))
+    groups = group_labels(rows, key_columns(rows)).to_list()
+    few = len(set(groups)) <= 4
     panels = [
         "Gap: within minus between" if t == "gap" else "Mean Jaccard index" for t in rows["term"]
     ]
     data = rows.select(
         *INTERVAL,
         term=in_order(rows["term"].to_list()),
-        group=group_labels(rows, key_columns(rows)),
+        group=in_order([name.replace(", ", "\n") for name in groups] if few else groups),
         panel=in_order(panels),
     )
     zero = data.filter(term="gap").select("panel", zero=0).unique()
@@ -105,7 +108,7 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
         + p9.facet_wrap("panel", scales="free_y")
         + p9.scale_color_manual({"within": PALETTE[0], "between": PALETTE[1], "gap": PALETTE[6]})
         + p9.labs(x="", y="", color="")
-        + theme(3.4, slanted=len(data) > 9)
+        + theme(3.4, slanted=not few)
     )
 
 

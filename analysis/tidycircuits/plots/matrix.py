@@ -10,6 +10,7 @@ from tidycircuits.plots.style import (
     facets,
     group_labels,
     in_order,
+    panel_columns,
     panel_rows,
     theme,
 )
@@ -34,7 +35,7 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         .then(pl.lit("white"))
         .otherwise(pl.lit("black")),
     )
-    n_columns = min(3, data["panel"].n_unique())
+    n_columns = panel_columns(data["panel"])
     plot = p9.ggplot(data, p9.aes("x", "y")) + p9.geom_tile(p9.aes(fill="estimate"))
     if data["own"].any():
         plot += p9.geom_tile(data=data.filter("own"), fill="none", color="#D55E00", size=0.9)
@@ -64,12 +65,12 @@ def plot_correlations(correlations: Frame) -> p9.ggplot:
     ]
     return (
         p9.ggplot(pl.concat(halves), p9.aes("x", "y", fill="estimate"))
-        + p9.geom_tile(color="white")
+        + p9.geom_tile(color="white", raster=True)
         + p9.scale_fill_cmap("RdBu_r", limits=(-1, 1))
         + COLOUR_BAR
-        + facets(panel)
+        + p9.facet_wrap("panel", ncol=1)
         + p9.coord_fixed(expand=False)
         + p9.labs(x="", y="", fill="Spearman")
-        + theme(1.5 + 4 * panel_rows(panel), slanted=True)
+        + theme(1.5 + 4 * panel.n_unique(), slanted=True)
         + p9.theme(legend_position="right", panel_grid=p9.element_blank())
     )

@@ -76,7 +76,9 @@ def plot_size_trend(
         plot += p9.geom_line(data=lines, show_legend=False)
     return (
         plot
-        + p9.geom_point(alpha=0.5, stroke=0, size=2, show_legend=points["color"].n_unique() > 1)
+        + p9.geom_point(
+            alpha=0.5, stroke=0, size=2, raster=True, show_legend=points["color"].n_unique() > 1
+        )
         + p9.scale_x_log10()
         + facets(points["panel"], "free_y")
         + colours(points["color"].n_unique())

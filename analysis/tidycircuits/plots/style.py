@@ -74,11 +74,13 @@ def theme(height: float, *, slanted: bool = False) -> p9.theme:
 
 
 def facets(panels: pl.Series, scales: Any = "fixed") -> p9.facet_wrap:
+    return p9.facet_wrap("panel", ncol=panel_columns(panels), scales=scales)
+
+
+def panel_columns(panels: pl.Series) -> int:
     """Up to three panels a row; four make a square."""
-    n = panels.n_unique()
-    return p9.facet_wrap("panel", ncol=2 if n == 4 else min(3, n), scales=scales)
+    return 2 if panels.n_unique() == 4 else min(3, panels.n_unique())
 
 
 def panel_rows(panels: pl.Series) -> int:
-    """How many rows of three the panels take."""
-    return math.ceil(panels.n_unique() / 3)
+    return math.ceil(panels.n_unique() / panel_columns(panels))

@@ -135,17 +135,18 @@ def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
     with rc_context({"svg.hashsalt": "x", "text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         undated = {"Date" if format == "svg" else "CreationDate": None}
-        plot.save(buffer, format=format, dpi=150, verbose=False, metadata=undated)
-    return (
-        re.sub(rb'<path d="[^"]*"', _shortened, buffer.getvalue())
-        if format == "svg"
-        else buffer.getvalue()
-    )
+        plot.save(buffer, format=format, dpi=110, verbose=False, metadata=undated)
+    return _shortened(buffer.getvalue()) if format == "svg" else buffer.getvalue()
 
 
-def _shortened(path: re.Match[bytes]) -> bytes:
-    """An SVG path on one line, to a hundredth of a point."""
-    return re.sub(rb"(\.\d\d)\d+", rb"\1", b" ".join(path[0].split()))
+def _shortened(svg: bytes) -> bytes:
+    """Without indentation, and with places to a hundredth of a point."""
+
+    def rounded(place: re.Match[bytes]) -> bytes:
+        return re.sub(rb"(\.\d\d)\d+", rb"\1", b" ".join(place[0].split()))
+
+    places = rb'<path d="[^"]*"|<use [^>]*?(?:translate\([^)]*| y="[^"]*)'
+    return re.sub(rb">\n *<", b"><", re.sub(places, rounded, svg))
 
 
 def _lacks_letters(plot: p9.ggplot) -> bool:

@@ -1,5 +1,6 @@
 """One question of the report: its analysis, its figure and its reading."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from inspect import signature
@@ -76,9 +77,13 @@ class Section:
         return line.replace("'", '"')
 
     def readings(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
-        keys = group_columns(rows)
+        """Each reading, with the groups that it is of."""
+        keys, groups = group_columns(rows), defaultdict(list)
         for part in rows.partition_by(keys, maintain_order=True) if keys else [rows]:
-            yield group_name(part.row(0, named=True), keys) if keys else "", self.read(part)
+            groups[self.read(part)].append(
+                group_name(part.row(0, named=True), keys) if keys else ""
+            )
+        return (("; ".join(names), text) for text, names in groups.items())
 
 
 def _keywords(values: dict[str, Any]) -> str:

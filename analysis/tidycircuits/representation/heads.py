@@ -4,7 +4,14 @@ import polars as pl
 
 from tidycircuits.design import CELL, edge_rows, group_keys, view
 from tidycircuits.frames import Frame, Names, each_with, require
-from tidycircuits.function.results import TEST, VALUE, beside, own_results, whole_mean
+from tidycircuits.function.results import (
+    TEST,
+    VALUE,
+    beside,
+    measured_draws,
+    own_results,
+    whole_mean,
+)
 from tidycircuits.inference.effects import fisher_exact
 from tidycircuits.inference.mean import draw_means, estimate_mean
 from tidycircuits.representation.views import collected, first_draw, observed, row_keys
@@ -170,8 +177,7 @@ def sink_ablation(
     sinks, random = pl.col("without_sinks"), pl.col("without_random")
     terms = {"intact": VALUE, "without_sinks": sinks, "without_random": random}
     terms |= {"difference": sinks - random}
-    if own["without_sinks"].count():  # a study may ablate the sinks in only some draws
-        own = own.filter(sinks.is_not_null().any().over(*keys, "draw"))
+    own = measured_draws(own, keys, "without_sinks")
     means = {name: whole_mean(pl.when(sinks.is_not_null()).then(x)) for name, x in terms.items()}
     lacking = "some circuit was not evaluated without its sinks; add [interventions.sinks]"
     return draw_means(own, keys, means, conf_level, lacking)
