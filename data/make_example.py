@@ -13,6 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from tidycircuits_schemas.jobs import Job, Recipe, claims_of, unit_name, without_units
 from tidycircuits_schemas.store import DiskStore, trimmed
@@ -23,7 +24,7 @@ Tables = dict[str, pa.Table]
 _APART = ("model", "method", "seed")
 _LEFT_OUT = (
     "This example is a thinned copy of its study's store. Of the activations it keeps only the "
-    "residual stream after layer 3, for the first 75 prompts of each set, and of attention and "
+    "residual stream after layer 3, for the first 50 prompts of each set, and of attention and "
     "attribution the first 25, so those sections rest on less than the study measured. Controls "
     "keep their metrics but no outcomes, and random circuits no edges."
 )
@@ -43,7 +44,7 @@ def thinning(circuits: pa.Table) -> Callable[[Tables], Tables]:
     usual = (pc.field("ablation") == "resample") & (pc.field("granularity") == "edge")
     stream = (pc.field("site") == "residual") & (pc.field("layer") == 3)
     kept = {
-        "activations": among("full") & stream & (prompt < 75),
+        "activations": among("full") & stream & (prompt < 50),
         "attention": prompt < 25,
         "attribution": prompt < 25,
         "outcomes": among("full", "discovered") & usual,
@@ -79,6 +80,24 @@ def shared(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {k: v for k, v in records[0].items() if all(other.get(k) == v for other in records)}
 
 
+def squeeze(file: Path) -> None:
+    """The same rows in fewer bytes, by settings that are too slow for a running study."""
+    rows, options = pq.read_table(file), {"compression": "zstd", "compression_level": 17}
+    for use_dictionary in (True, False):
+        smaller = pa.BufferOutputStream()
+        pq.write_table(
+            rows,
+            smaller,
+            use_dictionary=use_dictionary,
+            max_rows_per_page=max(len(rows), 1),
+            data_page_size=1 << 26,
+            write_page_checksum=True,
+            **options,
+        )
+        if smaller.tell() < file.stat().st_size:
+            file.write_bytes(smaller.getvalue())
+
+
 def make_example(path: Path, target: Path, *, thin: bool = False) -> None:
     store, groups = DiskStore(path), defaultdict(list)
     for job in store.jobs.values():
@@ -98,6 +117,8 @@ def make_example(path: Path, target: Path, *, thin: bool = False) -> None:
             provenance |= {"left_out": _LEFT_OUT} if thin else {}
             recipe = Recipe(jobs[0].recipe.kind, settings, dict(sorted(inputs.items())))
             example.commit(recipe, tables, provenance)
+    for file in target.rglob("*.parquet"):
+        squeeze(file)
     shutil.rmtree(target / ".work")
     (target / ".lock").unlink(missing_ok=True)
 

@@ -21,7 +21,8 @@ _JOBS_SHOWN = 10
 def status(store: Store) -> str:
     """The store's tables, and per model and method the circuits and evaluations still missing.
 
-    The design is taken to be every condition in every draw that the store mentions.
+    The design is taken to be every condition in every draw that the store mentions. After a
+    finished study, a method need have only the draws that it was run in.
     """
     lines = [f"{store.path}: format {FORMAT}, {len(store.jobs)} jobs", ""]
     lines += [f"  {name:<18}{n:>10,} rows" for name in TABLES if (n := store.n_rows(name))]
@@ -29,12 +30,15 @@ def status(store: Store) -> str:
     cells = pl.concat([rows.select("condition", "draw") for rows in (found, store.prompts)])
     conditions = store.conditions.select("condition").join(cells, "condition", "semi")
     draws = cells.select("draw").unique().sort("draw")
-    design = conditions.join(draws, how="cross")
+    ledger = Ledger(DiskStore(store.path))
+    finished = not ledger.undone() and all(job["kind"] != "import" for job in store.jobs)
     tests = conditions.select(test_condition="condition")
     results = store.metrics.filter(metric="accuracy", ablation="resample", granularity="edge")
     results = results.filter(test_split="test")
 
     for key, circuits in groups(found, _SETTINGS):
+        own_draws = draws.join(circuits, "draw", "semi") if finished else draws
+        design = conditions.join(own_draws, how="cross")
         wanted = circuits.join(tests, how="cross").with_columns(test_draw="draw")
         on = [*IDENTITY, "test_condition", "test_draw"]
         unevaluated = wanted.join(results, on, "anti", nulls_equal=True)
@@ -49,13 +53,13 @@ def status(store: Store) -> str:
         lines += ["", describe(key)]
         lines += [
             f"  {len(circuits)} of {len(design)} circuits "
-            f"({len(conditions)} conditions × {len(draws)} draws)"
+            f"({len(conditions)} conditions × {len(own_draws)} draws)"
         ]
         lines += [f"  {len(wanted) - len(unevaluated)} of {len(wanted)} evaluations"]
         lines += [f"  missing, {what}: {_listed(rows)}" for what, rows in gaps.items() if len(rows)]
     bare = set(store.models["model"]) - set(found["model"])
     lines += [f"\nmodel {model}\n  missing: no discovered circuits yet" for model in sorted(bare)]
-    return "\n".join([*lines, *_imports(store), *_jobs(store)])
+    return "\n".join([*lines, *_imports(store), *_jobs(store, ledger)])
 
 
 def _imports(store: Store) -> Iterator[str]:
@@ -67,9 +71,8 @@ def _imports(store: Store) -> Iterator[str]:
         yield f"  {job['id']}  {job.get('finished', '')}  {files}"
 
 
-def _jobs(store: Store) -> Iterator[str]:
+def _jobs(store: Store, ledger: Ledger) -> Iterator[str]:
     """The jobs that are done, and those that the studies last run still lack."""
-    ledger = Ledger(DiskStore(store.path))
     undone = ledger.undone()
     kinds = Counter(job["kind"] for job in store.jobs)
     yield f"\ndone: {len(store.jobs)} jobs ({', '.join(f'{n} {k}' for k, n in kinds.items())})"

@@ -66,6 +66,8 @@ def test_each_block_reaches_only_what_it_names(study):
     assert distinct(elsewhere, *cell) == first_two
     assert set(elsewhere["test_draw"]) == {1, 2}
     assert distinct(metrics.filter(ablation="zero"), *cell) == {("big", "eap", None, 2)}
+    assert set(metrics.filter(model="big")["test_draw"]) == {1, 2}
+    assert "missing" not in tc.status(store)
     assert distinct(store.lens, *cell) == {("small", "eap", None, 1)}
 
 

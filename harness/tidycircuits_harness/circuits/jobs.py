@@ -91,8 +91,13 @@ def _derived_jobs(setting: Setting) -> dict[str, list[tuple[Recipe, list[str]]]]
 
 
 def _test_sets(setting: Setting, source: ModelSource) -> dict[SetKey, pa.Table]:
-    sets = setting.prompts.sets
-    return {key: sets[key][: source.test_prompts] for key in sets if key.split == "test"}
+    """Those of the draws in which the model has circuits to find, or else all."""
+    blocks = [block for block in setting.study.discovery if block.has_model(source.label)]
+    return {
+        key: rows[: source.test_prompts]
+        for key, rows in setting.prompts.sets.items()
+        if key.split == "test" and (not blocks or any(b.has_draw(key.draw) for b in blocks))
+    }
 
 
 def _evaluations(

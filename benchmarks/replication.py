@@ -1,0 +1,120 @@
+"""Our replication beside the published results, both through the same verbs.
+
+    python benchmarks/replication.py REFERENCE [STORE]
+
+STORE is by default the example `lsc`. A store that has all its activations adds their table.
+"""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+import tidycircuits as tc
+from representation_published import PEAKS, VALUES, shown
+from tidycircuits.exporters.tables import to_markdown
+
+Tables = tuple[pl.DataFrame, pl.DataFrame]  # edges and metrics
+
+
+def ours(store: tc.Store, model: str, method: str, seed: int = 0, draws: int = 3) -> Tables:
+    own = (pl.col("method") == method) & (pl.col("seed") == seed) | (pl.col("kind") == "full")
+    return (
+        store.edges.filter(own, pl.col("draw") <= draws, model=model),
+        store.metrics.filter(own, pl.col("test_draw") <= draws, model=model),
+    )
+
+
+def published(reference: Path, model: str) -> Tables:
+    edges, metrics = (pl.read_parquet(reference / f"{t}.parquet") for t in ("edges", "metrics"))
+    return edges.filter(model=model), metrics.filter(model=model)
+
+
+def mean(rows: pl.DataFrame, digits: int = 3, **key: object) -> str:
+    value = rows.filter(**key)["estimate"].mean()
+    return "" if value is None else f"{value:z,.{digits}f}"
+
+
+def interval(rows: pl.DataFrame, digits: int = 3, **key: object) -> str:
+    ends = rows.filter(**key).select("conf_low", "conf_high").row(0)
+    return mean(rows, digits, **key) + " ({:z.{n}f}, {:z.{n}f})".format(*ends, n=digits)
+
+
+def headline(edges: pl.DataFrame, metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
+    jaccard, verdict = tc.jaccard_gap(edges), tc.verdict(edges, metrics)
+    faithfulness = tc.faithfulness(metrics)
+    yield "edges", mean(tc.circuit_size(edges), 0, term="edges")
+    yield "core's share", mean(tc.core_summary(edges), 2, term="core_fraction")
+    yield "Jaccard within", mean(jaccard, term="within")
+    yield "Jaccard gap", interval(jaccard, term="gap")
+    yield "its p-value", f"{jaccard['p_value'][-1]:.2g}"
+    yield "model's accuracy", mean(faithfulness, term="model")
+    yield "circuit's accuracy", mean(faithfulness, term="circuit")
+    yield "KL", mean(tc.faithfulness(metrics, metric="kl"), term="circuit")
+    yield "efficiency", mean(tc.transfer(metrics), 2, term="efficiency")
+    yield "advantage", interval(verdict, term="advantage")
+    yield "least margin", f"{verdict['least_margin'].item():.3f}"
+    yield "verdict at 0.05", verdict["verdict"].item()
+
+
+def controls(edges: pl.DataFrame, metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
+    sweep, derived = tc.k_sweep(metrics), tc.derived_results(metrics)
+    ablations, random = tc.ablation_effects(metrics), tc.random_baselines(metrics)
+    source = metrics.filter(kind="core", granularity="source", metric="accuracy")
+    yield "core", mean(sweep, term="value", sharing=5)
+    yield "edges in 3 of 5 circuits", mean(sweep, term="value", sharing=3)
+    yield "core plus random edges", mean(derived, term="own", kind="core_plus_random")
+    yield "core at source level", f"{source['value'].mean():.3f}"
+    yield "complement", mean(derived, term="own", kind="complement")
+    yield "lead over random circuits", mean(random, term="excess")
+    yield "other draws over own draw", mean(tc.cross_draw(metrics), term="ratio")
+    yield "zero ablation", mean(ablations, term="own", ablation="zero")
+    yield "mean ablation", mean(ablations, term="own", ablation="mean_corrupt")
+    for name, sharing in (("union", 1), ("majority", 2)):
+        yield f"{name} of draws", mean(derived, term="own", kind="consensus", sharing=sharing)
+
+
+def side_by_side(columns: dict[str, Iterator[tuple[str, str]]]) -> str:
+    cells = {name: dict(rows) for name, rows in columns.items()}
+    table = {" ": list(next(iter(cells.values())))} | {n: [*c.values()] for n, c in cells.items()}
+    return to_markdown(pl.DataFrame(table))
+
+
+def tables(reference: Path, store: tc.Store) -> Iterator[str]:
+    small, large = "pythia-70m", "pythia-160m"
+    theirs = {model: published(reference, model) for model in (small, large)}
+    fast = {model: ours(store, model, "acdc-fast") for model in (small, large)}
+    yield side_by_side(
+        {
+            "published": headline(*theirs[small]),
+            "acdc": headline(*ours(store, small, "acdc")),
+            "acdc-fast": headline(*fast[small]),
+            "second order": headline(*ours(store, small, "acdc-fast", seed=1)),
+            "ten draws": headline(*ours(store, small, "acdc-fast", draws=10)),
+        }
+    )
+    yield side_by_side({"published": headline(*theirs[large]), "acdc-fast": headline(*fast[large])})
+    yield side_by_side(
+        {
+            f"{model.removeprefix('pythia-')}, {whose}": controls(*frames[model])
+            for model in (small, large)
+            for whose, frames in (("published", theirs), ("ours", fast))
+        }
+    )
+
+
+def representations(store: tc.Store) -> Iterator[str]:
+    for name, options, values in VALUES:
+        rows = tc.analyze(store, name, as_published=True, **options)
+        yield from (f"{name} {options} | {was} | {shown(rows, v)}" for was, v in values.items())
+    features = tc.analyze(store, "features", as_published=True)
+    yield from (f"{name} | {was} | {features[name].mean():.3g}" for name, was in PEAKS.items())
+    yield f"cka of circuit and model | 0.999 | {mean(tc.analyze(store, 'cka'), term='cka')}"
+
+
+if __name__ == "__main__":
+    opened = tc.open(sys.argv[2] if sys.argv[2:] else "lsc")
+    print(*tables(Path(sys.argv[1]), opened), sep="\n", flush=True)
+    if not any("left_out" in job for job in opened.jobs):
+        print(*representations(opened), sep="\n")
