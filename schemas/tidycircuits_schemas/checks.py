@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits_schemas.errors import InputError, first_few, suggest
+from tidycircuits_schemas.metrics import METRIC_NAMED
 from tidycircuits_schemas.tables import REAL, Column, Table
 
 Place = Callable[[int], str]  # from a row's index to where the user finds it: "a.csv, line 7"
@@ -39,12 +40,12 @@ def check_values(table: Table, rows: pa.Table, place: Place) -> None:
     for column in table.columns:
         _check_column(column, rows[column.name], place)
     if table.name == "metrics":
-        fraction = pc.is_in(rows["metric"], pa.array(["accuracy", "top5_accuracy", "prob"]))
-        outside = pc.or_(pc.less(rows["value"], 0), pc.greater(rows["value"], 1))
-        refuse(
-            pc.and_(fraction, outside),
-            "{metric} is {value}, but must be a fraction from 0 to 1".format_map,
-        )
+        for metric in METRIC_NAMED.values():
+            if metric.is_bounded:  # KL is not held to its floor, which rounding can cross
+                low, high = metric.limits
+                outside = pc.or_(pc.less(rows["value"], low), pc.greater(rows["value"], high))
+                cause = f"{{metric}} is {{value}}, but must be a fraction from {low} to {high}"
+                refuse(pc.and_(pc.equal(rows["metric"], metric.name), outside), cause.format_map)
     if table.name == "prompts":
         _check_twins(rows, place)
 

@@ -1,12 +1,12 @@
 """Means whose unit of replication is stated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 
 from tidycircuits.frames import Frame, Names, Row, per_group
-from tidycircuits.inference.resampling import Floats, mean_interval
+from tidycircuits.inference.resampling import UNBOUNDED, Floats, Limits, bounded, mean_interval
 from tidycircuits.inference.verbs import apply
 
 
@@ -27,9 +27,10 @@ def estimate_mean(
     )
 
 
-def over_draws(values: Floats, conf_level: float) -> Row:
-    """A result row for the mean of one value per draw."""
-    return _mean_row(np.sort(values).astype(float), conf_level, "draw") | {"unit": "draw"}
+def over_draws(values: Floats, conf_level: float, limits: Limits = UNBOUNDED) -> Row:
+    """A result row for the mean of one value per draw, whose interval stays within `limits`."""
+    row = _mean_row(np.sort(values).astype(float), conf_level, "draw")
+    return {**bounded(row, *limits), "unit": "draw"}
 
 
 def draw_means(
@@ -38,22 +39,25 @@ def draw_means(
     terms: dict[str, pl.Expr],
     conf_level: float,
     lacking: str = "it is undefined for these circuits",
+    limits: Mapping[str, Limits] | None = None,
 ) -> pl.DataFrame:
     """Per group and term, the mean over draws of an expression that aggregates one draw's rows.
 
-    A term that is undefined in any draw is null, for the reason `lacking`.
+    A term that is undefined in any draw is null, for the reason `lacking`. `limits` has the range
+    of each term that has one.
     """
     per_draw = rows.group_by(*keys, "draw").agg(
         expression.cast(pl.Float64).alias(f"_{i}") for i, expression in enumerate(terms.values())
     )
 
     def each(part: pl.DataFrame) -> list[Row]:
-        columns = (part[f"_{i}"].to_numpy() for i in range(len(terms)))
-        return [
-            {"term": term}
-            | (over_draws(x, conf_level) if np.isfinite(x).all() else {"reason": lacking})
-            for term, x in zip(terms, columns, strict=True)
-        ]
+        found = []
+        for i, term in enumerate(terms):
+            values, row = part[f"_{i}"].to_numpy(), {"reason": lacking}
+            if np.isfinite(values).all():
+                row = over_draws(values, conf_level, (limits or {}).get(term, UNBOUNDED))
+            found.append({"term": term} | row)
+        return found
 
     return per_group(per_draw, keys, each, conf_level)
 

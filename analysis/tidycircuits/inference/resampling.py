@@ -11,6 +11,12 @@ from scipy import special, stats
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+Limits = tuple[float, float]  # the least and the most that a measure can be
+
+UNBOUNDED = (-math.inf, math.inf)
+SHARE = (0.0, 1.0)
+SIGNED_SHARE = (-1.0, 1.0)  # a correlation, or one share minus another
+NOT_NEGATIVE = (0.0, math.inf)
 
 ALPHA = 0.05
 MAX_ENUMERATED = 100_000  # labellings; past it, N_SAMPLED are drawn

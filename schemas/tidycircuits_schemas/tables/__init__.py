@@ -1,6 +1,7 @@
 """The tables of a store: columns, types, keys and descriptions."""
 
 from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.metrics import METRIC_SOURCES
 from tidycircuits_schemas.tables import abstraction, circuits, prompts, representation
 from tidycircuits_schemas.tables.circuits import (
     ABLATIONS,
@@ -8,7 +9,6 @@ from tidycircuits_schemas.tables.circuits import (
     EDGES,
     EVALUATION,
     GRANULARITIES,
-    METRIC_SOURCES,
     METRICS,
     MODELS,
     OUTCOMES,

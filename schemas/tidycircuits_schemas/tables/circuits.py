@@ -1,5 +1,6 @@
 """The tables of models, circuits and their evaluations."""
 
+from tidycircuits_schemas.metrics import METRIC_SOURCES
 from tidycircuits_schemas.tables.spec import (
     CIRCUIT_ID,
     FLAG,
@@ -16,13 +17,6 @@ from tidycircuits_schemas.tables.spec import (
 
 ABLATIONS = ("resample", "zero", "mean_corrupt", "mean_clean")
 GRANULARITIES = ("edge", "source")
-METRIC_SOURCES = {  # each metric is the mean of a column of `outcomes`
-    "accuracy": "correct",
-    "top5_accuracy": "top5",
-    "prob": "prob",
-    "kl": "kl",
-    "logit_diff": "logit_diff",
-}
 
 _EVALUATION = (
     Column("test_condition", TEXT, "The condition of the test prompts."),
@@ -102,6 +96,22 @@ OUTCOMES = Table(
         optional("prediction", WHOLE, "The likeliest token.", 0),
         optional("kl", REAL, "KL(model ‖ circuit) at the last position, in nats."),
         optional("logit_diff", REAL, "The answer's logit minus the wrong token's."),
+        Column(
+            "prob_diff",
+            REAL,
+            "The probability of the right tokens minus that of the wrong ones.",
+            nullable=True,
+            low=-1,
+            high=1,
+        ),
+        Column(
+            "chance",
+            REAL,
+            "The accuracy of guessing, if it is not 0.",
+            nullable=True,
+            low=0,
+            high=1,
+        ),
     ),
     key=("circuit_id", *EVALUATION, "prompt"),
     unit=("circuit_id", *EVALUATION),
@@ -116,6 +126,7 @@ METRICS = Table(
         word("metric", "Which mean over the test prompts.", None, tuple(METRIC_SOURCES)),
         Column("value", REAL, "The mean; accuracies are fractions."),
         optional("n", WHOLE, "The number of prompts.", 1),
+        optional("chance", REAL, "The score of guessing, if it is not the metric's usual one."),
     ),
     key=("circuit_id", *EVALUATION, "metric"),
     unit=("circuit_id", *EVALUATION, "metric"),
