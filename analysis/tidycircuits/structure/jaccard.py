@@ -86,6 +86,20 @@ def jaccard_by(
     return per_group(rows, group_keys(by, rows), each, conf_level, {part: pl.String})
 
 
+def gap_row(
+    edges: pl.DataFrame,
+    *,
+    circuits: Frame | None,
+    prompts: Frame | None,
+    conf_level: float,
+    seed: int,
+    as_published: bool,
+) -> Row:
+    """The `gap` row of one group, with a `caveat`: None, or sentences that a verdict passes on."""
+    blank = dict.fromkeys(("estimate", "conf_low", "conf_high", "p_value", "reason", "caveat"))
+    return blank | gap_terms(edges, conf_level, seed, as_published)[-1]
+
+
 def gap_terms(edges: pl.DataFrame, conf_level: float, seed: int, as_published: bool) -> list[Row]:
     """The three rows of one group."""
     found = overlaps(edges, list(CELL))
