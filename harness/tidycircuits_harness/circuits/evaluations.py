@@ -117,10 +117,12 @@ class Evaluation:
         rows = self.rows
         require_finite(result["kl"], self.source.label, self.test, rows)
         columns = {name: pa.array(values.numpy()) for name, values in result.items()}
-        columns["logit_diff"] = pc.if_else(rows["wrong"].is_null(), None, columns["logit_diff"])
+        for name in ("logit_diff", "prob_diff"):
+            columns[name] = pc.if_else(rows["wrong"].is_null(), None, columns[name])
         two_way = rows["two_way"].fill_null(False)
         columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
-        return table_of(OUTCOMES, self._key(circuit), prompt=rows["prompt"], **columns)
+        constants = self._key(circuit) | {"chance": None}  # `two_way` in `prompts` tells it
+        return table_of(OUTCOMES, constants, prompt=rows["prompt"], **columns)
 
     def _recipe(self, circuit: Row) -> Recipe:
         most = self.source.test_prompts if self.test.split == "test" else None

@@ -40,15 +40,17 @@ def measure_outcomes(
             )
             top = log_q.topk(min(5, log_q.shape[1])).indices
             hits = (top[..., None] == right[:, None]).any(-1)
+            prob = total.exp().clamp(max=1)
             results.append(
                 {
                     "correct": hits[:, 0],
                     "beats_wrong": total > rival_total,
                     "top5": hits.any(1),
-                    "prob": total.exp().clamp(max=1),
+                    "prob": prob,
                     "prediction": top[:, 0],
                     "kl": (log_p - log_q).mul_(p).sum(1),
                     "logit_diff": mean - rival_mean,
+                    "prob_diff": prob - rival_total.exp().clamp(max=1),
                 }
             )
     return [{name: torch.cat([r[name] for r in rs]).cpu() for name in rs[0]} for rs in parts]
