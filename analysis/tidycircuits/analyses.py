@@ -57,8 +57,6 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
         cure = chosen.how_to_get or _HOW_TO_GET[chosen.needs]
         raise InputError(f"{store.path} has no {chosen.needs}; {cure}")
     arguments = {name: _frame(store, name) for name in parameters if name in TABLES}
-    if "chance" in parameters and set(store.prompts["two_way"]) == {True}:
-        arguments["chance"] = 0.5
     arguments |= {"store": store} if "store" in parameters else {}
     arguments |= (
         _general(store, chosen, dict(options)) if chosen.table else chosen.defaults | options

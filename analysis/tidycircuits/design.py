@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tidycircuits.frames import Frame, Names, check_choice, names, require, varying, window
+from tidycircuits.scale import metric_named, metric_values
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import (
     ABLATIONS,
@@ -61,33 +62,44 @@ def metric_rows(metrics: Frame) -> pl.DataFrame:
 def average_outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
     """Metrics as means over prompts."""
     sources = {column: name for name, column in METRIC_SOURCES.items() if column in outcomes}
-    keys = [name for name in outcomes.columns if name not in (*sources, "prompt", "prediction")]
+    of_a_prompt = (*sources, "prompt", "prediction", "chance")
+    keys = [name for name in outcomes.columns if name not in of_a_prompt]
     means = require(outcomes, finite=sources).group_by(keys, maintain_order=True)
+    chance = pl.col("chance").mean() if "chance" in outcomes else pl.lit(None, pl.Float64)
     return pl.concat(
         means.agg(
             metric=pl.lit(name),
             value=pl.col(column).cast(pl.Float64).mean(),
             n=pl.col(column).count().cast(pl.Int64),
+            chance=chance if name == "accuracy" else pl.lit(None, pl.Float64),
         ).filter(pl.col("n") > 0)
         for column, name in sources.items()
     )
 
 
 def view(metrics: Frame, metric: str, ablation: str, granularity: str, split: str) -> pl.DataFrame:
-    """One metric under one way of evaluating. The full model is the same under all ablations."""
+    """One metric under one way of evaluating, with the rows of `measured`."""
+    return measured(metrics, metric, split).filter(evaluated_under(ablation, granularity))
+
+
+def evaluated_under(ablation: str, granularity: str) -> pl.Expr:
+    """Selects the results of one way of evaluating. The full model is the same under all."""
     check_choice("ablation", ablation, ABLATIONS)
     check_choice("granularity", granularity, GRANULARITIES)
     chosen = (pl.col("ablation") == ablation) & (pl.col("granularity") == granularity)
-    chosen |= pl.col("kind") == "full"
-    return measured(metrics, metric, split).filter(chosen)
+    return chosen | (pl.col("kind") == "full")
 
 
 def outcome_view(outcomes: Frame, ablation: str, granularity: str, split: str) -> pl.DataFrame:
     """The outcomes of discovered circuits under one way of evaluating."""
-    rows = with_defaults(_with_test_draw(require(outcomes, ["prompt"])), METRICS)
-    return rows.filter(
+    return outcome_rows(outcomes).filter(
         kind="discovered", ablation=ablation, granularity=granularity, test_split=split
     )
+
+
+def outcome_rows(outcomes: Frame) -> pl.DataFrame:
+    """A frame of outcomes with all its key columns."""
+    return with_defaults(_with_test_draw(require(outcomes, ["prompt"])), METRICS)
 
 
 def _with_test_draw(results: Frame) -> pl.DataFrame:
@@ -96,10 +108,12 @@ def _with_test_draw(results: Frame) -> pl.DataFrame:
 
 
 def measured(metrics: Frame, metric: str, split: str) -> pl.DataFrame:
-    """One metric under every way of evaluating."""
-    check_choice("metric", metric, tuple(METRIC_SOURCES))
+    """One metric under every way of evaluating.
+
+    An evaluation that lacks it has a null `value`, and the reason in the column `undefined`.
+    """
     check_choice("split", split, SPLITS)
-    return metric_rows(metrics).drop_nulls("value").filter(metric=metric, test_split=split)
+    return metric_values(metric_rows(metrics).filter(test_split=split), metric_named(metric))
 
 
 def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:

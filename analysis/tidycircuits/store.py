@@ -12,8 +12,10 @@ from tidycircuits.representation.stored import activation_jobs, scan_activations
 from tidycircuits.representation.views import collected
 from tidycircuits.shapes import shapes
 from tidycircuits_data import examples
+from tidycircuits_schemas.jobs import unit_name
+from tidycircuits_schemas.metrics import TWO_WAY_CHANCE
 from tidycircuits_schemas.store import MARKER, DiskStore
-from tidycircuits_schemas.tables import IDENTITY, METRICS, table_named
+from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, METRICS, table_named
 
 
 def open(path: str | Path) -> "Store":
@@ -80,7 +82,12 @@ class Store:
 
     @cached_property
     def circuits(self) -> pl.DataFrame:
-        return self.table("circuits")
+        """With `n_prompts`, how many prompts a circuit was found on, if its job recorded that."""
+        rows = self._read("circuits")
+        owners = (self._disk.owner(unit_name("edges", name)) for name in rows["circuit_id"])
+        counts = [job.recipe.settings.get("prompts") if job else None for job in owners]
+        rows = rows.with_columns(n_prompts=pl.Series(counts, dtype=pl.Int64))
+        return rows.select(*CIRCUITS.flat.names, "n_prompts").sort(CIRCUITS.flat.key)
 
     @cached_property
     def edges(self) -> pl.DataFrame:
@@ -92,13 +99,18 @@ class Store:
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
-        return self.table("outcomes")
+        """With the `chance` of a two-way task filled in from its prompts."""
+        return self._with_chance(self.table("outcomes"), pl.lit(True))
 
     @cached_property
     def metrics(self) -> pl.DataFrame:
-        """The stored metrics, and where one has no row, the mean of its outcomes."""
+        """The stored metrics, and where one has no row, the mean of its outcomes.
+
+        The `chance` of a two-way task's accuracy is filled in from its prompts.
+        """
         rows = pl.concat([self.table("metrics"), average_outcomes(self.outcomes)], how="diagonal")
-        return rows.unique(METRICS.flat.key, keep="first").sort(METRICS.flat.key)
+        rows = rows.unique(METRICS.flat.key, keep="first").sort(METRICS.flat.key)
+        return self._with_chance(rows, pl.col("metric") == "accuracy")
 
     @cached_property
     def activations(self) -> pl.LazyFrame:
@@ -158,6 +170,15 @@ class Store:
             {"id": name, "kind": job.recipe.kind, "settings": job.recipe.settings, **job.provenance}
             for name, job in self._disk.jobs.items()
         ]
+
+    def _with_chance(self, results: pl.DataFrame, is_accuracy: pl.Expr) -> pl.DataFrame:
+        two_way = pl.col("two_way").fill_null(False).mean()
+        shares = self.prompts.group_by("condition").agg(two_way).filter(pl.col("two_way") > 0)
+        levels = {name: share * TWO_WAY_CHANCE for name, share in shares.rows()}
+        known = pl.col("test_condition").replace_strict(
+            levels, default=None, return_dtype=pl.Float64
+        )
+        return results.with_columns(pl.col("chance").fill_null(pl.when(is_accuracy).then(known)))
 
     def _read(self, name: str) -> pl.DataFrame:
         return pl.DataFrame(self._disk.read(name))

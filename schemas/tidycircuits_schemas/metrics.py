@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from math import inf
 
+TWO_WAY_CHANCE = 0.5  # of accuracy, where the right answer need only beat a wrong one
+
 
 @dataclass(frozen=True)
 class Metric:
@@ -20,7 +22,6 @@ class Metric:
     low: float = -inf
     high: float = inf
     chance: float | None = 0.0  # the score without the task; None if only the empty circuit tells
-    two_way_chance: float | None = None  # in its place, where the answer need only beat a wrong one
     margin: float | None = None  # the default for equivalence; logits and nats have none
 
     @property
@@ -44,7 +45,7 @@ def _faithfulness(name: str, label: str, *bases: str) -> Metric:
 METRIC_NAMED = {
     metric.name: metric
     for metric in (
-        Metric("accuracy", "accuracy", "correct", low=0, high=1, two_way_chance=0.5, margin=0.05),
+        Metric("accuracy", "accuracy", "correct", low=0, high=1, margin=0.05),
         Metric("top5_accuracy", "top-5 accuracy", "top5", low=0, high=1, margin=0.05),
         Metric("prob", "the answer's probability", "prob", low=0, high=1, margin=0.05),
         Metric("kl", "KL", "kl", sign=-1, low=0, chance=None),
