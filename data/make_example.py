@@ -47,7 +47,7 @@ def thinning(circuits: pa.Table) -> Callable[[Tables], Tables]:
         "activations": among("full") & stream & (prompt < 50),
         "attention": prompt < 25,
         "attribution": prompt < 25,
-        "outcomes": among("full", "discovered") & usual,
+        "outcomes": among("full", "empty", "discovered") & usual,
         "das_bases": pc.scalar(False),
         "weights": pc.scalar(False),
     }

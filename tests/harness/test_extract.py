@@ -19,14 +19,15 @@ def test_each_circuit_is_evaluated_on_every_condition_of_its_draw(write_study, c
 
     store, obvious = tc.open(tmp_path / "store"), Obvious(tmp_path / "toy")
     assert tc.validate(store.path) == []
-    assert store.circuits["kind"].value_counts(sort=True).rows() == [("discovered", 4), ("full", 1)]
+    kinds = dict(store.circuits["kind"].value_counts().rows())
+    assert kinds == {"discovered": 4, "full": 1, "empty": 1}
     sets = store.outcomes.partition_by(
         "kind", "condition", "draw", "test_condition", "test_draw", as_dict=True
     )
-    assert len(sets) == 4 * 2 + 4
+    assert len(sets) == 4 * 2 + 4 + 4
     for (kind, condition, draw, test_condition, test_draw), outcomes in sets.items():
         prompts = store.prompts.filter(condition=test_condition, draw=test_draw, split="test")
-        log_q = obvious.plain(prompts["clean"].to_list())
+        log_q = obvious.plain(prompts["corrupt" if kind == "empty" else "clean"].to_list())
         if kind == "discovered":
             edges = store.edges.filter(condition=condition, draw=draw).select("src", "dst").rows()
             log_q = obvious.patched(prompts["clean"].to_list(), prompts["corrupt"].to_list(), edges)
@@ -188,7 +189,7 @@ def test_a_dry_run_lists_the_jobs_without_weights_or_a_store(write_study, cli, t
     table = cli("extract", study, "--store", tmp_path / "store", "--dry-run").out
 
     rows = [line.split()[:4] for line in table.splitlines()[2:4]]
-    assert rows == [["toy", "acdc", "4", "46"], ["toy", "evaluate", "12", "46"]]
+    assert rows == [["toy", "acdc", "4", "46"], ["toy", "evaluate", "16", "46"]]
     assert not (tmp_path / "store").exists()
 
 

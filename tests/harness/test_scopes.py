@@ -65,7 +65,8 @@ def test_each_block_reaches_only_what_it_names(study):
     assert distinct(metrics.filter(kind="core", sharing=1), *cell) == first_two
     assert distinct(elsewhere, *cell) == first_two
     assert set(elsewhere["test_draw"]) == {1, 2}
-    assert distinct(metrics.filter(ablation="zero"), *cell) == {("big", "eap", None, 2)}
+    zeroed = {("big", "eap", None, 2), ("big", "none", None, None)}
+    assert distinct(metrics.filter(ablation="zero"), *cell) == zeroed
     assert set(metrics.filter(model="big")["test_draw"]) == {1, 2}
     assert "missing" not in tc.status(store)
     assert distinct(store.lens, *cell) == {("small", "eap", None, 1)}

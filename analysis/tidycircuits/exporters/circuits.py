@@ -28,9 +28,12 @@ def export_circuits(
 
     `edges` is a flat table of edges or of scores. For several circuits, `path` needs fields such
     as "out/{condition}/{draw}.json". `models` gives the shapes that are not known by name, and
-    `circuits` the empty circuits. Returns the files, which `import_files` reads back unchanged.
+    `circuits` those that have no edges. The baseline of the kind `empty` is written only if
+    `circuits` holds nothing else. Returns the files, which `import_files` reads back unchanged.
     """
     check_choice("ending", Path(path).suffix.lower(), list(WRITERS))
+    if circuits is not None:
+        circuits = _without_baseline(require(circuits))
     rows = edge_rows(edges, circuits, None)
     rows = require(rows, finite=["score"]).drop_nulls("score") if "score" in rows else rows
     if rows.is_empty():
@@ -64,6 +67,12 @@ def export_circuits(
         notes |= {"meaning": part["meaning"][0]} if "meaning" in part else {}
         write_whole(target, WRITERS[target.suffix.lower()](part, graph_of(model), notes))
     return [target for target, _, _ in planned.values()]
+
+
+def _without_baseline(circuits: pl.DataFrame) -> pl.DataFrame:
+    if "kind" not in circuits.columns or (circuits["kind"] == "empty").all():
+        return circuits
+    return circuits.filter(pl.col("kind") != "empty")
 
 
 def _filled(pattern: str, identity: Row) -> Path:

@@ -109,7 +109,9 @@ def unmet(stored: Mapping[str, Row], new: Mapping[str, Row], disk: DiskStore) ->
     for id_, row in circuits.items():
         if row["kind"] == "discovered" and has_edges(row) != (id_ in evaluated):
             cells[row["model"], row["condition"], row["draw"]][has_edges(row)].append(row)
-    with_edges = {row["condition"] for row in circuits.values() if has_edges(row)}
+    with_edges = {
+        row["condition"] for row in circuits.values() if has_edges(row) and row["kind"] != "empty"
+    }
     bare = {
         row["condition"]
         for results, _ in cells.values()

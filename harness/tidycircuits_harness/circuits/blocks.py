@@ -1,6 +1,7 @@
 """From a study's [[discovery]] blocks to searches."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 from tidycircuits_harness.auto_circuit import require_installed
 from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.evaluations import Evaluation
-from tidycircuits_harness.circuits.rows import whole_model
+from tidycircuits_harness.circuits.rows import empty_circuit, whole_model
 from tidycircuits_harness.circuits.searches import Search
 from tidycircuits_harness.circuits.section import Discovery, Sweep
 from tidycircuits_harness.circuits.sweep import SweptThreshold, choose
@@ -40,6 +41,7 @@ def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], 
             if block.sweep:
                 searches, steps = _sweep(setting, block, block.sweep, source)
                 choice = choose(block.sweep, steps[0], steps[1:], setting.store)
+                steps.append(replace(steps[0], circuits=(empty_circuit(source),)))
             for cell in _cells(setting, block):
                 searches += _expand(setting, block, source, SetKey(*cell, "train"), choice)
             validations += steps

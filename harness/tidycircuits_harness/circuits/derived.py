@@ -12,16 +12,19 @@ from tidycircuits_harness.bench import Bench
 from tidycircuits_harness.circuits.rows import (
     edge_rows,
     edges_unit,
+    empty_circuit,
     family_label,
     read_mask,
     read_scores,
 )
 from tidycircuits_harness.circuits.section import Controls
 from tidycircuits_harness.discovery.attribution import select
+from tidycircuits_harness.facts import Fact
+from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.work import Cost, Work
 from tidycircuits_schemas.circuits import Row, circuit_row, circuits_table
 from tidycircuits_schemas.graph import Graph, Mask, curve_sizes
-from tidycircuits_schemas.jobs import Recipe, unit_name
+from tidycircuits_schemas.jobs import Recipe, claims_of, unit_name
 from tidycircuits_schemas.store import DiskStore
 from tidycircuits_schemas.tables import EDGES, IDENTITY
 
@@ -89,7 +92,7 @@ class Family:
         def own(circuit: Row) -> Mask:
             return masks[conditions.index(circuit["condition"])]
 
-        n_added = round(count[~core].sum() / max(len(masks), 1))  # by the average circuit
+        n_added = round(count[~core].sum() / len(masks))  # by the average circuit
         rules: dict[str, Callable[[Row], Mask]] = {
             "core": lambda c: count >= c["sharing"],
             "consensus": lambda c: count >= c["sharing"],
@@ -99,7 +102,6 @@ class Family:
             "core_plus_random": lambda c: core | _sample(c, full & ~core, n_added),
             "complement": lambda c: full & ~own(c),
             "random": lambda c: _sample(c, full, int(own(c).sum())),
-            "empty": lambda c: full & False,
         }
         return rules[self.kind]
 
@@ -144,14 +146,20 @@ def families(
 
 
 def curve_families(graph: Graph, scored: list[Row]) -> Iterator[Family]:
-    """A curve per row of `scored`, which names its `selection`, and the model's empty circuit."""
+    """A curve per row of `scored`, which names its `selection`."""
     sizes = sorted(set(curve_sizes(graph.n_edges()).values()) - {0, graph.n_edges()})
     for row in scored:
         points = tuple(circuit_row(row | {"kind": "curve", "size": size}) for size in sizes)
         yield Family(points, graph, (row,))
-    if scored:
-        empty = circuit_row({"model": scored[0]["model"], "method": "none", "kind": "empty"})
-        yield Family((empty,), graph, ())
+
+
+def empty_fact(source: ModelSource) -> Fact:
+    """A model's empty circuit. Every shard writes it, so that none has to wait for it."""
+    circuit = empty_circuit(source)
+    name, tables = circuit["circuit_id"], {"circuits": circuits_table([circuit])}
+    ((unit, content),) = claims_of(tables).items()
+    recipe = Recipe(JOB, {"family": name, "kind": "empty", "first": name})
+    return Fact(recipe, tables, unit, content)
 
 
 def _across(column: str, found: list[Row], known: list[Row]) -> Iterator[tuple[Row, list[Row]]]:

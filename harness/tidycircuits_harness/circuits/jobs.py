@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, product
+from itertools import product
 
 import pyarrow as pa
 
@@ -11,7 +11,7 @@ from tidycircuits_harness.circuits.controls import Controlled, plan_controls
 from tidycircuits_harness.circuits.cost import Sizes
 from tidycircuits_harness.circuits.derived import JOB
 from tidycircuits_harness.circuits.evaluations import Evaluation
-from tidycircuits_harness.circuits.rows import edges_unit, read_mask, whole_model
+from tidycircuits_harness.circuits.rows import edges_unit, empty_circuit, read_mask, whole_model
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
@@ -22,6 +22,7 @@ from tidycircuits_schemas.jobs import Recipe
 from tidycircuits_schemas.tables import ABLATIONS, GRANULARITIES
 
 _USUAL_VIEW = ("resample", "edge")
+_BASELINES = ("full", "empty")
 _ON_OWN_CONDITION = ("complement", "outside_core", "random", "curve")
 _MEANS_ONLY = ("random", "core_plus_random", "curve")
 
@@ -63,11 +64,11 @@ def baselines(setting: Setting, source: ModelSource) -> list[Evaluation]:
 
 
 def _stored(setting: Setting) -> list[Row]:
-    """The store's circuits, but for those that a sweep or [controls] made."""
+    """The store's circuits, but for the baselines and those that a sweep or [controls] made."""
     store, models = setting.store, setting.models
     if not models or (setting.study.discovery and not setting.study.controls):
         return []
-    rows = [row for row in store.read("circuits").to_pylist() if row["kind"] != "full"]
+    rows = [row for row in store.read("circuits").to_pylist() if row["kind"] not in _BASELINES]
     labels = sorted({row["model"] for row in rows})
     if labels and not setting.study.discovery and models.keys().isdisjoint(labels):
         raise InputError(
@@ -103,14 +104,22 @@ def _test_sets(setting: Setting, source: ModelSource) -> dict[SetKey, pa.Table]:
 def _evaluations(
     setting: Setting, source: ModelSource, found: list[Row], blocks: list[Controlled]
 ) -> Iterator[Evaluation]:
-    """Those on one test set under one ablation are neighbours, and share their preparation."""
+    """Those on one test set under one ablation are neighbours, and share their preparation.
+
+    Wherever anything is scored, so is the empty circuit, which is the zero of faithfulness.
+    """
     given = {circuit["circuit_id"] for circuit in found}
     for test, rows in _test_sets(setting, source).items():
         sizes = Sizes(source, rows, setting.chunk)
         for view in dict.fromkeys([_USUAL_VIEW, *product(ABLATIONS, GRANULARITIES)]):
             plain = [whole_model(source), *found] if view == _USUAL_VIEW else []
-            groups = [(circuit,) for circuit in plain if circuit["draw"] in (None, test.draw)]
-            for group in chain(groups, *(_asked_by(block, test, *view) for block in blocks)):
+            groups: list[tuple[Row, ...]] = [
+                (circuit,) for circuit in plain if circuit["draw"] in (None, test.draw)
+            ]
+            groups += [group for block in blocks for group in _asked_by(block, test, *view)]
+            if groups:
+                groups.append((empty_circuit(source),))
+            for group in groups:
                 means_only = group[0]["kind"] in _MEANS_ONLY and group[0]["circuit_id"] not in given
                 step = Evaluation(group, source, test, rows, sizes, *view, means_only)
                 if not step.is_imported(setting.store):

@@ -25,6 +25,8 @@ def label(circuit: Row) -> str:
     """A circuit in a line of progress."""
     if circuit["kind"] == "full":
         return f"{circuit['model']}, the full model"
+    if circuit["kind"] == "empty":
+        return f"{circuit['model']}, the empty circuit"
     rest = {name: circuit[name] for name in IDENTITY[2:] if circuit[name] != "discovered"}
     return f"{circuit['model']}, {circuit['method']}, {describe(rest)}"
 
@@ -36,6 +38,10 @@ def family_label(circuits: Sequence[Row]) -> str:
 def whole_model(source: ModelSource) -> Row:
     identity = {"model": source.label, "method": "none", "kind": "full"}
     return circuit_row(identity, source.graph.n_edges())
+
+
+def empty_circuit(source: ModelSource) -> Row:
+    return circuit_row({"model": source.label, "method": "none", "kind": "empty"}, 0)
 
 
 def edges_unit(circuit: Row) -> str:
