@@ -67,7 +67,9 @@ def merged_tables(store: DiskStore, jobs: Sequence[Job]) -> Tables:
         repeats = {unit for unit in job.claims if store.owner(unit) is not job}
         for name in job.n_rows:
             rows = job.read(name)
-            parts[name].append(without_units(TABLES[name], rows, repeats) if repeats else rows)
+            if repeats and TABLES[name].unit:
+                rows = without_units(TABLES[name], rows, repeats)
+            parts[name].append(rows)
     tables = {n: pa.concat_tables(some, promote_options="default") for n, some in parts.items()}
     if "circuits" in tables:
         rows = tables["circuits"].sort_by([("n_edges", "descending")]).to_pylist()

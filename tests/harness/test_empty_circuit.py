@@ -11,6 +11,7 @@ from plain_models import Obvious
 from tidycircuits_harness import extract
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.shards import Shard
+from tidycircuits_schemas.jobs import unit_key, unit_name
 from tidycircuits_schemas.store import DiskStore
 from tidycircuits_schemas.tables import EVALUATION
 from toy_studies import toy_study
@@ -74,6 +75,15 @@ def test_shards_share_its_evaluations_evenly(folder):
     counts = [sum("the empty circuit" in piece.label for piece in share) for share in shares]
     assert sum(counts) == 8
     assert min(counts) > 0
+
+
+def test_new_prompts_in_one_test_set_cost_no_result_on_another(folder):
+    store = DiskStore(folder / "store")
+
+    lost = store.lost_with([unit_name("prompts", "a", 1, "test")])
+
+    keys = [unit_key(unit)[1] for unit in lost - {unit_name("prompts", "a", 1, "test")}]
+    assert {(key.get("test_condition"), key.get("test_draw")) for key in keys} == {("a", 1)}
 
 
 def copy_without_prob_diff(source, target, keep):

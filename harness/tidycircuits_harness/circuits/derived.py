@@ -155,7 +155,7 @@ def curve_families(graph: Graph, scored: list[Row]) -> Iterator[Family]:
 
 def empty_fact(source: ModelSource) -> Fact:
     """A model's empty circuit. Every shard writes it, so that none has to wait for it."""
-    circuit = empty_circuit(source)
+    circuit = empty_circuit(source) | {"n_edges": 0}
     name, tables = circuit["circuit_id"], {"circuits": circuits_table([circuit])}
     ((unit, content),) = claims_of(tables).items()
     recipe = Recipe(JOB, {"family": name, "kind": "empty", "first": name})

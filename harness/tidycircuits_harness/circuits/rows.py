@@ -41,7 +41,8 @@ def whole_model(source: ModelSource) -> Row:
 
 
 def empty_circuit(source: ModelSource) -> Row:
-    return circuit_row({"model": source.label, "method": "none", "kind": "empty"}, 0)
+    """Without its size, since a job that lists a circuit of size 0 lays claim to its edges."""
+    return circuit_row({"model": source.label, "method": "none", "kind": "empty"})
 
 
 def edges_unit(circuit: Row) -> str:
