@@ -86,7 +86,7 @@ def _stored(setting: Setting) -> list[Row]:
 def _derived_jobs(setting: Setting) -> dict[str, list[tuple[Recipe, list[str]]]]:
     made = defaultdict(list)
     for job in setting.store.jobs.values():
-        if job.recipe.kind == JOB:
+        if job.recipe.kind == JOB and "family" in job.recipe.settings:  # an example's are merged
             made[job.recipe.settings["family"]].append((job.recipe, list(job.claims)))
     return made
 
