@@ -13,6 +13,7 @@ from tidycircuits.inference.resampling import ALPHA
 from tidycircuits_schemas.metrics import METRIC_NAMED, Metric
 from tidycircuits_schemas.tables import EVALUATION, IDENTITY
 
+LACKS_METRIC = "the results lack the metric {}; import it, or extract the study into a new store"
 _MEASUREMENT = ("metric", "value", "n", "chance")
 _EVALUATION = ["discovery" if name == "method" else name for name in (*IDENTITY, *EVALUATION)]
 _CONDITION = ("model", "test_condition")
@@ -42,9 +43,7 @@ def _stored(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     found = rows.filter(pl.col("metric") == pl.col("base"))
     lacking = rows.join(found, _EVALUATION, "anti", nulls_equal=True, maintain_order="left")
     lacking = lacking.drop(_MEASUREMENT, strict=False).unique(maintain_order=True)
-    reason = pl.format(
-        "the results lack the metric {}; import it, or extract the study into a new store", "base"
-    )
+    reason = pl.format(LACKS_METRIC, "base")
     rows = pl.concat([found, lacking.with_columns(undefined=reason)], how="diagonal")
     return rows.with_columns(metric=pl.lit(metric.name))
 
