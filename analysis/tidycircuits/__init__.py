@@ -19,7 +19,7 @@ from tidycircuits.abstraction.verbs import (
 from tidycircuits.across.battery import compare_conditions, size_trend
 from tidycircuits.across.features import circuit_features, condition_pairs
 from tidycircuits.analyses import analyze
-from tidycircuits.decision import verdict
+from tidycircuits.decision.verbs import metric_verdicts, pair_verdicts, verdict
 from tidycircuits.exporters.circuits import export_circuits
 from tidycircuits.exporters.saving import export_table
 from tidycircuits.exporters.stores import copy_store
@@ -95,6 +95,7 @@ from tidycircuits.structure.operations import (
 )
 from tidycircuits.structure.overlap import mean_overlap, pairwise_overlap
 from tidycircuits.structure.scored import overlap_by_size, score_correlation
+from tidycircuits.structure.self_overlap import self_overlap
 from tidycircuits.structure.sharing import core_summary, draw_stability, sharing_levels
 from tidycircuits.structure.size import circuit_size
 from tidycircuits.structure.trend import overlap_trend
@@ -173,6 +174,7 @@ __all__ = [
     "mdl_summary",
     "mdl_verdict",
     "mean_overlap",
+    "metric_verdicts",
     "mlp_selectivity",
     "mlp_sparsity",
     "mutual_information",
@@ -182,6 +184,7 @@ __all__ = [
     "outside_core",
     "overlap_by_size",
     "overlap_trend",
+    "pair_verdicts",
     "pairwise_overlap",
     "pareto_front",
     "permutation_test",
@@ -209,6 +212,7 @@ __all__ = [
     "role_enrichment",
     "rsa",
     "score_correlation",
+    "self_overlap",
     "selectivity_preservation",
     "separation",
     "sharing_levels",

@@ -9,7 +9,7 @@ import polars as pl
 from tidycircuits.abstraction.catalogue import ANALYSES as ABSTRACTION
 from tidycircuits.across import battery, features
 from tidycircuits.across.features import FUNCTIONAL, HEADLINE, STRUCTURAL
-from tidycircuits.decision import verdict
+from tidycircuits.decision.verbs import metric_verdicts, pair_verdicts, verdict
 from tidycircuits.entry import Analysis
 from tidycircuits.function import controls, curve, generalization, prompts, thresholds, transfer
 from tidycircuits.function.faithfulness import faithfulness
@@ -21,6 +21,7 @@ from tidycircuits.representation.catalogue import ANALYSES as REPRESENTATION
 from tidycircuits.representation.summaries import REPRESENTATIONAL
 from tidycircuits.structure import anatomy, jaccard, operations, overlap, scored, sharing, trend
 from tidycircuits.structure.noise import noise_floor
+from tidycircuits.structure.self_overlap import self_overlap
 from tidycircuits.structure.size import circuit_size
 from tidycircuits.tokens.catalogue import ANALYSES as TOKENS
 
@@ -35,12 +36,15 @@ _MEASURES = STRUCTURAL + FUNCTIONAL + REPRESENTATIONAL
 
 ANALYSES = {
     "verdict": Analysis(verdict, "circuits"),
+    "pair-verdicts": Analysis(pair_verdicts, "circuits"),
+    "metric-verdicts": Analysis(metric_verdicts, "circuits"),
     "robustness": Analysis(thresholds.threshold_robustness, "circuits"),
     "power": Analysis(power, "circuits"),
     # Structure
     "jaccard": Analysis(jaccard.jaccard_gap, "edges"),
     "jaccard-by-component": Analysis(jaccard.jaccard_by, "edges", defaults={"part": "component"}),
     "jaccard-by-layer": Analysis(jaccard.jaccard_by, "edges", defaults={"part": "layer"}),
+    "self-overlap": Analysis(self_overlap, "edges"),
     "noise-floor": Analysis(noise_floor, "edges"),
     "overlap": Analysis(overlap.mean_overlap, "edges"),
     "pairs": Analysis(overlap.pairwise_overlap, "edges"),

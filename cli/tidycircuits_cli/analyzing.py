@@ -7,6 +7,7 @@ from typing import Any
 from tidycircuits_cli import abstraction, exchange, representation
 from tidycircuits_cli.printing import FORMATS, print_rows
 from tidycircuits_cli.registry import Commands
+from tidycircuits_schemas.metrics import METRIC_NAMED
 
 
 def analyze(
@@ -54,11 +55,13 @@ def _analyze_flags(sub: ArgumentParser) -> None:
     )
     sub.add_argument("--as-published", action="store_true", help="use the paper's procedures")
     sub.add_argument("--fdr", action="store_true", help="add Benjamini-Hochberg p-values, per term")
-    sub.add_argument("--chance", type=float, help="accuracy by guessing (default: 0; two-way: 0.5)")
+    sub.add_argument(
+        "--chance", type=float, help="the score of guessing (default: 0; two-way: 0.5)"
+    )
 
     view = sub.add_argument_group("which circuits and results")
     view.add_argument("--kind", help="of circuit, for structure (default: discovered)")
-    view.add_argument("--metric", help="accuracy (default), top5_accuracy, prob, kl or logit_diff")
+    view.add_argument("--metric", help=f"{', '.join(METRIC_NAMED)} (default: accuracy)")
     view.add_argument("--ablation", help="resample (default), zero, mean_corrupt or mean_clean")
     view.add_argument("--granularity", help="edge (default) or source")
     view.add_argument("--split", help="test (default), validation or train")
@@ -103,7 +106,13 @@ def _result_flags(sub: ArgumentParser) -> None:
         type=Path,
         help="save as .csv, .parquet, .md or .tex; edges also as .json or .pt",
     )
-    sub.add_argument("--margin", type=float, help="of equivalence (default: 0.05 in accuracy)")
+    sub.add_argument(
+        "--margin", type=float, help="of equivalence (default: 0.05; in faithfulness, 0.1)"
+    )
+    sub.add_argument("--rule", help="of the verdict: pairwise (default) or mean")
+    sub.add_argument(
+        "--looks", type=int, nargs="+", metavar="N", help="numbers of draws at which you may stop"
+    )
     sub.add_argument("--conf-level", type=float, metavar="X", help="of intervals (default: 0.95)")
     sub.add_argument("--seed", type=_seed, help="of any resampling (default: 0)")
     power = sub.add_argument_group("power", "See help(tidycircuits.power) for the noise model.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.decision import verdict
+from tidycircuits.decision.verbs import verdict
 from tidycircuits.design import CIRCUIT, SETTINGS, view
 from tidycircuits.frames import Frame, Names, key_columns, names, require, window
 from tidycircuits.function.results import VALUE, beside, with_model
@@ -78,8 +78,12 @@ def threshold_robustness(
     *,
     by: Names = None,
     circuits: Frame | None = None,
-    margin: float = 0.05,
-    chance: float = 0.0,
+    outcomes: Frame | None = None,
+    prompts: Frame | None = None,
+    metric: str = "accuracy",
+    rule: str = "pairwise",
+    margin: float | None = None,
+    chance: float | None = None,
     ablation: str = "resample",
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -92,6 +96,10 @@ def threshold_robustness(
         metrics,
         by=by,
         circuits=circuits,
+        outcomes=outcomes,
+        prompts=prompts,
+        metric=metric,
+        rule=rule,
         margin=margin,
         chance=chance,
         ablation=ablation,

@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 from matplotlib import font_manager, rc_context
 
 from tidycircuits.analyses import NothingToShow, analyze
-from tidycircuits.decision import check_margin
+from tidycircuits.decision.criteria import check_margin
 from tidycircuits.exporters.tables import cell_text, check_writable, to_csv, write_whole
 from tidycircuits.frames import check_choice, key_columns
 from tidycircuits.plots.style import group_name

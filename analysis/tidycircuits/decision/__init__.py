@@ -1,0 +1,1 @@
+"""The answer: do the conditions have different circuits, and does it matter?"""

@@ -1,0 +1,118 @@
+"""The interval of a loss, or of a mean of losses. Takes arrays, and knows no column names.
+
+A loss is a test set's own circuit's score minus another circuit's. Its interval is a t interval
+over draws, which the test prompts can widen in two ways and never narrow:
+
+- It is at least as wide as the prompts' noise alone would make it. A few draws can agree by
+  luck, and at the ceiling they always do.
+- A prompt that several draws share moves them all together, which their spread cannot show.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from tidycircuits.inference.resampling import TIE, Floats, Ints
+
+
+class PromptNoise(NamedTuple):
+    """What the test prompts add to the variance of a mean over all draws."""
+
+    total: float = 0.0
+    shared: float = 0.0  # the part that is common to the draws; NaN if it cannot be known
+    n_prompts: float = np.inf  # distinct ones
+
+
+class Loss(NamedTuple):
+    by_draw: Floats
+    noise: PromptNoise
+    counted: bool = True  # if not, `noise` is what one prompt a set would give
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A mean over draws. Power simulations put arrays in the fields, one element for each pair."""
+
+    estimate: float
+    n_draws: int
+    draw_variance: float  # of one draw's value
+    noise: PromptNoise
+
+    @property
+    def std_error(self) -> float:
+        over_draws = self.draw_variance / self.n_draws + self.noise.shared
+        return float(np.sqrt(np.maximum(over_draws, self.noise.total)))
+
+    def reach(self, alpha: float) -> float:
+        """How far the one-sided bounds at level `alpha` lie from the estimate."""
+        t_draws = special.stdtrit(self.n_draws - 1, 1 - alpha)
+        t_prompts = special.stdtrit(np.maximum(self.noise.n_prompts - 1, 1), 1 - alpha)
+        # Each variance keeps its own t, after Cochran and Cox: pooled degrees of freedom are too
+        # many when there are two or three draws.
+        from_draws = t_draws**2 * self.draw_variance / self.n_draws
+        squared = np.maximum(
+            from_draws + t_prompts**2 * self.noise.shared, t_prompts**2 * self.noise.total
+        )
+        reach: float = np.sqrt(squared)
+        return reach
+
+    def exceeds(self, margin: float, alpha: float) -> bool:
+        return self.estimate - self.reach(alpha) > margin
+
+    def is_below(self, margin: float, alpha: float) -> bool:
+        return self.estimate + self.reach(alpha) < margin
+
+    def furthest(self, alpha: float) -> float:
+        """How far from 0 the interval goes: the least margin that it lies within."""
+        return abs(self.estimate) + self.reach(alpha)
+
+    def with_draws(self, n_draws: int) -> "Contrast":
+        """The same estimate and spread from more draws. Shared prompts stay as noisy."""
+        total, shared, n_prompts = self.noise
+        total = shared + (total - shared) * self.n_draws / n_draws
+        return replace(self, n_draws=n_draws, noise=PromptNoise(total, shared, n_prompts))
+
+
+def mean_of(losses: Sequence[Loss]) -> Contrast:
+    """The mean of losses on different conditions' prompts, over the same two or more draws."""
+    by_draw = np.mean([loss.by_draw for loss in losses], axis=0)
+    noise = mean_noise([loss.noise for loss in losses])
+    if np.ptp(by_draw) > TIE and not all(loss.counted for loss in losses):
+        noise = PromptNoise(shared=noise.shared)  # the draws do vary, so they can speak
+    estimate = round(float(by_draw.mean()), 12) + 0.0
+    return Contrast(estimate, len(by_draw), float(by_draw.var(ddof=1)), noise)
+
+
+def mean_noise(noises: Sequence[PromptNoise]) -> PromptNoise:
+    """The noise of a mean of independent parts."""
+    total, shared, n_prompts = np.sum(noises, axis=0)
+    return PromptNoise(total / len(noises) ** 2, shared / len(noises) ** 2, n_prompts)
+
+
+def noise_of_prompts(differences: Floats, prompts: Ints) -> tuple[float, float]:
+    """The total and the shared variance that prompts give the mean of `differences`.
+
+    Both arrays are [draw, place]. NaN pads the first, and the second numbers the distinct prompts.
+    """
+    known, n_draws = ~np.isnan(differences), len(differences)
+    counts = known.sum(1, keepdims=True)
+    residuals = differences - np.nanmean(differences, axis=1, keepdims=True)
+    terms = (residuals / np.sqrt(counts * np.maximum(counts - 1, 1)) / n_draws)[known]
+    prompt, draw = prompts[known], np.nonzero(known)[0]
+    total = np.square(np.bincount(prompt, terms)).sum()
+    within_draws = np.square(np.bincount(prompt * n_draws + draw, terms)).sum()
+    # What the products across draws add is (D - 1) / D of the covariance of two draws.
+    shared = max(total - within_draws, 0) * n_draws / (n_draws - 1)
+    return float(total), float(shared)
+
+
+def unseen_variance(n_prompts: float, span: float) -> float:
+    """What two more prompts would add to a mean's variance: one lost by `span`, and one won.
+
+    As in Agresti and Min's interval for paired proportions, this keeps prompts that all agree from
+    proving that no others would disagree.
+    """
+    return 2 * span**2 / (n_prompts + 2) / n_prompts

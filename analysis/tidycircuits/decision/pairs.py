@@ -1,0 +1,132 @@
+"""The pairwise rule. With A[s, t] the score of condition s's circuit on t's prompts,
+
+    loss(s → t) = A[t, t] − A[s, t]        crossover(s, t) = (loss(s → t) + loss(t → s)) / 2
+
+A circuit that is merely better everywhere cancels in the crossover. So the crossover measures
+specialisation, and the losses measure whether circuits can stand in for each other.
+"""
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+from typing import NamedTuple
+
+import numpy as np
+
+from tidycircuits.decision.contrast import Contrast, mean_of
+from tidycircuits.decision.criteria import Case, Criteria, inabilities
+
+MOST_DRAWS = 100  # that are still worth advising
+SHARED_WITHOUT_OUTCOMES = (
+    "The draws share test prompts, and in this metric their noise cannot be told without outcomes."
+)
+
+
+class Swap(NamedTuple):
+    """One condition's circuit in the place of another's."""
+
+    found_on: str
+    tested_on: str
+    loss: Contrast
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What every pair of a study has to clear."""
+
+    margin: float
+    alpha: float
+    n_pairs: int
+
+    @property
+    def corrected_alpha(self) -> float:
+        """One pair makes a study genuine, so the pairs share the level (Bonferroni)."""
+        return self.alpha / self.n_pairs
+
+    def is_genuine(self, crossover: Contrast) -> bool:
+        return crossover.exceeds(self.margin, self.corrected_alpha)
+
+    def is_equivalent(self, crossover: Contrast) -> bool:
+        """A study is equivalent only if all its pairs are, which needs no correction."""
+        return crossover.furthest(self.alpha) < self.margin
+
+    def is_lost(self, loss: Contrast) -> bool:
+        """Whether a loss is shown to exceed the margin. Each pair has two."""
+        return loss.exceeds(self.margin, self.corrected_alpha / 2)
+
+    def draws_needed(self, crossover: Contrast) -> int | None:
+        """How many draws would decide a pair, if its estimate and spread stayed as they are."""
+        for n_draws in range(crossover.n_draws + 1, MOST_DRAWS + 1):
+            larger = crossover.with_draws(n_draws)
+            if self.is_genuine(larger) or self.is_equivalent(larger):
+                return n_draws
+        return None
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: str
+    b: str
+    obstacle: str | None  # why there can be no verdict on it, whatever its crossover
+    crossover: Contrast | None = None
+    swaps: tuple[Swap, ...] = ()  # a's circuit on b, and b's on a
+    genuine: bool = False
+    equivalent: bool = False
+
+
+def bar_of(case: Case, criteria: Criteria) -> Bar:
+    """Without a margin, no comparison with it holds."""
+    margin = np.nan if case.margin is None else case.margin
+    return Bar(margin, criteria.alpha, comb(len(case.evidence.conditions), 2))
+
+
+def judge_pairs(case: Case, criteria: Criteria) -> list[Pair]:
+    """Every pair of conditions. Other conditions enter only through their number."""
+    evidence, bar, unable = case.evidence, bar_of(case, criteria), inabilities(case)
+    pairs = []
+    for s, t in combinations(range(len(evidence.conditions)), 2):
+        a, b = evidence.conditions[s], evidence.conditions[t]
+        draws = evidence.complete_draws([s, t])
+        if len(draws) < 2:
+            pairs.append(Pair(a.name, b.name, _too_few_draws(case, s, t, len(draws))))
+            continue
+        on_b, on_a = evidence.loss([s], t, draws), evidence.loss([t], s, draws)
+        crossover = mean_of([on_b, on_a])
+        if np.isnan(crossover.std_error):
+            pairs.append(Pair(a.name, b.name, SHARED_WITHOUT_OUTCOMES))
+            continue
+        swaps = Swap(a.name, b.name, mean_of([on_b])), Swap(b.name, a.name, mean_of([on_a]))
+        obstacle = (
+            case.no_margin or unable[s] or unable[t] or _between_looks(len(draws), criteria.looks)
+        )
+        genuine = not obstacle and bool(bar.is_genuine(crossover))
+        equivalent = not obstacle and bool(bar.is_equivalent(crossover))
+        pairs.append(Pair(a.name, b.name, obstacle, crossover, swaps, genuine, equivalent))
+    return pairs
+
+
+def interchangeable(pairs: list[Pair], bar: Bar) -> bool | None:
+    """True if every loss is shown to be below the margin, and False if one is shown above it."""
+    losses = [swap.loss for pair in pairs if not pair.obstacle for swap in pair.swaps]
+    if any(map(bar.is_lost, losses)):
+        return False
+    all_small = all(loss.is_below(bar.margin, bar.alpha) for loss in losses)
+    return True if all_small and all(pair.equivalent for pair in pairs) else None
+
+
+def _too_few_draws(case: Case, s: int, t: int, n_complete: int) -> str:
+    a, b = case.evidence.conditions[s], case.evidence.conditions[t]
+    if undefined := a.undefined or b.undefined:
+        return f"There is no verdict in this metric, since {undefined}."
+    draws = "only one draw has" if n_complete else "no draw has"
+    return (
+        f"The design is incomplete: {draws} results of the circuits of {a.name} and {b.name} on "
+        "both conditions, and two are needed."
+    )
+
+
+def _between_looks(n_draws: int, looks: tuple[int, ...]) -> str | None:
+    if not looks or n_draws in looks:
+        return None
+    stated = ", ".join(map(str, looks))
+    return f"There are {n_draws} draws, and a verdict is given only at the looks ({stated})."
