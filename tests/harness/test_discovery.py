@@ -13,9 +13,10 @@ from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.flips import Destinations, Sources
 from tidycircuits_harness.discovery.search import Problem, Watcher, edge_order
-from tidycircuits_harness.engine.answers import contrast
 from tidycircuits_harness.engine.batch import prepare, prepare_chunks
+from tidycircuits_harness.engine.forward import normalise
 from tidycircuits_harness.engine.gradients import Linearised
+from tidycircuits_harness.engine.objectives import OBJECTIVES, ProbDifference, SquaredGap
 from tidycircuits_harness.engine.patching import blocks_of, circuit_final
 from tidycircuits_schemas.graph import Graph
 
@@ -51,21 +52,48 @@ def test_acdc_keeps_the_edges_that_the_obvious_loop_keeps(tiny):
         assert set(tiny.edges(kept)) == expected
 
 
+def obvious_difference(objective, log_q, answers, wrong):
+    rows, values = range(len(log_q)), log_q.exp() if objective == "prob_diff" else log_q
+    return values[rows, answers] - values[rows, wrong]
+
+
+@pytest.mark.parametrize(("objective", "price"), [("logit_diff", 0.02), ("prob_diff", 1e-6)])
 @pytest.mark.parametrize("tiny", ["gpt2"], indirect=True)
-def test_acdc_on_the_logit_difference_keeps_what_the_obvious_loop_keeps(tiny):
+def test_acdc_on_a_difference_keeps_what_the_obvious_loop_keeps(tiny, objective, price):
     clean, corrupt, answers, wrong = random_pairs(12)
     order, batch = edge_order(tiny.graph, 1), prepare(tiny.model, clean, corrupt)
 
     def squared_gap(log_p, log_q):
-        gap = log_p - log_q
-        return (gap[range(12), answers] - gap[range(12), wrong]).square().mean()
+        whole, own = (obvious_difference(objective, x, answers, wrong) for x in (log_p, log_q))
+        return (whole - own).square().mean()
 
-    problem = Problem(tiny.model, [batch], contrast(tiny.model, answers, wrong))
-    kept = acdc(problem, threshold=0.02, order=order)
+    difference = OBJECTIVES[objective].difference(tiny.model, answers, wrong)
+    kept = acdc(Problem(tiny.model, [batch], difference), threshold=price, order=order)
 
-    expected = tiny.obvious.acdc(clean, corrupt, names_of(tiny.graph, order), 0.02, squared_gap)
+    expected = tiny.obvious.acdc(clean, corrupt, names_of(tiny.graph, order), price, squared_gap)
+    assert 0 < len(expected) < len(order)
     assert set(tiny.edges(kept)) == expected
-    assert (kept != search("acdc", Problem(tiny.model, [batch]), 0.02, 1)).any()
+    assert (kept != search("acdc", Problem(tiny.model, [batch]), price, 1)).any()
+
+
+def test_the_gap_in_probability_has_autograds_slope_with_several_answers():
+    model = random_model(Graph(1, 2, parallel=True))
+    answers, wrong = [[1, 2, 3, 3], 4, [5, 6]], [7, [8, 9], [6, 10]]
+    origin, final = torch.randn(2, 3, model.w_u.shape[1], generator=torch.manual_seed(0))
+
+    def differences(h):
+        q = (h @ model.w_u.T + model.b_u).softmax(-1)
+        return torch.stack(
+            [q[0, 1:4].sum() - q[0, 7], q[1, 4] - q[1, 8:10].sum(), q[2, 5] - q[2, 10]]
+        )
+
+    gap = SquaredGap(model, origin, ProbDifference(model, answers, wrong))
+
+    h = normalise(model, final).requires_grad_()
+    squares = (differences(h) - differences(normalise(model, origin))).square()
+    (slope,) = torch.autograd.grad(squares.sum(), h)
+    assert float(gap.loss(final)) == pytest.approx(squares.mean().item(), rel=1e-4)
+    assert (gap.slope(final) - slope).norm() < 1e-4 * slope.norm()
 
 
 def test_the_order_visits_every_edge_once_from_the_back_and_follows_its_seed():
@@ -97,11 +125,16 @@ def test_a_search_resumed_from_a_checkpoint_ends_where_it_would_have(deeper, met
     assert (search(method, problem, start=middle) == whole).all()
 
 
-@pytest.mark.parametrize(("objective", "price"), [("kl", 0.005), ("logit_diff", 0.05)])
+@pytest.mark.parametrize(
+    ("objective", "price"), [("kl", 0.005), ("logit_diff", 0.05), ("prob_diff", 2e-4)]
+)
 def test_acdc_fast_does_about_as_well_as_acdc_at_their_common_objective(deeper, objective, price):
     clean, corrupt, *targets = random_pairs(64)
     batch = prepare(deeper, clean, corrupt)
-    problem = Problem(deeper, [batch], None if objective == "kl" else contrast(deeper, *targets))
+    if objective == "prob_diff":  # random answers would have next to no probability
+        targets = batch.log_probs(deeper).topk(2).indices.T.tolist()
+    make = OBJECTIVES[objective].difference
+    problem = Problem(deeper, [batch], make(deeper, *targets) if make else None)
 
     exact, fast = (search(method, problem, price) for method in ("acdc", "acdc-fast"))
 
@@ -188,7 +221,7 @@ def test_the_gpu_settings_do_not_wait_for_the_device_at_every_edge(method, optio
 
 def obvious_scores(tiny, pairs, levels, integrate, objective):
     clean, corrupt, answers, wrong = pairs
-    rows, edges = range(len(clean)), tiny.edges(tiny.graph.full())
+    edges = tiny.edges(tiny.graph.full())
     live, ablated = (tiny.obvious.run(tokens)[1] for tokens in (clean, corrupt))
     total = np.zeros(len(edges))
     for level in levels:
@@ -198,7 +231,7 @@ def obvious_scores(tiny, pairs, levels, integrate, objective):
             log_q, _, inputs = tiny.obvious.run(clean, embedding=embedding)
         else:
             log_q, *_ = tiny.obvious.run(clean, lambda *edge, w=weights: w[edge], ablated)
-        difference = (log_q[rows, answers] - log_q[rows, wrong]).mean()
+        difference = obvious_difference(objective, log_q, answers, wrong).mean()
         difference = -kl(tiny.obvious.plain(clean), log_q) if objective == "kl" else difference
         if integrate == "inputs":
             at = dict(
@@ -217,18 +250,23 @@ def obvious_scores(tiny, pairs, levels, integrate, objective):
         ("masks", [0.0, 0.25, 0.5, 0.75, 1.0], "logit_diff"),
         ("inputs", [0.25, 0.5, 0.75, 1.0], "logit_diff"),
         ("inputs", [0.25, 0.5, 0.75, 1.0], "kl"),
+        (None, [1.0], "prob_diff"),
+        ("inputs", [0.25, 0.5, 0.75, 1.0], "prob_diff"),
     ],
 )
 def test_attribution_equals_autograd_through_the_obvious_hooks(tiny, integrate, levels, objective):
     pairs = random_pairs(5)
+    if objective == "prob_diff":  # random answers would have next to no probability
+        pairs = *pairs[:2], *tiny.obvious.plain(pairs[0]).topk(2).indices.T.tolist()
 
     batches = prepare_chunks(tiny.model, *pairs[:2], chunk=2)
     options = {"integrate": integrate, "steps": 4, "objective": objective}
     scores = attribute(tiny.model, batches, *pairs[2:], **options)
 
     expected = obvious_scores(tiny, pairs, levels, integrate, objective)
-    assert np.abs(expected).max() > 0.05
-    assert scores[tiny.graph.full()] == pytest.approx(expected, abs=2e-5)
+    unit = 0.1 if objective == "prob_diff" else 1
+    assert np.abs(expected).max() > 0.05 * unit
+    assert scores[tiny.graph.full()] == pytest.approx(expected, abs=2e-5 * unit)
 
 
 def test_selection_ranks_by_its_rule_breaks_ties_alike_and_prunes_dead_ends():

@@ -42,11 +42,36 @@ def estimates(rows, *keys):
     }
 
 
+def copy_the_model(control, store):
+    for job in [*control.path.glob("jobs/models-*"), *control.path.glob("jobs/train-*")]:
+        shutil.copytree(job, store / "jobs" / job.name)
+    shutil.copy(control.path / "tidycircuits.json", store)
+
+
+def test_on_so_certain_a_model_eap_ig_follows_the_probability_and_acdc_fast_warns(
+    control, cli, tmp_path
+):
+    (study := tmp_path / "study.toml").write_text(
+        "two_route = {draws = 1, train = 40, test = 40}\ndiscovery = [\n"
+        "{method = 'eap-ig', size = 40, objective = 'prob_diff'},\n"
+        "{method = 'acdc-fast', threshold = 0.001, objective = 'prob_diff'},\n"
+        "{method = 'acdc-fast', threshold = 0.5, objective = 'logit_diff'}]"
+    )
+    copy_the_model(control, tmp_path / "store")
+
+    progress = cli("extract", study, "--store", tmp_path / "store").err
+
+    metrics = tc.open(tmp_path / "store").metrics.filter(metric="prob_diff")
+    own = metrics.filter(pl.col("condition") == pl.col("test_condition"))
+    worst = dict(own.group_by("variant").agg(pl.col("value").min()).rows())
+    warnings = [line for line in progress.splitlines() if "ACDC's rule allows" in line]
+    assert min(worst["inputs prob_diff"], worst["logit_diff"]) > 0.9 > worst["prob_diff"]
+    assert ["variant prob_diff" in line for line in warnings] == [True, True]
+
+
 def test_the_pipeline_finds_the_shipped_model_genuine_and_a_subspace_reloads(control, tmp_path):
     (study := tmp_path / "study.toml").write_text(STUDY)
-    for job in [*control.path.glob("jobs/models-*"), *control.path.glob("jobs/train-*")]:
-        shutil.copytree(job, tmp_path / "store" / "jobs" / job.name)
-    shutil.copy(control.path / "tidycircuits.json", tmp_path / "store")
+    copy_the_model(control, tmp_path / "store")
     extract(study, tmp_path / "store", progress=False)
     first = tc.open(tmp_path / "store")
     scored, (direction,) = first.das, first.das_bases["vector"].to_list()

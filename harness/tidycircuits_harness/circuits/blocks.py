@@ -14,6 +14,7 @@ from tidycircuits_harness.circuits.rows import empty_circuit, whole_model
 from tidycircuits_harness.circuits.searches import Search
 from tidycircuits_harness.circuits.section import Discovery, Sweep
 from tidycircuits_harness.circuits.sweep import SweptThreshold, choose
+from tidycircuits_harness.engine.objectives import OBJECTIVES
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.setting import Setting
 from tidycircuits_harness.tasks.prompts import SetKey
@@ -124,8 +125,8 @@ def _discovery_prompts(setting: Setting, block: Discovery, train: SetKey) -> pa.
     rows = setting.prompts.sets[train][: block.prompts]
     if len(rows) < (block.prompts or 0):
         raise InputError(f"prompts is {block.prompts}, but {cell} has {len(rows)} to train on")
-    by_difference = (block.objective or ("logit_diff" if block.size else "kl")) == "logit_diff"
-    if by_difference and rows["wrong"].null_count:
+    objective = OBJECTIVES[block.objective or block.usual_objective]
+    if objective.difference and rows["wrong"].null_count:
         raise InputError(f"{block.method} needs a wrong answer for every prompt of {cell}")
     if block.method == "auto-circuit":
         require_installed()

@@ -26,7 +26,7 @@ from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
-from tidycircuits_harness.engine.answers import contrast
+from tidycircuits_harness.engine.objectives import OBJECTIVES
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Work
@@ -35,10 +35,7 @@ from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.jobs import Recipe, unit_name
 from tidycircuits_schemas.tables import EDGES, SCORES
 
-_MEANINGS = {
-    "logit_diff": "estimated rise in mean logit difference from keeping the edge",
-    "kl": "estimated fall in mean KL from keeping the edge",
-}
+_ROUNDING = 1e-4  # of a loss
 
 
 @dataclass(frozen=True)
@@ -96,7 +93,19 @@ class Search:
         notes = {"threshold_rule": self.chosen.rule} if self.chosen else {}
         bench.commit(recipe, tables, train_kl=kl, **notes)
         saved.unlink(missing_ok=True)
+        if self.circuit["method"] == "acdc-fast":
+            self._warn_if_astray(bench, problem.loss(keep), graph.n_edges() - size)
         return f"{size} edges, KL {kl:.3f}"
+
+    def _warn_if_astray(self, bench: Bench, loss: float, n_dropped: int) -> None:
+        """Under ACDC's rule, each dropped edge adds less than a threshold to the loss."""
+        most = self.circuit["threshold"] * n_dropped
+        if loss > most + _ROUNDING:
+            bench.say(
+                f"Warning: the circuit ({label(self.circuit)}) has a loss of {loss:.3g}, and "
+                f"ACDC's rule allows at most {most:.3g}. The approximation has failed, as it can "
+                "on a model that is almost certain of its answers; use acdc"
+            )
 
     def _problem(self, bench: Bench) -> Problem:
         """Thresholds, seeds and methods on the same prompts share one preparation."""
@@ -107,10 +116,11 @@ class Search:
             for run in ("clean", "corrupt"):
                 finals = torch.cat([getattr(batch, run).inputs[-1][0, -1] for batch in prepared])
                 require_finite(finals.sum(1), self.source.label, self.train, self.rows)
-            return Problem(model, prepared, contrast(model, *targets(self.rows)) if gap else None)
+            return Problem(model, prepared, make(model, *targets(self.rows)) if make else None)
 
-        gap = self.settings.get("objective") == "logit_diff"
-        return bench.kept((self.train, len(self.rows), gap), prepare)
+        objective = self.settings.get("objective", "kl") if self.job == "discover" else "kl"
+        make = OBJECTIVES[objective].difference
+        return bench.kept((self.train, len(self.rows), objective), prepare)
 
     def _find(self, bench: Bench, problem: Problem, saved: Path) -> Mask:
         graph = self.source.graph
@@ -138,7 +148,8 @@ class Search:
             **{k: settings[k] for k in ("objective", "integrate", "steps") if k in settings},
         )
         require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
-        meaning = _MEANINGS[settings.get("objective", "logit_diff")]
+        effect = OBJECTIVES[settings.get("objective", "logit_diff")].effect
+        meaning = f"estimated {effect} from keeping the edge"
         full, circuit = graph.full(), self.circuit | {"meaning": meaning}
         return edge_rows(SCORES, graph, circuit, full, score=pa.array(scores[full]))
 

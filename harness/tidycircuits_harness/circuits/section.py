@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
+from tidycircuits_harness.engine.objectives import ObjectiveName
 from tidycircuits_harness.section import Count, Label, OnCircuits, Scoped, Section, Seed, Several
 
 Threshold = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -49,7 +50,7 @@ class Discovery(Scoped):
     controls: bool = True
     prompts: Count | None = None
     variant: Label | None = None
-    objective: Literal["kl", "logit_diff"] | None = None
+    objective: ObjectiveName | None = None
     threshold: Several[Threshold] = []
     sweep: Sweep | None = None
     seed: Several[Seed] = [0]
@@ -59,9 +60,13 @@ class Discovery(Scoped):
     steps: int = Field(default=10, ge=1, le=1000)
 
     @property
+    def usual_objective(self) -> ObjectiveName:
+        return "logit_diff" if self.size else "kl"
+
+    @property
     def other_objective(self) -> str | None:
         """The objective, unless it is the method's usual one."""
-        return None if self.objective == ("logit_diff" if self.size else "kl") else self.objective
+        return None if self.objective == self.usual_objective else self.objective
 
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:

@@ -1,24 +1,26 @@
 """Edge attribution patching, with and without integrated gradients, and selection by size."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from tidycircuits_harness.discovery.search import UNWATCHED, Watcher
-from tidycircuits_harness.engine.answers import Answers, contrast
+from tidycircuits_harness.engine.answers import Answers
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.divergence import Divergence
+from tidycircuits_harness.engine.forward import normalise
 from tidycircuits_harness.engine.gradients import Linearised
 from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.engine.patching import blocks_of
 from tidycircuits_schemas.graph import Graph, Mask, prune_dead_ends
 
 Scores = NDArray[np.float64]
 Integration = Literal["masks", "inputs"]
-Objective = Literal["kl", "logit_diff"]
 Selection = Literal["magnitude", "signed"]
 
 
@@ -29,12 +31,12 @@ def attribute(
     answers: Answers,
     wrong: Answers,
     *,
-    objective: Objective = "logit_diff",
+    objective: ObjectiveName = "logit_diff",
     integrate: Integration | None = None,
     steps: int = 10,
     watcher: Watcher = UNWATCHED,
 ) -> Scores:
-    """How much keeping each edge raises the mean logit difference, or lowers KL, to first order.
+    """How much keeping each edge raises the mean difference, or lowers KL, to first order.
 
     Without `integrate` this is EAP: the gradient at the model. `masks` averages the gradient in
     each edge's weight while all weights go from 0 to 1 (steps + 1 points, as in auto-circuit).
@@ -43,7 +45,6 @@ def attribute(
     """
     graph = model.graph
     full = torch.tensor(graph.full()).to(model.embed)
-    slopes = contrast(model, answers, wrong)
     levels = [k / steps for k in range(steps, -(integrate == "masks"), -1)] if integrate else [1.0]
     total, done = torch.zeros_like(full, dtype=torch.float64), 0
     for batch in batches:
@@ -51,7 +52,8 @@ def attribute(
         run = Linearised(model, batch, full, 1)
         spans = [run.span(block, np.ones(full.shape[1], bool)) for block in blocks_of(graph)]
         changes = run.changes
-        divergence = Divergence(model, batch.model_final) if objective == "kl" else None
+        part = slice(done, done + size)
+        uphill = _uphill(objective, model, batch, answers[part], wrong[part])
         for i, level in enumerate(levels):
             if integrate == "masks":
                 run.weights = full * level
@@ -59,14 +61,24 @@ def attribute(
                 changes = changes.clone() if i == 1 else changes
                 run.changes[0] = changes[0] * level
             tapes = [run.advance(span, record=True) for span in spans]
-            slope = -divergence.slope(run.final()) if divergence else slopes[done : done + size]
-            run.seed(slope[None])
+            run.seed(uphill(run.final())[None])
             while tapes:
                 run.pull_back(tapes.pop(), range(1))
             total[:, :-1] += run.grads[0].flatten(1) @ changes.flatten(1).T
             watcher.on_progress((done + size * (i + 1) / len(levels)) / len(answers))
         done += size
     return (total * full / (done * len(levels))).cpu().numpy()
+
+
+def _uphill(
+    objective: ObjectiveName, model: Model, batch: Batch, answers: Answers, wrong: Answers
+) -> Callable[[Tensor], Tensor]:
+    """From a batch's final stream to the gradient of what a good edge raises."""
+    if (make := OBJECTIVES[objective].difference) is None:
+        divergence = Divergence(model, batch.model_final)
+        return lambda final: -divergence.slope(final)
+    difference = make(model, answers, wrong)
+    return lambda final: difference.slope(normalise(model, final))
 
 
 def select(graph: Graph, scores: Scores, size: int, selection: Selection) -> Mask:

@@ -8,8 +8,8 @@ import torch
 
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.divergence import Divergence
-from tidycircuits_harness.engine.logit_gap import LogitGap
 from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.objectives import Difference, LogitDifference, SquaredGap
 from tidycircuits_harness.engine.patching import Indices, circuit_final
 from tidycircuits_schemas.graph import Graph, Mask
 
@@ -34,22 +34,33 @@ UNWATCHED = Watcher()
 class Problem:
     """A model with its discovery prompts, prepared once for any number of searches.
 
-    The objective is KL or, given the answers' `contrast`, the gap in logit difference.
+    The objective is KL or, given a `difference`, its squared gap from the model's.
     """
 
     def __init__(
-        self, model: Model, batches: Sequence[Batch], contrast: torch.Tensor | None = None
+        self,
+        model: Model,
+        batches: Sequence[Batch],
+        difference: Difference | torch.Tensor | None = None,
     ) -> None:
+        if isinstance(difference, torch.Tensor):  # the answers' `contrast`
+            difference = LogitDifference(difference)
         self.model, self.batches = model, batches
         final = torch.cat([batch.model_final for batch in batches])
         self.divergence = Divergence(model, final)
-        self.objective = self.divergence if contrast is None else LogitGap(model, final, contrast)
+        self.objective = SquaredGap(model, final, difference) if difference else self.divergence
         self.sizes = [len(batch.model_final) for batch in batches]
 
     def kl(self, keep: Mask) -> float:
         """The exact mean KL(model || circuit)."""
-        finals = [circuit_final(self.model, batch, keep) for batch in self.batches]
-        return float(self.divergence.measure(torch.cat(finals))[0])
+        return float(self.divergence.loss(self._final(keep)))
+
+    def loss(self, keep: Mask) -> float:
+        """The exact value of the objective."""
+        return float(self.objective.loss(self._final(keep)))
+
+    def _final(self, keep: Mask) -> torch.Tensor:
+        return torch.cat([circuit_final(self.model, batch, keep) for batch in self.batches])
 
 
 def edge_order(graph: Graph, seed: int) -> Indices:

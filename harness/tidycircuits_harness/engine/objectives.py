@@ -1,0 +1,107 @@
+"""What discovery can aim at: KL, or a difference between the right and the wrong answers.
+
+Throughout, h is the normalised final stream [B, d], from which the logits follow linearly.
+"""
+
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tidycircuits_harness.engine.answers import Answers, answer_ids, contrast
+from tidycircuits_harness.engine.forward import normalise
+from tidycircuits_harness.engine.model import Model
+
+
+class Difference(Protocol):
+    """How far each prompt's right answers are above its wrong ones."""
+
+    def rise_from(self, origin: Tensor) -> Callable[[Tensor], Tensor]:
+        """From h to the difference there minus the difference at `origin`, [B, 1]."""
+
+    def slope(self, h: Tensor) -> Tensor:
+        """Each prompt's gradient in h, [B, d]."""
+
+
+class LogitDifference:
+    """The mean right logit minus the mean wrong one."""
+
+    def __init__(self, contrast: Tensor) -> None:
+        self._contrast = contrast
+
+    @classmethod
+    def of(cls, model: Model, answers: Answers, wrong: Answers) -> "LogitDifference":
+        return cls(contrast(model, answers, wrong))
+
+    def rise_from(self, origin: Tensor) -> Callable[[Tensor], Tensor]:
+        return lambda h: ((h - origin) * self._contrast).sum(-1, keepdim=True)
+
+    def slope(self, h: Tensor) -> Tensor:
+        return self._contrast
+
+
+class ProbDifference:
+    """The total probability of the right tokens minus that of the wrong ones."""
+
+    def __init__(self, model: Model, answers: Answers, wrong: Answers) -> None:
+        right_ids, right_shares = answer_ids(model, answers)
+        wrong_ids, wrong_shares = answer_ids(model, wrong)
+        self._model = model
+        self._ids = torch.cat([right_ids, wrong_ids], 1)
+        self._signs = torch.cat([right_shares.sign(), -wrong_shares.sign()], 1)
+
+    def rise_from(self, origin: Tensor) -> Callable[[Tensor], Tensor]:
+        start = self._terms(self._probs(origin)).sum(-1, keepdim=True)
+        return lambda h: self._terms(self._probs(h)).sum(-1, keepdim=True) - start
+
+    def slope(self, h: Tensor) -> Tensor:
+        """A token's probability q has the gradient q (its row of w_u - the mean row under q)."""
+        w_u, probs = self._model.w_u, self._probs(h)
+        terms = self._terms(probs)
+        own_rows = F.embedding_bag(self._ids, w_u, mode="sum", per_sample_weights=terms)
+        return own_rows - terms.sum(-1, keepdim=True) * (probs @ w_u)
+
+    def _probs(self, h: Tensor) -> Tensor:
+        return F.linear(h, self._model.w_u, self._model.b_u).softmax(-1)
+
+    def _terms(self, probs: Tensor) -> Tensor:
+        return probs.gather(1, self._ids) * self._signs
+
+
+class SquaredGap:
+    """A search's loss: the mean squared gap between the circuit's and the model's difference.
+
+    The difference itself would reward dropping whatever works against the answer in the model.
+    """
+
+    def __init__(self, model: Model, model_final: Tensor, difference: Difference) -> None:
+        self._model, self._difference = model, difference
+        self._gaps = difference.rise_from(normalise(model, model_final))
+
+    def loss(self, final: Tensor) -> Tensor:
+        return self._gaps(normalise(self._model, final)).double().square().mean()
+
+    def slope(self, final: Tensor) -> Tensor:
+        """Each prompt's gradient in h, [B, d]."""
+        h = normalise(self._model, final)
+        return 2 * self._gaps(h) * self._difference.slope(h)
+
+    def directions(self, final: Tensor, n: int, generator: torch.Generator) -> Tensor:
+        """The slope, and then the Gauss-Newton Hessian's only direction, which needs no sample."""
+        steepest = self._difference.slope(normalise(self._model, final))
+        return torch.stack([self.slope(final), 2**0.5 * steepest])
+
+
+class Objective(NamedTuple):
+    effect: str  # what an edge's score estimates
+    difference: Callable[[Model, Answers, Answers], Difference] | None  # KL needs no answers
+
+
+ObjectiveName = Literal["kl", "logit_diff", "prob_diff"]
+OBJECTIVES: dict[ObjectiveName, Objective] = {
+    "kl": Objective("fall in mean KL", None),
+    "logit_diff": Objective("rise in mean logit difference", LogitDifference.of),
+    "prob_diff": Objective("rise in mean probability difference", ProbDifference),
+}
