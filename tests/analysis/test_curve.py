@@ -47,11 +47,32 @@ def test_the_areas_are_trapezoids_on_a_linear_axis(values):
 
 
 @pytest.mark.parametrize(
-    "metrics",
-    [curves([1.0] * 5), curves([1.0] * 9, model="unheard-of"), curves([1.0] * 9, empty=6.0)],
+    ("metrics", "reason"),
+    [
+        (curves([1.0] * 5), "every size"),
+        (curves([1.0] * 9, model="unheard-of"), "the model's shape"),
+        (curves([1.0] * 9, empty=6.0), "not clearly better than the empty"),
+        (curves([1.0] * 9).filter(pl.col("kind") != "empty"), "needs results of the full model"),
+    ],
 )
-def test_an_area_that_cannot_be_computed_is_null_with_a_reason(metrics):
+def test_an_area_that_cannot_be_computed_is_null_with_a_reason(metrics, reason):
     areas = tc.curve_areas(metrics)
 
     assert areas["estimate"].to_list() == [None, None]
-    assert "needs" in areas["reason"][0]
+    assert reason in areas["reason"][0]
+
+
+def test_without_a_scale_the_whole_graph_has_no_faithfulness_either():
+    points = tc.faithfulness_curve(curves([1.0] * 9, empty=6.0))
+
+    assert points["estimate"].to_list() == [None] * 10
+
+
+@pytest.mark.parametrize("metric", ["faithfulness", "kl"])
+def test_a_curve_in_kl_rises_as_the_divergence_falls(metric):
+    kl = np.linspace(4, 0.5, 9)
+    metrics = curves(kl, empty=5.0, whole=0.0).with_columns(metric=pl.lit("kl"))
+
+    points = tc.faithfulness_curve(metrics, metric=metric)
+
+    assert points["estimate"].to_list() == pytest.approx([*(1 - kl / 5), 1])

@@ -1,6 +1,7 @@
 """How much better a circuit does on its own condition than other circuits do on the same prompts.
 
-Every function takes complete results `values` [draw, circuit's condition, test condition].
+Every function takes complete results `values` [draw, circuit's condition, test condition], in which
+higher is better.
 """
 
 from functools import reduce
@@ -84,10 +85,11 @@ def interchange_test(values: Floats, seed: int) -> tuple[float, float]:
 
 def fieller(top: Floats, bottom: Floats, conf_level: float) -> tuple[float, float]:
     """The interval for the ratio of two paired means; NaN when it is unbounded."""
-    n, a, b = len(top), top.mean(), bottom.mean()
-    v = np.cov(top, bottom) / n * stats.t.ppf((1 + conf_level) / 2, n - 1) ** 2
-    square, cross, rest = b * b - v[1, 1], a * b - v[0, 1], a * a - v[0, 0]
+    n, ratio = len(top), top.mean() / bottom.mean()
+    # Solved for the distance from the ratio, which rounding cannot make up where nothing varies.
+    v = np.cov(top - ratio * bottom, bottom) / n * stats.t.ppf((1 + conf_level) / 2, n - 1) ** 2
+    square = bottom.mean() ** 2 - v[1, 1]
     if square <= 0:
         return np.nan, np.nan
-    root = np.sqrt(max(cross * cross - square * rest, 0))
-    return (cross - root) / square, (cross + root) / square
+    root = np.sqrt(v[0, 1] ** 2 + square * v[0, 0])
+    return ratio - (v[0, 1] + root) / square, ratio - (v[0, 1] - root) / square

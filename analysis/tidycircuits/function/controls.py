@@ -12,8 +12,8 @@ from tidycircuits.design import (
     SETTINGS,
     group_keys,
     measured,
+    metric_rows,
     parent_keys,
-    view,
 )
 from tidycircuits.frames import Frame, Names, groups
 from tidycircuits.function.results import (
@@ -24,9 +24,22 @@ from tidycircuits.function.results import (
     own_results,
     whole_mean,
 )
+from tidycircuits.function.terms import (
+    GAIN,
+    NAN,
+    UNDEFINED,
+    Term,
+    ratio_limits,
+    ratio_of,
+    scores,
+    term_means,
+)
 from tidycircuits.function.transfer import transfer
-from tidycircuits.inference.mean import draw_means
+from tidycircuits.inference.resampling import SHARE, TIE, UNBOUNDED
+from tidycircuits.scale import metric_named
 from tidycircuits_schemas.tables import ABLATIONS
+
+_NEEDS_OWN = "needs results of the own circuits, better than chance"
 
 
 def k_sweep(
@@ -41,17 +54,23 @@ def k_sweep(
 ) -> pl.DataFrame:
     """Results of the edges that at least `sharing` of a draw's circuits hold. The unit is the draw.
 
-    value        the metric, averaged over test conditions
-    recovery     that over the own circuit's result (the mean over draws), per test condition
+    value        the metric in its own units, averaged over test conditions
+    recovery     its gain over chance, as a share of the own circuit's (the mean over draws), per
+                 test condition. A metric without a chance level takes gains over the empty circuit
     gap_closed   its gain over the core, as a share of the own circuit's gain
     """
-    swept, keys = _swept(view(metrics, metric, ablation, granularity, split), by)
+    declared = metric_named(metric)
+    swept, keys = _swept(scores(metrics, declared, ablation, granularity, split), by)
     own, core = pl.col("own"), pl.col("core")
-    terms = {"value": VALUE, "recovery": VALUE / own, "gap_closed": (VALUE - core) / (own - core)}
-    lacking = "the own circuit's result is missing or 0, or equals the core's"
-    return draw_means(
-        swept, [*keys, "sharing"], {t: whole_mean(x) for t, x in terms.items()}, conf_level, lacking
-    )
+    closed = pl.when((own - core).abs() > TIE).then((VALUE - core) / (own - core))
+    terms = {
+        "value": Term(VALUE.mean(), declared.limits),
+        "recovery": Term(whole_mean(pl.col("recovery")), ratio_limits(swept, declared), _NEEDS_OWN),
+        "gap_closed": Term(
+            whole_mean(closed), lacking="the own circuit's result is missing, or equals the core's"
+        ),
+    }
+    return term_means(swept, [*keys, "sharing"], terms, conf_level)
 
 
 def critical_sharing(
@@ -59,29 +78,36 @@ def critical_sharing(
     *,
     target: float = 0.95,
     by: Names = None,
+    metric: str = "accuracy",
     ablation: str = "resample",
     granularity: str = "edge",
     split: str = "test",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """Per test condition, the highest `sharing` whose edges reach `target` of the own accuracy.
+    """Per test condition, the highest `sharing` whose `recovery` in `k_sweep` reaches `target`.
 
     The row holds that recovery, with the draw as its unit.
     """
-    swept, keys = _swept(view(metrics, "accuracy", ablation, granularity, split), by)
-    cell, recovery, level = [*keys, "test_condition"], VALUE / pl.col("own"), pl.col("sharing")
-    swept = swept.with_columns(
-        reached=pl.when(recovery.mean().over(*cell, "sharing") >= target).then(level)
+    declared = metric_named(metric)
+    swept, keys = _swept(scores(metrics, declared, ablation, granularity, split), by)
+    cell, recovery, level = [*keys, "test_condition"], pl.col("recovery"), pl.col("sharing")
+    reaches = pl.col("reaches")
+    swept = swept.with_columns(reaches=recovery.drop_nans().mean().over(*cell, "sharing") >= target)
+    # A level without a recovery may be the one, so no lower level is named in its place.
+    highest = level.filter(reaches.fill_null(True)).max().over(cell)
+    chosen = swept.filter((level == highest).fill_null(True)).with_columns(
+        sharing=pl.when(reaches).then(level),
+        recovery=pl.when(~reaches).then(NAN).otherwise(recovery),
+        undefined=pl.when(~reaches)
+        .then(pl.lit("no level reaches the target"))
+        .otherwise(UNDEFINED),
     )
-    swept = swept.with_columns(pl.col("reached").max().over(cell))
-    highest = swept.filter((level == pl.col("reached")).fill_null(True)).with_columns(
-        sharing="reached"
-    )
-    terms = {"recovery": recovery.filter(level.is_not_null()).mean()}
-    return draw_means(highest, [*cell, "sharing"], terms, conf_level, "no level reaches the target")
+    terms = {"recovery": Term(recovery.mean(), ratio_limits(swept, declared), _NEEDS_OWN)}
+    return term_means(chosen, [*cell, "sharing"], terms, conf_level)
 
 
 def _swept(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
+    """Each level's results, with its `core`'s, the `own` circuits' mean, and its `recovery`."""
     own, keys = own_results(rows, by)
     cores = rows.filter(OWN_DRAW, kind="core")
     keys = parent_keys(keys if len(own) else group_keys(by, cores))
@@ -90,8 +116,17 @@ def _swept(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
         if len(cores)
         else cores.with_columns(core=VALUE)
     )
-    cores = beside(cores, own, [*keys, *TEST], own=VALUE.mean())
-    return cores.with_columns(pl.col("own").mean().over(*keys, "sharing", "test_condition")), keys
+    cores = beside(cores, own, [*keys, *TEST], own=VALUE.mean(), own_gain=GAIN.mean())
+
+    def mean_over_draws(own: pl.Expr, level: pl.Expr) -> pl.Expr:
+        undefined = (own + level).is_nan().fill_null(False)
+        mean = own.filter(~undefined).mean().over(*keys, "sharing", "test_condition")
+        return pl.when(undefined).then(NAN).otherwise(mean)
+
+    return cores.with_columns(
+        own=mean_over_draws(pl.col("own"), VALUE),
+        recovery=ratio_of(GAIN, mean_over_draws(pl.col("own_gain"), GAIN)),
+    ), keys
 
 
 def random_baselines(
@@ -106,13 +141,17 @@ def random_baselines(
 ) -> pl.DataFrame:
     """Discovered circuits against random edges, on their own condition. The unit is the draw.
 
-    excess         the circuit's result minus the mean of its size-matched samples (kind `random`)
+    excess         how much better it is than the mean of its size-matched samples (kind `random`)
     percentile     the share of those samples that it strictly beats
     z              the excess over their SD; null when they are all alike, as at accuracy 0
-    own_boost      the circuit's result minus the core's
-    random_boost   that of the core plus random edges (kind `core_plus_random`) minus the core's
+    own_boost      how much better it is than the core
+    random_boost   the same for the core plus random edges (kind `core_plus_random`)
+
+    Higher is better in each, also where lower is in the metric, as in KL.
     """
-    rows = view(metrics, metric, ablation, granularity, split)
+    declared = metric_named(metric)
+    rows = scores(metrics, declared, ablation, granularity, split)
+    rows = rows.with_columns(VALUE * declared.sign)
     own, keys = own_results(rows, by)
     on = [*parent_keys(keys), *TEST]
     own = beside(own, rows.filter(OWN_CONDITION, OWN_DRAW, kind="random"), on, samples=VALUE)
@@ -120,18 +159,24 @@ def random_baselines(
     own = beside(own, rows.filter(OWN_DRAW, kind="core"), on, core=VALUE.sort_by("sharing").last())
     own = measured_draws(own, keys, "samples", "padded")
     excess, spread = VALUE - pl.col("samples").list.mean(), pl.col("samples").list.std(ddof=0)
+    beaten = (VALUE - pl.col("samples")).list.eval(pl.element() > TIE).list.mean()
     own = own.with_columns(
         excess=excess,
-        percentile=(pl.col("samples") - VALUE).list.eval(pl.element() < 0).list.mean(),
-        z=pl.when(spread > 1e-12).then(excess / spread),
+        percentile=pl.when(excess.is_nan()).then(NAN).otherwise(beaten),
+        z=ratio_of(excess, spread),
         own_boost=VALUE - pl.col("core"),
         random_boost=pl.col("padded") - pl.col("core"),
     )
-    terms = {name: whole_mean(pl.col(name)) for name in own.columns[-5:]}
-    lacking = (
-        "needs results of the kinds random, core or core_plus_random; z needs samples that vary"
-    )
-    return draw_means(own, keys, terms, conf_level, lacking)
+    limits, needs_random = declared.difference_limits, "needs results of the kind random"
+    described = {
+        "excess": (limits, needs_random),
+        "percentile": (SHARE, needs_random),
+        "z": (UNBOUNDED, f"{needs_random}, whose samples vary"),
+        "own_boost": (limits, "needs results of the kind core"),
+        "random_boost": (limits, "needs results of the kinds core and core_plus_random"),
+    }
+    terms = {name: Term(whole_mean(pl.col(name)), *rest) for name, rest in described.items()}
+    return term_means(own, keys, terms, conf_level)
 
 
 def derived_results(
@@ -149,18 +194,22 @@ def derived_results(
     own     on its own condition; a core belongs to all of them
     cross   on the other conditions
 
-    The unit is the draw of the test prompts. A `consensus` is one circuit for all draws, so its
-    interval holds the noise of the prompts and not that of discovery.
+    Both are in the metric's own units. The unit is the draw of the test prompts. A `consensus` is
+    one circuit for all draws, so its interval holds the noise of the prompts, not of discovery.
     """
-    rows = view(metrics, metric, ablation, granularity, split)
+    declared = metric_named(metric)
+    rows = scores(metrics, declared, ablation, granularity, split)
     apart = ["full", "empty", "curve", "sweep"]
     rows = rows.filter(OWN_DRAW.fill_null(True), ~pl.col("kind").is_in(apart))
     found = rows.filter(kind="discovered")
     keys = [*parent_keys(group_keys(by, found if len(found) else rows)), "kind", "sharing"]
     own = OWN_CONDITION.fill_null(True)
-    terms = {"own": VALUE.filter(own).mean(), "cross": VALUE.filter(~own).mean()}
     lacking = "it has no such test conditions, or was not evaluated on them"
-    return draw_means(rows.with_columns(draw="test_draw"), keys, terms, conf_level, lacking)
+    terms = {
+        "own": Term(VALUE.filter(own).mean(), declared.limits, lacking),
+        "cross": Term(VALUE.filter(~own).mean(), declared.limits, lacking),
+    }
+    return term_means(rows.with_columns(draw="test_draw"), keys, terms, conf_level)
 
 
 def granularity_gap(
@@ -173,19 +222,23 @@ def granularity_gap(
 ) -> pl.DataFrame:
     """Each kind of circuit at `edge` and at `source` level, and the `inflation` between them.
 
+    The inflation is positive when source level is the better, also where lower is, as in KL.
     Only circuits evaluated both ways under one ablation count. The unit is the draw.
     """
-    rows = measured(metrics, metric, split).filter(OWN_DRAW, OWN_CONDITION.fill_null(True))
+    declared = metric_named(metric)
+    rows = measured(metrics, metric, split).with_columns(VALUE.fill_null(NAN))
+    rows = rows.filter(OWN_DRAW, OWN_CONDITION.fill_null(True))
     source = rows.filter(granularity="source")
     keys = [*group_keys(by, source, rows.filter(kind="discovered")), "kind", "ablation"]
     on = list(dict.fromkeys([*keys, *SETTINGS, *REPLICATES, "sharing", *CELL, *TEST]))
     both = beside(source, rows.filter(granularity="edge"), on, edge=VALUE.mean()).drop_nulls("edge")
+    inflation = declared.sign * (VALUE - pl.col("edge"))
     terms = {
-        "edge": pl.col("edge").mean(),
-        "source": VALUE.mean(),
-        "inflation": (VALUE - pl.col("edge")).mean(),
+        "edge": Term(pl.col("edge").mean(), declared.limits),
+        "source": Term(VALUE.mean(), declared.limits),
+        "inflation": Term(inflation.mean(), declared.difference_limits),
     }
-    return draw_means(both, keys, terms, conf_level)
+    return term_means(both, keys, terms, conf_level)
 
 
 def ablation_effects(
@@ -202,8 +255,8 @@ def ablation_effects(
 
     Read an advantage of 0 beside `own`: circuits that all fail are alike only at the floor.
     """
-    rows = measured(metrics, metric, split)
-    keys = group_keys(by, rows.filter(kind="discovered"))
+    rows = metric_rows(metrics)
+    keys = group_keys(by, rows.filter(kind="discovered", test_split=split))
     under = partial(transfer, rows, by=keys, metric=metric, granularity=granularity, split=split)
     parts = [
         under(ablation=ablation, conf_level=conf_level, seed=seed).insert_column(

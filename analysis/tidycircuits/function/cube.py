@@ -1,7 +1,7 @@
 """A group's evaluations as arrays over draws, circuits and test sets."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,21 @@ import polars as pl
 
 from tidycircuits.design import CELL, OWN_DRAW, group_keys, matching, parent_keys, refuse_repeats
 from tidycircuits.frames import Names, Row, check_level, groups, key_types, reasons, result
+from tidycircuits.function.terms import left_out
 from tidycircuits.inference.resampling import Floats
 
 
 @dataclass(frozen=True)
 class Cube:
-    """NaN marks a cell that was not evaluated."""
+    """In the metric's own units. NaN marks a cell that was not evaluated, or has no value."""
 
     conditions: list[str]
     draws: list[int]
     values: Floats  # [draw, circuit's condition, test condition]
     core: Floats  # [draw, test condition]: the edges that all of a draw's circuits share
     model: Floats  # [draw, test condition]
+    undefined: str | None = None  # why some circuit's evaluation has no value in the metric
+    core_undefined: str | None = None  # the same for the cores
 
     @property
     def missing(self) -> str | None:
@@ -37,7 +40,8 @@ class Cube:
     def complete_draws(self) -> "Cube":
         whole = ~np.isnan(self.values).any((1, 2))
         draws = np.array(self.draws)[whole].tolist()
-        return Cube(self.conditions, draws, self.values[whole], self.core[whole], self.model[whole])
+        values, core, model = (array[whole] for array in (self.values, self.core, self.model))
+        return replace(self, draws=draws, values=values, core=core, model=model)
 
 
 def per_cube(
@@ -58,10 +62,11 @@ def per_cube(
     for key, part in groups(discovered, keys):
         cube = cube_of(part, rows, key)
         whole, lone = cube.complete_draws(), len(cube.conditions) < 2
-        notes = {
-            "there is only one condition": lone,
-            f"incomplete draws are left out: {cube.missing}": cube.missing,
-        }
+        notes = {"there is only one condition": lone}
+        if cube.undefined and not whole.draws:
+            notes[cube.undefined] = True
+        elif why := cube.undefined or cube.missing:
+            notes[left_out(why)] = True
         blank = [{"term": term} for term in terms] or [{}]
         for row in compute(whole) if whole.draws and not lone else blank:
             reason = reasons(notes, row.get("reason"))
@@ -91,5 +96,12 @@ def cube_of(discovered: pl.DataFrame, rows: pl.DataFrame, key: Row) -> Cube:
         conditions,
         draws,
         values,
-        *(array(part, "test_draw", "test_condition") for part in (core, model)),
+        core=array(core, "test_draw", "test_condition"),
+        model=array(model, "test_draw", "test_condition"),
+        undefined=_undefined(own),
+        core_undefined=_undefined(core),
     )
+
+
+def _undefined(rows: pl.DataFrame) -> str | None:
+    return min(rows["undefined"].drop_nulls(), default=None) if "undefined" in rows else None

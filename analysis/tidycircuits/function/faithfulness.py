@@ -2,10 +2,21 @@
 
 import polars as pl
 
-from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, parent_keys, view
+from tidycircuits.design import CELL, OWN_CONDITION, OWN_DRAW, parent_keys
 from tidycircuits.frames import Frame, Names, groups
 from tidycircuits.function.results import VALUE, beside, measured_draws, own_results, with_model
-from tidycircuits.inference.mean import draw_means
+from tidycircuits.function.terms import (
+    GAIN,
+    Term,
+    ratio_limits,
+    ratio_of,
+    scores,
+    term_means,
+    with_gains,
+)
+from tidycircuits.inference.resampling import SHARE, UNBOUNDED
+from tidycircuits.scale import metric_named
+from tidycircuits_schemas.metrics import METRIC_NAMED, Metric
 
 
 def faithfulness(
@@ -18,35 +29,58 @@ def faithfulness(
     split: str = "test",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """Per condition, the metric for its `circuit`, for the `model`, and their ratio, `retention`.
+    """Per condition, what its circuit keeps of the model, and what the other edges keep.
 
-    `completeness` is 1 minus the result of all edges outside the circuit (kind `complement`).
-    Means with t intervals, whose unit is the draw.
+    circuit, model   the metric, in its own units
+    retention        the circuit's gain over chance, as a share of the model's. A metric without a
+                     chance level, such as KL, takes the gain over the empty circuit
+    completeness     how little all other edges do (kind `complement`). In a bounded metric it runs
+                     from 0 at the best score to 1 at chance or below; in any other it is 1 minus
+                     their faithfulness, which needs the empty circuit
+
+    Higher is better in the last two. Means with t intervals, whose unit is the draw.
     """
-    own, keys = faithfulness_rows(view(metrics, metric, ablation, granularity, split), by)
+    declared = metric_named(metric)
+    own, keys = _beside_model(scores(metrics, declared, ablation, granularity, split), by, declared)
+    low, high = ratio_limits(own, declared)
+    if ((own["whole"] - _best(declared)).abs() < 1e-6).all():  # as in KL: no circuit can do better
+        high = 1
+    needs_model = "needs results of the full model"
     terms = {
-        "circuit": "value",
-        "model": "whole",
-        "retention": "retention",
-        "completeness": "completeness",
+        "circuit": Term(VALUE.first(), declared.limits),
+        "model": Term(pl.first("whole"), declared.limits, needs_model),
+        "retention": Term(pl.first("retention"), (low, high), f"{needs_model}, better than chance"),
     }
-    lacking = "needs results of the full model above 0, or for completeness of the complement"
-    means = {term: pl.col(column).first() for term, column in terms.items()}
-    cell, last = [*keys, "condition"], {"completeness": means.pop("completeness")}
+    completeness = Term(
+        pl.first("completeness"),
+        SHARE if declared.is_bounded else UNBOUNDED,
+        "needs results of the complement",
+    )
+    cell, with_rest = [*keys, "condition"], measured_draws(own, keys, "completeness")
     parts = [
-        draw_means(own, cell, means, conf_level, lacking),
-        draw_means(measured_draws(own, keys, "completeness"), cell, last, conf_level, lacking),
+        term_means(own, cell, terms, conf_level),
+        term_means(with_rest, cell, {"completeness": completeness}, conf_level),
     ]
     return pl.concat([part for _, part in groups(pl.concat(parts), cell)] or parts)
 
 
 def faithfulness_rows(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
-    """A row per discovered circuit, and the group keys."""
+    """From a view of accuracy: a row per discovered circuit, and the group keys."""
+    accuracy = METRIC_NAMED["accuracy"]
+    return _beside_model(with_gains(rows, accuracy), by, accuracy)
+
+
+def _beside_model(rows: pl.DataFrame, by: Names, metric: Metric) -> tuple[pl.DataFrame, list[str]]:
     own, keys = own_results(rows, by)
+    own = with_model(own, rows, whole_gain=GAIN.mean())
+    if metric.is_bounded:
+        kept = (GAIN / (_best(metric) - pl.col("chance")).abs()).clip(lower_bound=0)
+    else:
+        kept = pl.col("scaled")
     rest = rows.filter(OWN_CONDITION, OWN_DRAW, kind="complement")
-    own = beside(
-        with_model(own, rows), rest, [*parent_keys(keys), *CELL], completeness=1 - VALUE.mean()
-    )
-    return own.with_columns(
-        retention=pl.when(pl.col("whole") > 0).then(VALUE / pl.col("whole"))
-    ), keys
+    own = beside(own, rest, [*parent_keys(keys), *CELL], completeness=1 - kept.mean())
+    return own.with_columns(retention=ratio_of(GAIN, pl.col("whole_gain"))), keys
+
+
+def _best(metric: Metric) -> float:
+    return metric.high if metric.sign > 0 else metric.low

@@ -6,20 +6,30 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.design import CELL, OWN_DRAW, group_keys, outcome_view, refuse_repeats
-from tidycircuits.frames import Frame, Names, Row, groups, per_group, require
-from tidycircuits.function.results import TEST
+from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons, require
+from tidycircuits.function.results import TEST, VALUE
+from tidycircuits.function.terms import finished, left_out, mean_row
 from tidycircuits.inference.fdr import adjust_fdr
-from tidycircuits.inference.mean import over_draws
-from tidycircuits.inference.resampling import Floats, percentile_interval
+from tidycircuits.inference.resampling import (
+    SHARE,
+    SIGNED_SHARE,
+    TIE,
+    Floats,
+    percentile_interval,
+    too_few_to_bootstrap,
+)
+from tidycircuits.scale import LACKS_METRIC, metric_named
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.metrics import Metric
 
-_TERMS = ("agreement", "kappa", "always_right", "always_wrong")
+_LIMITS = {"agreement": SHARE, "kappa": SIGNED_SHARE, "always_right": SHARE, "always_wrong": SHARE}
 
 
 def agreement(
     outcomes: Frame,
     *,
     by: Names = None,
+    metric: str = "accuracy",
     ablation: str = "resample",
     granularity: str = "edge",
     split: str = "test",
@@ -31,35 +41,67 @@ def agreement(
     kappa                        Cohen's kappa of the same; pairs that never vary are left out
     always_right, always_wrong   share of prompts on which all circuits are
 
-    Prompts are matched by their whole key. The paper matches them by number across draws, which
-    pairs unrelated prompts.
+    The `metric` must be right or wrong on each prompt, as the accuracies are. Prompts are matched
+    by their whole key. The paper matches them by number across draws, which pairs unrelated ones.
     """
-    rows = outcome_view(require(outcomes, finite=["correct"]), ablation, granularity, split)
+    declared = metric_named(metric)
+    rows = _per_prompt(outcomes, declared, ablation, granularity, split)
     keys = group_keys(by, rows)
     refuse_repeats(rows, [*keys, *CELL, *TEST, "prompt"])
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
+        lacking = part.filter(VALUE.is_null())["test_draw"].unique()
+        part = part.filter(~pl.col("test_draw").is_in(lacking.to_list()))
+        if part.is_empty() or not _is_right_or_wrong(part):
+            graded = f"needs answers that are right or wrong, and {declared.label} is graded"
+            reason = graded if len(part) else _why_undefined(declared)
+            yield from ({"term": term, "reason": reason} for term in _LIMITS)
+            return
         sets = [
             (key["test_draw"], *_agreement(answers))
-            for key, test in groups(part, TEST)
+            for key, test in groups(part.with_columns(correct=VALUE), TEST)
             if len(answers := answer_matrix(test)) > 1
         ]
         by_draw = (
-            pl.DataFrame(sets, ["draw", *_TERMS], orient="row")
+            pl.DataFrame(sets, ["draw", *_LIMITS], orient="row")
             .fill_nan(None)
             .group_by("draw")
             .mean()
         )
-        for term in _TERMS:
-            values = by_draw[term].drop_nulls().to_numpy()
-            lacking = {
-                "reason": "no circuit's answers vary"
-                if sets
-                else "no two circuits share a test set"
-            }
-            yield {"term": term} | (over_draws(values, conf_level) if len(values) else lacking)
+        notes = {left_out(_why_undefined(declared)): len(lacking)}
+        for term, limits in _LIMITS.items():
+            if len(values := by_draw[term].drop_nulls().to_numpy()):
+                row = mean_row(values, conf_level, limits)
+            elif sets:
+                row = {"reason": "no circuit's answers vary"}
+            else:
+                row = {"reason": "no two circuits share a test set"}
+            yield row | {"term": term, "reason": reasons(notes, row["reason"])}
 
     return per_group(rows, keys, each, conf_level)
+
+
+def _per_prompt(
+    outcomes: Frame, metric: Metric, ablation: str, granularity: str, split: str
+) -> pl.DataFrame:
+    """The discovered circuits' outcomes, with each prompt's score in the metric as `value`."""
+    if metric.column:
+        rows = require(outcomes, finite=[metric.column])
+        value = pl.col(metric.column).cast(pl.Float64)
+    else:
+        rows = require(outcomes)
+        value = pl.lit(None, pl.Float64)
+    return outcome_view(rows, ablation, granularity, split).with_columns(value=value)
+
+
+def _why_undefined(metric: Metric) -> str:
+    if metric.column:
+        return LACKS_METRIC.format(metric.name)
+    return f"{metric.label} is a ratio of means over prompts, so one prompt has none"
+
+
+def _is_right_or_wrong(rows: pl.DataFrame) -> bool:
+    return rows["value"].is_in([0.0, 1.0]).all()
 
 
 def answer_matrix(test: pl.DataFrame) -> Floats:
@@ -86,13 +128,14 @@ def bimodality(
     outcomes: Frame,
     *,
     by: Names = None,
+    metric: str = "prob",
     ablation: str = "resample",
     granularity: str = "edge",
     split: str = "test",
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Is the answer's probability split into two modes? A row per circuit and test condition.
+    """Has the `metric` two modes over prompts? A row per circuit and test condition.
 
     The p-value and statistic are Hartigan's dip test, adjusted within each group. The estimate is
     the bimodality coefficient, (skewness² + 1) / kurtosis, with a bootstrap interval. Skew alone
@@ -100,8 +143,8 @@ def bimodality(
     """
     from diptest import diptest
 
-    rows = outcome_view(require(outcomes, finite=["prob"]), ablation, granularity, split)
-    rows = rows.filter(OWN_DRAW).drop_nulls("prob")
+    declared = metric_named(metric)
+    rows = _per_prompt(outcomes, declared, ablation, granularity, split).filter(OWN_DRAW)
     keys, random = group_keys(by, rows), np.random.default_rng(seed)
 
     def coefficient(x: Floats) -> Floats:
@@ -111,16 +154,24 @@ def bimodality(
             return np.asarray((m3**2 / m2**3 + 1) / (m4 / m2**2))
 
     def each(part: pl.DataFrame) -> list[Row]:
-        x = np.sort(part["prob"].cast(pl.Float64).to_numpy())
-        row = {"term": "bimodality", "n": len(x), "unit": "prompt", "method": "dip test"}
-        if len(x) < 4 or not np.ptp(x):
-            return [row | {"reason": "needs four prompts whose probabilities vary"}]
+        x = np.sort(part["value"].drop_nulls().to_numpy())
+        method = "bootstrap interval of the bimodality coefficient; dip test of a single mode"
+        row = {"term": "bimodality", "n": len(x), "unit": "prompt", "method": method}
+        if not len(x):
+            return [row | {"reason": _why_undefined(declared)}]
+        if len(x) < 4 or np.ptp(x) < TIE or _is_right_or_wrong(part):
+            return [
+                row | {"reason": "needs four prompts whose scores vary, and not only as 0 or 1"}
+            ]
         dip, p_value = diptest(x)
         resampled = coefficient(random.choice(x, (500, len(x))))
         interval = percentile_interval(
             float(coefficient(x)), resampled[np.isfinite(resampled)], conf_level
         )
-        return [row | interval | {"statistic": dip, "p_value": p_value}]
+        notes = {f"{len(part) - len(x)} prompts without a score are left out": len(x) < len(part)}
+        reason = reasons(notes, too_few_to_bootstrap(len(x), "prompt"))
+        test = {"statistic": dip, "p_value": p_value, "reason": reason}
+        return [finished(row | interval | test, SHARE)]
 
     return adjust_fdr(
         per_group(rows, [*keys, "condition", "test_condition", "draw"], each, conf_level),

@@ -20,13 +20,21 @@ def own_results(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]
 def beside(
     own: pl.DataFrame, others: pl.DataFrame, on: list[str], /, **values: pl.Expr
 ) -> pl.DataFrame:
-    """`own` with aggregates of the `others` that agree in `on`, or with nulls."""
-    return own.join(others.group_by(on).agg(**values), on, "left", nulls_equal=True)
+    """`own` with aggregates of the `others` that agree in `on`, or with nulls.
+
+    If both have the column `undefined`, a row without a reason of its own takes one of theirs.
+    """
+    if "undefined" not in own.columns or "undefined" not in others.columns:
+        return own.join(others.group_by(on).agg(**values), on, "left", nulls_equal=True)
+    aggregates = others.group_by(on).agg(**values, _theirs=pl.min("undefined"))
+    both = own.join(aggregates, on, "left", nulls_equal=True)
+    return both.with_columns(undefined=pl.coalesce("undefined", "_theirs")).drop("_theirs")
 
 
-def with_model(own: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+def with_model(own: pl.DataFrame, rows: pl.DataFrame, **more: pl.Expr) -> pl.DataFrame:
     """`own` with the full model's result as `whole`, whichever method that was stored with."""
-    return beside(own, rows.filter(kind="full"), ["model", *TEST], whole=VALUE.mean())
+    full = rows.filter(VALUE.is_not_nan(), kind="full")
+    return beside(own, full, ["model", *TEST], whole=VALUE.mean(), **more)
 
 
 def measured_draws(rows: pl.DataFrame, keys: list[str], *columns: str) -> pl.DataFrame:

@@ -1,0 +1,140 @@
+"""The terms of a functional verb in any metric: their direction, their range and their gaps.
+
+Here null marks an evaluation that was not made, and NaN one that has no value in the metric. A
+mean skips a null but never a NaN, and the column `undefined` carries its reason to the result.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tidycircuits.design import evaluated_under, measured
+from tidycircuits.frames import Frame, Row, per_group, reasons
+from tidycircuits.function.results import TEST, VALUE
+from tidycircuits.inference.mean import over_draws
+from tidycircuits.inference.resampling import TIE, UNBOUNDED, Floats, Limits, bounded
+from tidycircuits.scale import metric_values
+from tidycircuits_schemas.metrics import Metric
+
+NAN = pl.lit(math.nan)
+GAIN = pl.col("gain")
+UNDEFINED = pl.col("undefined")
+
+
+class Term(NamedTuple):
+    per_draw: pl.Expr  # aggregates the rows of one draw
+    limits: Limits = UNBOUNDED
+    lacking: str = "it is undefined for these circuits"  # why it would be null
+
+
+def scores(
+    metrics: Frame, metric: Metric, ablation: str, granularity: str, split: str
+) -> pl.DataFrame:
+    """The rows of `design.view`, with NaN for a value that is undefined, and `with_gains`."""
+    rows = measured(metrics, metric.name, split).with_columns(VALUE.fill_null(NAN))
+    return with_gains(rows, metric).filter(evaluated_under(ablation, granularity))
+
+
+def with_gains(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
+    """`rows` with the columns of which ratios are taken. In each, higher is better.
+
+    scaled   for a metric that is not bounded, the value from the empty circuit (0) to the model (1)
+    chance   the test set's chance level, or else the metric's
+    gain     how much better than chance the value is; `scaled` for a metric without a chance level
+    """
+    if not metric.is_bounded:
+        rows = with_scaled(rows, metric)
+    chance = pl.lit(metric.chance, pl.Float64)
+    if "chance" in rows.columns:
+        chance = pl.col("chance").cast(pl.Float64).mean().over("model", *TEST).fill_null(chance)
+    rows = rows.with_columns(chance=chance)
+    if metric.chance is None:
+        return rows.with_columns(gain="scaled")
+    return rows.with_columns(gain=metric.sign * (VALUE - pl.col("chance")))
+
+
+def with_scaled(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
+    """`rows` with the faithfulness in their own metric as `scaled`."""
+    if metric.bases:
+        return rows.with_columns(scaled=VALUE)
+    rows = rows.with_row_index("_row")
+    known = rows.filter(VALUE.is_not_nan()).drop("undefined")
+    scaled = metric_values(known, replace(metric, bases=(metric.name,)))
+    scaled = scaled.select("_row", scaled=VALUE, _why=UNDEFINED)
+    rows = rows.join(scaled, "_row", "left", maintain_order="left")
+    rows = rows.with_columns(pl.col("scaled").fill_null(NAN), UNDEFINED.fill_null(pl.col("_why")))
+    return rows.drop("_row", "_why")
+
+
+def ratio_of(gain: pl.Expr, reference: pl.Expr) -> pl.Expr:
+    """One gain over another, or null unless that is positive. NaN passes, as the largest float."""
+    return pl.when(reference > TIE).then(gain / reference)
+
+
+def ratio_limits(rows: pl.DataFrame, metric: Metric) -> Limits:
+    """A ratio of gains cannot be negative where no score is worse than chance."""
+    worst = metric.low if metric.sign > 0 else metric.high
+    at_floor = metric.chance is not None and (rows["chance"] == worst).all()
+    return (0.0 if at_floor else -math.inf), math.inf
+
+
+def term_means(
+    rows: pl.DataFrame, keys: Sequence[str], terms: Mapping[str, Term], conf_level: float
+) -> pl.DataFrame:
+    """Per group and term, the mean over the draws in which it has a value, with a t interval.
+
+    A draw is left out, as the reason then says, if the term or all of its `value`s are NaN. A null
+    in any other draw makes the term null.
+    """
+    per_draw = rows.group_by(*keys, "draw").agg(
+        *(term.per_draw.cast(pl.Float64).alias(f"_{name}") for name, term in terms.items()),
+        undefined=UNDEFINED.filter(VALUE.is_nan()).min().fill_null(UNDEFINED.min()),
+        valueless=VALUE.is_nan().all(),
+    )
+
+    def each(draws: pl.DataFrame) -> Iterator[Row]:
+        for name, term in terms.items():
+            yield {"term": name} | _mean(draws, pl.col(f"_{name}"), term, conf_level)
+
+    return per_group(per_draw, keys, each, conf_level)
+
+
+def _mean(draws: pl.DataFrame, value: pl.Expr, term: Term, conf_level: float) -> Row:
+    is_undefined = (value.is_nan() | pl.col("valueless")).fill_null(False)
+    undefined = draws.filter(is_undefined)["undefined"].sort(nulls_last=True).first()
+    values = draws.filter(~is_undefined).select(value).to_series()
+    if values.is_empty():
+        return {"reason": undefined or term.lacking}
+    if values.has_nulls():
+        return {"reason": term.lacking}
+    row = mean_row(values.to_numpy(), conf_level, term.limits)
+    notes = {left_out(str(undefined or term.lacking)): len(values) < len(draws)}
+    return row | {"reason": reasons(notes, row["reason"])}
+
+
+def left_out(why: str) -> str:
+    return f"incomplete draws are left out: {why}"
+
+
+def mean_row(values: Floats, conf_level: float, limits: Limits = UNBOUNDED) -> Row:
+    """The result row for the mean of one value per draw."""
+    return finished(over_draws(values, conf_level), limits)
+
+
+def finished(row: Row, limits: Limits = UNBOUNDED) -> Row:
+    """A row whose interval lies within `limits` and holds the estimate.
+
+    If the interval has no width, the reason says so.
+    """
+    row = bounded(row, *limits)
+    if np.isnan(row.get("conf_low", np.nan)):
+        return row
+    row["conf_low"] = min(row["conf_low"], row["estimate"])
+    row["conf_high"] = max(row["conf_high"], row["estimate"])
+    said = row.get("reason")
+    is_point = row["conf_high"] - row["conf_low"] < TIE and "degenerate" not in (said or "")
+    return row | {"reason": reasons({"degenerate: the interval has no width": is_point}, said)}
