@@ -21,6 +21,7 @@ from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Problem, edge_order
 from tidycircuits_harness.engine.batch import prepare_chunks
+from tidycircuits_harness.engine.cuda import full_precision
 from tidycircuits_harness.engine.model import Layer, Model
 from tidycircuits_harness.engine.outcomes import measure_outcomes
 from tidycircuits_schemas.graph import Graph, known_graph
@@ -43,12 +44,14 @@ def copying_pairs(n):
     return [p[:17] + p[1:6] for p in context], corrupt, [p[6] for p in context], wrong
 
 
+@full_precision()
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cuda", type=torch.device)
     parser.add_argument("--model", default="pythia-70m", choices=WIDTHS)
     parser.add_argument("--prompts", type=int, default=256)
     parser.add_argument("--threshold", type=float, default=1.58e-3)
+    parser.add_argument("--skip", nargs="*", default=[], metavar="JOB", help="such as acdc")
     parser.add_argument("--weights", type=Path)
     parser.add_argument("--save", type=Path, help="write the real model's weights, and stop")
     options = parser.parse_args()
@@ -70,22 +73,28 @@ def main():
         "eap-ig": lambda: attribute(model, problem.batches, *pairs[2:], integrate="inputs"),
         "acdc-fast": lambda: acdc_fast(problem, threshold=threshold, seed=0),
         "acdc": lambda: acdc(problem, threshold=threshold, order=order, screen=False),
-        "acdc, screened": lambda: acdc(problem, threshold=threshold, order=order, screen=True),
+        "acdc-screened": lambda: acdc(problem, threshold=threshold, order=order, screen=True),
     }
     print(
         torch.cuda.get_device_name(options.device) if on_gpu else "cpu", f"chunks {problem.sizes}"
     )
+    if on_gpu:  # a kernel is loaded when it is first used
+        jobs["evaluate 20"]()
+        attribute(model, problem.batches, *pairs[2:])
     results = {}
     for name, job in jobs.items():
+        if name in options.skip:
+            continue
         started = time.perf_counter()
         results[name] = job()  # every job ends by copying its result to the host
         seconds = time.perf_counter() - started
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1e3
         peak = torch.cuda.max_memory_allocated(options.device) if on_gpu else host
         size = f", {results[name].sum()} edges" if name.startswith("acdc") else ""
-        print(f"{name:<15}{seconds:8.1f} s, peak so far {peak / 1e9:.1f} GB{size}", flush=True)
-    differing = (results["acdc"] != results["acdc, screened"]).sum()
-    print(f"screening changed {differing} of {len(order)} decisions")
+        print(f"{name:<15}{seconds:8.2f} s, peak so far {peak / 1e9:.1f} GB{size}", flush=True)
+    if {"acdc", "acdc-screened"} <= results.keys():
+        differing = (results["acdc"] != results["acdc-screened"]).sum()
+        print(f"screening changed {differing} of {len(order)} decisions")
 
 
 if __name__ == "__main__":

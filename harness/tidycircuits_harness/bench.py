@@ -44,6 +44,7 @@ class Bench:
         self._kept: tuple[Hashable, object] | None = None
         self._software = {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+            "matmul_precision": torch.get_float32_matmul_precision(),
             "threads": torch.get_num_threads(),
             "python": platform.python_version(),
             **{name: version(name) for name in ("torch", "transformer-lens", "transformers")},

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 
 from tidycircuits_harness.bench import Bench, check_chunk
+from tidycircuits_harness.engine.cuda import full_precision
 from tidycircuits_harness.forecast import forecast
+from tidycircuits_harness.memory import require_room
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.bundle import Bundle
 from tidycircuits_harness.running.devices import device_names, launch_on
@@ -18,6 +20,7 @@ from tidycircuits_harness.running.passes import work_off
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
 from tidycircuits_harness.running.stages import Stages
+from tidycircuits_harness.work import Work
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.ledger import Ledger
 from tidycircuits_schemas.store import DiskStore
@@ -29,6 +32,7 @@ def _tell(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
+@full_precision()
 def extract(
     study: str | Path,
     store: str | Path,
@@ -72,9 +76,12 @@ def extract(
         cluster.wait_for_earlier_tasks()
         stages = Stages(plan, bundle, cluster.launch, resources.tasks, resources.attempts, say)
     elif devices[1:]:
+        for name in devices:
+            require_room(plan, _ahead(plan, share), torch.device(name))
         launch = partial(launch_on, devices)
         stages = Stages(plan, bundle, launch, len(devices), _ATTEMPTS_ON_DEVICES, say)
     else:
+        require_room(plan, _ahead(plan, share), bench.device)
         _load_each_model(plan, bench, share)
 
     plan.refresh()  # another shard may have cleared the way already
@@ -88,6 +95,7 @@ def extract(
     return _conclude(plan, len(plan.store.jobs) - before, share, say)
 
 
+@full_precision()
 def dry_run(
     study: str | Path,
     store: str | Path,
@@ -122,10 +130,15 @@ def _refuse_clashes(plan: Plan, replace: bool) -> None:
             raise plan.store.refusal(unit, recipe)
 
 
+def _ahead(plan: Plan, share: Shard) -> list[Work]:
+    """The work that may have to be done, once the stale data are removed."""
+    stale = plan.clashes() or plan.outdated()
+    return [work for work in share.share(plan.work) if stale or not plan.is_done(work)]
+
+
 def _load_each_model(plan: Plan, bench: Bench, share: Shard) -> None:
     """A model that cannot be loaded must stop the run at its start."""
-    stale = plan.clashes() or plan.outdated()
-    busy = {work.model for work in share.share(plan.work) if stale or not plan.is_done(work)}
+    busy = {work.model for work in _ahead(plan, share)}
     for model, source in reversed(plan.setting.models.items()):
         if model in busy and not source.needs:
             bench.model(source)

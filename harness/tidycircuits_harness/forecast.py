@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tidycircuits_harness.memory import loading_bytes
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.work import Cost, Work
 
@@ -16,7 +17,10 @@ def forecast(plan: Plan, missing: list[Work], device: torch.device) -> list[dict
     speed, models = _flops_per_second(device), plan.setting.models
     costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
     for work in missing:
-        costs[work.model, work.kind].append(work.cost())
+        cost = work.cost()
+        if cost.memory and work.model in models and device.type == "cpu":
+            cost = cost._replace(memory=max(cost.memory, loading_bytes(models[work.model], device)))
+        costs[work.model, work.kind].append(cost)
     return [
         {
             "model": model,

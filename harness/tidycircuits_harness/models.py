@@ -52,6 +52,10 @@ class ModelSource:
     def n_parameters(self) -> int:
         return count_parameters(self.config, self.d_mlp)
 
+    @property
+    def weight_bytes(self) -> int:
+        return 4 * self.n_parameters
+
     def pinned(self) -> dict[str, Any]:
         """Arguments of `from_pretrained` that fix the revision and never run the model's code."""
         return {"revision": None if self.is_local else self.revision, "trust_remote_code": False}

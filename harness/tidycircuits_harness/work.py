@@ -12,8 +12,10 @@ class Cost(NamedTuple):
     """Rough figures, for the dry run and for dealing out work."""
 
     flops: float
-    memory: float  # bytes at the peak, weights included
+    memory: float  # bytes at the peak once the model is loaded, weights included
     written: float = 0  # bytes, where they are worth a mention
+    prompts: int = 0  # if it holds all its prompts at once, how many
+    chunked: bool = True  # whether a smaller chunk shrinks its memory much
 
 
 @dataclass(frozen=True)

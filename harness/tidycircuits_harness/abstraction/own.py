@@ -13,6 +13,7 @@ from tidycircuits_harness.abstraction.section import Options
 from tidycircuits_harness.abstraction.systems import PretrainedSystem
 from tidycircuits_harness.abstraction.task import Prompt, Task
 from tidycircuits_harness.bench import Bench, check_chunk, resolve_device
+from tidycircuits_harness.engine.cuda import full_precision
 from tidycircuits_harness.models import find_model
 from tidycircuits_schemas.abstractions import BUDGETS, MAPS
 from tidycircuits_schemas.errors import InputError
@@ -33,6 +34,7 @@ class Candidate:
     map: str = "default_dense"
 
 
+@full_precision()
 def measure(
     task: Task,
     model: str | Path,

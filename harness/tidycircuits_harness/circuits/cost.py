@@ -22,7 +22,7 @@ class Sizes:
         self._unembed = 2 * len(clean) * d * source.config.vocab_size
         self._flip = 2 * len(clean) * patched * d * d / self._graph.n_heads
         vector = 4 * len(clean) * d
-        self._weights = 4 * source.n_parameters
+        self._weights, self._n_prompts = source.weight_bytes, len(clean)
         self._batches = vector * self._graph.n_layers * (2 * longest + 6 * patched)
         self._logits = 12 * len(clean) * source.config.vocab_size
         self.prepared_bytes = self._batches + self._logits / 3
@@ -45,7 +45,9 @@ class Sizes:
         else:
             flops, states = 3 * settings.get("steps", 1) * self._pass, 0
         held = self._batches + self._logits + states * self._state
-        return Cost(self._prepare + flops, self._peak(held))
+        return Cost(
+            self._prepare + flops, self._peak(held), prompts=self._n_prompts, chunked=not states
+        )
 
     def evaluation(self, n_circuits: int, ablation: str) -> Cost:
         """About five evaluations share a preparation."""
@@ -53,5 +55,4 @@ class Sizes:
         return Cost(self._prepare / 5 + n_circuits * (run + 2 * self._unembed), self._peak(0))
 
     def _peak(self, held: float) -> float:
-        """While a model loads, its plain and its processed weights are both in memory."""
-        return self._weights + max(1.5 * self._weights, held + self._working / 2)
+        return self._weights + held + self._working / 2

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from tidycircuits_harness.engine.cuda import free_bytes
 from tidycircuits_harness.engine.forward import Context, Trace, context_for, trace, unembed
 from tidycircuits_harness.engine.model import Model
 
@@ -90,7 +91,7 @@ def patched_length(clean: Tokens, corrupt: Tokens) -> int:
 
 def working_bytes(model: Model) -> int:
     if model.embed.is_cuda:
-        return torch.cuda.mem_get_info(model.embed.device)[0] // 4
+        return free_bytes(model.embed.device) // 4
     return _CPU_WORKING_BYTES
 
 

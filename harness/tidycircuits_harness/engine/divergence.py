@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tidycircuits_harness.engine.cuda import cumulate
 from tidycircuits_harness.engine.forward import normalise, unembed
 from tidycircuits_harness.engine.model import Model
 
@@ -68,7 +69,7 @@ class Anchor:
         self._origin = normalise(model, final)
 
         top_weights, top = q.topk(min(_TOP_TOKENS, q.shape[1]))
-        cumulative = q.scatter_(1, top, 0).cumsum_(-1)
+        cumulative = cumulate(q.scatter_(1, top, 0))
         rest = cumulative[:, -1:]
         jitter = torch.rand(len(q), _SAMPLED_TOKENS, generator=generator)
         strata = ((torch.arange(_SAMPLED_TOKENS) + jitter) / _SAMPLED_TOKENS).to(q)

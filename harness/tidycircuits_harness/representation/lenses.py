@@ -99,7 +99,7 @@ def tuning_work(subject: Subject, section: TunedLens) -> Work:
     def cost() -> Cost:
         n_layers, vocabulary = source.graph.n_layers, source.config.vocab_size
         per_token = 2 * source.n_parameters + 4 * n_layers * d * vocabulary
-        memory = 10 * source.n_parameters + 24 * section.tokens * vocabulary
+        memory = source.weight_bytes + 24 * section.tokens * vocabulary
         return Cost(section.steps * section.tokens * per_token, memory, 4 * n_layers * d * d)
 
     key = {"model": subject.label, "part": _PART}

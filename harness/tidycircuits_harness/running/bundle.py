@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from tidycircuits_harness.bench import Bench, resolve_device
+from tidycircuits_harness.engine.cuda import full_precision
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.running.here import do_in_turn
 from tidycircuits_schemas.errors import InputError
@@ -26,6 +27,7 @@ class Bundle:
     chunk: int | None
     progress: bool = True
 
+    @full_precision()
     def __call__(self) -> None:
         """Failures go to the ledger, where the process that made the bundle finds them."""
         signal.signal(signal.SIGTERM, signal.SIG_DFL)  # submitit would ignore scancel

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 
-import torch
 from tqdm import tqdm
 
 from tidycircuits_harness.bench import Bench
+from tidycircuits_harness.memory import cure, is_out_of_memory, require_room
 from tidycircuits_harness.plan import Plan
 from tidycircuits_harness.work import Work
 from tidycircuits_schemas.errors import InputError
@@ -28,6 +28,7 @@ def do_in_turn(
         if plan.is_ready(work):
             ledger.clear(work.makes)
             try:
+                require_room(plan, [work], bench.device)
                 _do(work, bench, f"[{i}/{len(works)}] {work.label}", bars)
             except Exception as error:
                 final = isinstance(error, InputError)
@@ -45,11 +46,10 @@ def _do(work: Work, bench: Bench, name: str, bars: bool) -> None:
         bench.begin(lambda fraction: bar.update(min(fraction, 1) - bar.n))
         try:
             found = work.run(bench)
-        except torch.OutOfMemoryError:
-            raise InputError(
-                f"{bench.device} ran out of memory for {work.label}; use a smaller --chunk, or "
-                "fewer prompts"
-            ) from None
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError(f"memory ran out for {work.label}; {cure(work.cost())}") from None
     if not all(map(bench.store.owner, work.makes)):
         raise RuntimeError(f"{work.label} did not write all that it promised")
     bench.say(f"{name}: {found} ({time.perf_counter() - started:.0f} s)")
