@@ -27,6 +27,9 @@ RESULT = pl.Schema(
         "reason": pl.String,
     }
 )
+NOISE = 1e-12  # of a measure whose size is about 1, less than this is left over from rounding
+LEAST_P = 1e-300  # stands for any p-value below it, which a float would soon hold as 0
+_IN_UNITS_OF_THE_MEASURE = ("estimate", "std_error", "conf_low", "conf_high", "statistic")
 
 
 def names(value: Names) -> list[str]:
@@ -92,15 +95,24 @@ def result(
     rows: Iterable[Row],
     keys: Mapping[str, Any],
     extra: Mapping[str, Any] | None = None,
+    noise: float = NOISE,
 ) -> pl.DataFrame:
     """Rows in the result vocabulary, after their `keys` columns and before any `extra` ones.
 
-    A number that could not be computed becomes null.
+    A number that could not be computed becomes null, and one smaller than `noise` becomes 0.
     """
     schema = pl.Schema({**keys, **RESULT, **(extra or {})})
     frame = pl.DataFrame([[row.get(name) for name in schema] for row in rows], schema, orient="row")
     floats = [name for name, dtype in schema.items() if dtype == pl.Float64]
-    return frame.with_columns(pl.when(pl.col(name).is_finite()).then(name) for name in floats)
+    frame = frame.with_columns(pl.when(pl.col(name).is_finite()).then(name) for name in floats)
+    extra_floats = [name for name in extra or {} if name in floats and not name.startswith("p_")]
+    return frame.with_columns(
+        pl.col("p_value").clip(LEAST_P, 1),
+        *(
+            pl.when(pl.col(name).abs() <= noise).then(0.0).otherwise(name).alias(name)
+            for name in (*_IN_UNITS_OF_THE_MEASURE, *extra_floats)
+        ),
+    )
 
 
 def key_types(rows: pl.DataFrame, by: Sequence[str]) -> dict[str, Any]:

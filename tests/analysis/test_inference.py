@@ -208,7 +208,7 @@ def test_two_sample_verbs_equal_pingouin_and_statsmodels():
     )
     theirs = pingouin.wilcoxon((a - b).round(1))
     assert signed["estimate"] == pytest.approx(theirs["RBC"].item())
-    assert signed["p_value"] == pytest.approx(stats.wilcoxon((a - b).round(1)[a != b]).pvalue)
+    assert signed["statistic"] == theirs["W_val"].item()
     assert welch["p_value"] == pytest.approx(ttost_ind(a, b, -0.9, 0.9, usevar="unequal")[0])
     assert paired["p_value"] == pytest.approx(ttost_paired(a, b, -0.9, 0.9)[0])
 

@@ -138,7 +138,7 @@ def test_estimates(analysis, name, options, chosen, printed):
         ("critical-sharing", (), {}, "sharing", "3 3 3 3 2 / 3 3 3 3 3 / 3 3 4 4 4"),
         ("kruskal", (("value", "model_accuracy"),), {"model": MODELS[0]}, "statistic", "13.5"),
         ("kruskal", (("value", "model_accuracy"),), {"model": MODELS[0]}, "estimate", ".95"),
-        ("kruskal", (("value", "model_accuracy"),), {"model": MODELS[0]}, "p_value", ".009"),
+        ("kruskal", (*PAPER, ("value", "model_accuracy")), {"model": MODELS[0]}, "p_value", ".009"),
         ("kruskal", (("value", "accuracy"),), {"model": MODELS[0]}, "statistic", "12.7"),
         ("kruskal", (("value", "accuracy"),), {"model": MODELS[0]}, "estimate", ".87"),
         ("jonckheere", (("value", "model_accuracy"),), {"model": MODELS[0]}, "statistic", "3.84"),
@@ -351,8 +351,9 @@ def test_concordance_and_prediction_on_the_released_features(published):
         (structural, "-.093 .283 -.200"),
         (representational, "-.258 .070 -.288"),
     ]:
-        scores = tc.loo_prediction(features, "retention_ratio", predictors=predictors, by="model")
-        print(scores.select("model", "term", "estimate").rows())
+        scores = tc.loo_prediction(
+            features, "retention_ratio", predictors=predictors, by="model", as_published=True
+        )
         assert_printed(
             per_model(scores.filter(pl.col("term") != "all"), pl.col("estimate").max()), printed
         )

@@ -18,7 +18,7 @@ from tidycircuits_schemas.errors import InputError
 Resampled = dict[str, Floats]  # per record, its residual test bits under each bootstrap draw
 N_RESAMPLES = 1000
 TOLERANCE = 0.01  # bits per example
-_TIE = 1e-9
+TIE = 1e-9  # bits
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def judge(
 def with_gaps(rows: pl.DataFrame) -> pl.DataFrame:
     gaps = {s: pl.col(f"frontier_{s}") - pl.col(f"l_res_{s}") for s in ("test", "shift")}
     return rows.with_columns(
-        **{f"gap_{s}": pl.when(g.abs() < _TIE).then(0.0).otherwise(g) for s, g in gaps.items()},
+        **{f"gap_{s}": pl.when(g.abs() < TIE).then(0.0).otherwise(g) for s, g in gaps.items()},
         bits_per_example=(pl.col("l_struct") + pl.col("l_res_test")) / pl.col("n_test"),
     )
 
@@ -142,7 +142,7 @@ def with_bounds(rows: pl.DataFrame, bounds: Sequence[tuple[float, float] | None]
 
 def gap_bounds(gaps: Floats) -> tuple[float, float]:
     """The one-sided 95% bounds of the bootstrap's gaps. Exact ties are common, and count as 0."""
-    low, high = np.quantile(np.where(abs(gaps) < _TIE, 0, gaps), [ALPHA, 1 - ALPHA])
+    low, high = np.quantile(np.where(abs(gaps) < TIE, 0, gaps), [ALPHA, 1 - ALPHA])
     return float(low), float(high)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tidycircuits.abstraction.frontier import Resampled, Rule, fit_frontier, judge, resample_groups
+from tidycircuits.abstraction.frontier import Rule, fit_frontier, judge, resample_groups
 from tidycircuits.abstraction.verdicts import as_result
 from tidycircuits.frames import Frame, Row, groups, require
 from tidycircuits_schemas.abstractions import OWN_ARMS
@@ -52,9 +52,12 @@ def frontier_verdict(
             raise InputError("no record has the arm `candidate` or `declared`")
         if rows["n_test"].n_unique() > 1 or rows["n_test"][0] < 1:
             raise InputError("n_test must be one positive count, since total bits are compared")
-        resampled = None if group_bits is None else _resampled(group_bits, rows, key, seed)
+        resampled, n_groups = None, 0
+        if group_bits is not None:
+            own = _group_bits(group_bits, rows, key)
+            resampled, n_groups = resample_groups(own, seed), own["group_id"].n_unique()
         judged = judge(rows, families, rule, resampled)
-        found.append(as_result(judged, [*key, "record_id", "arm"], note))
+        found.append(as_result(judged, [*key, "record_id", "arm"], n_groups, note))
     return pl.concat(found)
 
 
@@ -100,7 +103,8 @@ def _filled(data: Frame, labels: list[str], numbers: list[str]) -> pl.DataFrame:
     return rows.with_columns(pl.col(labels).cast(pl.String))
 
 
-def _resampled(group_bits: Frame, records: pl.DataFrame, key: Row, seed: int) -> Resampled:
+def _group_bits(group_bits: Frame, records: pl.DataFrame, key: Row) -> pl.DataFrame:
+    """The rows of one run, once they are whole and agree with its records."""
     rows = _filled(group_bits, ["record_id", "group_id"], ["bits"])
     if key and "run_id" in rows and rows["run_id"].count():
         rows = rows.filter(**key)
@@ -119,4 +123,4 @@ def _resampled(group_bits: Frame, records: pl.DataFrame, key: Row, seed: int) ->
                 f"the group_bits of the record {row['record_id']} sum to {row['bits']:g}, but its "
                 f"l_res_test is {row['l_res_test']:g}"
             )
-    return resample_groups(rows, seed)
+    return rows

@@ -236,7 +236,8 @@ def _verdicts(scored: Scored, codebook: str, rule: Rule, seed: int | None) -> pl
         f"{run.row['n_names']} answers allow only {n} of {N_NULLS} permuted nulls" if few else None
     )
     judged = _judged(scored, codebook, rule, seed)
-    return _labelled(as_result(judged, ["record_id", "arm", *GRID_CELL], note), run)
+    n_groups = run.tuples.filter(split="test")["group_id"].n_unique()
+    return _labelled(as_result(judged, ["record_id", "arm", *GRID_CELL], n_groups, note), run)
 
 
 def _key(run: RunTables) -> Row:

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import polars as pl
 
 from tidycircuits.abstraction.calibrated import LEAST_TUPLES
-from tidycircuits.abstraction.frontier import TOLERANCE
+from tidycircuits.abstraction.frontier import TIE, TOLERANCE
 from tidycircuits.frames import RESULT
+from tidycircuits.inference.resampling import too_few_to_bootstrap
 from tidycircuits_schemas.abstractions import ALPHA, FIDELITY, MARGIN
 
 LOCKED_WARNING = (
     "A rejection under locked is no evidence about a model: that criterion also rejects the known "
     "truth of a planted network."
 )
+_BIASED = "resampling biases the best of the nulls, so the interval is extended to the estimate"
 _RATE = f"{FIDELITY:.0%}"
 _VERDICTS = {  # the kind of failure, and its meaning
     "supported": (None, "it describes the interventions more briefly than its nulls do"),
@@ -53,9 +55,16 @@ _EXTRAS = {
 }
 
 
-def as_result(judged: pl.DataFrame, keys: Sequence[str], note: str | None = None) -> pl.DataFrame:
-    """A row per judged candidate, with its test gap as the estimate. `note` qualifies every gap."""
-    verdict, has_gap = pl.col("verdict"), pl.col("gap_test").is_not_null()
+def as_result(
+    judged: pl.DataFrame, keys: Sequence[str], n_groups: int, note: str | None = None
+) -> pl.DataFrame:
+    """A row per judged candidate, with its test gap as the estimate.
+
+    `n_groups` test groups were resampled for its bounds, and `note` qualifies every gap.
+    """
+    gap, low, high = pl.col("gap_test"), pl.col("conf_low"), pl.col("conf_high")
+    few = too_few_to_bootstrap(n_groups, "test group")
+    verdict, has_gap = pl.col("verdict"), gap.is_not_null()
     detail = pl.format(" ({})", "detail").fill_null("") if "detail" in judged else pl.lit("")
     meaning = verdict.replace_strict({name: text for name, (_, text) in _VERDICTS.items()}) + detail
     kinds = {name: kind for name, (kind, _) in _VERDICTS.items()}
@@ -63,12 +72,16 @@ def as_result(judged: pl.DataFrame, keys: Sequence[str], note: str | None = None
         term=pl.lit("gap_test"),
         n="n_test",
         estimate="gap_test",
+        conf_low=low.clip(upper_bound=gap),
+        conf_high=high.clip(lower_bound=gap),
         conf_level=1 - 2 * ALPHA,
-        method=pl.when(pl.col("conf_low").is_not_null()).then(pl.lit("percentile bootstrap")),
+        method=pl.when(low.is_not_null()).then(pl.lit("percentile bootstrap")),
         unit=pl.lit("test group"),
         reason=pl.concat_str(
             meaning,
             pl.when(has_gap).then(pl.lit(note, pl.String)),
+            pl.when(low.is_not_null()).then(pl.lit(few, pl.String)),
+            pl.when((gap < low - TIE) | (gap > high + TIE)).then(pl.lit(_BIASED)),
             separator="; ",
             ignore_nulls=True,
         ),

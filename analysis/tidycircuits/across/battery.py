@@ -8,32 +8,50 @@ from scipy import stats
 
 from tidycircuits.design import HOW_TO_RANK
 from tidycircuits.frames import Frame, Names, Row, names, require
+from tidycircuits.inference.caveats import NO_WIDTH
 from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.inference.ranks import jonckheere, kruskal_wallis
-from tidycircuits.inference.resampling import t_interval
+from tidycircuits.inference.resampling import TIE, t_interval
+from tidycircuits.inference.units import DRAW_KEYS
 from tidycircuits.inference.verbs import apply, need, single
 from tidycircuits.shapes import shapes
 
 
 def compare_conditions(
-    data: Frame, values: Sequence[str], *, by: Names = "model", conf_level: float = 0.95
+    data: Frame,
+    values: Sequence[str],
+    *,
+    by: Names = "model",
+    as_published: bool = False,
+    conf_level: float = 0.95,
+    seed: int = 0,
 ) -> pl.DataFrame:
     """For each `measure`, whether conditions differ (`difference`) and follow their rank (`trend`).
 
     These are `kruskal_wallis` and `jonckheere`, whose unit is the row: a circuit. Each measure's
-    test is one family across the `by` groups, within which `p_adjusted` holds.
+    test is one family across the `by` groups, within which `p_adjusted` holds. A measure that is
+    constant, or has one value per draw, is not tested. `as_published` goes to `kruskal_wallis`.
     """
     rows, by = require(data, [*names(by), "condition"], names(values)), names(by)
     if "rank" not in rows.columns:
         rows = rows.with_columns(rank=pl.lit(None, pl.Int64))
-    long = rows.unpivot(names(values), index=[*by, "condition", "rank"], variable_name="measure")
+    index = dict.fromkeys([*by, "condition", "rank", *(name for name in DRAW_KEYS if name in rows)])
+    long = rows.unpivot(names(values), index=list(index), variable_name="measure")
     keys = [*by, "measure"]
-    difference = kruskal_wallis(long, "value", group="condition", by=keys, conf_level=conf_level)
-    trend = jonckheere(long, "value", by=keys, conf_level=conf_level)
+    difference = kruskal_wallis(
+        long,
+        "value",
+        group="condition",
+        by=keys,
+        as_published=as_published,
+        conf_level=conf_level,
+        seed=seed,
+    )
+    trend = jonckheere(long, "value", by=keys, conf_level=conf_level, seed=seed)
     if rows["rank"].is_null().all():
         trend = trend.with_columns(reason=pl.lit(f"needs ranks; {HOW_TO_RANK}"))
     both = [
-        part.with_columns(term=pl.lit(term), unit=pl.lit("circuit"))
+        part.with_columns(term=pl.lit(term), unit=pl.col("unit").replace("row", "circuit"))
         for term, part in (("difference", difference), ("trend", trend))
     ]
     return adjust_fdr(pl.concat(both), family=["measure", "term"])
@@ -64,18 +82,14 @@ def size_trend(
     def compute(part: pl.DataFrame) -> Row:
         x, y = np.log10(part["n_parameters"].to_numpy()), part["_value"].to_numpy()
         need(np.ptp(x), "needs two models of known and different size")
-        if len(x) < 3 or np.ptp(y) < 1e-12:
-            return {
-                "n": len(x),
-                "estimate": np.polyfit(x, y, 1)[0],
-                "reason": "an interval needs three models whose values vary",
-            }
         fit = stats.linregress(x, y)
-        return t_interval(fit.slope, fit.stderr, len(x) - 2, conf_level) | {
-            "n": len(x),
-            "statistic": fit.rvalue,
-            "p_value": fit.pvalue,
-        }
+        row: Row = {"n": len(x), "estimate": fit.slope if np.ptp(y) else 0.0}
+        if len(x) < 3 or not np.ptp(y):
+            return row | {"reason": "an interval needs three models whose values vary"}
+        if abs(fit.rvalue) > 1 - TIE:
+            return row | {"reason": NO_WIDTH}
+        row |= t_interval(fit.slope, fit.stderr, len(x) - 2, conf_level)
+        return row | {"statistic": fit.rvalue, "p_value": fit.pvalue}
 
     constants = {
         "term": "slope",

@@ -50,7 +50,6 @@ _SECTIONS = (
         readings.simpson,
         plot_simpson,
         needs=_MODELS,
-        needs_several=("model",),
     ),
     Section(
         "clusters",
@@ -79,8 +78,9 @@ _SECTIONS = (
     Section(
         "power",
         "How large should the next study be?",
-        "The chance of detecting this study's Jaccard gap, and of showing equivalence, "
-        "in simulated studies with this one's noise; with 95% intervals.",
+        "The chance of detecting this study's Jaccard gap, of showing equivalence, and of finding "
+        "specialisation, in simulated studies with this one's effects and noise; with 95% "
+        "intervals.",
         readings.power,
         plot_power,
     ),

@@ -9,7 +9,7 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.frames import Frame, Names, Row, check_choice
-from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits.inference.resampling import ROUNDING, Floats, Ints, too_few_to_bootstrap
 from tidycircuits.inference.verbs import apply, check_resamples, single
 
 
@@ -29,8 +29,8 @@ def bootstrap(
     """A `statistic` of `value`, by default its mean, with a bootstrap interval: a row per group.
 
     The unit is the row, or the `cluster`, whose rows are resampled together. Units are resampled
-    within each level of `strata`. With fewer than about 20 units the interval is too narrow;
-    `estimate_mean` is safer there.
+    within each level of `strata`. With fewer than 20 units to a stratum the interval is too
+    narrow, and the reason says so; `estimate_mean` is safer there.
     """
     check_choice("interval", interval, ["percentile", "bca"])
     check_resamples(n_resamples)
@@ -53,7 +53,7 @@ def bootstrap(
             if statistic is None:
                 return np.asarray(sums[chosen].sum(-1) / counts[chosen].sum(-1))
             return np.apply_along_axis(
-                lambda u: statistic(np.concatenate([members[i] for i in u])), -1, chosen
+                lambda u: float(statistic(np.concatenate([members[i] for i in u]))), -1, chosen
             )
 
         row: Row = {"n": len(counts), "estimate": float(of_units(*samples))}
@@ -72,8 +72,13 @@ def bootstrap(
                 rng=seed,
             )
         low, high = found.confidence_interval
-        if not high > low:
+        resampled = found.bootstrap_distribution
+        if np.ptp(resampled) <= ROUNDING * np.abs(resampled).max() or not high > low:
             return row | {"reason": "degenerate: the resamples do not vary"}
+        if not low <= row["estimate"] <= high:
+            return row | {"reason": "resampling biases this statistic: its interval misses it"}
+        few = too_few_to_bootstrap(len(counts) / len(samples))
+        row["reason"] = f"{few}; that goes for each {strata}" if few and strata else few
         return row | {"std_error": found.standard_error, "conf_low": low, "conf_high": high}
 
     constants = {"term": value, "conf_level": conf_level, "unit": cluster or "row"}

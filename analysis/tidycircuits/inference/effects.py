@@ -10,6 +10,7 @@ import polars as pl
 from scipy import optimize, stats
 
 from tidycircuits.frames import Frame, Names, Row
+from tidycircuits.inference.caveats import reconciled
 from tidycircuits.inference.resampling import Floats, t_interval
 from tidycircuits.inference.verbs import CONTRAST, apply, contrasts, differences, need, single
 from tidycircuits_schemas.errors import InputError
@@ -57,7 +58,7 @@ def effect_size(
 def _cohens_d(a: Floats, b: Floats, conf_level: float) -> Row:
     df = len(a) + len(b) - 2
     squares = len(a) * a.var() + len(b) * b.var()
-    need(df and squares > 0, "degenerate: nothing varies within the levels")
+    need(np.ptp(a) or np.ptp(b), "degenerate: nothing varies within the levels")
     d = (a.mean() - b.mean()) / np.sqrt(squares / df)
     std_error = np.sqrt(1 / len(a) + 1 / len(b) + d * d / (2 * (df + 2)))
     return t_interval(d, std_error, df, conf_level) | {"n": df + 2, "method": "t interval"}
@@ -128,7 +129,8 @@ def equivalence_test(
         interval = t_interval(estimate, np.sqrt(variances.sum()), df, conf_level)
         return row | interval | {"statistic": t, "p_value": stats.t.sf(t, df)}
 
-    constants = {"term": value, "conf_level": conf_level, "method": "two one-sided t tests"}
+    method = "two one-sided t tests against the margin; t interval"
+    constants = {"term": value, "conf_level": conf_level, "method": method}
     return apply(
         data,
         contrasts(group, levels, compute),
@@ -139,6 +141,7 @@ def equivalence_test(
         constants=constants | {"margin": margin} | ({"unit": block} if block else {}),
         inner=CONTRAST,
         extra={"margin": pl.Float64},
+        estimates="difference",
     )
 
 
@@ -159,14 +162,16 @@ def fisher_exact(
         need(table.sum(0).all() and table.sum(1).all(), "degenerate: one column is constant")
         ratio, p_value = stats.fisher_exact(table)
         low, high = stats.contingency.odds_ratio(table).confidence_interval(conf_level)
-        row = {
+        row: Row = {
             "n": len(a),
             "estimate": ratio,
             "conf_low": low,
             "conf_high": high,
             "p_value": p_value,
         }
-        return row | {"reason": "the odds ratio is infinite" if np.isinf(ratio) else None}
+        row["reason"] = "the odds ratio is infinite" if np.isinf(ratio) else None
+        return reconciled(row, conf_level, null=1)
 
-    constants = {"term": f"{x} with {y}", "conf_level": conf_level, "method": "Fisher's exact test"}
+    method = "Fisher's exact test against an odds ratio of 1; conditional interval"
+    constants = {"term": f"{x} with {y}", "conf_level": conf_level, "method": method}
     return apply(data, single(compute), values=[x, y], unit=None, by=by, constants=constants)

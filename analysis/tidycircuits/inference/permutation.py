@@ -10,17 +10,22 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.frames import Frame, Names, Row, check_choice
+from tidycircuits.inference.caveats import NO_WIDTH, named, reconciled
 from tidycircuits.inference.resampling import (
     MAX_ENUMERATED,
     N_SAMPLED,
+    ROUNDING,
+    TIE,
     Floats,
     bounded,
     jackknife,
     relabellings,
     t_interval,
+    tied,
     upper_tail,
 )
 from tidycircuits.inference.verbs import (
+    CONSTANT,
     CONTRAST,
     Alternative,
     apply,
@@ -65,6 +70,7 @@ def permutation_test(
         by=by,
         constants={"term": value, "conf_level": conf_level},
         inner=CONTRAST,
+        estimates="difference",
     )
 
 
@@ -72,12 +78,25 @@ def blocked_contrast(
     blocks: Sequence[tuple[Floats, int]], alternative: Alternative, conf_level: float, seed: int
 ) -> Row:
     """Each block is its values, and how many of the first of them belong to the first level."""
-    blocks = [(values - values.mean(), k) for values, k in blocks if 0 < k < len(values)]
+    blocks = [(values, k) for values, k in blocks if 0 < k < len(values)]
     need(blocks, "no block has both levels")
+    noise = ROUNDING * max(np.abs(values).max() for values, _ in blocks)
+    blocks = [(values - values.mean(), k) for values, k in blocks]
     y = np.concatenate([values for values, _ in blocks])
     x = np.concatenate([(np.arange(len(values)) < k) - k / len(values) for values, k in blocks])
     estimate, df = x @ y / (x @ x), len(y) - len(blocks) - 1
-    std_error = np.sqrt(np.sum((y - estimate * x) ** 2) / max(df, 1) / (x @ x))
+    if abs(estimate) <= noise:
+        estimate = 0.0
+    row: Row = {"n": len(y), "estimate": estimate}
+    if np.abs(y).max() <= noise:
+        return row | {"reason": f"{CONSTANT} within any block" if blocks[1:] else CONSTANT}
+    residuals = y - estimate * x
+    if df < 1:
+        row["reason"] = "too few units for an interval"
+    elif np.abs(residuals).max() <= noise:
+        row["reason"] = NO_WIDTH
+    else:
+        row |= t_interval(estimate, np.sqrt(residuals @ residuals / df / (x @ x)), df, conf_level)
 
     if exact := math.prod(math.comb(len(v), k) for v, k in blocks) <= MAX_ENUMERATED:
         sums = [np.array(list(combinations(v, k))).sum(1) for v, k in blocks]
@@ -89,14 +108,14 @@ def blocked_contrast(
                 shuffled = random.permuted(np.tile(values, (len(batch), 1)), axis=1)
                 batch += shuffled[:, :k].sum(1) / (x @ x)
     fold = {"two-sided": np.abs, "greater": np.positive, "less": np.negative}[alternative]
-    scale = np.abs(y).max() or 1  # ties are judged relative to the data
-    return t_interval(estimate, std_error, df, conf_level) | {
-        "n": len(y),
+    scale = np.abs(y).max()  # ties are judged relative to the data
+    test = f"{'exact' if exact else 'sampled'} permutation test"
+    row |= {
         "statistic": estimate,
         "p_value": upper_tail(fold(null) / scale, fold(estimate) / scale, exact=exact),
-        "method": f"{'exact' if exact else 'sampled'} permutation test, t interval",
-        "reason": None if df > 0 else "too few units for an interval",
+        "method": named(test, alternative, "t interval"),
     }
+    return reconciled(row, conf_level)
 
 
 def mantel(
@@ -126,7 +145,8 @@ def mantel(
         first, second, counts = sums + sums.transpose(0, 2, 1)
         i, j = np.triu_indices(n, 1)
         need(n > 2 and counts[i, j].all(), "needs every pair of three or more items")
-        fixed, second = (first / counts)[i, j], second / counts
+        fixed = tied((first / counts)[i, j])
+        second = tied((second / counts).ravel()).reshape(n, n)
         observed = float(_correlation(fixed, second[i, j]))
         need(np.isfinite(observed), "one of the matrices is constant")
 
@@ -137,12 +157,17 @@ def mantel(
         fit = jackknife(
             observed, np.array([_correlation(fixed[o], second[i, j][o]) for o in others])
         )
-        return bounded(t_interval(*fit, conf_level), -1, 1) | {
+        row: Row = {
             "n": n,
+            "estimate": observed,
             "statistic": observed,
             "p_value": upper_tail(null, observed, exact=exact),
-            "reason": None if fit.df else "too few items for an interval",
         }
+        if not fit.df:
+            return row | {"reason": "too few items for an interval"}
+        if fit.std_error < TIE:
+            return row | {"reason": NO_WIDTH}
+        return reconciled(row | bounded(t_interval(*fit, conf_level), -1, 1), conf_level)
 
     constants = {"term": f"{x} with {y}", "conf_level": conf_level, "unit": pair[0]}
     return apply(
@@ -152,12 +177,13 @@ def mantel(
         labels=pair,
         unit=None,
         by=by,
-        constants=constants | {"method": "Mantel test, jackknife"},
+        constants=constants | {"method": named("Mantel test", "greater", "jackknife interval")},
     )
 
 
 def _correlation(fixed: Floats, others: Floats) -> Floats:
     """Pearson's r of one vector with each of many; NaN for a constant one."""
+    varies = (np.ptp(fixed) > 0) & (np.ptp(others, axis=-1) > 0)
     fixed, others = fixed - fixed.mean(), others - others.mean(-1, keepdims=True)
     norms = np.linalg.norm(fixed) * np.linalg.norm(others, axis=-1)
-    return np.asarray(np.where(norms > 1e-14, others @ fixed / norms, np.nan))
+    return np.asarray(np.where(varies, np.clip(others @ fixed / norms, -1, 1), np.nan))

@@ -22,12 +22,31 @@ ALPHA = 0.05
 MAX_ENUMERATED = 100_000  # labellings; past it, N_SAMPLED are drawn
 N_SAMPLED = 9_999
 TIE = 1e-12
+ROUNDING = 64 * float(np.finfo(float).eps)  # how far, relatively, equal sums of floats may differ
+
+# A 95% bootstrap interval for the mean of normal values covers 84% of the time from 5 of them, 91%
+# from 15, and 93% from 20.
+LEAST_BOOTSTRAPPED = 20
 
 
 class Fit(NamedTuple):
     estimate: float
     std_error: float
     df: float
+
+
+def tied(values: Floats, scale: float | None = None) -> Floats:
+    """Values that differ only by rounding, as 0.1 + 0.2 and 0.3 do, made equal. NaN stays.
+
+    Differences carry the rounding of what was subtracted, so they need its size as `scale`.
+    """
+    order = np.argsort(values)
+    ordered = values[order]
+    tolerance = ROUNDING * (np.abs(ordered) if scale is None else scale)
+    starts = ~(np.diff(ordered, prepend=-np.inf) <= tolerance)
+    found = np.empty_like(ordered)
+    found[order] = np.where(np.abs(ordered) <= tolerance, 0, ordered[starts][starts.cumsum() - 1])
+    return found
 
 
 def n_relabellings(sizes: Sequence[int]) -> int:
@@ -93,6 +112,13 @@ def percentile_interval(estimate: float, resampled: Floats, conf_level: float) -
     return {"estimate": estimate, "std_error": resampled.std(), "conf_low": low, "conf_high": high}
 
 
+def too_few_to_bootstrap(n: float, unit: str = "unit") -> str | None:
+    """The warning that a bootstrap interval from `n` units needs, if any."""
+    if n >= LEAST_BOOTSTRAPPED:
+        return None
+    return f"a bootstrap of under {LEAST_BOOTSTRAPPED} {unit}s gives too narrow an interval"
+
+
 def resampled_means(values: Floats, random: np.random.Generator, n: int = 10_000) -> Floats:
     """Means [n, ...] of bootstrap samples of the first axis."""
     batch = max(1, 1_000_000 // values.size)
@@ -113,17 +139,33 @@ def share_interval(
 ) -> dict[str, float]:
     """An interval for a factor's share of variance, from the noncentrality of its F statistic.
 
-    `rest` is all other variation, in units of the error variance, summed over the units.
+    `rest` is all other variation, in units of the error variance, summed over the units. An F
+    below 1 is luck, and would shrink the upper bound towards 0, so that bound takes it as 1.
     """
-    tails = [(1 + conf_level) / 2, (1 - conf_level) / 2]
-    central = stats.f.cdf(f, df, df_error)
-    low, high = (special.ncfdtrinc(df, df_error, p, f) if central > p else 0 for p in tails)
+
+    def noncentrality(f: float, p: float) -> float:
+        if special.fdtr(df, df_error, f) <= p:
+            return 0.0
+        return float(special.ncfdtrinc(df, df_error, p, f))
+
+    low = noncentrality(f, (1 + conf_level) / 2)
+    high = noncentrality(max(f, 1), (1 - conf_level) / 2)
     return {"conf_low": low / (low + rest), "conf_high": high / (high + rest)}
 
 
 def bounded(row: dict[str, float], low: float, high: float) -> dict[str, float]:
-    """A row whose interval is cut to the values that its statistic can take."""
-    ends = {
-        end: float(np.clip(row[end], low, high)) for end in ("conf_low", "conf_high") if end in row
-    }
-    return row | ends
+    """A row whose interval is cut to the values that its statistic can take.
+
+    An estimate beyond them by more than rounding shows that they do not hold, and nothing is cut.
+    """
+    estimate = row.get("estimate")
+    if estimate is not None and (estimate < low - TIE or estimate > high + TIE):
+        return row
+    cut = [name for name in ("estimate", "conf_low", "conf_high") if row.get(name) is not None]
+    return row | {name: float(np.clip(row[name], low, high)) for name in cut}
+
+
+def difference_limits(limits: Limits) -> Limits:
+    """The range of one value minus another."""
+    low, high = limits
+    return low - high, high - low

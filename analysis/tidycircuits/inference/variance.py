@@ -7,13 +7,27 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.frames import Frame, Names, Row, names
+from tidycircuits.inference.caveats import holding_estimate, noted, reconciled
 from tidycircuits.inference.resampling import (
     Floats,
+    Ints,
     percentile_interval,
     resampled_means,
     share_interval,
+    too_few_to_bootstrap,
 )
-from tidycircuits.inference.verbs import apply, attempt, need
+from tidycircuits.inference.units import (
+    LEAST_DRAWS,
+    TOO_FEW_DRAWS,
+    cannot_vary_with,
+    draw_codes,
+    first_rows,
+    shared_draws,
+    varying_within,
+)
+from tidycircuits.inference.verbs import CONSTANT, apply, attempt, need
+
+_INFLATED = "a sample's share includes noise, and overstates the true one that the interval is for"
 
 
 def variance_decomposition(
@@ -30,12 +44,27 @@ def variance_decomposition(
 
     A factor may be an interaction, as in "model:condition". Shares are type II sums of squares
     over their total, with F tests. With `one_way` each factor is instead fitted alone. Intervals
-    come from the noncentral F, with the other factors' sums taken as known.
+    come from the noncentral F, with the other factors' sums taken as known. Of a measure that has
+    one value per draw, the draw is the unit, and factors that vary within draws have no share.
     """
-    terms = {factor: frozenset(factor.split(":")) for factor in names(factors)}
+    asked = {factor: frozenset(factor.split(":")) for factor in names(factors)}
+    labels = sorted(frozenset().union(*asked.values()))
 
     def compute(part: pl.DataFrame) -> Iterator[Row]:
+        draws = shared_draws(draw_codes(part), part[value].to_numpy())
+        if draws is None:
+            yield from shares(part, asked)
+            return
+        inside = set(varying_within(part, labels, draws))
+        between = {name: term for name, term in asked.items() if not term & inside}
+        found = {row["term"]: row for row in shares(first_rows(part, draws), between)}
+        for name in (*asked, "residual"):
+            row = found.get(name) or {"reason": cannot_vary_with(min(asked[name] & inside))}
+            yield row | {"term": name, "unit": "draw"}
+
+    def shares(part: pl.DataFrame, terms: dict[str, frozenset[str]]) -> Iterator[Row]:
         y, n = part[value].to_numpy(), len(part)
+        y = y - y.mean()
 
         def fit(chosen: list[frozenset[str]]) -> tuple[float, int]:
             """The residual sum of squares and degrees of freedom."""
@@ -54,14 +83,19 @@ def variance_decomposition(
         total = n * y.var() if one_way else explained + fit(list(terms.values()))[0]
 
         def row(squares: float, df: int, error: tuple[float, int]) -> Row:
-            need(np.ptp(y) > 0, "degenerate: the values do not vary")
+            need(np.ptp(y) > 0, CONSTANT)
             need(df, "it has one level, or none that the other factors leave free")
-            share: Row = {"estimate": squares / total}
+            need(total > 1e-12 * n * y.var(), "the factors restate each other")
+            share: Row = {"estimate": min(squares / total, 1)}
             if not error[1] or error[0] < 1e-12 * total:
                 return share | {"reason": "no residual variation is left to test against"}
-            f = squares / df / (error[0] / error[1])
-            share |= share_interval(f, df, error[1], n * (total - squares) / error[0], conf_level)
-            return share | {"statistic": f, "p_value": stats.f.sf(f, df, error[1])}
+            variance = error[0] / error[1]
+            f = squares / df / variance
+            # The other sums lack the noise of the df + 1 units that this factor and the mean take.
+            rest = (total - squares) / variance + df + 1
+            share |= share_interval(f, df, error[1], rest, conf_level)
+            share |= {"statistic": f, "p_value": stats.f.sf(f, df, error[1])}
+            return reconciled(holding_estimate(share, _INFLATED), conf_level)
 
         yield from ({"term": name, "n": n} | attempt(row, *parts) for name, parts in found.items())
         rest = max(0, 1 - explained / total) if np.ptp(y) > 0 else None
@@ -72,13 +106,16 @@ def variance_decomposition(
             "reason": "the remainder has no interval",
         }
 
-    constants = {
-        "conf_level": conf_level,
-        "method": "one-way ANOVA" if one_way else "type II ANOVA",
-    }
-    labels = sorted(frozenset().union(*terms.values()))
+    method = f"{'one-way' if one_way else 'type II'} ANOVA; two-sided noncentral F interval"
     return apply(
-        data, compute, values=[value], labels=labels, unit=unit, by=by, constants=constants
+        data,
+        compute,
+        values=[value],
+        labels=labels,
+        unit=unit,
+        by=by,
+        constants={"conf_level": conf_level, "method": method},
+        merge_draws=False,
     )
 
 
@@ -89,13 +126,15 @@ def loo_prediction(
     predictors: Sequence[str],
     unit: Names = None,
     by: Names = None,
+    as_published: bool = False,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
     """Leave-one-out R² of least squares for `value`: a row per predictor, and one for `all`.
 
     Below 0, the mean predicts better. The interval resamples the units' errors. The best of many
-    predictors looks better than it is, since it was picked on this same score.
+    predictors looks better than it is, since it was picked on this same score. If `value` or a
+    predictor has one value per draw, a whole draw is left out at a time, unless `as_published`.
     """
     predictors = names(predictors)
 
@@ -104,14 +143,23 @@ def loo_prediction(
         y, x = part[value].to_numpy(), part.select(chosen).to_numpy()
         need(len(y) > 2 and np.ptp(y), "needs three units whose values vary")
         x = x[:, np.ptp(x, axis=0) > 0]
+        need(x.size, "degenerate: no predictor varies")
+        draws = None if as_published else shared_draws(draw_codes(part), y, *x.T)
+        units = np.arange(len(y)) if draws is None else draws
+        need(draws is None or draws.max() + 1 >= LEAST_DRAWS, TOO_FEW_DRAWS)
         design = np.c_[np.ones(len(y)), (x - x.mean(0)) / x.std(0)]
-        inverse = np.linalg.pinv(design, rcond=1e-10)
-        leverage = np.einsum("ij,ji->i", design, inverse)
-        need(leverage.max() < 1 - 1e-9, "there are too many predictors for the units")
-        errors: Floats = np.c_[(y - design @ (inverse @ y)) / (1 - leverage), y - y.mean()] ** 2
+        squares = np.square([_held_out_errors(design, y, units), y - y.mean()])
+        errors = np.column_stack([np.bincount(units, each) for each in squares])
+        row: Row = {"n": len(errors), "estimate": 1 - errors[:, 0].sum() / errors[:, 1].sum()}
+        if draws is not None:
+            row["unit"] = "draw"
+        if row["estimate"] > 1 - 1e-12:
+            return row | {"reason": "degenerate: the prediction is perfect"}
         means = resampled_means(errors, np.random.default_rng(seed), 2_000)
-        r2 = 1 - errors[:, 0].sum() / errors[:, 1].sum()
-        return {"n": len(y)} | percentile_interval(r2, 1 - means[:, 0] / means[:, 1], conf_level)
+        means = means[means[:, 1] > 1e-12 * errors[:, 1].mean()]  # others have no variance
+        row |= percentile_interval(row["estimate"], 1 - means[:, 0] / means[:, 1], conf_level)
+        row = holding_estimate(row, "resampling biases R²")
+        return noted(row, too_few_to_bootstrap(len(errors)))
 
     def compute(part: pl.DataFrame) -> Iterator[Row]:
         models = {name: [name] for name in predictors} | (
@@ -119,7 +167,7 @@ def loo_prediction(
         )
         return ({"term": term} | attempt(score, part, chosen) for term, chosen in models.items())
 
-    constants = {"conf_level": conf_level, "method": "leave-one-out least squares"}
+    constants = {"conf_level": conf_level, "method": "leave-one-out least squares; bootstrap"}
     return apply(
         data,
         compute,
@@ -129,3 +177,14 @@ def loo_prediction(
         constants=constants,
         complete=False,
     )
+
+
+def _held_out_errors(design: Floats, y: Floats, units: Ints) -> Floats:
+    """Each row's error under a fit without its unit, which follows from the fit to all rows."""
+    inverse = np.linalg.pinv(design, rcond=1e-10)
+    errors = y - design @ (inverse @ y)
+    for rows in np.split(np.argsort(units), np.bincount(units).cumsum()[:-1]):
+        free = np.eye(len(rows)) - design[rows] @ inverse[:, rows]
+        need(np.linalg.eigvalsh(free).min() > 1e-9, "there are too many predictors for the units")
+        errors[rows] = np.linalg.solve(free, errors[rows])
+    return errors

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.frames import (
+    NOISE,
     RESULT,
     Frame,
     Names,
@@ -19,14 +20,25 @@ from tidycircuits.frames import (
     natural,
     require,
     result,
+    varying,
 )
-from tidycircuits.inference.resampling import Floats
+from tidycircuits.inference.resampling import Floats, bounded, difference_limits, tied
+from tidycircuits.inference.units import (
+    DRAW_KEYS,
+    cannot_vary_with,
+    draw_codes,
+    first_rows,
+    shared_draws,
+    varying_within,
+)
+from tidycircuits.ranges import range_of
 from tidycircuits_schemas.errors import InputError
 
 Alternative = Literal["two-sided", "greater", "less"]
 Compute = Callable[[pl.DataFrame], Iterable[Row]]
 CONTRAST = {"level": pl.String, "reference": pl.String}
 MAX_RESAMPLES = 1_000_000
+CONSTANT = "degenerate: the values do not vary"
 
 
 class Undefined(Exception):
@@ -64,11 +76,16 @@ def apply(
     inner: Mapping[str, Any] | None = None,
     extra: Mapping[str, Any] | None = None,
     complete: bool = True,
+    estimates: Literal["mean", "difference"] | None = None,
+    merge_draws: bool = True,
 ) -> pl.DataFrame:
     """Call `compute` on each `by` group, in which rows that share a `unit` are averaged first.
 
     It gets the `values` as floats, sorted so that the order of the rows cannot matter, and if
     `complete` without rows that have a null. `inner` are key columns that its own rows add.
+    Values that differ only by rounding are made equal. Where it `estimates` a mean or a difference
+    of a measure whose range is known, its intervals are cut to that. With `merge_draws`, a single
+    measure that has one value per draw comes with one row per draw.
     """
     check_level(constants["conf_level"])
     by, units = names(by), names(unit)
@@ -82,15 +99,54 @@ def apply(
     def renamed(key: Mapping[str, Any]) -> Row:
         return {"discovery" if name == "method" else name: value for name, value in key.items()}
 
-    def terms() -> Iterator[Row]:
-        for key, part in groups(rows, by):
-            part = part.select(*kept, *dict.fromkeys(values))
-            part = part.drop_nulls() if complete else part.drop_nulls(kept)
-            part = (part.group_by(kept).mean() if units and kept else part).sort(part.columns)
-            found = compute(part) if len(part) else [{"n": 0, "reason": "every value is missing"}]
-            yield from (constants | renamed(key) | row for row in found)
+    measures = list(dict.fromkeys(values))
+    if merge_draws and len(values) == 1:
+        compute = _over_draws_if_shared(compute, values[0], kept)
+    of_draws = []  # what tells the draws apart, unless the caller has named the unit
+    if "draw" in rows and not units:
+        of_draws = ["draw", *varying(rows, [name for name in DRAW_KEYS if name in rows])]
+    of_draws = [name for name in dict.fromkeys(of_draws) if name not in (*kept, *measures)]
 
-    return result(terms(), renamed(key_types(rows, by)) | dict(inner or {}), extra)
+    found, noise = [], NOISE
+    for key, group in groups(rows, by):
+        part = group.select(*kept, *measures, *of_draws)
+        part = part.drop_nulls([*kept, *measures] if complete else kept)
+        if units and kept:
+            part = part.group_by(kept).mean()
+        part = part.with_columns(_tied(part[name]) for name in measures).sort(part.columns)
+        own = list(compute(part)) if len(part) else [{"n": 0, "reason": "every value is missing"}]
+        if estimates:
+            limits = range_of(group, values[0])
+            limits = difference_limits(limits) if estimates == "difference" else limits
+            own = [bounded(row, *limits) for row in own]
+        found += [constants | renamed(key) | row for row in own]
+        # A user's column may be in units in which all of it is tiny.
+        largest = np.nanmax(np.abs(part.select(measures).to_numpy()), initial=0)
+        noise = min(noise, NOISE * (float(largest) or 1))
+
+    return result(found, renamed(key_types(rows, by)) | dict(inner or {}), extra, noise)
+
+
+def _tied(column: pl.Series) -> pl.Series:
+    return pl.Series(column.name, tied(column.to_numpy()), nan_to_null=True)
+
+
+def _over_draws_if_shared(compute: Compute, value: str, labels: Sequence[str]) -> Compute:
+    """A value per draw is one unit, and is not compared between rows that share the draw."""
+
+    def each(part: pl.DataFrame) -> Iterable[Row]:
+        draws = shared_draws(draw_codes(part), part[value].to_numpy())
+        if draws is None:
+            return compute(part)
+        if inside := varying_within(part, labels, draws):
+            return [
+                {name: row[name] for name in ("term", *CONTRAST) if name in row}
+                | {"reason": cannot_vary_with(inside[0])}
+                for row in compute(part)
+            ]
+        return [row | {"unit": "draw"} for row in compute(first_rows(part, draws))]
+
+    return each
 
 
 def single(compute: Callable[[pl.DataFrame], Row]) -> Compute:
@@ -124,6 +180,6 @@ def contrasts(
 def differences(first: pl.DataFrame, second: pl.DataFrame, value: str, pair: str) -> Floats:
     """First minus second for each `pair` that both have, with its repeats averaged."""
     a, b = (part.group_by(pair).agg(pl.col(value).mean()) for part in (first, second))
-    both = a.join(b, pair).sort(pair)
+    both = a.join(b, pair).sort(pair).drop(pair).to_numpy()
     need(len(both), f"no {pair} has both levels")
-    return (both[:, 1] - both[:, 2]).to_numpy()
+    return tied(both[:, 0] - both[:, 1], np.abs(both).max())

@@ -5,6 +5,7 @@ import polars as pl
 from tidycircuits.frames import Frame, Names, check_choice, names, require
 from tidycircuits.function.results import beside
 from tidycircuits.inference.mean import draw_means
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE, SIGNED_SHARE
 from tidycircuits.representation.views import row_keys
 from tidycircuits.shapes import shapes
 from tidycircuits_schemas.tables import SPLITS
@@ -13,6 +14,11 @@ _PAIR = ("condition", "source_condition")
 _SUCCESS = pl.col("success")
 _SOLVED = pl.col("base_correct") & pl.col("source_correct")
 _WHOLE_RUN = "degenerate: this overwrites all that the logits read, so it is the source's own run"
+_LIMITS = (
+    dict.fromkeys(["accuracy", "within", "across", "learned", "random", "whole"], SHARE)
+    | dict.fromkeys(["gap", "excess", "cost"], SIGNED_SHARE)
+    | {"rank": NOT_NEGATIVE}
+)
 
 
 def interchange_accuracy(
@@ -42,7 +48,7 @@ def interchange_accuracy(
     terms = {"within": within, "across": across, "gap": within - across}
     lacking = "some draw has no such pair of prompts that the model gets right"
     terms = {"accuracy": _SUCCESS.mean()} if set(_PAIR) <= set(keys) else terms
-    found = draw_means(cells, keys, terms, conf_level, lacking)
+    found = draw_means(cells, keys, terms, conf_level, lacking, _LIMITS)
     if not {"model", "site", "position"} <= set(keys):
         return found
     last = dict(shapes(found["model"], models).select("model", pl.col("n_layers") - 1).rows())
@@ -80,7 +86,7 @@ def das_accuracy(
     terms |= {"rank": pl.col("rank").filter(part["learned"]).mean()}
     keys = row_keys(rows, by, *_PAIR, "position", "layer")
     lacking = "some draw has no pair of prompts that the model gets right"
-    return draw_means(rows, keys, terms, conf_level, lacking)
+    return draw_means(rows, keys, terms, conf_level, lacking, _LIMITS)
 
 
 def dissociation(lesions: Frame, *, by: Names = None, conf_level: float = 0.95) -> pl.DataFrame:
@@ -95,9 +101,8 @@ def dissociation(lesions: Frame, *, by: Names = None, conf_level: float = 0.95) 
     intact = rows.filter(lesion="none")
     rows = beside(rows.filter(pl.col("lesion") != "none"), intact, [*keys, "draw"], intact=correct)
     terms = {"accuracy": correct, "cost": pl.col("intact").mean() - correct}
-    return draw_means(
-        rows, [*keys, "lesion"], terms, conf_level, "the intact model was not measured"
-    )
+    lacking = "the intact model was not measured"
+    return draw_means(rows, [*keys, "lesion"], terms, conf_level, lacking, _LIMITS)
 
 
 def _solved(rows: pl.DataFrame) -> pl.Expr:

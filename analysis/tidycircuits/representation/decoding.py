@@ -11,7 +11,7 @@ from scipy import stats
 
 from tidycircuits.design import ranks_of
 from tidycircuits.frames import Frame, Names
-from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE, SIGNED_SHARE, Floats, Ints
 from tidycircuits.inference.verbs import need
 from tidycircuits.representation.samples import Sample, Value, Vectors, summarise
 
@@ -48,11 +48,12 @@ def linear_probe(
         shuffled = probe(Sample(sample.x, labels, sample.groups, sample.conditions), seed)[0]
         chance = 1 / len(sample.conditions)
         yield from (Value("accuracy", accuracy, chance), Value("shuffled", shuffled, chance))
-        yield from (Value("excess", accuracy - shuffled, 0), Value("bits", bits))
+        yield Value("excess", accuracy - shuffled, 0)
+        yield Value("bits", bits, most=np.log2(len(sample.conditions)))
 
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, grouped=not as_published)
-    terms = ["accuracy", "shuffled", "excess", "bits"]
+    terms = {"accuracy": SHARE, "shuffled": SHARE, "excess": SIGNED_SHARE, "bits": NOT_NEGATIVE}
     return summarise(values, terms, "cross-validated logistic probe; t interval", conf_level)
 
 
@@ -78,7 +79,9 @@ def frequency_direction(
     kernel = partial(_direction, ranks=ranks_of(conditions), fixed=as_published, seed=seed)
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, grouped=not as_published)
-    return summarise(values, ["r_squared"], "cross-validated ridge; t interval", conf_level)
+    return summarise(
+        values, {"r_squared": (-np.inf, 1)}, "cross-validated ridge; t interval", conf_level
+    )
 
 
 def probe(sample: Sample, seed: int) -> tuple[float, float]:
@@ -88,14 +91,16 @@ def probe(sample: Sample, seed: int) -> tuple[float, float]:
 
     k, folds = sample.need_conditions(), _folds(sample.labels, sample.groups, seed)
     model = LogisticRegression(C=1, class_weight="balanced", solver="newton-cg")
-    with warnings.catch_warnings():  # in single precision, the last digits may never settle
+    # In single precision, a processor's own rounding decides the closest predictions.
+    x = sample.x.astype(np.float64)
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        predicted = _held_out(model, sample.x, sample.labels, folds)
+        predicted = _held_out(model, x, sample.labels, folds)
     table = np.bincount(k * sample.labels + predicted, minlength=k * k).reshape(k, k)
     rows, columns, both = (
         stats.entropy(t, base=2) for t in (table.sum(1), table.sum(0), table.ravel())
     )
-    return (table.diagonal() / table.sum(1)).mean(), rows + columns - both
+    return (table.diagonal() / table.sum(1)).mean(), max(rows + columns - both, 0)
 
 
 def _direction(sample: Sample, ranks: dict[str, float], fixed: bool, seed: int) -> Iterator[Value]:

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 
 from tidycircuits.design import ranks_of
 from tidycircuits.frames import Frame, Names
-from tidycircuits.inference.resampling import Floats
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SIGNED_SHARE, UNBOUNDED, Floats
 from tidycircuits.inference.verbs import need
 from tidycircuits.representation.samples import Sample, Value, Vectors, summarise
 
@@ -39,7 +39,8 @@ def separation(
         )
 
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
-    return summarise(vectors.values(kernel), ["separation"], "centroids; t interval", conf_level)
+    terms = {"separation": NOT_NEGATIVE if as_published else UNBOUNDED}
+    return summarise(vectors.values(kernel), terms, "centroids; t interval", conf_level)
 
 
 def rsa(
@@ -62,7 +63,7 @@ def rsa(
     kernel = partial(_rsa, ranks=ranks_of(conditions), as_published=as_published)
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, one_draw=as_published)
-    return summarise(values, ["correlation"], "Spearman; t interval", conf_level)
+    return summarise(values, {"correlation": SIGNED_SHARE}, "Spearman; t interval", conf_level)
 
 
 def separations(sample: Sample, as_published: bool) -> Floats:

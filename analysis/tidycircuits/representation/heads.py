@@ -14,7 +14,9 @@ from tidycircuits.function.results import (
 )
 from tidycircuits.inference.effects import fisher_exact
 from tidycircuits.inference.mean import draw_means, estimate_mean
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE
 from tidycircuits.representation.views import collected, first_draw, observed, row_keys
+from tidycircuits.scale import metric_named
 from tidycircuits.shapes import shapes
 from tidycircuits.structure import nodes
 from tidycircuits_schemas.roles import ROLE_SCORES, ROLES, roles_of
@@ -51,7 +53,8 @@ def role_counts(
     keys = row_keys(rows, by)
     heads = head_roles(rows, by=[*keys, "draw"], split=split, as_published=as_published)
     terms = {role: (pl.col("role") == role).sum() for role in _roles(as_published)}
-    return draw_means(heads, keys, terms, conf_level)
+    limits, most = dict.fromkeys(terms, NOT_NEGATIVE), dict.fromkeys(terms, pl.len())
+    return draw_means(heads, keys, terms, conf_level, limits=limits, most=most)
 
 
 def attention_profile(
@@ -64,7 +67,8 @@ def attention_profile(
     """Each score of `attention`, averaged over heads, per condition. The unit is the draw."""
     rows = _attention_rows(attention, split)
     terms = {name: pl.col(name).mean() for name in ROLE_SCORES}
-    return draw_means(rows, row_keys(rows, by, "condition"), terms, conf_level)
+    limits = dict.fromkeys(terms, SHARE) | {"entropy": NOT_NEGATIVE}
+    return draw_means(rows, row_keys(rows, by, "condition"), terms, conf_level, limits=limits)
 
 
 def head_universality(
@@ -95,7 +99,8 @@ def head_universality(
         pl.col("used").is_not_null()
     )
     used = pl.col("used")
-    shares = draw_means(grid, [*keys, *HEAD], {"share": used.mean()}, conf_level)
+    terms = {"share": used.mean()}
+    shares = draw_means(grid, [*keys, *HEAD], terms, conf_level, limits={"share": SHARE})
     # Counted in whole numbers, since 12 / 15 may round to less than 0.8.
     return beside(shares, grid, [*keys, *HEAD], universal=5 * used.sum() >= 4 * pl.len())
 
@@ -149,6 +154,8 @@ def copy_score(
     rows = require(copying, [*HEAD, "token"], [value])
     keys = row_keys(rows, by, *HEAD, units=["token"])
     scores = estimate_mean(rows, value, unit="token", by=keys, conf_level=conf_level)
+    if not as_published:
+        scores = scores.with_columns(pl.col("conf_low", "conf_high").clip(*SHARE))
     return scores.with_columns(term=pl.lit("copy_score"), chance=0.0 if as_published else 0.5)
 
 
@@ -180,7 +187,9 @@ def sink_ablation(
     own = measured_draws(own, keys, "without_sinks")
     means = {name: whole_mean(pl.when(sinks.is_not_null()).then(x)) for name, x in terms.items()}
     lacking = "some circuit was not evaluated without its sinks; add [interventions.sinks]"
-    return draw_means(own, keys, means, conf_level, lacking)
+    scale = metric_named(metric)
+    limits = dict.fromkeys(terms, scale.limits) | {"difference": scale.difference_limits}
+    return draw_means(own, keys, means, conf_level, lacking, limits)
 
 
 def _roles(as_published: bool) -> list[str]:

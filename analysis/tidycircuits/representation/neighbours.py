@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import digamma
 
 from tidycircuits.frames import Frame, Names
-from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE, Floats, Ints
 from tidycircuits.inference.verbs import need
 from tidycircuits.representation.samples import Sample, Value, Vectors, summarise
 from tidycircuits_schemas.errors import InputError
@@ -51,7 +51,7 @@ def knn_purity(
 
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, grouped=not as_published)
-    return summarise(values, ["purity"], f"{k} Euclidean neighbours; t interval", conf_level)
+    return summarise(values, {"purity": SHARE}, f"{k} Euclidean neighbours; t interval", conf_level)
 
 
 def mutual_information(
@@ -77,7 +77,9 @@ def mutual_information(
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     kernel = partial(_information, k=k, as_published=as_published)
     values = vectors.values(kernel, grouped=not as_published)
-    return summarise(values, ["bits", "fraction"], f"{k} neighbours; t interval", conf_level)
+    least = 0 if as_published else -np.inf
+    terms = {"bits": (least, np.inf), "fraction": (least, 1)}
+    return summarise(values, terms, f"{k} neighbours; t interval", conf_level)
 
 
 def intrinsic_dimension(
@@ -109,7 +111,7 @@ def intrinsic_dimension(
 
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, grouped=not as_published, per_condition=True)
-    return summarise(values, ["dimension"], "Levina-Bickel; t interval", conf_level)
+    return summarise(values, {"dimension": NOT_NEGATIVE}, "Levina-Bickel; t interval", conf_level)
 
 
 def _information(sample: Sample, k: int, as_published: bool) -> Iterator[Value]:
@@ -131,9 +133,10 @@ def _information(sample: Sample, k: int, as_published: bool) -> Iterator[Value]:
             near, near_alike = (distances <= kth).sum(1), (own <= kth).sum(1)
         nats.append(digamma(everyone) - digamma(alike) + digamma(near_alike) - digamma(near))
     bits = np.concatenate(nats).mean() / np.log(2)
-    bits = max(bits, 0) if as_published else bits
-    yield Value("bits", bits, 0)
-    yield Value("fraction", bits / np.log2(n_conditions), 0)
+    most = np.log2(n_conditions)  # which the estimator passes slightly if conditions lie apart
+    bits = max(bits, 0) if as_published else min(bits, most)
+    yield Value("bits", bits, 0, most)
+    yield Value("fraction", bits / most, 0)
 
 
 def _distances(x: Floats, groups: Ints) -> Iterator[tuple[slice, Floats]]:

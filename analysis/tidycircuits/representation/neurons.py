@@ -7,7 +7,7 @@ import polars as pl
 from scipy import sparse, special
 
 from tidycircuits.frames import Frame, Names
-from tidycircuits.inference.resampling import Floats
+from tidycircuits.inference.resampling import SHARE, Floats
 from tidycircuits.inference.verbs import need
 from tidycircuits.representation.samples import Sample, Value, Vectors, summarise
 
@@ -37,7 +37,7 @@ def mlp_selectivity(
 
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     values = vectors.values(kernel, grouped=not as_published, one_draw=as_published)
-    return summarise(values, ["selective"], "ANOVA per neuron; t interval", conf_level)
+    return summarise(values, {"selective": SHARE}, "ANOVA per neuron; t interval", conf_level)
 
 
 def mlp_sparsity(
@@ -63,7 +63,7 @@ def mlp_sparsity(
 
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split)
     values = vectors.values(kernel, per_condition=True)
-    return summarise(values, ["gini"], "t interval", conf_level)
+    return summarise(values, {"gini": SHARE}, "t interval", conf_level)
 
 
 def f_statistics(sample: Sample) -> tuple[Floats, tuple[int, int]]:

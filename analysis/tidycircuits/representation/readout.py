@@ -4,6 +4,7 @@ import polars as pl
 
 from tidycircuits.frames import Frame, Names, require
 from tidycircuits.inference.mean import draw_means
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE
 from tidycircuits.representation.views import collected, observed, row_keys
 
 _CONVERGED = 0.9
@@ -23,7 +24,8 @@ def lens_curve(
     """
     rows = _lens_rows(lens, kind, split)
     terms = {"prob": pl.col("prob").mean(), "accuracy": pl.col("correct").mean()}
-    return draw_means(rows, row_keys(rows, by, "lens", "condition", "layer"), terms, conf_level)
+    keys = row_keys(rows, by, "lens", "condition", "layer")
+    return draw_means(rows, keys, terms, conf_level, limits=dict.fromkeys(terms, SHARE))
 
 
 def convergence_depth(
@@ -43,7 +45,10 @@ def convergence_depth(
     """
     rows, keys = converged(lens, by=by, kind=kind, split=split, as_published=as_published)
     terms = {name: pl.col(name).mean() for name in ("depth", "layer")}
-    return draw_means(rows, keys, terms, conf_level, "in some draw no prompt ends up right")
+    lacking, last = "in some draw no prompt ends up right", pl.col("last_layer").max()
+    most = {"depth": last / (last + 1), "layer": last}
+    limits = dict.fromkeys(terms, NOT_NEGATIVE)
+    return draw_means(rows, keys, terms, conf_level, lacking, limits, most)
 
 
 def converged(
@@ -60,7 +65,8 @@ def converged(
         stays = reached.cast(pl.Int8).cum_min(reverse=True) == 1
         first = pl.when(pl.col("correct").last()).then(layer.filter(stays).min())
     prompts = rows.sort("layer").group_by(*keys, "draw", "prompt")
-    return prompts.agg(prob.last(), layer=first, depth=first / (layer.max() + 1)), keys
+    last = layer.max()
+    return prompts.agg(prob.last(), layer=first, depth=first / (last + 1), last_layer=last), keys
 
 
 def direct_attribution(
@@ -78,8 +84,8 @@ def direct_attribution(
     by="layer", each layer has its rows. The unit is the draw.
     """
     rows, keys = attention_shares(attribution, by=by, split=split, as_published=as_published)
-    terms = ("attention", "mlp", "embedding", "attention_share")
-    return draw_means(rows, keys, {name: pl.col(name).mean() for name in terms}, conf_level)
+    terms = {x: pl.col(x).mean() for x in ("attention", "mlp", "embedding", "attention_share")}
+    return draw_means(rows, keys, terms, conf_level, limits={"attention_share": SHARE})
 
 
 def attention_shares(

@@ -1,6 +1,6 @@
 """From a table of activations to one matrix at a time, and from what it yields to a result."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from scipy import special
 from tidycircuits.design import refuse_repeats
 from tidycircuits.frames import Frame, Names, Row, groups, key_types, names, per_group
 from tidycircuits.inference.mean import over_draws
-from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits.inference.resampling import Floats, Ints, Limits
 from tidycircuits.inference.verbs import Undefined, need
 from tidycircuits.representation.views import INSIDE, collected, first_draw, observed, row_keys
 from tidycircuits_schemas.checks import describe
@@ -41,6 +41,7 @@ class Value(NamedTuple):
     term: str
     value: float
     chance: float | None = None
+    most: float | None = None  # its upper limit, if that depends on the sample
 
 
 Kernel = Callable[[Sample], Iterable[Value]]
@@ -152,24 +153,28 @@ def draw_values(rows: list[Row], keys: Row) -> pl.DataFrame:
     """One value a row. A draw is only a label here, of whatever type the user gave it."""
     rows = [row | {"draw": str(row["draw"])} for row in rows]
     columns = {"draw": pl.String, "term": pl.String, "value": pl.Float64, "chance": pl.Float64}
-    schema = pl.Schema(keys | columns | {"reason": pl.String})
+    schema = pl.Schema(keys | columns | {"most": pl.Float64, "reason": pl.String})
     return pl.DataFrame([[row.get(name) for name in schema] for row in rows], schema, orient="row")
 
 
 def summarise(
-    values: pl.DataFrame, terms: Sequence[str], method: str, conf_level: float
+    values: pl.DataFrame, terms: Mapping[str, Limits], method: str, conf_level: float
 ) -> pl.DataFrame:
-    """Each term's mean over draws with a t interval, and a two-sided t test against `chance`."""
+    """Each term's mean over draws with a t interval, and a two-sided t test against `chance`.
+
+    `terms` has the range of each, to which its interval is cut.
+    """
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
-        for term in terms:
+        for term, (low, high) in terms.items():
             own = part.filter(term=term)
             x, chance = own["value"].to_numpy(), own.select(pl.col("chance").mean()).item()
             if len(own) < part["draw"].n_unique() or not np.isfinite(x).all():
                 reason = part["reason"].drop_nulls().min() or "it is undefined for these vectors"
                 yield {"term": term, "reason": reason}
                 continue
-            row = over_draws(x, conf_level) | {"term": term, "method": method, "chance": chance}
+            row = over_draws(x, conf_level, (low, own["most"].fill_null(high).to_numpy().max()))
+            row |= {"term": term, "method": method, "chance": chance}
             if chance is not None and row["reason"] is None:
                 t = (row["estimate"] - chance) / row["std_error"]
                 row |= {"statistic": t, "p_value": 2 * special.stdtr(len(x) - 1, -abs(t))}

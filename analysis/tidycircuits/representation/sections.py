@@ -188,7 +188,6 @@ _REPRESENTATIONS = (
         readings.simpson,
         plot_simpson,
         needs="circuits and representations of several models",
-        needs_several=("model",),
     ),
 )
 

@@ -9,7 +9,7 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.frames import Frame, Names, Row, check_choice, groups, key_types, require
-from tidycircuits.inference.resampling import Floats
+from tidycircuits.inference.resampling import SHARE, SIGNED_SHARE, Floats
 from tidycircuits.inference.verbs import need
 from tidycircuits.representation.neurons import f_statistics
 from tidycircuits.representation.samples import (
@@ -57,7 +57,8 @@ def linear_cka(
     else:
         values = compare_circuits(vectors, matched_cka, kind, with_model=against == "model")
     method = "linear CKA by row" if as_published else "debiased linear CKA"
-    return summarise(values, ["cka"], f"{method}; t interval", conf_level)
+    terms = {"cka": SHARE if as_published else SIGNED_SHARE}
+    return summarise(values, terms, f"{method}; t interval", conf_level)
 
 
 def selectivity_preservation(
@@ -82,7 +83,7 @@ def selectivity_preservation(
         yield Value("correlation", stats.spearmanr(a, b).statistic, 0)
 
     values = compare_circuits(vectors, compare, kind, with_model=True)
-    return summarise(values, ["correlation"], "Spearman; t interval", conf_level)
+    return summarise(values, {"correlation": SIGNED_SHARE}, "Spearman; t interval", conf_level)
 
 
 def compare_circuits(

@@ -8,7 +8,7 @@ from typing import TypeGuard
 
 import polars as pl
 
-from tidycircuits.frames import Frame, each_with, key_types
+from tidycircuits.frames import NOISE, Frame, each_with, key_types
 from tidycircuits.inference.verbs import Undefined
 from tidycircuits.representation.decoding import probe
 from tidycircuits.representation.geometry import separations
@@ -123,7 +123,8 @@ def _peaks(vectors: Vectors, as_published: bool) -> pl.DataFrame:
         return pl.col("value").filter(pl.col("term") == term).max()
 
     def where(term: str) -> pl.Expr:
-        return pl.col("layer").filter(pl.col("term") == term, pl.col("value") == peak(term)).min()
+        at_peak = pl.col("value") >= peak(term) - NOISE
+        return pl.col("layer").filter(pl.col("term") == term, at_peak).min()
 
     values = vectors.values(kernel, grouped=not as_published)
     values = values if "layer" in values else values.with_columns(layer=pl.lit(None, pl.Int64))

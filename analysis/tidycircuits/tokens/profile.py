@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from tidycircuits.frames import Frame, Row, check_level, groups, require, result
-from tidycircuits.inference.resampling import mean_interval, wilson_interval
+from tidycircuits.inference.mean import mean_row
+from tidycircuits.inference.resampling import NOT_NEGATIVE, bounded, wilson_interval
 
 _TEXT = pl.col("text")
 _WORD_START = _TEXT.str.contains(r"^ \p{L}+$")
@@ -53,6 +54,5 @@ def _estimate(values: pl.Series, conf_level: float) -> Row:
     if values.dtype == pl.Boolean:
         found = wilson_interval(int(values.sum()), n, conf_level)
         return row | found | {"method": "Wilson interval"}
-    reason = "one token gives no interval" if n == 1 else None
-    found = mean_interval(values.sort().to_numpy(), conf_level)
-    return row | found | {"method": "t interval", "reason": reason}
+    mean = mean_row(values.sort().to_numpy(), conf_level, "token")
+    return row | (bounded(mean, *NOT_NEGATIVE) if values.name == "length" else mean)
