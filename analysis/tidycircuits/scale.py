@@ -42,7 +42,8 @@ def _stored(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     """The rows whose metric is their `base`, and an empty one for each evaluation without it."""
     found = rows.filter(pl.col("metric") == pl.col("base"))
     lacking = rows.join(found, _EVALUATION, "anti", nulls_equal=True, maintain_order="left")
-    lacking = lacking.drop(_MEASUREMENT, strict=False).unique(maintain_order=True)
+    one_each = pl.col("metric") == pl.col("metric").first().over(_EVALUATION)
+    lacking = lacking.filter(one_each).drop(_MEASUREMENT, strict=False)
     reason = pl.format(LACKS_METRIC, "base")
     rows = pl.concat([found, lacking.with_columns(undefined=reason)], how="diagonal")
     return rows.with_columns(metric=pl.lit(metric.name))

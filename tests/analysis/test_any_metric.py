@@ -283,6 +283,12 @@ def test_a_metric_that_cannot_be_had_is_null_with_its_reason(verb, metric, metri
     assert rows["reason"].fill_null("").str.starts_with(reason).all()
 
 
+def test_a_column_that_differs_between_metrics_does_not_repeat_an_evaluation_that_lacks_one():
+    metrics = TABLE.remove(metric="prob").with_columns(spread=pl.col("value") / 10)
+
+    assert tc.transfer(metrics, metric="prob")["reason"].str.contains("lack the metric").all()
+
+
 @every_verb
 @pytest.mark.parametrize(
     ("metric", "gone"),

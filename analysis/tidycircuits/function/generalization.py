@@ -24,14 +24,15 @@ from tidycircuits.function.terms import (
     NAN,
     Term,
     finished,
-    mean_row,
+    mean_of_draws,
     ratio_limits,
     ratio_of,
     scores,
     term_means,
 )
+from tidycircuits.inference.caveats import named
 from tidycircuits.inference.permutation import blocked_contrast
-from tidycircuits.inference.resampling import Floats, tied
+from tidycircuits.inference.resampling import Floats
 from tidycircuits.scale import metric_named
 
 
@@ -53,7 +54,7 @@ def generalization_gap(
     mixes in their difficulty, and adds a row with the paper's Mann-Whitney test of all cells.
     """
     declared = metric_named(metric)
-    mean = partial(mean_row, conf_level=conf_level, limits=declared.difference_limits)
+    mean = partial(mean_of_draws, conf_level=conf_level, limits=declared.difference_limits)
 
     def terms(cube: Cube) -> Iterator[Row]:
         values = declared.sign * cube.values
@@ -106,14 +107,14 @@ def asymmetry(
         order = [i for _, i in ranked[:half] + ranked[-half:]]
         block = declared.sign * cube.values[:, order][:, :, order]
         up, down = block[:, :half, half:], block[:, half:, :half]
-        total = mean_row(up.mean((1, 2)) - down.mean((1, 2)), conf_level, limits)
+        total = mean_of_draws(up.mean((1, 2)) - down.mean((1, 2)), conf_level, limits)
         yield (
             {"term": "total"} | total | (_paper_test(up, down, "two-sided") if as_published else {})
         )
         easier = block[:, :, half:].mean((1, 2)) - block[:, :, :half].mean((1, 2))
-        yield {"term": "test_set"} | mean_row(easier, conf_level, limits)
+        yield {"term": "test_set"} | mean_of_draws(easier, conf_level, limits)
         contrast = blocked_contrast(
-            [(tied(m), half) for m in block.mean(2)], "two-sided", conf_level, seed
+            [(m, half) for m in block.mean(2)], "two-sided", conf_level, seed
         )
         yield {"term": "circuit", "unit": "circuit"} | finished(contrast, limits)
 
@@ -185,6 +186,5 @@ def _paper_test(first: Floats, second: Floats, alternative: str) -> Row:
     u, p_value = stats.mannwhitneyu(
         first.ravel().round(12), second.ravel().round(12), alternative=alternative
     )
-    sides = "two-sided" if alternative == "two-sided" else "one-sided"
-    method = f"t interval of the mean over draws; as published: {sides} Mann-Whitney of cells"
+    method = named("as published: Mann-Whitney of cells", alternative, "t interval over draws")
     return {"statistic": u, "p_value": p_value, "method": method}

@@ -8,7 +8,7 @@ import polars as pl
 from tidycircuits.design import CELL, OWN_DRAW, group_keys, outcome_view, refuse_repeats
 from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons, require
 from tidycircuits.function.results import TEST, VALUE
-from tidycircuits.function.terms import finished, left_out, mean_row
+from tidycircuits.function.terms import finished, left_out, mean_of_draws
 from tidycircuits.inference.fdr import adjust_fdr
 from tidycircuits.inference.resampling import (
     SHARE,
@@ -71,7 +71,7 @@ def agreement(
         notes = {left_out(_why_undefined(declared)): len(lacking)}
         for term, limits in _LIMITS.items():
             if len(values := by_draw[term].drop_nulls().to_numpy()):
-                row = mean_row(values, conf_level, limits)
+                row = mean_of_draws(values, conf_level, limits)
             elif sets:
                 row = {"reason": "no circuit's answers vary"}
             else:
@@ -155,7 +155,7 @@ def bimodality(
 
     def each(part: pl.DataFrame) -> list[Row]:
         x = np.sort(part["value"].drop_nulls().to_numpy())
-        method = "bootstrap interval of the bimodality coefficient; dip test of a single mode"
+        method = "dip test of a single mode; bootstrap interval of the bimodality coefficient"
         row = {"term": "bimodality", "n": len(x), "unit": "prompt", "method": method}
         if not len(x):
             return [row | {"reason": _why_undefined(declared)}]

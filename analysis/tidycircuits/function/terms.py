@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from tidycircuits.design import evaluated_under, measured
-from tidycircuits.frames import Frame, Row, per_group, reasons
+from tidycircuits.frames import Frame, Row, per_group
 from tidycircuits.function.results import TEST, VALUE
+from tidycircuits.inference.caveats import NO_WIDTH, holding_estimate, noted
 from tidycircuits.inference.mean import over_draws
 from tidycircuits.inference.resampling import TIE, UNBOUNDED, Floats, Limits, bounded
 from tidycircuits.scale import metric_values
@@ -111,16 +111,17 @@ def _mean(draws: pl.DataFrame, value: pl.Expr, term: Term, conf_level: float) ->
         return {"reason": undefined or term.lacking}
     if values.has_nulls():
         return {"reason": term.lacking}
-    row = mean_row(values.to_numpy(), conf_level, term.limits)
-    notes = {left_out(str(undefined or term.lacking)): len(values) < len(draws)}
-    return row | {"reason": reasons(notes, row["reason"])}
+    row = mean_of_draws(values.to_numpy(), conf_level, term.limits)
+    if len(values) < len(draws):
+        return noted(row, left_out(str(undefined or term.lacking)))
+    return row
 
 
 def left_out(why: str) -> str:
     return f"incomplete draws are left out: {why}"
 
 
-def mean_row(values: Floats, conf_level: float, limits: Limits = UNBOUNDED) -> Row:
+def mean_of_draws(values: Floats, conf_level: float, limits: Limits = UNBOUNDED) -> Row:
     """The result row for the mean of one value per draw."""
     return finished(over_draws(values, conf_level), limits)
 
@@ -130,11 +131,8 @@ def finished(row: Row, limits: Limits = UNBOUNDED) -> Row:
 
     If the interval has no width, the reason says so.
     """
-    row = bounded(row, *limits)
-    if np.isnan(row.get("conf_low", np.nan)):
-        return row
-    row["conf_low"] = min(row["conf_low"], row["estimate"])
-    row["conf_high"] = max(row["conf_high"], row["estimate"])
-    said = row.get("reason")
-    is_point = row["conf_high"] - row["conf_low"] < TIE and "degenerate" not in (said or "")
-    return row | {"reason": reasons({"degenerate: the interval has no width": is_point}, said)}
+    row = holding_estimate(bounded(row, *limits), "the resamples are skewed")
+    is_point = row.get("conf_high", math.inf) - row.get("conf_low", 0) < TIE
+    if is_point and "degenerate" not in (row.get("reason") or ""):
+        return noted(row, NO_WIDTH)
+    return row

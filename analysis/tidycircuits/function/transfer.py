@@ -17,7 +17,8 @@ from tidycircuits.function.advantage import (
 )
 from tidycircuits.function.cube import Cube, per_cube
 from tidycircuits.function.results import VALUE
-from tidycircuits.function.terms import Term, finished, mean_row, scores, term_means
+from tidycircuits.function.terms import Term, finished, mean_of_draws, scores, term_means
+from tidycircuits.inference.caveats import named
 from tidycircuits.inference.mean import over_draws
 from tidycircuits.inference.resampling import (
     ALPHA,
@@ -35,8 +36,8 @@ from tidycircuits.scale import metric_named
 from tidycircuits_schemas.metrics import Metric
 
 _TERMS = ("own", "cross", "advantage", "worst_advantage", "own_boost", "cross_boost", "efficiency")
-_ADVANTAGE_METHOD = (
-    "t interval of the mean; one-sided permutation test, within draws, of exchangeable circuits"
+_ADVANTAGE_METHOD = named(
+    "permutation within draws, which tests exchangeability", "greater", "t interval of the mean"
 )
 
 
@@ -114,7 +115,7 @@ def _terms(
         "reason": f"on {cube.conditions[worst]}",
     }
     rows = [
-        *(mean_row(x.mean(1), conf_level, metric.limits) for x in own_and_cross(cube.values)),
+        *(mean_of_draws(x.mean(1), conf_level, metric.limits) for x in own_and_cross(cube.values)),
         advantage_row(values, conf_level, seed, as_published, limits),
         finished(worst_row, limits),
     ]
@@ -124,7 +125,7 @@ def _terms(
         lacking = f"needs results for each draw's core (kind core, sharing {len(cube.conditions)})"
         rows += [{"reason": cube.core_undefined or lacking}] * 3
     else:
-        rows += [mean_row((x - core).mean(1), conf_level, limits) for x in (own, cross)]
+        rows += [mean_of_draws((x - core).mean(1), conf_level, limits) for x in (own, cross)]
         rows.append(finished(_efficiency(own - core, cross - core, conf_level, seed, as_published)))
     rows = [row | {"term": term} for term, row in zip(_TERMS, rows, strict=True)]
     if as_published:
@@ -157,7 +158,7 @@ def _published_advantage(values: Floats, conf_level: float, seed: int) -> Row:
     cells = np.subtract(*own_and_cross(values)).ravel()
     resampled = resampled_means(cells, np.random.default_rng(seed))
     row: Row = percentile_interval(cells.mean(), resampled, conf_level)
-    method = "as published: bootstrap of the mean; one-sided Wilcoxon test of ranks"
+    method = named("as published: Wilcoxon signed-rank", "greater", "bootstrap of the mean")
     row |= {"n": len(cells), "unit": "cell", "method": method}
     row["reason"] = too_few_to_bootstrap(len(cells), "cell")
     if not (differences := cells.round(12)).any():
@@ -181,6 +182,7 @@ def _efficiency(own: Floats, cross: Floats, conf_level: float, seed: int, publis
         row |= {"n": own.size, "unit": "cell", "method": "as published: bootstrap"}
         return row | {"reason": too_few_to_bootstrap(own.size, "cell")}
     low, high = fieller(cross_means, own_means, conf_level) if len(own) > 1 else (np.nan, np.nan)
-    row = {"n": len(own), "estimate": ratio, "conf_low": low, "conf_high": high, "unit": "draw"}
-    unbounded = "too few draws for a bounded interval" if np.isnan(low) else None
-    return row | {"method": "Fieller interval", "reason": unbounded}
+    row = {"n": len(own), "estimate": ratio, "unit": "draw", "method": "Fieller interval"}
+    if np.isnan(low):
+        return row | {"reason": "too few draws for a bounded interval"}
+    return row | {"conf_low": low, "conf_high": high}
