@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import tidycircuits as tc
 from designs import edge_frame, random_circuits, term
@@ -23,6 +24,56 @@ def plain_gap(circuits):
     return np.mean(within) - np.mean(between)
 
 
+def plain_regression(circuits):
+    pairs = list(cross_draw_pairs(circuits))
+    design = [[a[0] == b[0], *(c in (a, b) for c in circuits)] for a, b, _ in pairs]
+    return sm.OLS([j for *_, j in pairs], np.array(design, float)).fit().params[0]
+
+
+def plain_jackknife(circuits, statistic):
+    """The estimate, and its standard error from Tukey's pseudovalues over draws."""
+    draws, estimate = {draw for _, draw in circuits}, statistic(circuits)
+    rests = [{cell: kept for cell, kept in circuits.items() if cell[1] != d} for d in draws]
+    n = len(draws)
+    return estimate, stats.sem([n * estimate - (n - 1) * statistic(rest) for rest in rests])
+
+
+@pytest.mark.parametrize("missing", [None, ("c1", 2)])
+@pytest.mark.parametrize("name", ["within", "between"])
+def test_the_means_leave_out_one_draw_at_a_time(name, missing):
+    circuits = random_circuits(3, 4, specific=0.5)
+    circuits.pop(missing, None)
+
+    row = term(tc.jaccard_gap(edge_frame(circuits)), name)
+
+    def mean(some):
+        pairs = cross_draw_pairs(some)
+        return np.mean([j for a, b, j in pairs if (a[0] == b[0]) == (name == "within")])
+
+    expected = stats.t.interval(0.95, 3, *plain_jackknife(circuits, mean))
+    assert (row["conf_low"], row["conf_high"]) == pytest.approx(expected)
+
+
+def test_two_draws_give_a_gap_and_a_test_but_no_interval():
+    result = tc.jaccard_gap(edge_frame(random_circuits(5, 2, specific=0.9)))
+
+    gap = term(result, "gap")
+    assert gap["p_value"] == pytest.approx(1 / 120)
+    assert (gap["conf_low"], gap["reason"]) == (None, "an interval needs three draws")
+    assert "leaves out how draws differ" in term(result, "within")["reason"]
+
+
+@pytest.mark.parametrize("as_published", [False, True])
+def test_identical_circuits_have_a_gap_of_exactly_zero_and_no_interval(as_published):
+    circuits = {cell: {1, 2, 3} for cell in product("abcde", (1, 2, 3))}
+
+    result = tc.jaccard_gap(edge_frame(circuits), as_published=as_published)
+
+    assert result["estimate"].to_list() == [1, 1, 0]
+    assert result["conf_low"].is_null().all()
+    assert result["reason"].str.contains("nothing varies").all()
+
+
 @pytest.mark.parametrize("missing", [None, ("c1", 2)])
 def test_the_gap_equals_a_plain_regression_and_a_plain_permutation_test(missing):
     circuits = random_circuits(3, 3, specific=0.15)
@@ -30,11 +81,9 @@ def test_the_gap_equals_a_plain_regression_and_a_plain_permutation_test(missing)
 
     gap = term(tc.jaccard_gap(edge_frame(circuits)), "gap")
 
-    pairs = list(cross_draw_pairs(circuits))
-    design = [[a[0] == b[0], *(c in (a, b) for c in circuits)] for a, b, _ in pairs]
-    fit = sm.OLS([j for *_, j in pairs], np.array(design, float)).fit()
+    estimate, error = plain_jackknife(circuits, plain_regression)
     assert (gap["estimate"], gap["conf_low"], gap["conf_high"]) == pytest.approx(
-        (fit.params[0], *fit.conf_int()[0])
+        (estimate, *stats.t.interval(0.95, 4, estimate, error))
     )
     draws = [[cell for cell in circuits if cell[1] == d] for d in (1, 2, 3)]
     null = [

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 import tidycircuits as tc
 from designs import EDGES, MODELS, edge_frame, random_circuits, term
 
+COUNTS = ("edges", "active_heads", "degree", "diameter", "path_length", "pieces")
+
 
 def as_sets(edges, *key):
     return {
@@ -150,3 +152,48 @@ def test_copies_of_a_circuit_add_no_evidence_and_without_replicates_there_is_no_
         for column in ("estimate", "std_error", "p_value", "n"):
             assert term(result, "condition")[column] == pytest.approx(gap[column])
     assert "another seed" in term(alone, "order")["reason"]
+
+
+def test_what_could_only_be_one_is_not_reported():
+    one_draw = tc.draw_stability(edge_frame(random_circuits(4, 1)))
+    two_conditions = tc.core_summary(edge_frame(random_circuits(2, 3)))
+    one_circuit = tc.core_summary(edge_frame(random_circuits(1, 1)))
+
+    assert one_draw["estimate"].is_null().all()
+    assert "one draw" in one_draw["reason"][0]
+    assert term(two_conditions, "majority_jaccard")["estimate"] is None
+    assert one_circuit.drop_nulls("estimate")["term"].to_list() == ["core_edges"]
+
+
+@pytest.mark.parametrize(
+    "verb",
+    [
+        tc.jaccard_gap,
+        tc.jaccard_by,
+        tc.self_overlap,
+        tc.noise_floor,
+        tc.mean_overlap,
+        tc.circuit_size,
+        tc.sharing_levels,
+        tc.core_summary,
+        tc.draw_stability,
+        tc.anatomy,
+        tc.hubs,
+    ],
+)
+def test_intervals_of_erratic_circuits_stay_in_range_and_hold_their_estimates(verb):
+    random = np.random.default_rng(0)
+    kept = [range(2), range(60), range(len(EDGES))]
+    circuits = {
+        (c, d): {*kept[d], *random.choice(len(EDGES), 4).tolist()} for c in "abc" for d in range(3)
+    }
+
+    rows = verb(edge_frame(circuits)).drop_nulls("conf_low").to_dicts()
+
+    assert rows
+    for row in rows:
+        is_count = any(word in row["term"] for word in COUNTS)
+        least = -1 if row["term"] in ("gap", "condition") else 0
+        most = np.inf if is_count else 1
+        assert least <= row["conf_low"] <= row["estimate"] <= row["conf_high"] <= most, row
+        assert row["conf_low"] < row["conf_high"] or row["reason"], row

@@ -18,6 +18,8 @@ from tidycircuits.frames import (
     window,
 )
 from tidycircuits.inference.mean import draw_means
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE
+from tidycircuits.ranges import range_of
 from tidycircuits.shapes import NO_SHAPE, with_shapes
 from tidycircuits.structure.nodes import component, layer
 from tidycircuits.structure.sets import EDGE
@@ -91,9 +93,9 @@ def anatomy(
     entropy = entropy.group_by(*keys, "draw").agg(pl.col("head_entropy").mean())
     features = features.join(entropy, [*keys, "draw"], "left", nulls_equal=True)
     terms = {name: pl.col(name).mean() for name in features.columns if name not in (*keys, *CELL)}
-    return draw_means(
-        features, keys, terms, conf_level, f"the circuits lack such edges, or {NO_SHAPE}"
-    )
+    limits = {name: range_of(features, name) for name in terms} | {"head_entropy": SHARE}
+    lacking = f"the circuits lack such edges, or {NO_SHAPE}"
+    return draw_means(features, keys, terms, conf_level, lacking, limits)
 
 
 def hubs(
@@ -123,9 +125,9 @@ def hubs(
     # A circuit that does not touch a node counts as 0 for it.
     grid = each_with(nodes.select(*keys, *CELL).unique(), best.drop("value"), keys)
     filled = grid.join(nodes, grid.columns, "left", nulls_equal=True)
-    means = draw_means(
-        filled, [*keys, "node"], {measure: pl.col("value").fill_null(0).mean()}, conf_level
-    )
+    terms: dict[str, pl.Expr] = {measure: pl.col("value").fill_null(0).mean()}
+    limits = {"degree": NOT_NEGATIVE, "betweenness": SHARE}
+    means = draw_means(filled, [*keys, "node"], terms, conf_level, limits=limits)
     group = window(keys).rle_id()
     return means.sort(group, -pl.col("estimate"), maintain_order=True)
 

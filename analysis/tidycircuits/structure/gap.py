@@ -19,14 +19,22 @@ from tidycircuits.inference.resampling import (
     upper_tail,
 )
 
+LEAST_DRAWS = 3  # for an interval: with one left out, a pair of draws must remain
+
 
 def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> Fit:
-    """The coefficient of `same`, beside one effect for each circuit in the pairs it belongs to."""
-    design = np.zeros((len(values), max(first.max(), second.max()) + 1))
-    design[np.arange(len(values)), first] = design[np.arange(len(values)), second] = 1
-    both = np.column_stack([values, same])
-    coefficients, _, rank, _ = np.linalg.lstsq(design, both, rcond=None)
-    y, x = (both - design @ coefficients).T  # Frisch-Waugh: the circuits' effects are taken out
+    """The coefficient of `same`, beside one effect for each circuit in the pairs it belongs to.
+
+    Its standard error takes the pairs' residuals as independent, which holds only without a gap.
+    """
+    n = max(first.max(), second.max()) + 1
+    gram, sums, both = np.zeros((n, n)), np.zeros((n, 2)), np.column_stack([values, same])
+    for end, other in ((first, second), (second, first)):
+        np.add.at(gram, (end, end), 1)
+        np.add.at(gram, (end, other), 1)
+        np.add.at(sums, end, both)
+    effects, _, rank, _ = np.linalg.lstsq(gram, sums, rcond=1e-10)
+    y, x = (both - effects[first] - effects[second]).T  # Frisch-Waugh: the effects are taken out
     if x @ x < 1e-9:
         return Fit(np.nan, np.nan, 0)
     estimate, df = x @ y / (x @ x), len(values) - rank - 1
@@ -34,8 +42,27 @@ def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> 
     return Fit(estimate, np.sqrt(variance / (x @ x)), df)
 
 
+def jackknife_gap(values: Floats, first: Ints, second: Ints, same: Floats, draw: Ints) -> Fit:
+    """The estimate of `pair_regression`, with a standard error from leaving out a draw at a time.
+
+    A jackknife counts each pair's own noise at least twice, so on its usual degrees of freedom the
+    interval is far too wide in three draws. Twice as many offset that: the factor is measured, in
+    `benchmarks/structure_calibration.py`, and not derived.
+    """
+    estimate = pair_regression(values, first, second, same).estimate
+    if len(draws := np.unique(draw)) < LEAST_DRAWS:
+        return Fit(estimate, np.nan, 0)
+    kept = [(draw[first] != d) & (draw[second] != d) for d in draws]
+    left_out = [pair_regression(values[k], first[k], second[k], same[k]).estimate for k in kept]
+    fit = jackknife(estimate, np.array(left_out))
+    return fit._replace(df=2 * fit.df)
+
+
 def jackknife_mean(values: Floats, first: Ints, second: Ints) -> Fit:
-    """The mean over pairs, with a standard error from leaving out one circuit at a time."""
+    """The mean over pairs, with a standard error from leaving out one unit at a time.
+
+    `first` and `second` number the two different units of each pair: its circuits, or their draws.
+    """
     ends = np.concatenate([first, second])
     counts, sums = np.bincount(ends), np.bincount(ends, np.tile(values, 2))
     counts, sums = counts[counts > 0], sums[counts > 0]

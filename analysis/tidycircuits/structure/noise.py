@@ -7,9 +7,11 @@ import polars as pl
 
 from tidycircuits.design import CELL, REPLICATES, edge_rows, group_keys
 from tidycircuits.frames import Frame, Names, Row, per_group
-from tidycircuits.inference.resampling import Floats, Ints, jackknife, mean_interval, t_interval
-from tidycircuits.structure.jaccard import calibrated_gap
-from tidycircuits.structure.sets import overlaps
+from tidycircuits.inference.resampling import SHARE, SIGNED_SHARE, Fit, Floats, Ints, jackknife
+from tidycircuits.structure.confounds import find_confounds
+from tidycircuits.structure.jaccard import checked_gap
+from tidycircuits.structure.rows import interval_row
+from tidycircuits.structure.sets import cell_codes, distinct_rows, overlaps
 
 
 def noise_floor(
@@ -17,6 +19,7 @@ def noise_floor(
     *,
     by: Names = None,
     circuits: Frame | None = None,
+    prompts: Frame | None = None,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -34,9 +37,7 @@ def noise_floor(
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
         found = overlaps(part, [*CELL, *REPLICATES])
-        cells, cell = np.unique(
-            np.c_[found.codes("condition"), found.codes("draw")], axis=0, return_inverse=True
-        )
+        cells, cell = distinct_rows(found.circuits, CELL)
         order = np.unique(
             np.c_[found.codes("seed"), found.codes("replicate")], axis=0, return_inverse=True
         )[1]
@@ -44,12 +45,14 @@ def noise_floor(
         across, overall = (
             _cell_means(index, cell, pairs) for pairs in (unlike, np.ones_like(unlike))
         )
-        similarity, (condition, draw) = np.where(np.isnan(across), overall, across), cells.T
+        similarity = np.where(np.isnan(across), overall, across)
+        condition, draw = cell_codes(cells)
 
         floor = 1 - across.diagonal()
         same = (condition[:, None] == condition) & (draw[:, None] != draw)
         rows = _order_and_draw(floor, np.where(same, 1 - similarity, np.nan), conf_level)
-        rows.append(list(calibrated_gap(similarity, condition, draw, conf_level, seed))[-1])
+        confounds = find_confounds(part, circuits, prompts)
+        rows.append(checked_gap(similarity, cells, confounds, conf_level, seed)[-1])
         for term, row in zip(("order", "draw", "condition"), rows, strict=True):
             yield row | {"term": term, "unit": "cell"}
 
@@ -72,8 +75,8 @@ def _order_and_draw(floor: Floats, within: Floats, conf_level: float) -> list[Ro
     if not replicated.any():
         return [{"reason": "no cell has replicates; repeat an ACDC search with another seed"}] * 2
     few = "too few cells for an interval"
-    order: Row = mean_interval(floor[replicated], conf_level)
-    order |= {"method": "t interval", "reason": None if replicated.sum() > 1 else few}
+    order = interval_row(_mean(floor[replicated]), conf_level, SHARE, few)
+    order |= {"n": int(replicated.sum()), "method": "t interval"}
     if np.isnan(within).all():
         return [order, {"reason": "no condition has circuits in two draws"}]
 
@@ -82,8 +85,10 @@ def _order_and_draw(floor: Floats, within: Floats, conf_level: float) -> list[Ro
         pairs_left = (sums.sum() - 2 * sums) / (counts.sum() - 2 * counts)
         floor_left = (np.nansum(floor) - np.nan_to_num(floor)) / (replicated.sum() - replicated)
     fit = jackknife(sums.sum() / counts.sum() - order["estimate"], pairs_left - floor_left)
-    draw: Row = t_interval(*fit, conf_level)
-    return [
-        order,
-        draw | {"n": len(floor), "method": "jackknife", "reason": None if fit.df else few},
-    ]
+    draw = interval_row(fit, conf_level, SIGNED_SHARE, few)
+    return [order, draw | {"n": len(floor), "method": "jackknife"}]
+
+
+def _mean(values: Floats) -> Fit:
+    df = len(values) - 1
+    return Fit(values.mean(), values.std(ddof=1) / np.sqrt(len(values)) if df else np.nan, df)

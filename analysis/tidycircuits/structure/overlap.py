@@ -5,9 +5,10 @@ import polars as pl
 
 from tidycircuits.design import CELL, edge_rows, group_keys
 from tidycircuits.frames import Frame, Names, Row, groups, per_group, reasons
-from tidycircuits.inference.resampling import t_interval
+from tidycircuits.inference.resampling import SHARE
 from tidycircuits.shapes import NO_SHAPE, with_shapes
 from tidycircuits.structure.gap import jackknife_mean
+from tidycircuits.structure.rows import interval_row
 from tidycircuits.structure.sets import overlaps
 
 _MEASURES = ("jaccard", "dice", "containment", "other_containment")
@@ -69,8 +70,9 @@ def mean_overlap(
             if n > 1 and np.isfinite(values).all():
                 fit = jackknife_mean(values, *np.triu_indices(n, 1))
                 chance = pairs.select(f"{name}_chance" for name in columns).to_numpy().mean()
-                notes = {"too few circuits for an interval": not fit.df, NO_SHAPE: np.isnan(chance)}
-                row = t_interval(*fit, conf_level) | {"chance": chance, "reason": reasons(notes)}
+                row = interval_row(fit, conf_level, SHARE, "too few circuits for an interval")
+                reason = reasons({NO_SHAPE: np.isnan(chance)}, row["reason"])
+                row |= {"chance": chance, "reason": reason}
             found.append(
                 row
                 | {"term": term, "n": n, "unit": "circuit", "method": "mean over pairs, jackknife"}

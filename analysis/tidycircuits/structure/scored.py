@@ -9,20 +9,20 @@ from scipy import stats
 
 from tidycircuits.design import CELL, edge_rows, group_keys, refuse_repeats
 from tidycircuits.frames import Frame, Names, Row, per_group, reasons, require
-from tidycircuits.inference.resampling import Floats, Ints, bounded
-from tidycircuits.structure.jaccard import TERMS, calibrated_gap
+from tidycircuits.inference.resampling import SHARE, SIGNED_SHARE, Floats, Limits
+from tidycircuits.structure.confounds import Confounds, find_confounds
+from tidycircuits.structure.jaccard import TERMS, checked_gap
 from tidycircuits.structure.selection import Selection, merit, tie_order
-from tidycircuits.structure.sets import EDGE, distinct_rows, number_rows
+from tidycircuits.structure.sets import EDGE, distinct_rows
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import curve_sizes
 
 
 class _Scored(NamedTuple):
-    merits: (
-        Floats  # [circuits, edges], NaN where unscored, with edges in the order that breaks ties
-    )
-    condition: Ints
-    draw: Ints
+    # [circuits, edges], NaN where unscored, with edges in the order that breaks ties
+    merits: Floats
+    cells: pl.DataFrame
+    confounds: Confounds
 
 
 def overlap_by_size(
@@ -31,6 +31,8 @@ def overlap_by_size(
     top_k: Sequence[int] | None = None,
     selection: Selection = "magnitude",
     by: Names = None,
+    circuits: Frame | None = None,
+    prompts: Frame | None = None,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -54,11 +56,19 @@ def overlap_by_size(
                 continue
             np.put_along_axis(top, order[:, :k], 1, axis=1)
             shared = (top @ top.T).astype(float)
-            for row in _terms(shared / (2 * k - shared), found, 0, conf_level, seed):
+            for row in _terms(shared / (2 * k - shared), found, SHARE, conf_level, seed):
                 yield row | {"top_k": k, "chance": 0 if row["term"] == "gap" else k / (2 * n - k)}
 
     return _per_group(
-        scores, by, selection, each, conf_level, {"top_k": pl.Int64}, {"chance": pl.Float64}
+        scores,
+        circuits,
+        prompts,
+        by,
+        selection,
+        each,
+        conf_level,
+        {"top_k": pl.Int64},
+        {"chance": pl.Float64},
     )
 
 
@@ -67,6 +77,8 @@ def score_correlation(
     *,
     selection: Selection = "magnitude",
     by: Names = None,
+    circuits: Frame | None = None,
+    prompts: Frame | None = None,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -83,22 +95,26 @@ def score_correlation(
             yield from ({"term": term, "reason": reason} for term in TERMS)
             return
         similarity = np.atleast_2d(np.corrcoef([stats.rankdata(values) for values in common]))
-        for row in _terms(similarity, found, -1, conf_level, seed):
+        for row in _terms(similarity, found, SIGNED_SHARE, conf_level, seed):
             yield row | {"n_edges": common.shape[1]}
 
-    return _per_group(scores, by, selection, each, conf_level, {}, {"n_edges": pl.Int64})
+    return _per_group(
+        scores, circuits, prompts, by, selection, each, conf_level, {}, {"n_edges": pl.Int64}
+    )
 
 
 def _terms(
-    similarity: Floats, found: _Scored, least: float, conf_level: float, seed: int
+    similarity: Floats, found: _Scored, limits: Limits, conf_level: float, seed: int
 ) -> Iterator[Row]:
-    rows = calibrated_gap(similarity, found.condition, found.draw, conf_level, seed)
+    rows = checked_gap(similarity, found.cells, found.confounds, conf_level, seed, limits)
     for term, row in zip(TERMS, rows, strict=True):
-        yield (row if term == "gap" else bounded(row, least, 1)) | {"term": term}
+        yield row | {"term": term}
 
 
 def _per_group(
     scores: Frame,
+    circuits: Frame | None,
+    prompts: Frame | None,
     by: Names,
     selection: str,
     compute: Callable[[_Scored], Iterator[Row]],
@@ -113,7 +129,8 @@ def _per_group(
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
         mixed = "meaning" in part and part["meaning"].n_unique() > 1
-        for row in compute(_matrix(part, selection)):
+        found = _Scored(*_matrix(part, selection), find_confounds(part, circuits, prompts))
+        for row in compute(found):
             reason = reasons({"the scores differ in meaning": mixed}, row.get("reason"))
             yield row | {"unit": "circuit", "ranked_by": selection, "reason": reason}
 
@@ -121,11 +138,10 @@ def _per_group(
     return per_group(rows, group_keys(by, rows), each, conf_level, inner, extra)
 
 
-def _matrix(rows: pl.DataFrame, selection: str) -> _Scored:
+def _matrix(rows: pl.DataFrame, selection: str) -> tuple[Floats, pl.DataFrame]:
     (circuits, circuit), (edges, edge) = distinct_rows(rows, CELL), distinct_rows(rows, EDGE)
     merits = np.full((len(circuits), len(edges)), np.nan)
     merits[circuit, edge] = merit(rows["score"].cast(pl.Float64).to_numpy(), selection)
     if (~np.isnan(merits)).sum() < len(rows):
         refuse_repeats(rows, [*CELL, *EDGE])
-    condition, draw = (number_rows(circuits, [name]) for name in CELL)
-    return _Scored(merits[:, tie_order(edges)], condition, draw)
+    return merits[:, tie_order(edges)], circuits

@@ -1,13 +1,37 @@
 """This package's part of the report."""
 
+import polars as pl
+
 from tidycircuits.design import HOW_TO_RANK
+from tidycircuits.inference.resampling import ALPHA
 from tidycircuits.plots.circuit import plot_circuit
 from tidycircuits.plots.estimates import plot_estimates
 from tidycircuits.report import readings
 from tidycircuits.report.readings import sentences
 from tidycircuits.report.section import OVER_DRAWS, Section
 
+
+def _read_self_overlap(rows: pl.DataFrame) -> str:
+    text = sentences(
+        "A condition's overlap with itself is {self_overlap}.",
+        "The highest exceeds the lowest by {spread}.",
+    )(rows)
+    if (rows["p_value"] <= ALPHA).any():
+        text += " So discovery is noisier in some conditions, which alone can give a Jaccard gap."
+    return text
+
+
 _SECTIONS = (
+    Section(
+        "self-overlap",
+        "Is discovery equally noisy in every condition?",
+        "Mean Jaccard index of each condition's circuits with each other, with 95% intervals.",
+        _read_self_overlap,
+        plot_estimates,
+        {"x": "condition", "color": "model", "label": "Jaccard"},
+        terms=("self_overlap",),
+        needs="two or more draws",
+    ),
     Section(
         "core",
         "What do the circuits look like?",

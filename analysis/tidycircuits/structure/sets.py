@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import refuse_repeats
+from tidycircuits.design import CELL, refuse_repeats
 from tidycircuits.frames import varying
 from tidycircuits.inference.resampling import Floats, Ints
 
@@ -55,6 +55,13 @@ def distinct_rows(rows: pl.DataFrame, columns: Sequence[str]) -> tuple[pl.DataFr
     example = np.zeros(numbers.max(initial=-1) + 1, dtype=np.int64)
     example[numbers] = np.arange(len(rows))
     return rows.select(columns)[example], numbers
+
+
+def cell_codes(cells: pl.DataFrame) -> tuple[Ints, Ints]:
+    """The condition and the draw of a few rows, each numbered from 0 in sorted order."""
+    ranks = cells.select(pl.col(CELL).rank("dense").fill_null(0)).to_numpy().astype(np.int64)
+    condition, draw = (ranks - ranks.min(0, initial=1)).T
+    return condition, draw
 
 
 def number_rows(rows: pl.DataFrame, columns: Sequence[str]) -> Ints:

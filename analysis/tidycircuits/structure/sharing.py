@@ -7,11 +7,19 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.design import CELL, edge_rows, group_keys
-from tidycircuits.frames import Frame, Names, Row, per_group
+from tidycircuits.frames import Frame, Names, Row, per_group, reasons
 from tidycircuits.inference.mean import draw_means, over_draws
-from tidycircuits.inference.resampling import bounded, jackknife, t_interval
+from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE, jackknife
 from tidycircuits.structure.nodes import component
+from tidycircuits.structure.rows import interval_row
 from tidycircuits.structure.sets import EDGE, overlaps
+
+# Each term's range, and why it may be undefined.
+_CORE_TERMS = {
+    "core_edges": (NOT_NEGATIVE, None),
+    "core_fraction": (SHARE, "a draw has one circuit, or empty ones"),
+    "majority_jaccard": (SHARE, "a draw has fewer than three circuits, or empty ones"),
+}
 
 
 def with_sharing(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -40,7 +48,9 @@ def sharing_levels(
         "edges_at_least": pl.col("n").filter(above).sum(),
         "into_heads": pl.col("heads").filter(here).sum() / pl.col("n").filter(here).sum(),
     }
-    return draw_means(levels, [*keys, "level"], terms, conf_level, "a draw has no such edges")
+    limits = {"edges": NOT_NEGATIVE, "edges_at_least": NOT_NEGATIVE, "into_heads": SHARE}
+    lacking = "a draw has no such edges"
+    return draw_means(levels, [*keys, "level"], terms, conf_level, lacking, limits)
 
 
 def core_summary(
@@ -57,24 +67,13 @@ def core_summary(
     keys = group_keys(by, rows)
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
-        per_draw = []
-        for draw in part.partition_by("draw"):
-            k, kept = draw["_k"][0], draw.drop_nulls("src")
-            core = (kept["_level"] == k).sum() / k
-            majority = draw.with_columns(pl.when(pl.col("_level") > k / 2).then("src"))
-            index = overlaps(majority, ["condition"]).jaccard()[np.triu_indices(k, 1)]
-            per_draw.append(
-                (
-                    core,
-                    core * k / len(kept) if len(kept) else np.nan,
-                    index.mean() if k > 1 else np.nan,
-                )
-            )
-        for term, x in zip(
-            ("core_edges", "core_fraction", "majority_jaccard"), np.transpose(per_draw), strict=True
-        ):
-            lacking = {"reason": "a draw has one circuit, or empty ones"}
-            yield {"term": term} | (over_draws(x, conf_level) if np.isfinite(x).all() else lacking)
+        per_draw = [_core_of(draw) for draw in part.partition_by("draw")]
+        for term, (limits, lacking) in _CORE_TERMS.items():
+            values = np.array([core.get(term, np.nan) for core in per_draw])
+            if np.isfinite(values).all():
+                yield {"term": term} | over_draws(values, conf_level, limits)
+            else:
+                yield {"term": term, "reason": lacking}
         n, kept = part.n_unique(CELL), part.drop_nulls("src")
         common = (kept.group_by(EDGE).len()["len"] == n).sum()
         row = {
@@ -83,9 +82,25 @@ def core_summary(
             "unit": "circuit",
             "reason": "it describes these draws only",
         }
-        yield row | {"estimate": common * n / len(kept) if len(kept) else None}
+        if n > 1 and len(kept):
+            yield row | {"estimate": common * n / len(kept)}
+        else:
+            yield row | {"reason": "there is one circuit, or only empty ones"}
 
     return per_group(with_sharing(rows, keys), keys, each, conf_level)
+
+
+def _core_of(draw: pl.DataFrame) -> dict[str, float]:
+    """One draw's terms, without those that could only be 1."""
+    k, kept = draw["_k"][0], draw.drop_nulls("src")
+    terms = {"core_edges": (kept["_level"] == k).sum() / k}
+    if k > 1 and len(kept):
+        terms["core_fraction"] = terms["core_edges"] * k / len(kept)
+    if k > 2:  # a majority of two is both
+        majority = draw.with_columns(pl.when(pl.col("_level") > k / 2).then("src"))
+        index = overlaps(majority, ["condition"]).jaccard()
+        terms["majority_jaccard"] = index[np.triu_indices(k, 1)].mean()
+    return terms
 
 
 def draw_stability(
@@ -109,6 +124,13 @@ def draw_stability(
 
     def each(part: pl.DataFrame) -> Iterator[Row]:
         n_draws, k = part["draw"].n_unique(), part["condition"].n_unique()
+        n_cells = part.n_unique(CELL)
+        if n_cells == k:
+            reason = "each condition has one draw, so no edge could come back"
+            yield {"scope": "all", "in_draws": 1, "term": "share", "reason": reason}
+            yield {"scope": "all", "term": "cramers_v", "reason": reason}
+            return
+        notes = {"cells are missing, so some edges had fewer draws": n_cells < k * n_draws}
         first = pl.col("draw") == part["draw"].min()
         kept = part.drop_nulls("src")
         levels = (
@@ -131,15 +153,9 @@ def draw_stability(
 
         def jackknifed(values: list[float]) -> Row:
             fit = jackknife(values[0], np.array(values[1:]))
-            reason = (
-                "no such edges"
-                if np.isnan(values[0])
-                else None
-                if fit.df
-                else "too few conditions for an interval"
-            )
-            row = {"n": k, "unit": "condition", "method": "jackknife", "reason": reason}
-            return bounded(t_interval(*fit, conf_level), 0, 1) | row
+            row = interval_row(fit, conf_level, SHARE, "too few conditions for an interval")
+            reason = "no such edges" if np.isnan(values[0]) else reasons(notes, row["reason"])
+            return row | {"n": k, "unit": "condition", "method": "jackknife", "reason": reason}
 
         def subsets(rows: pl.DataFrame) -> list[pl.DataFrame]:
             return [rows, *(rows.filter(pl.col("condition") != c) for c in conditions)]

@@ -5,6 +5,7 @@ import polars as pl
 from tidycircuits.design import edge_rows, group_keys
 from tidycircuits.frames import Frame, Names
 from tidycircuits.inference.mean import draw_means
+from tidycircuits.inference.resampling import NOT_NEGATIVE
 
 
 def circuit_size(
@@ -21,6 +22,7 @@ def circuit_size(
     """
     rows = edge_rows(edges, circuits, kind)
     keys = [*group_keys(by, rows), "condition"]
-    sizes = draw_means(rows, keys, {"edges": pl.col("src").count()}, conf_level)
+    count = {"edges": pl.col("src").count()}
+    sizes = draw_means(rows, keys, count, conf_level, limits={"edges": NOT_NEGATIVE})
     asked = rows.group_by(keys).agg(size_asked=pl.col("size").max())
     return sizes.join(asked, keys, "left", nulls_equal=True, maintain_order="left")

@@ -11,16 +11,18 @@ from tidycircuits.inference.mean import over_draws
 from tidycircuits.inference.resampling import (
     ALPHA,
     MAX_ENUMERATED,
+    SHARE,
+    SIGNED_SHARE,
     Floats,
     Ints,
-    bounded,
     jackknife,
     n_relabellings,
     relabellings,
-    t_interval,
     untestable,
     upper_tail,
 )
+from tidycircuits.structure.confounds import find_confounds
+from tidycircuits.structure.rows import interval_row
 from tidycircuits.structure.sets import overlaps
 
 _Draw = tuple[Floats, Floats]  # Jaccard index and distance in steps, each [circuits, circuits]
@@ -32,6 +34,7 @@ def overlap_trend(
     *,
     by: Names = None,
     circuits: Frame | None = None,
+    prompts: Frame | None = None,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
@@ -40,7 +43,8 @@ def overlap_trend(
     Pairs are within a draw, and the unit is the draw, or with one draw the circuit. The one-sided
     p-value, of overlap falling, comes from permuting circuits within draws; it tests that the
     conditions are all alike. The `jaccard` rows give the mean at each distance. `conditions` has
-    `condition` and `rank`, and those without a rank are left out.
+    `condition` and `rank`, and those without a rank are left out. As in `jaccard_gap`, there is no
+    p-value if the discovery prompts are known to be unequally many, or shared by draws.
     """
     rows = edge_rows(edges, circuits, "discovered")
     rank = ranks_of(conditions)
@@ -63,7 +67,8 @@ def overlap_trend(
         elif any(np.isnan(_pairs(index)).any() for index, _ in draws):
             yield {"term": "slope", "reason": "two circuits are empty, so their index is undefined"}
         else:
-            yield {"term": "slope"} | _slope_row(draws, conf_level, seed)
+            confounds = find_confounds(part, circuits, prompts)
+            yield {"term": "slope"} | confounds.applied_to(_slope_row(draws, conf_level, seed))
             yield from _by_distance(draws, conf_level)
 
     return per_group(rows, group_keys(by, rows), each, conf_level, {"steps": pl.Int64})
@@ -90,24 +95,21 @@ def _slope(draw: _Draw) -> float:
 def _slope_row(draws: list[_Draw], conf_level: float, seed: int) -> Row:
     slopes, sizes = np.array([_slope(draw) for draw in draws]), [len(index) for index, _ in draws]
     if len(draws) > 1:
-        row = over_draws(slopes, conf_level)
+        row = over_draws(slopes, conf_level, SIGNED_SHARE)
     else:
         others = (np.delete(np.arange(sizes[0]), i) for i in range(sizes[0]))
         left_out = [_slope((draws[0][0][o][:, o], draws[0][1][o][:, o])) for o in others]
         fit = jackknife(slopes[0], np.array(left_out))
         row = {"n": sizes[0], "unit": "circuit", "method": "jackknife"}
-        row |= t_interval(*fit, conf_level)
+        row |= interval_row(fit, conf_level, SIGNED_SHARE, "too few circuits for an interval")
 
     orders, exact = relabellings(sizes, MAX_ENUMERATED, seed)
     null = np.mean([_slopes(*both) for both in zip(draws, orders, strict=True)], axis=0)
     least = 2 ** len(draws) / n_relabellings(sizes)  # a draw's reversal has the same distances
-    notes = {
-        "too few circuits for an interval": "conf_low" not in row,
-    }
     return row | {
         "p_value": upper_tail(-null, -slopes.mean(), exact=exact) if least <= ALPHA else None,
-        "method": f"{row['method']}, permutation within draws",
-        "reason": reasons(notes, untestable(least)) or row.get("reason"),
+        "method": f"two-sided {row['method']}; one-sided permutation within draws",
+        "reason": reasons({row["reason"]: row["reason"]}, untestable(least)),
     }
 
 
@@ -115,5 +117,5 @@ def _by_distance(draws: list[_Draw], conf_level: float) -> Iterator[Row]:
     pairs = [(_pairs(index), _pairs(distance)) for index, distance in draws]
     for steps in np.unique(np.concatenate([distance for _, distance in pairs])):
         means = [index[d == steps].mean() for index, d in pairs if steps in d]
-        row = bounded(over_draws(np.array(means), conf_level), 0, 1)
+        row = over_draws(np.array(means), conf_level, SHARE)
         yield {"steps": int(steps), "term": "jaccard"} | row

@@ -1,0 +1,121 @@
+"""Is discovery equally noisy in every condition?"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from scipy import stats
+
+from tidycircuits.design import CELL, edge_rows, group_keys
+from tidycircuits.frames import Frame, Names, Row, per_group
+from tidycircuits.inference.resampling import (
+    ALPHA,
+    SHARE,
+    TIE,
+    Floats,
+    Ints,
+    bounded,
+    t_interval,
+)
+from tidycircuits.structure.gap import LEAST_DRAWS, jackknife_mean
+from tidycircuits.structure.rows import FEW_DRAWS, TWO_EMPTY, interval_row
+from tidycircuits.structure.sets import cell_codes, overlaps
+
+
+def self_overlap(
+    edges: Frame,
+    *,
+    by: Names = None,
+    circuits: Frame | None = None,
+    kind: str = "discovered",
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """Per condition, the mean Jaccard index of its circuits with each other: its `self_overlap`.
+
+    `spread` is the highest minus the lowest, with a two-sided test and an interval that both allow
+    for having chosen them. A noisier condition overlaps less with itself, and that alone gives a
+    gap in `jaccard_gap`. The unit is the draw, and intervals need three.
+    """
+    rows = edge_rows(edges, circuits, kind)
+
+    def each(part: pl.DataFrame) -> Iterator[Row]:
+        found = overlaps(part, list(CELL))
+        index, condition = found.jaccard(), found.codes("condition")
+        for code, name in enumerate(found.circuits["condition"].unique(maintain_order=True)):
+            own = np.flatnonzero(condition == code)
+            row = _one_condition(index[np.ix_(own, own)], conf_level)
+            yield row | {"condition": name, "term": "self_overlap", "n": len(own), "unit": "draw"}
+        yield _spread(index, found.circuits, conf_level) | {"term": "spread", "unit": "draw"}
+
+    inner = {"condition": rows.schema["condition"]}
+    return per_group(rows, group_keys(by, rows), each, conf_level, inner)
+
+
+def unequal_self_overlap(similarity: Floats, cells: pl.DataFrame) -> str | None:
+    """A warning if the conditions are shown to differ in their overlap with themselves."""
+    row = _spread(similarity, cells, 1 - ALPHA)
+    if row.get("p_value", 1) > ALPHA:
+        return None
+    return f"the conditions overlap unequally with themselves ({row['ends']})"
+
+
+def _one_condition(similarity: Floats, conf_level: float) -> Row:
+    first, second = np.triu_indices(len(similarity), 1)
+    values = similarity[first, second]
+    if not len(values):
+        return {"reason": "the condition has one draw"}
+    if np.isnan(values).any():
+        return {"reason": TWO_EMPTY}
+    row = interval_row(jackknife_mean(values, first, second), conf_level, SHARE, FEW_DRAWS)
+    return row | {"method": "mean over pairs, jackknife over draws"}
+
+
+def _spread(similarity: Floats, cells: pl.DataFrame, conf_level: float) -> Row:
+    """Bonferroni's t for the two extreme conditions, with the draws as blocks."""
+    table = _pseudovalues(similarity, *cell_codes(cells))
+    usable = ~np.isnan(table).all(0)
+    if usable.sum() < 2:
+        return {"reason": "needs two conditions with three draws, whose circuits are not empty"}
+    names = cells["condition"].unique(maintain_order=True).filter(usable).to_list()
+    table = table[np.ix_(~np.isnan(table).all(1), usable)]
+    means, counts = np.nanmean(table, 0), (~np.isnan(table)).sum(0)
+    low, high = np.argsort(means, kind="stable")[[0, -1]]
+    spread = means[high] - means[low]
+    row: Row = {"n": len(table), "estimate": spread, "method": "jackknife, Bonferroni t"}
+
+    residuals = table - means
+    residuals -= np.nanmean(residuals, 1, keepdims=True)
+    df = counts.sum() - len(names) - len(table) + 1
+    if df < 1:
+        return row | {"reason": "too few draws have several of the conditions"}
+    std_error = math.sqrt(np.nansum(residuals**2) / df * (1 / counts[low] + 1 / counts[high]))
+    if std_error < TIE:
+        return row | {"reason": "degenerate: every draw gives the same value"}
+    n_pairs = math.comb(len(names), 2)
+    interval = t_interval(spread, std_error, df, 1 - (1 - conf_level) / n_pairs)
+    ends = f"{names[low]} {means[low]:.3f}, {names[high]} {means[high]:.3f}"
+    return (
+        row
+        | bounded(interval, *SHARE)
+        | {
+            "statistic": spread / std_error,
+            "p_value": min(1.0, n_pairs * 2 * stats.t.sf(spread / std_error, df)),
+            "ends": ends,
+        }
+    )
+
+
+def _pseudovalues(similarity: Floats, condition: Ints, draw: Ints) -> Floats:
+    """[draws, conditions]: the jackknife's stand-in for each draw's self-overlap, or NaN."""
+    table = np.full((draw.max() + 1, condition.max() + 1), np.nan)
+    for code in np.unique(condition):
+        own = np.flatnonzero(condition == code)
+        if (n := len(own)) < LEAST_DRAWS:
+            continue
+        pairs = similarity[np.ix_(own, own)]
+        np.fill_diagonal(pairs, 0)
+        mean = pairs.sum() / (n * (n - 1))
+        left_out = (pairs.sum() - 2 * pairs.sum(1)) / ((n - 1) * (n - 2))
+        table[draw[own], code] = n * mean - (n - 1) * left_out
+    return table

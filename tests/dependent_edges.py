@@ -1,0 +1,101 @@
+"""Studies whose circuits are the top edges of resampled means of per-prompt scores.
+
+A population is an array [prompts, edges] of scores, and a draw samples it with replacement, so the
+true overlaps can be had to any precision. Edges rise and fall together, as in real circuits.
+"""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+import polars as pl
+
+import tidycircuits as tc
+
+
+def stand_in(n_edges=300, n_prompts=256, seed=0):
+    """Two populations whose scores have long tails, and noise that a few factors drive."""
+    random = np.random.default_rng(seed)
+    scale = np.exp(random.normal(0, 1.2, n_edges))
+    mean, loadings = random.normal(size=n_edges), random.normal(size=(4, n_edges))
+    populations = []
+    for _ in range(2):
+        noise = random.normal(size=(n_prompts, 4)) @ loadings * 2
+        noise += random.normal(size=noise.shape) * 2
+        populations.append(scale * (mean + random.normal(0, 0.4, n_edges) + noise - noise.mean(0)))
+    return populations
+
+
+def noisier(population, factor):
+    """The same mean scores, with more noise around them."""
+    return population.mean(0) + factor * (population - population.mean(0))
+
+
+@dataclass
+class Design:
+    populations: list  # one per condition
+    n_draws: int
+    counts: list  # discovery prompts per condition
+    n_shared: int = 0  # of them, how many all of a condition's draws have
+    size: int = 100
+
+    def means(self, n_runs, random):
+        """Mean scores [runs, conditions, draws, edges]."""
+        found = []
+        for scores, count in zip(self.populations, self.counts, strict=True):
+            even = np.full(len(scores), 1 / len(scores))
+            weights = random.multinomial(count - self.n_shared, even, (n_runs, self.n_draws))
+            weights += random.multinomial(self.n_shared, even, (n_runs, 1))
+            found.append(weights.astype(np.float32) @ scores.astype(np.float32) / count)
+        return np.stack(found, 1)
+
+    def top(self, means):
+        return np.argpartition(-np.abs(means), self.size, axis=-1)[..., : self.size]
+
+    def edges(self, n_runs, seed=0):
+        means = self.means(n_runs, np.random.default_rng(seed))
+        kept = np.array([self.top(run).copy() for run in means])
+        run, condition, draw, _ = np.indices(kept.shape).reshape(4, -1)
+        rows = pl.DataFrame({"run": run, "condition": condition, "draw": draw, "src": kept.ravel()})
+        return rows.with_columns(pl.format("c{}", "condition").alias("condition"), dst=0)
+
+    def prompts(self):
+        """A table in which the draws share prompts as they do in `means`."""
+        rows = [
+            (f"c{c}", draw, "train", i, [c, -1 if i < self.n_shared else draw, i])
+            for (c, count), draw in product(enumerate(self.counts), range(self.n_draws))
+            for i in range(count)
+        ]
+        return pl.DataFrame(rows, ["condition", "draw", "split", "prompt", "clean"], orient="row")
+
+    def truth(self, n_circuits=2000):
+        """The mean overlaps of many independent circuits."""
+        many = Design(self.populations, 2, self.counts, size=self.size)
+        means = many.means(n_circuits, np.random.default_rng(99))
+        kept = np.zeros_like(means)
+        np.put_along_axis(kept, self.top(means), 1, axis=-1)
+        index = np.zeros((len(self.counts),) * 2)
+        for s, t in np.ndindex(index.shape):
+            shared = kept[:, s, 0] @ kept[:, t, 1].T
+            index[s, t] = np.mean(shared / (2 * self.size - shared))
+        within, between = index.diagonal().mean(), index[~np.eye(len(index), dtype=bool)].mean()
+        return {"within": within, "between": between, "gap": within - between}
+
+    def gaps(self, n_runs, **options):
+        return tc.jaccard_gap(self.edges(n_runs), by="run", **options)
+
+
+def coverage(result, truth):
+    """Per term, the share of runs whose interval holds the truth."""
+    true = pl.col("term").replace_strict(truth)
+    held = result.select("term", held=true.is_between("conf_low", "conf_high").fill_null(False))
+    return dict(held.group_by("term", maintain_order=True).mean().rows())
+
+
+def findings(result):
+    """Per run, whether the gap was `tested`, `rejected`, and `flagged` for unequal noise."""
+    return result.filter(term="gap").select(
+        tested=pl.col("p_value").is_not_null(),
+        rejected=(pl.col("p_value") <= 0.05).fill_null(False),
+        flagged=pl.col("reason").fill_null("").str.contains("unequal noise"),
+    )
