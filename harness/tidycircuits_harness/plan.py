@@ -7,6 +7,7 @@ from pathlib import Path
 from tidycircuits_harness.abstraction import jobs as abstraction
 from tidycircuits_harness.circuits import jobs as circuits
 from tidycircuits_harness.circuits.derived import empty_fact
+from tidycircuits_harness.circuits.shortfalls import shortfalls
 from tidycircuits_harness.facts import model_facts
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.representation import jobs as representation
@@ -31,6 +32,8 @@ class Plan:
             sources, prompts = _subject(study, path.parent)
             models = {source.label: source for source in sources}
             study.check_scopes(models, {key.draw for key in prompts.sets})
+            faults = shortfalls(study.discovery, sources, prompts, store)
+            prompts = replace(prompts, notes=[*prompts.notes, *faults])
             self.setting = Setting(study, path.parent, store, models, prompts, chunk)
             facts = [*model_facts(sources), *map(empty_fact, sources), *task_facts(prompts, store)]
             self.facts = {fact.unit: fact for fact in facts}

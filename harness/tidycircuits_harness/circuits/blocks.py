@@ -98,9 +98,7 @@ def _expand(
         settings |= {"integrate": block.integrate, "steps": block.steps}
     if block.other_objective:
         settings["objective"] = block.other_objective
-    variant = " ".join(settings[name] for name in ("integrate", "objective") if name in settings)
-    identity: Row = {"model": source.label, "method": block.method}
-    identity |= {"variant": block.variant or variant or None}
+    identity: Row = {"model": source.label, "method": block.method, "variant": block.variant_name}
     identity |= {"condition": train.condition, "draw": train.draw}
 
     def search(job: str, *needs: str, **own: object) -> Search:

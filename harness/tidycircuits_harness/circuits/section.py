@@ -68,6 +68,12 @@ class Discovery(Scoped):
         """The objective, unless it is the method's usual one."""
         return None if self.objective == self.usual_objective else self.objective
 
+    @property
+    def variant_name(self) -> str | None:
+        """The `variant` of its circuits: the given one, or what sets the block apart."""
+        integrate = self.integrate if self.method == "eap-ig" else None
+        return self.variant or " ".join(filter(None, [integrate, self.other_objective])) or None
+
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:
         own = _METHOD_KEYS[self.method]

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tidycircuits_harness.circuits.section import Discovery
+from tidycircuits_harness.circuits.shortfalls import shortfalls
 from tidycircuits_harness.models import ModelSource, find_model
 from tidycircuits_harness.study import read_study
 from tidycircuits_harness.tasks.encoding import Encoder
@@ -22,11 +24,11 @@ def check_task(path: str | Path, *, model: str | None = None, rows: int = 2) -> 
     """Lines that show a task's sets, and the tokens of the first `rows` prompts of each condition.
 
     `path` is a study file, or with `model` a task file. Rows that cannot be used are listed, and
-    an `InputError` follows the last line.
+    an `InputError` follows the last line. Notes say what would keep the design from a verdict.
     """
     if rows < 0:
         raise InputError(f"--rows {rows}: give a number from 0")
-    task, folder, models = _subject(Path(path), model)
+    task, folder, models, blocks = _subject(Path(path), model)
     try:
         prompts = study_prompts(task, folder, models)
     except FaultyRows as error:
@@ -41,21 +43,26 @@ def check_task(path: str | Path, *, model: str | None = None, rows: int = 2) -> 
             yield f"and {len(error.faults) - _FAULTS_SHOWN} more"
         raise
     yield from _shown(prompts, models[0], rows)
+    if model:  # it stands in for all of the study's models
+        blocks = [block.model_copy(update={"models": None}) for block in blocks]
+    yield from (f"note: {note}" for note in shortfalls(blocks, models, prompts))
     n = sum(map(len, prompts.sets.values()))
     yield f"{n:,} pairs are ready for {', '.join(source.label for source in models)}"
 
 
-def _subject(path: Path, model: str | None) -> tuple[Task, Path, Sequence[ModelSource]]:
+def _subject(
+    path: Path, model: str | None
+) -> tuple[Task, Path, Sequence[ModelSource], list[Discovery]]:
     if path.suffix.lower() != ".toml":
         if model is None:
             raise InputError(f"{path}: a task file needs --model, whose tokenizer reads it")
-        return Task(prompts=str(path)), Path(), [find_model(model, Path())]
+        return Task(prompts=str(path)), Path(), [find_model(model, Path())], []
     study = read_study(path)
     if study.task is None:
         raise InputError(f"{path}: the study has no [task] to check")
     if model:
-        return study.task, path.parent, [find_model(model, Path())]
-    return study.task, path.parent, study.find_models(path.parent)
+        return study.task, path.parent, [find_model(model, Path())], study.discovery
+    return study.task, path.parent, study.find_models(path.parent), study.discovery
 
 
 def _shown(prompts: Prompts, model: ModelSource, n_rows: int) -> Iterator[str]:

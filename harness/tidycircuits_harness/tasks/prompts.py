@@ -38,7 +38,7 @@ class Prompts:
     origin: dict[str, Any]  # the settings that made them
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # by condition
     tokens: dict[str, pa.Table] = field(default_factory=dict)  # rows of `tokens`, by band
-    notes: list[str] = field(default_factory=list)  # what the user should know of the reading
+    notes: list[str] = field(default_factory=list)  # what the user should know beforehand
 
     @property
     def cells(self) -> list[tuple[str, int]]:

@@ -99,12 +99,12 @@ def _two_way(file: TaskTable) -> list[bool | None]:
 
 
 def _shortfalls(keys: dict[str, list[Any]], file: TaskTable, ignored: list[str]) -> Iterator[str]:
-    """What will keep a study of these prompts from a verdict."""
+    """How to make more of a file that has one condition, or small test sets."""
     if len(set(keys["condition"])) == 1:
         varied = (n for n in ignored if 1 < len(file.text(n).unique()) <= _MOST_CONDITIONS)
         yield (
-            "there is one condition, so nothing can be compared; to make conditions of a "
-            f'column, write condition_columns = ["{next(varied, "NAME")}"] in [task]'
+            "to make conditions of a column, write "
+            f'condition_columns = ["{next(varied, "NAME")}"] in [task]'
         )
     sets = Counter(zip(keys["condition"], keys["draw"], keys["split"], strict=True))
     tests = [n for (_, _, split), n in sets.items() if split == "test"]
