@@ -27,6 +27,10 @@ def metric_named(name: str) -> Metric:
     return METRIC_NAMED[name]
 
 
+def best_score(metric: Metric) -> float:
+    return float(metric.high if metric.sign > 0 else metric.low)
+
+
 def metric_values(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     """A row per evaluation in `rows`. Where its `value` is null, `undefined` says why.
 
@@ -97,6 +101,7 @@ def _gains(rows: pl.DataFrame) -> pl.DataFrame:
     """Per test set and ablation: the `empty` circuit's value, and the model's `gain` over it.
 
     A condition's gain is `clear` if it is positive in every draw, and by a t test over the draws.
+    A model with the best possible score, as in KL, is worse on no prompt, and needs no such test.
     """
     known = rows.drop_nulls("value")
     whole = known.filter(kind="full").group_by(_TEST_SET).agg(whole=_VALUE.mean())
@@ -111,5 +116,8 @@ def _gains(rows: pl.DataFrame) -> pl.DataFrame:
     t = pl.Series(special.stdtrit(n_draws - 1, 1 - ALPHA))
     std_error = (better.std() / pl.len().sqrt()).over(draws)
     lower = better.mean().over(draws) - (std_error * t).fill_null(0)
-    clear = (better.min().over(draws) > _ROUNDING) & (lower > 0)
+    bests = {name: best_score(metric) for name, metric in METRIC_NAMED.items()}
+    best = pl.col("base").replace_strict(bests, return_dtype=pl.Float64)
+    is_best = ((pl.col("whole") - best).abs() < _ROUNDING).all().over(draws)
+    clear = (better.min().over(draws) > _ROUNDING) & (is_best | (lower > 0))
     return gains.select(*_TEST_SET, "ablation", "empty", "gain", clear=clear)

@@ -321,6 +321,17 @@ def test_a_condition_without_a_scale_is_not_skipped_in_a_mean_over_conditions():
         assert rows["reason"].str.contains("undefined on c1").all()
 
 
+def test_two_unequal_draws_give_a_scale_in_kl_where_the_model_cannot_be_beaten():
+    metrics = TABLE.filter(pl.col("test_draw") < 3, metric="kl")
+    metrics = with_values(metrics, {"kind": "full"}, 0)
+    metrics = with_values(metrics, {"kind": "empty"}, 2 * pl.col("test_draw"))
+
+    row = term(tc.transfer(metrics, metric="faithfulness"), "own")
+
+    kl = own(STORED["kl"](QUALITY["discovered"]))[:2]
+    assert row["estimate"] == pytest.approx(np.mean(1 - kl / [[2], [4]]))
+
+
 def test_a_control_that_lacks_the_metric_voids_only_its_own_terms():
     one_sample = TABLE.remove(kind="random", replicate=0, metric="prob")
     one_level = TABLE.remove(kind="core", sharing=K, metric="prob")

@@ -15,7 +15,7 @@ from tidycircuits.function.terms import (
     with_gains,
 )
 from tidycircuits.inference.resampling import SHARE, UNBOUNDED
-from tidycircuits.scale import metric_named
+from tidycircuits.scale import best_score, metric_named
 from tidycircuits_schemas.metrics import METRIC_NAMED, Metric
 
 
@@ -43,7 +43,9 @@ def faithfulness(
     declared = metric_named(metric)
     own, keys = _beside_model(scores(metrics, declared, ablation, granularity, split), by, declared)
     low, high = ratio_limits(own, declared)
-    if ((own["whole"] - _best(declared)).abs() < 1e-6).all():  # as in KL: no circuit can do better
+    if (
+        (own["whole"] - best_score(declared)).abs() < 1e-6
+    ).all():  # as in KL: no circuit can do better
         high = 1
     needs_model = "needs results of the full model"
     terms = {
@@ -74,13 +76,9 @@ def _beside_model(rows: pl.DataFrame, by: Names, metric: Metric) -> tuple[pl.Dat
     own, keys = own_results(rows, by)
     own = with_model(own, rows, whole_gain=GAIN.mean())
     if metric.is_bounded:
-        kept = (GAIN / (_best(metric) - pl.col("chance")).abs()).clip(lower_bound=0)
+        kept = (GAIN / (best_score(metric) - pl.col("chance")).abs()).clip(lower_bound=0)
     else:
         kept = pl.col("scaled")
     rest = rows.filter(OWN_CONDITION, OWN_DRAW, kind="complement")
     own = beside(own, rest, [*parent_keys(keys), *CELL], completeness=1 - kept.mean())
     return own.with_columns(retention=ratio_of(GAIN, pl.col("whole_gain"))), keys
-
-
-def _best(metric: Metric) -> float:
-    return metric.high if metric.sign > 0 else metric.low

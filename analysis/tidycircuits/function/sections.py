@@ -1,7 +1,8 @@
 """This package's part of the report."""
 
-from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_verdict
+from tidycircuits.plots.estimates import plot_derived, plot_estimates
 from tidycircuits.plots.relations import plot_pareto
+from tidycircuits.plots.verdicts import plot_verdict
 from tidycircuits.report import readings
 from tidycircuits.report.readings import sentences
 from tidycircuits.report.section import OVER_DRAWS, Section
@@ -35,8 +36,8 @@ _SECTIONS = (
     Section(
         "k-sweep",
         "How much can the shared edges do alone?",
-        "Accuracy of the edges that at least so many circuits share, as a fraction of the own "
-        f"circuit's: {OVER_DRAWS}",
+        "Accuracy above chance of the edges that at least so many circuits share, as a fraction of "
+        f"the own circuit's: {OVER_DRAWS}",
         sentences("Recovery is {recovery}."),
         plot_estimates,
         {"x": "sharing", "color": "model", "reference": 1},
@@ -70,7 +71,7 @@ _SECTIONS = (
     Section(
         "curve",
         "How many of the best edges does it take?",
-        "Logit difference of the best-scoring fraction of all edges, from 0 for the empty circuit "
+        "Faithfulness of the best-scoring fraction of all edges, from 0 for the empty circuit "
         f"to 1 for the model: {OVER_DRAWS}",
         sentences("Faithfulness is {faithfulness}."),
         plot_estimates,
@@ -88,7 +89,7 @@ _SECTIONS = (
         "cross-draw",
         "Do circuits hold on another draw's prompts?",
         "",
-        sentences("Accuracy on other draws over that on the own draw is {ratio}."),
+        sentences("Accuracy above chance on other draws, over that on the own, is {ratio}."),
         needs="results on other draws: " + _IN_CONTROLS.format("cross_draw = true"),
     ),
     Section(
@@ -137,7 +138,8 @@ _SECTIONS = (
     Section(
         "robustness",
         "Does the verdict hold across thresholds?",
-        "The advantage and the verdict at each threshold or size, with 90% intervals.",
+        "The verdict at each threshold or size, and the crossover that decides it, with 90% "
+        "intervals.",
         readings.robustness,
         plot_verdict,
         needs=_THRESHOLDS,
