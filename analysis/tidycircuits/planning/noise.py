@@ -1,18 +1,35 @@
 """A model of a study's noise: simulating it, and estimating it from a pilot."""
 
+from dataclasses import dataclass, field
+from itertools import permutations
+
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import CELL, OWN_DRAW
-from tidycircuits.frames import groups
+from tidycircuits.decision.criteria import Case, inabilities
+from tidycircuits.decision.evidence import Evidence
+from tidycircuits.design import CELL
 from tidycircuits.function.advantage import own_and_cross
-from tidycircuits.function.prompts import answer_matrix
-from tidycircuits.function.results import TEST
-from tidycircuits.inference.resampling import Floats
+from tidycircuits.inference.resampling import Floats, Ints
 from tidycircuits.structure.gap import pair_regression
 from tidycircuits.structure.sets import overlaps
 
 Noise = dict[str, float]
+
+_PRIOR_DRAWS = 2  # the weight of the pooled noise against each pair's own, in a pilot's draws
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What simulated studies of function are drawn from."""
+
+    noise: Noise
+    pilot: Floats | None = None  # its results [draw, circuit, test], in which higher is better
+    pilot_prompts: float | None = None  # in each of its test sets
+    hold_effects: bool = False  # whether each cell keeps the pilot's mean
+    hold_spread: bool = False  # whether cells vary as the pilot's did, and not all alike
+    unable: list[str | None] = field(default_factory=list)  # why a condition can have no verdict
+    span: float = 1.0  # what one prompt can lose
 
 
 def simulate_similarity(noise: Noise, k: int, n_draws: int, random: np.random.Generator) -> Floats:
@@ -24,15 +41,30 @@ def simulate_similarity(noise: Noise, k: int, n_draws: int, random: np.random.Ge
 
 
 def simulate_results(
-    noise: Noise, k: int, n_draws: int, prompts: int | None, random: np.random.Generator
+    truth: Truth, k: int, n_draws: int, prompts: int | None, random: np.random.Generator
 ) -> Floats:
-    """Accuracy [draw, circuit, test], less the test sets' difficulty, which cancels."""
-    # Two circuits disagree on a prompt with twice the variance that each adds to its result.
-    variance = noise["cell_sd"] ** 2 + (noise["disagreement"] / 2 / prompts if prompts else 0)
+    """Scores [draw, circuit, test]. The test sets' difficulty cancels, and is not simulated."""
+    noise, pilot = truth.noise, truth.pilot
+    errors = random.normal(0, noise["circuit_sd"], (n_draws, k, 1))
+    errors = errors + random.normal(0, _cell_sd(noise, prompts), (n_draws, k, k))
+    if pilot is not None and truth.hold_spread:
+        # A random mixture of the pilot's residuals has their covariance.
+        df = len(pilot) - 1
+        mixed = np.tensordot(random.normal(size=(n_draws, len(pilot))), pilot - pilot.mean(0), 1)
+        if pilot_sd := _cell_sd(noise, truth.pilot_prompts):
+            mixed *= _cell_sd(noise, prompts) / pilot_sd
+        errors = (mixed + errors * np.sqrt(_PRIOR_DRAWS)) / np.sqrt(df + _PRIOR_DRAWS)
+    if pilot is not None and truth.hold_effects:
+        shift = noise["advantage"] - np.subtract(*own_and_cross(pilot)).mean()
+        return np.asarray(pilot.mean(0) + np.eye(k) * shift + errors)
     spread = random.normal(0, noise["condition_sd"], k)
-    values = np.eye(k) * (noise["advantage"] + spread - spread.mean())
-    values = values + random.normal(0, noise["circuit_sd"], (n_draws, k, 1))
-    return np.asarray(values + random.normal(0, np.sqrt(variance), (n_draws, k, k)))
+    return np.asarray(np.eye(k) * (noise["advantage"] + spread - spread.mean()) + errors)
+
+
+def _cell_sd(noise: Noise, prompts: float | None) -> float:
+    # Two circuits disagree on a prompt with twice the variance that each adds to its result.
+    from_prompts = noise["disagreement"] / 2 / prompts if prompts else 0
+    return float(np.sqrt(noise["cell_sd"] ** 2 + from_prompts))
 
 
 def structure_noise(edges: pl.DataFrame) -> Noise:
@@ -52,11 +84,15 @@ def structure_noise(edges: pl.DataFrame) -> Noise:
     )
 
 
-def function_noise(values: Floats, outcomes: pl.DataFrame | None) -> Noise:
-    """The rest, from a pilot's complete draws. Without outcomes, prompts count as `cell_sd`."""
+def pilot_truth(case: Case) -> Truth:
+    """A pilot's complete draws, and their noise. Without outcomes, prompts count as `cell_sd`."""
+    evidence = case.evidence
+    everyone = range(len(evidence.conditions))
+    draws = evidence.complete_draws(everyone)
+    values = evidence.values[draws]
     n_draws, k, _ = values.shape
     if min(n_draws, k) < 2:
-        return {}
+        return Truth({})
     varying = values - values.mean(0)
     varying -= varying.mean(1, keepdims=True)
     quality = varying.mean(2, keepdims=True)
@@ -64,15 +100,28 @@ def function_noise(values: Floats, outcomes: pl.DataFrame | None) -> Noise:
     circuit = np.square(quality).sum() / ((n_draws - 1) * (k - 1)) - cell / k
     advantage = np.subtract(*own_and_cross(values))
     condition = advantage.mean(0).var(ddof=1) - advantage.var(0, ddof=1).mean() / n_draws
+
     noise = {"advantage": float(advantage.mean())}
-    sets = (
-        []
-        if outcomes is None
-        else [answer_matrix(t) for _, t in groups(outcomes.filter(OWN_DRAW), TEST)]
+    counts = np.mean([c.counts[draws] for c in evidence.conditions])
+    n_prompts = None if np.isnan(counts) else float(counts)
+    if n_prompts and (variances := _prompt_variances(evidence, draws)):
+        noise["disagreement"] = float(np.mean(variances))
+        cell -= noise["disagreement"] / 2 / n_prompts
+    spreads = {"cell_sd": cell, "circuit_sd": circuit, "condition_sd": condition}
+    noise |= {name: float(np.sqrt(max(variance, 0))) for name, variance in spreads.items()}
+    return Truth(
+        noise,
+        values,
+        n_prompts,
+        hold_effects=True,
+        hold_spread=not evidence.shares_prompts,  # shared prompts hide their noise
+        unable=inabilities(case),
+        span=float(np.mean([evidence.span(t) for t in everyone])),
     )
-    if sets := [answers for answers in sets if min(answers.shape) > 1]:
-        per_prompt = np.array([(a - a.mean(1, keepdims=True)).var(0, ddof=1).mean() for a in sets])
-        noise["disagreement"] = 2 * per_prompt.mean()
-        cell -= np.mean(per_prompt / [answers.shape[1] for answers in sets])
-    variances = {"cell_sd": cell, "circuit_sd": circuit, "condition_sd": condition}
-    return noise | {name: float(np.sqrt(max(v, 0))) for name, v in variances.items()}
+
+
+def _prompt_variances(evidence: Evidence, draws: Ints) -> list[float]:
+    """For each circuit on each other condition, how its loss varies from prompt to prompt."""
+    swaps = permutations(range(len(evidence.conditions)), 2)
+    found = (evidence.differences([s], t, draws) for s, t in swaps)
+    return [float(np.nanvar(losses, axis=1).mean()) for losses in found if losses is not None]

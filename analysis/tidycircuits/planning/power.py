@@ -1,30 +1,27 @@
 """How many draws, conditions and prompts a study needs, by simulating our own tests."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tidycircuits.design import edge_rows, group_keys, matching, outcome_view, view
-from tidycircuits.frames import Frame, Names, Row, check_level, groups, key_types, result
-from tidycircuits.function.advantage import (
-    EQUIVALENCE_LEVEL,
-    advantage_fit,
-    least_margin,
-    worst_bound,
-)
-from tidycircuits.function.cube import cube_of
-from tidycircuits.inference.resampling import ALPHA, t_interval, wilson_interval
+from tidycircuits.decision.criteria import Criteria, case_of, checked_criteria
+from tidycircuits.decision.tables import Group, Tables
+from tidycircuits.frames import Frame, Names, Row, check_level, reasons, result
+from tidycircuits.inference.resampling import ALPHA, wilson_interval
 from tidycircuits.inference.verbs import check_resamples
 from tidycircuits.planning.formula import by_formula, pair_spread
 from tidycircuits.planning.noise import (
     Noise,
-    function_noise,
-    simulate_results,
+    Truth,
+    pilot_truth,
     simulate_similarity,
     structure_noise,
 )
+from tidycircuits.planning.simulated import FINDINGS, count_findings
 from tidycircuits.structure.gap import within_draw_test
 from tidycircuits_schemas.errors import InputError
 
@@ -35,6 +32,18 @@ _EXTRA = {"enough": pl.Boolean, "formula_draws": pl.Int64} | dict.fromkeys(
     ["formula_power", "formula_d", "formula_cles", "margin", *_STRUCTURE, *_FUNCTION], pl.Float64
 )
 _MAX_CIRCUITS = 1_000
+_USUAL_CONDITIONS = 5
+
+
+class Pilot(NamedTuple):
+    """What one group of the pilot tables shows."""
+
+    key: Row
+    n_conditions: int
+    margin: float | None
+    truth: Truth
+    structure: Noise
+    pair_spread: tuple[float, float, float] | None = None  # for the paper's formula
 
 
 def power(
@@ -46,7 +55,11 @@ def power(
     n_conditions: Sequence[int] | None = None,
     n_draws: Sequence[int] = (2, 3, 5, 8),
     n_prompts: Sequence[int] = (100, 225, 1000),
-    margin: float = 0.05,
+    prompts: Frame | None = None,
+    metric: str = "accuracy",
+    rule: str = "pairwise",
+    margin: float | None = None,
+    looks: Sequence[int] | None = None,
     gap: float | None = None,
     pair_sd: float | None = None,
     advantage: float | None = None,
@@ -59,20 +72,25 @@ def power(
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Per design, the chance of detecting a gap (`structure`) and of showing `equivalence`.
+    """Per design, the chance of detecting a gap (`structure`), and of each finding of `verdict`:
+    the `equivalence` of all conditions, and `genuine` specialisation.
 
-    `enough` marks a power of at least `target`. The unit is the simulated study. The truth and its
-    noise come from the pilot tables, and each can be stated instead:
+    `enough` marks a power of at least `target`. The unit is the simulated study. With `looks`
+    in place of `n_draws`, a row has the chance of having stopped with its finding by that look.
+
+    The truth and its noise come from the pilot tables: each circuit's mean on each condition is
+    held as the pilot found it. Each part can be stated instead:
 
     gap, pair_sd      the Jaccard gap, and the SD of a pair's index beyond its circuits' effects
-    advantage         the own-condition advantage, and condition_sd its SD over conditions
+    advantage         the own-condition advantage, which is the mean crossover
+    condition_sd      its SD over conditions, which are then drawn anew for each study
     circuit_sd        the SD of a circuit's overall accuracy
     cell_sd           that of its accuracy on one test set, beyond the noise of the prompts
-    disagreement      the share of prompts on which two circuits differ; test prompts matter only
-                      when this is known
+    disagreement      the share of prompts on which two circuits differ, or in another metric the
+                      variance of their difference; test prompts matter only when this is known
 
-    A pilot's own gap is a noisy guide, so state the smallest that would matter. The `formula_`
-    columns are the paper's formula, which takes pairs of circuits for independent.
+    A small pilot's effects are a noisy guide, so state the smallest that would matter. The
+    `formula_` columns are the paper's formula, which takes pairs of circuits for independent.
     """
     check_level(conf_level)
     check_resamples(n_simulations)
@@ -80,20 +98,29 @@ def power(
     stated = {
         name: x for name, x in zip(_STRUCTURE + _FUNCTION, given, strict=True) if x is not None
     }
-    _check(stated | {"margin": margin}, n_conditions or [5], n_draws, n_prompts)
+    criteria = checked_criteria(metric, margin, rule=rule, looks=looks)
+    n_draws = criteria.looks or n_draws
+    _check(stated, n_conditions or [_USUAL_CONDITIONS], n_draws, n_prompts)
 
-    pilots, found = list(_pilots(edges, metrics, outcomes, by)), []
-    for key, _, k, pilot, spread in pilots:
-        noise = pilot | stated
+    results = outcomes if metrics is None else metrics
+    usual_margin = criteria.margin or criteria.metric.margin
+    pilots, key_types = [Pilot({}, _USUAL_CONDITIONS, usual_margin, Truth({}), {})], {}
+    if edges is not None or results is not None:
+        tables = Tables(edges, results, outcomes, prompts, by=by)
+        pilots = [_pilot(group, criteria, results is not None) for group in tables.groups()]
+        key_types = tables.key_types
+
+    found = []
+    for pilot in pilots:
+        spread = pilot.pair_spread
         if spread and gap is not None:  # otherwise the formula gets the gap as the paper defines it
             spread = (gap, *spread[1:])
-        for design in product(n_conditions or [k], n_draws):
-            rows = [_structure(noise, spread, *design, n_simulations, seed)]
-            for prompts in n_prompts if "disagreement" in noise else [None]:
-                rows.append(_equivalence(noise, margin, *design, prompts, n_simulations, seed))
-            shared = key | dict(zip(_DESIGN, design, strict=False)) | {"conf_level": conf_level}
+        for k, draws in product(n_conditions or [pilot.n_conditions], n_draws):
+            rows = [_structure(pilot.structure | stated, spread, k, draws, n_simulations, seed)]
+            rows += _function(pilot, stated, criteria, k, draws, n_prompts, n_simulations, seed)
+            shared = pilot.key | {"n_conditions": k, "n_draws": draws, "conf_level": conf_level}
             found += [shared | row | _share(row, n_simulations, target, conf_level) for row in rows]
-    return result(found, (pilots[0][1] if pilots else {}) | _DESIGN, _EXTRA)
+    return result(found, key_types | _DESIGN, _EXTRA)
 
 
 def _check(
@@ -109,36 +136,16 @@ def _check(
         )
 
 
-Pilot = tuple[Row, dict[str, object], int, Noise, tuple[float, float, float] | None]
-
-
-def _pilots(
-    edges: Frame | None, metrics: Frame | None, outcomes: Frame | None, by: Names
-) -> Iterator[Pilot]:
-    """Per group: its key, the key's types, its conditions, its noise and the paper's pair SDs."""
-    kept = None if edges is None else edge_rows(edges, None, "discovered")
-    source = outcomes if metrics is None else metrics
-    rows = (
-        None
-        if source is None
-        else view(source, "accuracy", "resample", "edge", "test").filter(kind="discovered")
-    )
-    answers = None if outcomes is None else outcome_view(outcomes, "resample", "edge", "test")
-    if not (frames := [frame for frame in (kept, rows) if frame is not None]):
-        yield {}, {}, 5, {}, None
-        return
-    keys = group_keys(by, *frames)
-    cells = pl.concat(
-        [f.select(*keys, "condition").unique() for f in frames], how="vertical_relaxed"
-    )
-    for key, conditions in groups(cells, keys):
-        noise, spread = {}, None
-        if kept is not None and len(part := matching(kept, key)):
-            noise, spread = structure_noise(part), pair_spread(part)
-        if rows is not None and len(part := matching(rows, key)):
-            values = cube_of(part, part, key).complete_draws().values
-            noise |= function_noise(values, None if answers is None else matching(answers, key))
-        yield key, key_types(cells, keys), max(2, conditions["condition"].n_unique()), noise, spread
+def _pilot(group: Group, criteria: Criteria, has_results: bool) -> Pilot:
+    margin = criteria.margin or criteria.metric.margin
+    pilot = Pilot(group.key, max(2, group.n_conditions), margin, Truth({}), {})
+    if group.edges is not None and len(group.edges):
+        pilot = pilot._replace(
+            structure=structure_noise(group.edges), pair_spread=pair_spread(group.edges)
+        )
+    if has_results and (case := case_of(group, criteria)):
+        pilot = pilot._replace(margin=case.margin, truth=pilot_truth(case))
+    return pilot
 
 
 def _structure(
@@ -162,20 +169,62 @@ def _structure(
     return row | {"hits": hits} | by_formula(*spread, k, n_draws)
 
 
-def _equivalence(
-    noise: Noise, margin: float, k: int, n_draws: int, prompts: int | None, n: int, seed: int
-) -> Row:
-    row: Row = {"term": "equivalence", "n_prompts": prompts, "margin": margin}
-    if not {"cell_sd", "disagreement"} & noise.keys():
-        return row | {
-            "reason": "needs cell_sd or disagreement, or a pilot with results in two draws"
-        }
-    noise, random, hits = dict.fromkeys(_FUNCTION, 0.0) | noise, np.random.default_rng(seed), 0
-    for _ in range(n):
-        values = simulate_results(noise, k, n_draws, prompts, random)
-        interval = t_interval(*advantage_fit(values), EQUIVALENCE_LEVEL)
-        hits += least_margin(interval, worst_bound(values)[1]) < margin
-    return row | {"hits": hits} | {name: noise[name] for name in _FUNCTION}
+def _function(
+    pilot: Pilot,
+    stated: Noise,
+    criteria: Criteria,
+    k: int,
+    n_draws: int,
+    n_prompts: Sequence[int],
+    n_simulations: int,
+    seed: int,
+) -> Iterator[Row]:
+    known = pilot.truth.noise | stated
+    if pilot.margin is None or not {"cell_sd", "disagreement"} & known.keys():
+        reason = "needs cell_sd or disagreement, or a pilot with results in two draws"
+        if pilot.margin is None:
+            reason = f"needs a margin, of which {criteria.metric.label} has no natural one"
+        yield from ({"term": term, "margin": pilot.margin, "reason": reason} for term in FINDINGS)
+        return
+
+    truth = _stated_truth(pilot.truth, stated, k)
+    notes = {
+        "the pilot has another number of conditions, so their effects are drawn at random": (
+            pilot.truth.pilot is not None and truth.pilot is None
+        ),
+        "some of the pilot's conditions can have no verdict; its `verdict` says why": (
+            criteria.rule == "pairwise" and any(truth.unable)
+        ),
+    }
+    shared = {name: truth.noise[name] for name in _FUNCTION}
+    for prompts in n_prompts if "disagreement" in known else [None]:
+        counts = count_findings(
+            truth,
+            criteria,
+            pilot.margin,
+            k=k,
+            n_draws=n_draws,
+            prompts=prompts,
+            n_simulations=n_simulations,
+            seed=seed,
+        )
+        for term in FINDINGS:
+            row = {"term": term, "n_prompts": prompts, "hits": counts[term], "margin": pilot.margin}
+            yield row | shared | {"reason": reasons(notes)}
+
+
+def _stated_truth(truth: Truth, stated: Noise, k: int) -> Truth:
+    """A pilot's truth, with what is stated in its place. Its cells fit only its own `k`."""
+    noise = dict.fromkeys(_FUNCTION, 0.0) | truth.noise | stated
+    if truth.pilot is None or truth.pilot.shape[1] != k:
+        return Truth(noise, pilot_prompts=truth.pilot_prompts, span=truth.span)
+    states_spread = stated.keys() & {"cell_sd", "circuit_sd", "disagreement"}
+    return replace(
+        truth,
+        noise=noise,
+        hold_effects="condition_sd" not in stated,
+        hold_spread=truth.hold_spread and not states_spread,
+    )
 
 
 def _share(row: Row, n: int, target: float, conf_level: float) -> Row:

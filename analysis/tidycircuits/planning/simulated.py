@@ -1,0 +1,67 @@
+"""The verdict's rules on simulated studies: how often each finding is made."""
+
+from collections import Counter
+
+import numpy as np
+
+from tidycircuits.decision.contrast import Contrast, PromptNoise, mean_noise, unseen_variance
+from tidycircuits.decision.criteria import Criteria
+from tidycircuits.decision.pairs import Bar
+from tidycircuits.function.advantage import advantage_fit, least_margin, worst_bound
+from tidycircuits.inference.resampling import Floats, t_interval
+from tidycircuits.planning.noise import Truth, simulate_results
+
+FINDINGS = ("equivalence", "genuine")
+
+
+def count_findings(
+    truth: Truth,
+    criteria: Criteria,
+    margin: float,
+    *,
+    k: int,
+    n_draws: int,
+    prompts: int | None,
+    n_simulations: int,
+    seed: int,
+) -> Counter[str | None]:
+    """With looks, a study stops at the first look that gives a finding, up to `n_draws`."""
+    random = np.random.default_rng(seed)
+    looks = [look for look in criteria.looks if look <= n_draws] or [n_draws]
+    found: Counter[str | None] = Counter()
+    for _ in range(n_simulations):
+        values = simulate_results(truth, k, max([n_draws, *criteria.looks]), prompts, random)
+        if criteria.rule == "mean":
+            found[_by_mean(values[:n_draws], criteria, margin)] += 1
+            continue
+        findings = (_by_pairs(values[:look], truth, criteria, margin, prompts) for look in looks)
+        found[next(filter(None, findings), None)] += 1
+    return found
+
+
+def _by_pairs(
+    values: Floats, truth: Truth, criteria: Criteria, margin: float, prompts: int | None
+) -> str | None:
+    n_draws, k, _ = values.shape
+    s, t = np.triu_indices(k, 1)
+    by_draw = (values[:, t, t] - values[:, s, t] + values[:, s, s] - values[:, t, s]) / 2
+    noise = PromptNoise()
+    if per_set := prompts or truth.pilot_prompts:
+        n = n_draws * per_set
+        of_a_loss = truth.noise["disagreement"] / n + unseen_variance(n, truth.span)
+        noise = mean_noise([PromptNoise(of_a_loss, n_prompts=n)] * 2)
+    crossovers = Contrast(by_draw.mean(0), n_draws, by_draw.var(0, ddof=1), noise)
+
+    bar = Bar(margin, criteria.alpha, len(s))
+    able = np.array([not reason for reason in truth.unable or [None] * k])
+    judged = able[s] & able[t]
+    if np.any(judged & bar.is_genuine(crossovers)):
+        return "genuine"
+    return "equivalence" if np.all(judged & bar.is_equivalent(crossovers)) else None
+
+
+def _by_mean(values: Floats, criteria: Criteria, margin: float) -> str | None:
+    interval = t_interval(*advantage_fit(values), criteria.conf_level)
+    if interval["conf_low"] > margin:
+        return "genuine"
+    return "equivalence" if least_margin(interval, worst_bound(values)[1]) < margin else None
