@@ -57,9 +57,10 @@ from tidycircuits.inference.variance import loo_prediction, variance_decompositi
 from tidycircuits.inventory import status
 from tidycircuits.planning.power import power
 from tidycircuits.plots.circuit import plot_circuit
-from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard, plot_verdict
+from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard
 from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
 from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
+from tidycircuits.plots.verdicts import plot_metric_verdicts, plot_pair_verdicts, plot_verdict
 from tidycircuits.report.render import write_report
 from tidycircuits.representation.causal import das_accuracy, dissociation, interchange_accuracy
 from tidycircuits.representation.decoding import frequency_direction, linear_probe
@@ -199,6 +200,8 @@ __all__ = [
     "plot_heads",
     "plot_jaccard",
     "plot_layers",
+    "plot_metric_verdicts",
+    "plot_pair_verdicts",
     "plot_pareto",
     "plot_power",
     "plot_simpson",
@@ -212,8 +215,8 @@ __all__ = [
     "role_enrichment",
     "rsa",
     "score_correlation",
-    "self_overlap",
     "selectivity_preservation",
+    "self_overlap",
     "separation",
     "sharing_levels",
     "simpson_scan",

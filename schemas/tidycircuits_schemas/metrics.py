@@ -38,8 +38,8 @@ class Metric:
         return self.high - self.low < inf
 
 
-def _faithfulness(name: str, label: str, *bases: str) -> Metric:
-    return Metric(name, label, bases=bases, margin=0.1)
+def _faithfulness(name: str, label: str, *bases: str, high: float = inf) -> Metric:
+    return Metric(name, label, bases=bases, high=high, margin=0.1)
 
 
 METRIC_NAMED = {
@@ -56,7 +56,7 @@ METRIC_NAMED = {
         _faithfulness(
             "faithfulness_prob_diff", "faithfulness of probability difference", "prob_diff"
         ),
-        _faithfulness("faithfulness_kl", "faithfulness of KL", "kl"),
+        _faithfulness("faithfulness_kl", "faithfulness of KL", "kl", high=1),
     )
 }
 METRIC_SOURCES = {name: metric.column for name, metric in METRIC_NAMED.items() if metric.column}

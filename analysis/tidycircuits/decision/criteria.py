@@ -10,7 +10,7 @@ from tidycircuits.decision.evidence import Evidence
 from tidycircuits.decision.tables import Group
 from tidycircuits.frames import check_choice
 from tidycircuits.inference.resampling import ALPHA, TIE
-from tidycircuits.scale import metric_named
+from tidycircuits.scale import best_score, faithfulness_in, metric_named
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.metrics import METRIC_NAMED, Metric
 
@@ -101,7 +101,7 @@ def case_of(group: Group, criteria: Criteria) -> Case | None:
     margin = metric.margin if criteria.margin is None else criteria.margin
     no_margin = None
     if margin is None:
-        scale = next(other for other in METRIC_NAMED.values() if other.bases == (metric.name,))
+        scale = faithfulness_in(metric.name)
         if group.has(scale):
             metric, margin = scale, scale.margin
         else:
@@ -145,11 +145,11 @@ def inability(
         )
     own_gain, gain = metric.sign * (own - chance), metric.sign * (model - chance)
     if np.isnan(model):
-        best = max(metric.sign * (limit - chance) for limit in metric.limits)
-        if own_gain < best / 2:
+        if own_gain < abs(best_score(metric) - chance) / 2:
             return (
                 f"The circuits may be unfaithful{where}: their {label} is {own:z.3f}, and there "
-                "are no results of the full model (kind full) to compare it with."
+                "are no results of the full model (kind full) to show how far that is on the way "
+                f"from chance ({chance:.3g})."
             )
         gain = own_gain
     if gain <= 0:

@@ -18,7 +18,7 @@ from tidycircuits.decision.wording import PairWording, effect, interval_row, par
 from tidycircuits.frames import Row
 from tidycircuits.function.advantage import least_margin, worst_bound
 from tidycircuits.function.transfer import advantage_row
-from tidycircuits.inference.resampling import ALPHA, TIE, bounded
+from tidycircuits.inference.resampling import ALPHA, TIE
 
 _OVER_DRAWS = "t interval over draws, no narrower than the test prompts allow"
 
@@ -48,9 +48,10 @@ def advantage(evidence: Evidence, criteria: Criteria, seed: int, as_published: b
     everyone = range(len(evidence.conditions))
     if len(draws := evidence.complete_draws(everyone)) < 2:
         return {}
-    row = advantage_row(evidence.values[draws], criteria.conf_level, seed, as_published)
+    limits = evidence.metric.difference_limits
+    row = advantage_row(evidence.values[draws], criteria.conf_level, seed, as_published, limits)
     if as_published or not (evidence.shares_prompts or row["std_error"] < TIE):
-        return bounded(row, *evidence.metric.difference_limits)
+        return row
     losses = [evidence.loss([s for s in everyone if s != t], t, draws) for t in everyone]
     row = interval_row(mean_of(losses), criteria.alpha, evidence.metric)
     return row | {"n": len(draws) * len(everyone), "unit": "circuit", "method": _OVER_DRAWS}
@@ -88,6 +89,7 @@ def each_pair(group: Group, case: Case, criteria: Criteria, seed: int) -> list[R
         gap = group.gap(criteria.conf_level, seed, False, among=[pair.a, pair.b])
         row = {"condition_a": pair.a, "condition_b": pair.b} | _decide([pair], bar, words, gap)
         row |= {"gap": gap.get("estimate"), "gap_p_value": gap.get("p_value")}
+        row["equivalent"] = pair.equivalent
         if pair.crossover:
             a_on_b, b_on_a = (interval_row(s.loss, bar.alpha, evidence.metric) for s in pair.swaps)
             row |= (

@@ -27,6 +27,7 @@ from tidycircuits.design import (
 )
 from tidycircuits.frames import Frame, Names, Row, groups, key_types, require
 from tidycircuits.function.cube import cube_of
+from tidycircuits.scale import faithfulness_in
 from tidycircuits.structure.jaccard import gap_row
 from tidycircuits_schemas.metrics import Metric
 
@@ -162,6 +163,7 @@ class Group:
             answers = None
             if outcomes is not None and len(results):
                 scored = _scored(outcomes.filter(test_condition=name), metric, results)
+                counts |= dict(scored.group_by("draw").agg(pl.n_unique("prompt")).rows())
                 answers = answers_of(scored, self._tables.identities, cube.conditions, cube.draws)
             return Condition(
                 name,
@@ -173,6 +175,8 @@ class Group:
                 undefined=_first(results["undefined"]),
             )
 
+        if metric.bases and found["base"].n_unique() == 1:  # so that the verdict names it
+            metric = faithfulness_in(found["base"][0])
         return Evidence(metric, cube, [condition(name) for name in cube.conditions])
 
     def _found(self, rows: pl.DataFrame) -> pl.DataFrame:

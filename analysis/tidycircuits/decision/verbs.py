@@ -42,7 +42,7 @@ _OF_A_PAIR = {
     **_typed(pl.String, "metric", "scale"),
     **_typed(pl.Float64, "margin", "a_on_b", "a_on_b_low", "a_on_b_high"),
     **_typed(pl.Float64, "b_on_a", "b_on_a_low", "b_on_a_high", "gap", "gap_p_value"),
-    **_typed(pl.Boolean, "interchangeable"),
+    **_typed(pl.Boolean, "equivalent", "interchangeable"),
 }
 
 
@@ -121,6 +121,7 @@ def pair_verdicts(
                      own circuit. In every metric, a positive loss means that it does worse
     estimate         the crossover, which is their mean. A circuit that is merely better everywhere
                      cancels in it
+    equivalent       whether the crossover is shown to be within the margin, whatever the edges do
 
     Intervals are 90%, and the unit is the draw. Other conditions affect a pair in one way only:
     to be `genuine`, it must clear the margin at a level divided by the number of pairs. The gap

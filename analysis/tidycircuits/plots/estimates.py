@@ -110,26 +110,3 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
         + p9.labs(x="", y="", color="")
         + theme(3.4, slanted=not few)
     )
-
-
-def plot_verdict(verdicts: Frame) -> p9.ggplot:
-    """The result of `verdict`: each advantage with its interval, over the band of equivalence."""
-    rows = estimated(require(verdicts, ["verdict", "margin"], INTERVAL))
-    data = rows.select(
-        *INTERVAL, "verdict", group=group_labels(rows, key_columns(rows), reverse=True)
-    )
-    margin, inf = rows["margin"][0], float("inf")
-    labels = ["phantom", "genuine", "no_difference", "inconclusive"]
-    return (
-        p9.ggplot(data, p9.aes("estimate", "group", color="verdict"))
-        + p9.geom_blank()
-        + p9.annotate("rect", xmin=-margin, xmax=margin, ymin=-inf, ymax=inf, alpha=0.1)
-        + p9.geom_vline(xintercept=0, linetype="dashed", color="grey")
-        + p9.geom_segment(p9.aes("conf_low", xend="conf_high", yend="group"), size=0.8)
-        + p9.geom_point(size=3)
-        + p9.scale_color_manual(dict(zip(labels, [*PALETTE[:3], "#666666"], strict=True)))
-        + p9.labs(
-            x=f"Own-condition advantage in accuracy (shaded: within ±{margin:g})", y="", color=""
-        )
-        + theme(1.5 + 0.35 * len(data))
-    )

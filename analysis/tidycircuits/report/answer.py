@@ -1,7 +1,13 @@
 """The report's first part."""
 
-from tidycircuits.plots.estimates import plot_estimates, plot_jaccard, plot_verdict
+from tidycircuits.plots.estimates import plot_estimates, plot_jaccard
 from tidycircuits.plots.matrix import plot_transfer_matrix
+from tidycircuits.plots.verdicts import (
+    MOST_PAIRS,
+    plot_metric_verdicts,
+    plot_pair_verdicts,
+    plot_verdict,
+)
 from tidycircuits.report import readings
 from tidycircuits.report.readings import sentences
 from tidycircuits.report.section import OVER_DRAWS, Section
@@ -9,11 +15,32 @@ from tidycircuits.report.section import OVER_DRAWS, Section
 _SECTIONS = (
     Section(
         "verdict",
-        "Are the circuits interchangeable?",
-        "How much more accurate a condition's own circuit is than the other conditions' circuits "
-        "on the same prompts, with a 90% interval. Inside the shaded margin, they are equivalent.",
+        "Are the circuits specialised?",
+        "Swap the circuits of two conditions, and each loses some accuracy on the other's prompts. "
+        "The crossover is the mean of those two losses. This is the crossover of the pair that "
+        "decides the verdict, with its 90% interval.",
         readings.verdict,
         plot_verdict,
+    ),
+    Section(
+        "pair-verdicts",
+        "Which pairs of conditions are specialised?",
+        "Each pair's crossover with its 90% interval, and its two losses. Losses far apart mean "
+        f"that one circuit is better on both conditions. At most {MOST_PAIRS} pairs are drawn.",
+        readings.pair_verdicts,
+        plot_pair_verdicts,
+        needs="circuits of two conditions in two draws, each evaluated on both",
+    ),
+    Section(
+        "metric-verdicts",
+        "Is the verdict the same in every metric?",
+        "The deciding crossover in each metric, with its 90% interval. Faithfulness runs from 0 "
+        "for the empty circuit to 1 for the model. An interval within the margin is still "
+        "inconclusive if a condition leaves too little to lose in that metric; the table says so.",
+        readings.metric_verdicts,
+        plot_metric_verdicts,
+        needs="results in several metrics, of circuits of two conditions in two draws",
+        needs_several=("metric",),
     ),
     Section(
         "size",

@@ -9,6 +9,8 @@ from tidycircuits.design import OWN_CONDITION, REPLICATES, SETTINGS
 from tidycircuits.frames import Row, key_columns
 from tidycircuits.inference.resampling import ALPHA
 from tidycircuits.plots.style import group_name
+from tidycircuits_schemas.errors import counted, first_few
+from tidycircuits_schemas.metrics import METRIC_NAMED
 
 Reading = Callable[[pl.DataFrame], str]
 
@@ -82,12 +84,56 @@ def sentences(*templates: str) -> Reading:
 
 def verdict(rows: pl.DataFrame) -> str:
     row = rows.row(0, named=True)
-    if row["least_margin"] is None:
+    if row["crossover"] is None:
         return str(row["reason"])
+    answer = {"genuine": "Yes.", "phantom": "No, not beyond the margin."}
+    answer["no_difference"] = answer["phantom"]
+    if row["verdict"] == "inconclusive" and row["n_decided"] == row["n_pairs"]:
+        answer["inconclusive"] = "No, not beyond the margin, but whether the edges differ is open."
+    text = answer.get(row["verdict"], "The data do not decide it.")
+    text += f" The deciding pair is {row['condition_a']} and {row['condition_b']}."
+    if row["least_margin"] is None or row["verdict"] == "genuine":
+        return text
+    return f"{text} Every crossover's interval lies within {row['least_margin']:.3f} of 0."
+
+
+def pair_verdicts(rows: pl.DataFrame) -> str:
+    named = rows.with_columns(pair=pl.format("{} and {}", "condition_a", "condition_b"))
+    specialised = named.filter(verdict="genuine").sort("estimate", descending=True)["pair"]
+    n_equivalent = rows["equivalent"].sum()
+    text = "None is shown to be."
+    if len(specialised):
+        text = f"{'; '.join(first_few(specialised.to_list(), 5))}."
     return (
-        f"The least margin that would give equivalence is {row['least_margin']:.3f}. The condition "
-        f"furthest from equivalence is {row['worst_condition']}."
+        f"{text} Of {counted(len(rows), 'pair')}: {len(specialised)} specialised, {n_equivalent} "
+        f"equivalent and {len(rows) - len(specialised) - n_equivalent} undecided."
     )
+
+
+def metric_verdicts(rows: pl.DataFrame) -> str:
+    def labels(part: pl.DataFrame, column: str) -> str:
+        return ", ".join(METRIC_NAMED[name].label for name in part[column])
+
+    judged, unjudged = rows.drop_nulls("margin"), rows.filter(pl.col("margin").is_null())
+    found = [
+        f"{part['verdict'][0].replace('_', ' ')} in {labels(part, 'scale')}"
+        for part in judged.partition_by("verdict", maintain_order=True)
+    ]
+    said = []
+    if len(judged) == 1:
+        said.append(f"One metric can be judged: the verdict is {found[0]}.")
+    elif len(found) == 1:
+        said.append(f"Yes: it is {found[0]}.")
+    elif found:
+        said.append(f"No, the metrics disagree: it is {'; '.join(found)}.")
+    if len(found) == 2 and "inconclusive" in judged["verdict"]:
+        said.append("An inconclusive verdict contradicts no other.")
+    if len(unjudged):
+        said.append(
+            f"There is no verdict in {labels(unjudged, 'metric')}: with no natural margin, that "
+            "takes results of the empty circuit, and a model that clearly beats it."
+        )
+    return " ".join(said)
 
 
 def size(rows: pl.DataFrame) -> str:
@@ -200,6 +246,7 @@ def power(rows: pl.DataFrame) -> str:
     for term, goal in (
         ("structure", "Detecting a gap of this size"),
         ("equivalence", "Showing equivalence"),
+        ("genuine", "Finding specialisation"),
     ):
         part = rows.filter(term=term)
         if not part["estimate"].count():

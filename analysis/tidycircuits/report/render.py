@@ -78,6 +78,7 @@ def write_report(
             write_whole(Path(figures, f"{shown['id']}.{figure_format}"), content)
     answer = next(chain(*parts.values()))
     verdicts = answer.get("rows", pl.DataFrame())
+    by_metric = next(shown for shown in chain(*parts.values()) if shown["id"] == "metric-verdicts")
     on_circuits = not store.circuits.is_empty()
     unanswered, parts = (_those(parts, missing=missing) for missing in (True, False))
     opening = next(chain(*parts.values()), None)
@@ -97,6 +98,7 @@ def write_report(
     page = templates.get_template("page.html").render(
         name=store.path.resolve().name,
         verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
+        metrics_disagree="rows" in by_metric and not by_metric["rows"]["agree"].all(),
         caveats=[text for text, applies in caveats.items() if applies],
         unevaluated=_unevaluated(store),
         on_circuits=on_circuits,

@@ -13,6 +13,7 @@ from tidycircuits.catalogue import ANALYSES
 from tidycircuits.plots.style import group_name
 from tidycircuits.report.readings import Reading, group_columns
 from tidycircuits.store import Store
+from tidycircuits_schemas.metrics import METRIC_NAMED
 
 MAX_GROUPS_DRAWN = 9
 OVER_DRAWS = "means over draws with 95% intervals."  # the end of many captions
@@ -34,10 +35,10 @@ class Section:
 
     def at_margin(self, margin: float) -> "Section":
         """The section with another margin of equivalence, if it has one."""
-        own = signature(ANALYSES[self.analysis].verb).parameters.get("margin")
-        return (
-            replace(self, arguments={"margin": margin}) if own and own.default != margin else self
-        )
+        has_one = "margin" in signature(ANALYSES[self.analysis].verb).parameters
+        if not has_one or margin == METRIC_NAMED["accuracy"].margin:
+            return self
+        return replace(self, arguments={"margin": margin})
 
     def applies(self, store: Store, rows: pl.DataFrame) -> bool:
         """Whether the store has what the section `needs`."""

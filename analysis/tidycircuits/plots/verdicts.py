@@ -1,0 +1,115 @@
+"""Verdicts: an effect with its interval, over the band of equivalence."""
+
+import math
+
+import plotnine as p9
+import polars as pl
+
+from tidycircuits.frames import Frame, key_columns, require
+from tidycircuits.plots.style import INTERVAL, PALETTE, estimated, group_labels, in_order, theme
+from tidycircuits_schemas.metrics import METRIC_NAMED
+
+MOST_PAIRS = 21  # those of seven conditions
+
+_COLOURS = {
+    "phantom": PALETTE[0],
+    "genuine": PALETTE[1],
+    "no_difference": PALETTE[2],
+    "inconclusive": "#666666",
+    "equivalent, edges untested": PALETTE[5],
+}
+_PAIR = ["condition_a", "condition_b"]
+
+
+def plot_verdict(verdicts: Frame) -> p9.ggplot:
+    """The result of `verdict`: what each verdict rests on, over the band of equivalence.
+
+    That is the crossover of the pair that decides, or under the mean rule the advantage.
+    """
+    rows, effect = _deciding(require(verdicts, ["verdict", "margin"], INTERVAL))
+    data = rows.with_columns(row=group_labels(rows, key_columns(rows), reverse=True))
+    return _over_the_band(data, f"{effect} in {_scale(rows)}") + theme(1.5 + 0.35 * len(data))
+
+
+def plot_metric_verdicts(verdicts: Frame) -> p9.ggplot:
+    """The result of `metric_verdicts`: each metric's deciding crossover, over its own margin."""
+    rows = require(verdicts, ["verdict", "margin", "metric", "scale"], INTERVAL)
+    rows, effect = _deciding(rows.drop_nulls("margin") if rows["margin"].count() else rows)
+    labels = [METRIC_NAMED[name].label for name in rows["scale"]]
+    data = rows.with_columns(
+        row=in_order(labels, reverse=True),
+        panel=group_labels(rows, [name for name in key_columns(rows) if name != "metric"]),
+    )
+    return _in_panels(_over_the_band(data, effect), data)
+
+
+def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
+    """The result of `pair_verdicts`: each crossover with its interval, between its two losses.
+
+    Of more than 21 pairs, those whose crossovers are furthest from 0 are drawn.
+    """
+    rows = estimated(
+        require(
+            verdicts, ["verdict", "equivalent", "margin", *_PAIR], [*INTERVAL, "a_on_b", "b_on_a"]
+        )
+    )
+    untested = pl.col("equivalent") & (pl.col("verdict") == "inconclusive")
+    rows = rows.with_columns(
+        row=pl.format("{} and {}", *_PAIR),
+        verdict=pl.when(untested).then(pl.lit("equivalent, edges untested")).otherwise("verdict"),
+    )
+    sizes = rows.group_by("row", maintain_order=True).agg(
+        mean=pl.mean("estimate"), furthest=pl.col("estimate").abs().max()
+    )
+    shown = sizes.sort("furthest", maintain_order=True).tail(MOST_PAIRS)
+    levels = shown.sort("mean", maintain_order=True)["row"]
+    rows = rows.filter(pl.col("row").is_in(levels.to_list()))
+    data = rows.with_columns(
+        pl.col("row").cast(pl.Enum(levels)),
+        panel=group_labels(rows, [name for name in key_columns(rows) if name not in _PAIR]),
+    )
+    losses = data.unpivot(["a_on_b", "b_on_a"], index=["row", "panel"], value_name="loss")
+    plot = _over_the_band(data, f"Crossover (dot) and its two losses (crosses) in {_scale(rows)}")
+    plot += p9.geom_point(p9.aes("loss", "row"), losses, inherit_aes=False, shape="x", size=1.8)
+    return _in_panels(plot, data)
+
+
+def _deciding(rows: pl.DataFrame) -> tuple[pl.DataFrame, str]:
+    """The rows with what decides their verdicts as the estimate, and its name."""
+    if "crossover" not in rows or not rows["crossover"].count():
+        return estimated(rows), "Own-condition advantage"
+    rows = rows.with_columns(
+        estimate="crossover", conf_low="crossover_low", conf_high="crossover_high"
+    )
+    return estimated(rows), "Crossover of the deciding pair"
+
+
+def _scale(rows: pl.DataFrame) -> str:
+    names = rows["scale"].unique(maintain_order=True) if "scale" in rows else ["accuracy"]
+    return " or ".join(METRIC_NAMED[name].label for name in names)
+
+
+def _over_the_band(rows: pl.DataFrame, effect: str) -> p9.ggplot:
+    """A dot and interval in each `row`, which is an ordered label."""
+    data = rows.select(*INTERVAL, "verdict", "row", "margin", pl.col("^panel$"))
+    plot: p9.ggplot = p9.ggplot(data, p9.aes("estimate", "row", color="verdict")) + p9.geom_blank()
+    if len(bands := data.drop_nulls("margin")):
+        plot += p9.geom_tile(
+            p9.aes(x=0, y="row", width="2 * margin"), bands, inherit_aes=False, fill="#e6e6e6"
+        )
+        margins = " or ".join(f"±{margin:g}" for margin in bands["margin"].unique().sort())
+        effect += f"\nShaded: within the margin of {margins}"
+    return (
+        plot
+        + p9.geom_vline(xintercept=0, linetype="dashed", color="grey")
+        + p9.geom_segment(p9.aes("conf_low", xend="conf_high", yend="row"), size=0.8)
+        + p9.geom_point(size=2.6)
+        + p9.scale_color_manual(_COLOURS, labels=lambda names: [n.replace("_", " ") for n in names])
+        + p9.labs(x=effect, y="", color="")
+    )
+
+
+def _in_panels(plot: p9.ggplot, data: pl.DataFrame) -> p9.ggplot:
+    n_panels, n_rows = data["panel"].n_unique(), data["row"].n_unique()
+    height = 1.4 + (0.4 + 0.22 * n_rows) * math.ceil(n_panels / 2)
+    return plot + p9.facet_wrap("panel", ncol=min(n_panels, 2)) + theme(height)
