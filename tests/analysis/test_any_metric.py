@@ -363,22 +363,17 @@ def test_ratios_that_need_the_empty_circuit_say_so(metric, void):
     assert rows["reason"].str.contains("the empty circuit").all()
 
 
-def test_ratios_of_a_two_way_task_count_from_its_chance_level():
+def test_completeness_counts_from_a_two_way_tasks_chance_level_and_retention_stays_a_plain_ratio():
     metrics = TABLE.filter(metric="accuracy").with_columns(chance=0.5)
-    above = {name: quality - 0.5 for name, quality in QUALITY.items()}
 
     def estimates(rows, name):
         return rows.filter(term=name)["estimate"].to_list()
 
     rows = tc.faithfulness(with_values(metrics, {"kind": "complement"}, 0.6))
-    retention = (own(above["discovered"]) / above["full"][:, 0]).mean(0)
-    recovery = (above["core"] / own(above["discovered"]).mean(0)).mean((0, 2))
+    retention = (own(QUALITY["discovered"]) / QUALITY["full"][:, 0]).mean(0)
     assert estimates(rows, "retention") == pytest.approx(retention)
     assert estimates(rows, "completeness") == pytest.approx([0.8] * K)
     assert estimates(tc.faithfulness(metrics), "completeness") == [1] * K
-    assert estimates(tc.k_sweep(metrics), "recovery") == pytest.approx(recovery)
-    at_chance = tc.faithfulness(with_values(metrics, {"kind": "full"}, 0.5))
-    assert estimates(at_chance, "retention") == [None] * K
 
 
 @every_verb

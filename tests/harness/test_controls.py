@@ -96,7 +96,7 @@ def test_ablation_and_granularity_are_independent_choices(store, folder, ablatio
         ("random", "excess", {}),
         ("granularity", "inflation", {}),
         ("derived", "cross", {}),
-        ("curve-areas", "cmd", {}),
+        ("curve-areas", "cmd", {"metric": "kl"}),
     ],
 )
 def test_one_study_feeds_the_analyses_of_controls(store, analysis, term, options):
@@ -109,7 +109,7 @@ def test_the_figure_of_derived_circuits_has_a_place_for_each_kind_and_level(stor
     assert {"discovered", "core, sharing 2", "consensus, sharing 1"} < set(figure.data["x"])
 
 
-def test_a_curve_scales_the_logit_difference_between_the_empty_circuit_and_the_model(store, folder):
+def test_a_curve_scales_its_metric_between_the_empty_circuit_and_the_model(store, folder):
     obvious, expected = Obvious(folder / "toy"), []
     for (condition, draw), prompts in store.prompts.filter(split="test").group_by(
         "condition", "draw"
@@ -120,23 +120,21 @@ def test_a_curve_scales_the_logit_difference_between_the_empty_circuit_and_the_m
         )
         clean, corrupt = twins
         half = store.edges.filter(kind="curve", size=23, **cell).select("src", "dst").rows()
-        right, wrong = (prompts[name].to_list() for name in ("answer", "wrong"))
-        empty, circuit, model = (
-            (log_q[range(9), right] - log_q[range(9), wrong]).mean()
-            for log_q in (
-                obvious.plain(corrupt),
-                obvious.patched(clean, corrupt, half),
-                obvious.plain(clean),
-            )
+        model = obvious.plain(clean)
+        empty, circuit = (
+            (model.exp() * (model - log_q)).sum(-1).mean()
+            for log_q in (obvious.plain(corrupt), obvious.patched(clean, corrupt, half))
         )
-        expected.append(float((circuit - empty) / (model - empty)))
+        expected.append(float(1 - circuit / empty))
 
-    curve = tc.analyze(store, "curve")
+    curve = tc.analyze(store, "curve", metric="kl")
 
     assert curve.filter(fraction=0.5)["estimate"].item() == pytest.approx(
         sum(expected) / 6, rel=1e-3
     )
     assert curve["estimate"][[0, -1]].to_list() == [0, 1]
+    # Random weights prefer the right answer no more than the empty circuit does.
+    assert "not clearly better" in tc.analyze(store, "curve")["reason"][0]
 
 
 def test_a_new_draw_model_or_sample_adds_only_its_own_work_and_renews_the_votes(tmp_path, cli):

@@ -39,7 +39,7 @@ from tidycircuits.inference.resampling import SHARE, TIE, UNBOUNDED
 from tidycircuits.scale import metric_named
 from tidycircuits_schemas.tables import ABLATIONS
 
-_NEEDS_OWN = "needs results of the own circuits, better than chance"
+_NEEDS_OWN = "needs results of the own circuits, above 0"
 
 
 def k_sweep(
@@ -55,8 +55,8 @@ def k_sweep(
     """Results of the edges that at least `sharing` of a draw's circuits hold. The unit is the draw.
 
     value        the metric in its own units, averaged over test conditions
-    recovery     its gain over chance, as a share of the own circuit's (the mean over draws), per
-                 test condition. A metric without a chance level takes gains over the empty circuit
+    recovery     that as a share of the own circuit's result (the mean over draws), per test
+                 condition; in KL, of their gains over the empty circuit
     gap_closed   its gain over the core, as a share of the own circuit's gain
     """
     declared = metric_named(metric)
@@ -65,7 +65,7 @@ def k_sweep(
     closed = pl.when((own - core).abs() > TIE).then((VALUE - core) / (own - core))
     terms = {
         "value": Term(VALUE.mean(), declared.limits),
-        "recovery": Term(whole_mean(pl.col("recovery")), ratio_limits(swept, declared), _NEEDS_OWN),
+        "recovery": Term(whole_mean(pl.col("recovery")), ratio_limits(declared), _NEEDS_OWN),
         "gap_closed": Term(
             whole_mean(closed), lacking="the own circuit's result is missing, or equals the core's"
         ),
@@ -102,7 +102,7 @@ def critical_sharing(
         .then(pl.lit("no level reaches the target"))
         .otherwise(UNDEFINED),
     )
-    terms = {"recovery": Term(recovery.mean(), ratio_limits(swept, declared), _NEEDS_OWN)}
+    terms = {"recovery": Term(recovery.mean(), ratio_limits(declared), _NEEDS_OWN)}
     return term_means(chosen, [*cell, "sharing"], terms, conf_level)
 
 

@@ -32,8 +32,8 @@ def faithfulness(
     """Per condition, what its circuit keeps of the model, and what the other edges keep.
 
     circuit, model   the metric, in its own units
-    retention        the circuit's gain over chance, as a share of the model's. A metric without a
-                     chance level, such as KL, takes the gain over the empty circuit
+    retention        the circuit's score as a share of the model's; in KL, of their gains over the
+                     empty circuit
     completeness     how little all other edges do (kind `complement`). In a bounded metric it runs
                      from 0 at the best score to 1 at chance or below; in any other it is 1 minus
                      their faithfulness, which needs the empty circuit
@@ -42,16 +42,15 @@ def faithfulness(
     """
     declared = metric_named(metric)
     own, keys = _beside_model(scores(metrics, declared, ablation, granularity, split), by, declared)
-    low, high = ratio_limits(own, declared)
-    if (
-        (own["whole"] - best_score(declared)).abs() < 1e-6
-    ).all():  # as in KL: no circuit can do better
+    low, high = ratio_limits(declared)
+    model_is_best = ((own["whole"] - best_score(declared)).abs() < 1e-6).all()
+    if model_is_best:  # as in KL
         high = 1
     needs_model = "needs results of the full model"
     terms = {
         "circuit": Term(VALUE.first(), declared.limits),
         "model": Term(pl.first("whole"), declared.limits, needs_model),
-        "retention": Term(pl.first("retention"), (low, high), f"{needs_model}, better than chance"),
+        "retention": Term(pl.first("retention"), (low, high), f"{needs_model}, above 0"),
     }
     completeness = Term(
         pl.first("completeness"),
@@ -76,7 +75,8 @@ def _beside_model(rows: pl.DataFrame, by: Names, metric: Metric) -> tuple[pl.Dat
     own, keys = own_results(rows, by)
     own = with_model(own, rows, whole_gain=GAIN.mean())
     if metric.is_bounded:
-        kept = (GAIN / (best_score(metric) - pl.col("chance")).abs()).clip(lower_bound=0)
+        chance = pl.col("chance")
+        kept = ((VALUE - chance) / (best_score(metric) - chance)).clip(lower_bound=0)
     else:
         kept = pl.col("scaled")
     rest = rows.filter(OWN_CONDITION, OWN_DRAW, kind="complement")

@@ -134,7 +134,7 @@ def cross_draw(
 ) -> pl.DataFrame:
     """Circuits on their own condition in their `own` draw and in `other` draws, and the `ratio`.
 
-    The ratio is of their gains over chance, as in `faithfulness`, so under 1 is worse elsewhere.
+    In KL the ratio is of gains over the empty circuit, so in any metric under 1 is worse elsewhere.
     The unit is the circuits' draw. Both sides are held-out samples of one distribution, so any
     circuit should give about 1: this checks for leakage, not for circuits behaving alike.
     """
@@ -170,8 +170,8 @@ def cross_draw(
         "other": Term(whole_mean(other), declared.limits, lacking),
         "ratio": Term(
             whole_mean(pl.col("ratio")),
-            ratio_limits(both, declared),
-            f"{lacking}, and circuits that are better than chance",
+            ratio_limits(declared),
+            f"{lacking}, and own results above 0",
         ),
     }
     return term_means(both, keys, terms, conf_level)

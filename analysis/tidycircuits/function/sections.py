@@ -36,8 +36,8 @@ _SECTIONS = (
     Section(
         "k-sweep",
         "How much can the shared edges do alone?",
-        "Accuracy above chance of the edges that at least so many circuits share, as a fraction of "
-        f"the own circuit's: {OVER_DRAWS}",
+        "Accuracy of the edges that at least so many circuits share, as a fraction of the own "
+        f"circuit's: {OVER_DRAWS}",
         sentences("Recovery is {recovery}."),
         plot_estimates,
         {"x": "sharing", "color": "model", "reference": 1},
@@ -89,7 +89,7 @@ _SECTIONS = (
         "cross-draw",
         "Do circuits hold on another draw's prompts?",
         "",
-        sentences("Accuracy above chance on other draws, over that on the own, is {ratio}."),
+        sentences("Accuracy on other draws over that on the own draw is {ratio}."),
         needs="results on other draws: " + _IN_CONTROLS.format("cross_draw = true"),
     ),
     Section(

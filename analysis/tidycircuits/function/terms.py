@@ -16,7 +16,7 @@ from tidycircuits.frames import Frame, Row, per_group
 from tidycircuits.function.results import TEST, VALUE
 from tidycircuits.inference.caveats import NO_WIDTH, holding_estimate, noted
 from tidycircuits.inference.mean import over_draws
-from tidycircuits.inference.resampling import TIE, UNBOUNDED, Floats, Limits, bounded
+from tidycircuits.inference.resampling import NOT_NEGATIVE, TIE, UNBOUNDED, Floats, Limits, bounded
 from tidycircuits.scale import metric_values
 from tidycircuits_schemas.metrics import Metric
 
@@ -44,7 +44,8 @@ def with_gains(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
 
     scaled   for a metric that is not bounded, the value from the empty circuit (0) to the model (1)
     chance   the test set's chance level, or else the metric's
-    gain     how much better than chance the value is; `scaled` for a metric without a chance level
+    gain     the value, so that a ratio of accuracies is a plain one; in KL, where 0 is the best
+             score and not the lack of any, `scaled`
     """
     if not metric.is_bounded:
         rows = with_scaled(rows, metric)
@@ -52,9 +53,7 @@ def with_gains(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
     if "chance" in rows.columns:
         chance = pl.col("chance").cast(pl.Float64).mean().over("model", *TEST).fill_null(chance)
     rows = rows.with_columns(chance=chance)
-    if metric.chance is None:
-        return rows.with_columns(gain="scaled")
-    return rows.with_columns(gain=metric.sign * (VALUE - pl.col("chance")))
+    return rows.with_columns(gain="scaled" if metric.chance is None else "value")
 
 
 def with_scaled(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
@@ -75,11 +74,9 @@ def ratio_of(gain: pl.Expr, reference: pl.Expr) -> pl.Expr:
     return pl.when(reference > TIE).then(gain / reference)
 
 
-def ratio_limits(rows: pl.DataFrame, metric: Metric) -> Limits:
-    """A ratio of gains cannot be negative where no score is worse than chance."""
-    worst = metric.low if metric.sign > 0 else metric.high
-    at_floor = metric.chance is not None and (rows["chance"] == worst).all()
-    return (0.0 if at_floor else -math.inf), math.inf
+def ratio_limits(metric: Metric) -> Limits:
+    """A ratio of gains cannot be negative where no gain can be."""
+    return NOT_NEGATIVE if metric.low == metric.chance else UNBOUNDED
 
 
 def term_means(
