@@ -1,6 +1,7 @@
 """The published tables of Bayat Makou et al. must give its figures, for 70m, 160m and 410m."""
 
 import io
+from functools import partial
 
 import polars as pl
 import pytest
@@ -51,8 +52,9 @@ def test_transfer(analyze):
     assert column(paper, "efficiency", "conf_high") == pytest.approx([0.91, 0.96, 0.98], abs=0.01)
 
 
-def test_verdicts(analyze):
-    rows, zero = analyze("verdict"), analyze("verdict", "--ablation", "zero")
+def test_verdicts_by_the_mean_rule(analyze):
+    analyze = partial(analyze, "verdict", "--rule", "mean")
+    rows, zero = analyze(), analyze("--ablation", "zero")
 
     assert rows["model"].to_list() == ["pythia-70m", "pythia-160m", "pythia-410m"]
     assert rows["verdict"].to_list() == ["phantom"] * 3
@@ -60,7 +62,33 @@ def test_verdicts(analyze):
     assert rows["conf_high"].to_list() == pytest.approx([0.028, 0.030, 0.022], abs=5e-4)
     assert rows["worst_bound"].to_list() == pytest.approx([0.078, 0.068, 0.056], abs=5e-4)
     assert rows["least_margin"].to_list() == pytest.approx([0.039, 0.034, 0.028], abs=5e-4)
-    assert analyze("verdict", "--margin", "0.02")["verdict"].to_list() == ["inconclusive"] * 3
+    assert analyze("--margin", "0.02")["verdict"].to_list() == ["inconclusive"] * 3
     assert zero["verdict"].to_list() == ["inconclusive"] * 3
     assert zero["estimate"].to_list() == pytest.approx([0.012, 0, 0], abs=5e-4)
     assert zero["reason"].str.contains("unfaithful").to_list() == [False, True, True]
+
+
+def test_the_pairwise_rule_needs_a_margin_of_a_tenth(analyze):
+    narrow, wide = analyze("verdict"), analyze("verdict", "--margin", "0.1")
+
+    assert narrow["verdict"].to_list() == ["inconclusive"] * 3
+    assert wide["verdict"].to_list()[1:] == ["phantom"] * 2
+    assert wide["least_margin"].to_list()[1:] == pytest.approx([0.097, 0.079], abs=1e-3)
+    assert not wide["reason"].str.contains("interchangeable").any()
+
+
+@pytest.mark.parametrize(
+    ("metric", "crossovers"),
+    [("accuracy", [0.047, 0.047]), ("prob", [0.069, 0.135]), ("kl", [0.113, 0.315])],
+)
+def test_the_largest_crossover_is_of_the_rarest_and_the_commonest_words(
+    analyze, metric, crossovers
+):
+    rows = analyze("pair-verdicts", "--metric", metric).filter(pl.col("model") != "pythia-70m")
+
+    largest = rows.filter(pl.col("estimate") == pl.col("estimate").max().over("model"))
+
+    assert largest.select("condition_a", "condition_b").rows() == [("low", "very_high")] * 2
+    assert largest["estimate"].to_list() == pytest.approx(crossovers, abs=6e-4)
+    if metric == "accuracy":
+        assert largest["b_on_a"].to_list() == pytest.approx([0.058, 0.083], abs=6e-4)

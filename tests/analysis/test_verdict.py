@@ -72,24 +72,12 @@ def test_many_outcomes_on_the_same_circuits_give_the_interval_of_their_means():
 @pytest.mark.parametrize(
     ("edges", "metrics", "expected", "reason"),
     [
-        (
-            DIFFERENT,
-            metric_frame(random_results(advantage=0.02)),
-            "phantom",
-            "but are interchangeable",
-        ),
+        (DIFFERENT, metric_frame(random_results(advantage=0.02)), "phantom", "edges differ"),
         (ALIKE, metric_frame(random_results()), "no_difference", "No difference in edges"),
-        (ALIKE, metric_frame(random_results(advantage=0.15)), "genuine", "specialised"),
-        (ALIKE.clear(), metric_frame(random_results(advantage=0.15)), "genuine", "specialised"),
-        (DIFFERENT, metric_frame(random_results(), full=None), "phantom", "interchangeable"),
-        (DIFFERENT, metric_frame(random_results(advantage=0.05)), "inconclusive", "upper bound"),
-        (DIFFERENT, metric_frame(random_results(advantage=-0.07)), "inconclusive", "lower bound"),
-        (
-            DIFFERENT,
-            metric_frame(random_results(advantage=ONE_STANDS_OUT)),
-            "inconclusive",
-            "condition is c0",
-        ),
+        (ALIKE, metric_frame(random_results(advantage=0.15)), "genuine", "are specialised"),
+        (ALIKE.clear(), metric_frame(random_results(advantage=0.15)), "genuine", "are specialised"),
+        (DIFFERENT, metric_frame(random_results(), full=None), "phantom", "edges differ"),
+        (DIFFERENT, metric_frame(random_results(advantage=0.05)), "inconclusive", "Neither"),
         (DIFFERENT, metric_frame(random_results(level=0.2)), "inconclusive", "are unfaithful"),
         (
             DIFFERENT,
@@ -103,12 +91,6 @@ def test_many_outcomes_on_the_same_circuits_give_the_interval_of_their_means():
             "inconclusive",
             "cannot do the task",
         ),
-        (
-            DIFFERENT,
-            metric_frame(random_results())[1:],
-            "inconclusive",
-            "c0, draw 1 has no result on c0",
-        ),
         (DIFFERENT, metric_frame(random_results()).clear(), "inconclusive", "not been evaluated"),
         (DIFFERENT.filter(draw=1), metric_frame(random_results(4, 1)), "inconclusive", "one draw"),
         (
@@ -119,19 +101,38 @@ def test_many_outcomes_on_the_same_circuits_give_the_interval_of_their_means():
         ),
     ],
 )
-def test_each_rule_gives_its_verdict(edges, metrics, expected, reason):
-    row = tc.verdict(edges, metrics).row(0, named=True)
+@pytest.mark.parametrize("rule", ["pairwise", "mean"])
+def test_each_rule_gives_its_verdict(edges, metrics, expected, reason, rule):
+    row = tc.verdict(edges, metrics, rule=rule).row(0, named=True)
 
     assert row["verdict"] == expected
     assert reason in row["reason"]
+    assert rule == "pairwise" or "interchangeable" not in row["reason"]
 
 
-def test_chance_raises_the_bar_and_the_least_margin_is_where_the_verdict_turns():
+@pytest.mark.parametrize(
+    ("metrics", "reason"),
+    [
+        (metric_frame(random_results(advantage=0.05)), "upper bound"),
+        (metric_frame(random_results(advantage=-0.07)), "lower bound"),
+        (metric_frame(random_results(advantage=ONE_STANDS_OUT)), "condition is c0"),
+        (metric_frame(random_results())[1:], "c0, draw 1 has no result on c0"),
+    ],
+)
+def test_the_mean_rule_names_what_keeps_it_from_a_verdict(metrics, reason):
+    row = tc.verdict(DIFFERENT, metrics, rule="mean").row(0, named=True)
+
+    assert row["verdict"] == "inconclusive"
+    assert reason in row["reason"]
+
+
+@pytest.mark.parametrize("rule", ["pairwise", "mean"])
+def test_chance_raises_the_bar_and_the_least_margin_is_where_the_verdict_turns(rule):
     metrics = metric_frame(random_results(level=0.6, advantage=0.02))
-    least = tc.verdict(DIFFERENT, metrics)["least_margin"].item()
+    least = tc.verdict(DIFFERENT, metrics, rule=rule)["least_margin"].item()
 
     def verdict(**options):
-        return tc.verdict(DIFFERENT, metrics, **options)["verdict"].item()
+        return tc.verdict(DIFFERENT, metrics, rule=rule, **options)["verdict"].item()
 
     assert (verdict(margin=least + 1e-6), verdict(margin=least - 1e-6)) == (
         "phantom",

@@ -1,0 +1,225 @@
+"""How often the verdict is wrong, and how well `power` foretells it, on studies with a known truth.
+
+    PYTHONPATH=tests python benchmarks/verdict_calibration.py [designs] [errors] [chances] [power]
+
+Fails if a verdict at the margin is wrong in over 7% of runs, or another stated rate is missed.
+"""
+
+import sys
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import polars as pl
+from tabulate import tabulate
+
+import simulated_studies as sim
+import tidycircuits as tc
+from simulated_studies import Study, finding, level
+from tidycircuits.decision.pairs import interchangeable
+
+MOST_ERRORS = 0.07
+failures = []
+
+
+def require(holds, what):
+    if not holds:
+        failures.append(what)
+
+
+def show(title, rows, headers):
+    print(f"\n{title}\n{tabulate(rows, headers, 'github', floatfmt='.1f')}", flush=True)
+
+
+def designs(n_runs=400):
+    """Through `tc.verdict`, under both rules."""
+    shared = Study(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True)
+    never, errors, always = (0, 0), (0, MOST_ERRORS), (0.95, 1)
+    cases = {  # the study, and the range of its rates of equivalence and of `genuine`
+        "one failure, 3 draws": (Study(sim.ONE_FAILURE, 3), never, (0, 1)),
+        "one failure, 10 draws": (Study(sim.ONE_FAILURE, 10), never, always),
+        "one hard condition": (Study(sim.ONE_HARD_CONDITION, 10), never, always),
+        "one noisy condition": (Study(sim.ONE_NOISY_CONDITION, 3), errors, errors),
+        "one impossible condition": (Study(sim.ONE_IMPOSSIBLE_CONDITION, 10), never, never),
+        "two-way, at chance": (Study(level(3, 0.5), 10, two_way=True), never, never),
+        "a feeble model": (Study(sim.FEEBLE_MODEL, 3, model=0.04), never, never),
+        "one prompt a set": (Study(level(5, 1.0), 3, 1), never, never),
+        "one better circuit": (Study(sim.ONE_BETTER_CIRCUIT, 10), always, never),
+        "one test set": (shared, errors, errors),
+    }
+    rows = []
+    for name, (study, *ranges) in cases.items():
+        found = study.verdicts(n_runs, structure=False)
+        rates = [found[column].mean() for column in ("equivalent", "genuine")]
+        old = study.verdicts(n_runs // 4, rule="mean")["verdict"] == "phantom"
+        rows.append([name, 100 * old.mean(), *(100 * rate for rate in rates)])
+        for rate, (low, high) in zip(rates, ranges, strict=True):
+            require(low <= rate <= high, f"{name}: {rate}")
+
+    random, study = np.random.default_rng(0), Study(sim.AT_THE_MARGIN, 10)
+    runs = [study.answers(random) for _ in range(10 * n_runs)]
+    for name, looks, stated in (
+        ("a look after each draw from 3 to 10", range(3, 11), False),
+        ("looks stated as 3, 5 and 10", (3, 5, 10), True),
+    ):
+        found = [sim.stopped(study, answers, list(looks), stated=stated) for answers in runs]
+        rates = [found.count(term) / len(found) for term in ("equivalence", "genuine")]
+        rows.append([name, None, *(100 * rate for rate in rates)])
+        require(not stated or max(rates) <= MOST_ERRORS, f"{name}: {rates}")
+    show("Designs, % of runs", rows, ["", "mean rule: phantom", "equivalent", "genuine"])
+
+
+def at_the_margin(k, margin):
+    """Own accuracies from floor to ceiling, with the truths at which each error is likeliest."""
+    spread = np.resize([0.5, 1.0, 0.25, 0.9], k)
+    for own in (np.full(k, 0.25), np.full(k, 0.6), np.full(k, 1.0), spread):
+        one_pair, every_pair = np.tile(own, (k, 1)), np.tile(own, (k, 1)) - margin * (1 - np.eye(k))
+        one_pair[0, 1] -= 2 * margin  # a crossover at the margin, all of it on one condition
+        yield one_pair
+        yield every_pair
+
+
+def errors():
+    rows = []
+    for k, n_draws in product((2, 5, 8), (2, 3, 5, 10)):
+        row = [k, n_draws]
+        for n_prompts in (20, 225):
+            worst = np.zeros(3)
+            unequal = {"cell_sd": np.resize([0.06, 0.0, 0.02], k), "agreement": 0.6}
+            # Other conditions do not change a pair's interval, so two get the most scrutiny.
+            noises = [{}, unequal] if k == 2 else [unequal]
+            roads = [True, False] if k == 2 else [True]
+            margin = 0.05 if n_prompts > 100 else 0.1
+            for means, noise, road in product(at_the_margin(k, margin), noises, roads):
+                # A model that every circuit is faithful to, so that no error is spared by that.
+                study = Study(means, n_draws, n_prompts, model=0.3, **noise)
+                random, n_runs, wrong = np.random.default_rng(n_draws), 2000 if k == 2 else 500, []
+                for _ in range(n_runs):
+                    pairs, bar = study.judged(
+                        study.answers(random), with_outcomes=road, margin=margin
+                    )
+                    found = finding(pairs)
+                    wrong.append(
+                        [found == "equivalence", found == "genuine", interchangeable(pairs, bar)]
+                    )
+                worst = np.maximum(worst, np.array(wrong, dtype=bool).mean(0))
+            row += (100 * worst).tolist()
+            require(worst.max() <= MOST_ERRORS, f"{k} by {n_draws}, {n_prompts} prompts: {worst}")
+        rows.append(row)
+        print(row, file=sys.stderr, flush=True)
+    names = ["equivalent", "genuine", "interchangeable"]
+    headers = [f"{name}, {n}" for n in (20, 225) for name in names]
+    show("The most wrong findings at the margin, %", rows, ["conditions", "draws", *headers])
+
+
+def chances(n_runs=500):
+    """Five conditions at an accuracy of 0.9, with no difference."""
+    rows = []
+    for margin, cell_sd in product((0.05, 0.1), (0.0, 0.02)):
+        row = [margin, cell_sd]
+        for n_draws, n_prompts in product((3, 5, 10), (50, 225)):
+            study = Study(level(5), n_draws, n_prompts, cell_sd=cell_sd)
+            random = np.random.default_rng(0)
+            runs = (study.judged(study.answers(random), margin=margin)[0] for _ in range(n_runs))
+            rate = np.mean([finding(pairs) == "equivalence" for pairs in runs])
+            row.append(100 * rate)
+            if (margin, cell_sd, n_draws, n_prompts) == (0.1, 0.0, 3, 225):
+                require(rate >= 0.9, f"equivalence at 0.1: {rate}")
+        rows.append([str(row[0]), str(row[1]), *row[2:]])
+    headers = [f"{d} × {n}" for d, n in product((3, 5, 10), (50, 225))]
+    print("\nEquivalence shown, %, by draws × prompts")
+    rows = [[*row[:2], *(f"{rate:.0f}" for rate in row[2:])] for row in rows]
+    print(tabulate(rows, ["margin", "cell SD", *headers], "github", disable_numparse=True))
+
+
+def power(n_runs=300):
+    rows = [*on_simulated_studies(n_runs), *on_resamples(n_runs)]
+    for name, term, foretold, real in rows:
+        require(abs(foretold - real) <= 0.1, f"power, {name}, {term}: {foretold} against {real}")
+    rows = [[name, term, 100 * foretold, 100 * real] for name, term, foretold, real in rows]
+    show("Power, %", rows, ["", "", "foretold", "real"])
+
+
+def on_simulated_studies(n_runs):
+    random = np.random.default_rng(1)
+    unequal = {"cell_sd": np.array([0.03, 0.0, 0.01, 0.0, 0.02]), "agreement": 0.6}
+    for name, study, term in (
+        ("no difference", Study(level(5), 5, **unequal), "equivalence"),
+        ("one weak pair", Study(level(5, cells={(0, 1): 0.84}), 10, **unequal), "equivalence"),
+        ("one failure", Study(sim.ONE_FAILURE, 3, **unequal), "genuine"),
+        ("one hard condition", Study(sim.ONE_HARD_CONDITION, 4, 100, **unequal), "genuine"),
+    ):
+        pilot = replace(study, n_draws=200, n_prompts=225)
+        tables = pilot.tables(pilot.answers(random))
+        design = {"n_draws": [study.n_draws], "n_prompts": [study.n_prompts]}
+        foretold = tc.power(**tables, **design, n_simulations=2000).filter(term=term)
+        runs = (study.judged(study.answers(random))[0] for _ in range(4 * n_runs))
+        real = np.mean([finding(pairs) == term for pairs in runs])
+        yield f"simulated, {name}", term, foretold["estimate"].item(), real
+
+
+def on_resamples(n_runs):
+    """The ten draws of `lsc`. Function resamples them, and structure takes subsets of them."""
+    store, random = tc.open("lsc"), np.random.default_rng(0)
+    chosen = (pl.col("model") == "pythia-70m") & (pl.col("kind") == "full")
+    chosen |= (
+        (pl.col("threshold") == 0.0013) & (pl.col("seed") == 0) & (pl.col("kind") == "discovered")
+    )
+    usual = (pl.col("ablation") == "resample") & (pl.col("granularity") == "edge")
+    usual &= pl.col("draw").is_null() | (pl.col("draw") == pl.col("test_draw"))
+    edges = store.edges.filter(chosen)
+    metrics = store.metrics.filter(chosen, usual, metric="accuracy")
+    outcomes = store.outcomes.filter(chosen, usual)
+
+    def resampled(rows, draws):
+        """Each copy of a draw counts as a new one, with prompts of its own."""
+        new = pl.DataFrame({"test_draw": draws, "new": range(len(draws))})
+        rows = rows.join(new, "test_draw").with_columns(
+            pl.col("^prompt$") + 1000 * pl.col("new"),
+            draw=pl.when(pl.col("draw").is_not_null()).then("new"),
+            test_draw="new",
+        )
+        return rows.drop("new")
+
+    for n_draws, margin, term in (
+        (3, 0.1, "equivalence"),
+        (5, 0.07, "equivalence"),
+        (10, 0.05, "equivalence"),
+        (10, 0.065, "equivalence"),
+        (5, 0.015, "genuine"),
+        (10, 0.025, "genuine"),
+    ):
+        design = {"n_draws": [n_draws], "n_prompts": [225], "margin": margin}
+        foretold = tc.power(None, metrics, outcomes, **design, n_simulations=2000).filter(term=term)
+        real = []
+        for _ in range(n_runs):
+            draws = random.integers(1, 11, n_draws)
+            tables = {"metrics": resampled(metrics, draws), "outcomes": resampled(outcomes, draws)}
+            row = tc.verdict(edges.clear(), **tables, margin=margin).row(0, named=True)
+            genuine = row["verdict"] == "genuine"
+            real.append(genuine if term == "genuine" else not genuine and row["n_decided"] == 10)
+        name = f"lsc, {n_draws} draws, margin {margin}"
+        yield name, term, foretold["estimate"].item(), np.mean(real)
+
+    for conditions, n_draws in (
+        (["control", "high", "low", "medium", "very_high"], 2),
+        (["control", "high", "very_high"], 4),
+        (["high", "medium"], 6),
+    ):
+        some = edges.filter(pl.col("condition").is_in(conditions))
+        foretold = tc.power(some, n_draws=[n_draws], n_simulations=2000).filter(term="structure")
+        real = []
+        for _ in range(n_runs):
+            draws = random.choice(np.arange(1, 11), n_draws, replace=False).tolist()
+            gap = tc.jaccard_gap(some.filter(pl.col("draw").is_in(draws))).filter(term="gap")
+            real.append(gap["p_value"].item() <= 0.05)
+        name = f"lsc, {len(conditions)} conditions, {n_draws} draws"
+        yield name, "structure", foretold["estimate"].item(), np.mean(real)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (designs, errors, chances, power)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
+    if failures:
+        sys.exit("\n".join(["Missed:", *failures]))
