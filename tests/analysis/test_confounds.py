@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+from statsmodels.stats.anova import anova_lm
 
 import tidycircuits as tc
 from designs import edge_frame, random_circuits, term
@@ -160,7 +161,7 @@ def test_self_overlap_equals_python_sets_and_its_spread_a_blocked_regression():
     fit, name = model.fit(), f"C(c, Treatment('c1'))[T.{max(means, key=means.get)}]"
     spread = term(result, "spread")
     assert [spread[column] for column in ("estimate", "p_value", "conf_low")] == pytest.approx(
-        [fit.params[name], 3 * fit.pvalues[name], fit.conf_int(0.05 / 3)[0][name]]
+        [fit.params[name], anova_lm(fit)["PR(>F)"].iloc[0], fit.conf_int(0.05 / 3)[0][name]]
     )
     flagged = term(tc.jaccard_gap(edge_frame(circuits)), "gap")
     assert f"unequally with themselves (c1 {means['c1']:.3f}" in flagged["reason"]

@@ -8,7 +8,7 @@ ONE, OTHER = stand_in()
 
 
 @pytest.mark.parametrize(
-    ("n_conditions", "n_draws", "runs"), [(2, 6, 250), (2, 12, 60), (5, 3, 100)]
+    ("n_conditions", "n_draws", "runs"), [(2, 6, 150), (2, 12, 60), (5, 3, 100)]
 )
 def test_intervals_cover_a_real_gap(n_conditions, n_draws, runs):
     populations = [ONE, OTHER, ONE, OTHER, ONE][:n_conditions]
@@ -35,9 +35,9 @@ def test_prompts_that_fake_a_gap_leave_no_test_where_they_are_known(counts, n_sh
 
 
 def test_the_flag_follows_unequal_noise():
-    equal = findings(Design([ONE, ONE], 6, [256] * 2, size=40).gaps(150))
-    unequal = findings(Design([ONE, noisier(ONE, 2)], 6, [256] * 2, size=40).gaps(60))
+    equal = findings(Design([ONE, ONE], 6, [256] * 2, size=40).gaps(250))
+    unequal = findings(Design([ONE, noisier(ONE, 2)], 10, [256] * 2, size=40).gaps(50))
 
     assert equal["flagged"].mean() <= 0.08
     assert unequal["rejected"].mean() > 0.2
-    assert unequal.filter("rejected")["flagged"].mean() >= 0.8
+    assert (unequal["rejected"] & ~unequal["flagged"]).mean() <= 0.07

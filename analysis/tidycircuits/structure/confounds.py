@@ -1,8 +1,8 @@
 """What in the discovery prompts would make the circuits of like conditions differ.
 
 A circuit from fewer prompts is noisier, and circuits from the same prompts share their noise.
-Either raises the overlap within conditions above that between them. The two limits keep the test
-of the gap under 7% of false rejections in `benchmarks/structure_calibration.py`.
+Either raises the overlap within conditions above that between them. `benchmarks/structure_calibration.py`
+measures the gap's false rejections at the limits that are allowed.
 """
 
 from dataclasses import dataclass
@@ -15,12 +15,8 @@ from tidycircuits.design import CELL, CIRCUIT, with_defaults
 from tidycircuits.frames import Frame, Row, reasons, require
 from tidycircuits.inference.resampling import Floats, Ints
 from tidycircuits.structure.sets import cell_codes, distinct_rows
+from tidycircuits_schemas.design_limits import MOST_COUNT_RATIO, MOST_SHARING
 from tidycircuits_schemas.tables import EDGES
-
-MOST_COUNT_RATIO = 1.15
-# Of the mean share of prompts that two draws of a condition have in common, times the root of the
-# number of such pairs: the more pairs, the smaller the bias that the test can detect.
-MOST_SHARING = 0.05
 
 _CELL_TYPES = pl.Schema(dict.fromkeys(CELL, pl.String))  # users' tables may differ in their types
 

@@ -19,7 +19,7 @@ from tidycircuits.inference.resampling import (
     t_interval,
 )
 from tidycircuits.structure.gap import LEAST_DRAWS, jackknife_mean
-from tidycircuits.structure.rows import FEW_DRAWS, TWO_EMPTY, interval_row
+from tidycircuits.structure.rows import FEW_DRAWS, NO_VARIATION, TWO_EMPTY, interval_row
 from tidycircuits.structure.sets import cell_codes, overlaps
 
 
@@ -33,9 +33,9 @@ def self_overlap(
 ) -> pl.DataFrame:
     """Per condition, the mean Jaccard index of its circuits with each other: its `self_overlap`.
 
-    `spread` is the highest minus the lowest, with a two-sided test and an interval that both allow
-    for having chosen them. A noisier condition overlaps less with itself, and that alone gives a
-    gap in `jaccard_gap`. The unit is the draw, and intervals need three.
+    `spread` is the highest minus the lowest. Its interval allows for having chosen them, and its
+    p-value is of all conditions being equal. A noisier condition overlaps less with itself, which
+    alone gives a gap in `jaccard_gap`. The unit is the draw; three are needed, and detect little.
     """
     rows = edge_rows(edges, circuits, kind)
 
@@ -72,7 +72,7 @@ def _one_condition(similarity: Floats, conf_level: float) -> Row:
 
 
 def _spread(similarity: Floats, cells: pl.DataFrame, conf_level: float) -> Row:
-    """Bonferroni's t for the two extreme conditions, with the draws as blocks."""
+    """An analysis of variance of the pseudovalues, with the draws as blocks."""
     table = _pseudovalues(similarity, *cell_codes(cells))
     usable = ~np.isnan(table).all(0)
     if usable.sum() < 2:
@@ -82,28 +82,26 @@ def _spread(similarity: Floats, cells: pl.DataFrame, conf_level: float) -> Row:
     means, counts = np.nanmean(table, 0), (~np.isnan(table)).sum(0)
     low, high = np.argsort(means, kind="stable")[[0, -1]]
     spread = means[high] - means[low]
-    row: Row = {"n": len(table), "estimate": spread, "method": "jackknife, Bonferroni t"}
+    row: Row = {"n": len(table), "estimate": spread}
 
     residuals = table - means
     residuals -= np.nanmean(residuals, 1, keepdims=True)
     df = counts.sum() - len(names) - len(table) + 1
     if df < 1:
         return row | {"reason": "too few draws have several of the conditions"}
-    std_error = math.sqrt(np.nansum(residuals**2) / df * (1 / counts[low] + 1 / counts[high]))
+    variance = np.nansum(residuals**2) / df
+    std_error = math.sqrt(variance * (1 / counts[low] + 1 / counts[high]))
     if std_error < TIE:
-        return row | {"reason": "degenerate: every draw gives the same value"}
-    n_pairs = math.comb(len(names), 2)
-    interval = t_interval(spread, std_error, df, 1 - (1 - conf_level) / n_pairs)
-    ends = f"{names[low]} {means[low]:.3f}, {names[high]} {means[high]:.3f}"
-    return (
-        row
-        | bounded(interval, *SHARE)
-        | {
-            "statistic": spread / std_error,
-            "p_value": min(1.0, n_pairs * 2 * stats.t.sf(spread / std_error, df)),
-            "ends": ends,
-        }
-    )
+        return row | {"reason": NO_VARIATION}
+    level = 1 - (1 - conf_level) / math.comb(len(names), 2)
+    f = counts @ (means - np.nanmean(table)) ** 2 / (len(names) - 1) / variance
+    row |= bounded(t_interval(spread, std_error, df, level), *SHARE)
+    return row | {
+        "statistic": f,
+        "p_value": stats.f.sf(f, len(names) - 1, df),
+        "method": "jackknife; Bonferroni interval for the two extremes; F test of all conditions",
+        "ends": f"{names[low]} {means[low]:.3f}, {names[high]} {means[high]:.3f}",
+    }
 
 
 def _pseudovalues(similarity: Floats, condition: Ints, draw: Ints) -> Floats:
