@@ -174,12 +174,8 @@ def show(columns):
     return failed
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("reference", type=Path, help="the folder of published tables")
-    parser.add_argument("--runs", type=int, default=2000)
-    options, random = parser.parse_args(), np.random.default_rng(0)
-
+def circuit_tests(options, random):
+    """Show the tables of structure and function, and return what failed."""
     edges = pl.read_parquet(options.reference / "edges.parquet").with_columns(port=pl.lit("joint"))
     nulls = {}
     for (model,), part in edges.partition_by("model", as_dict=True).items():
@@ -203,7 +199,18 @@ def main():
             for name, s in settings.items()
         }
     )
-    failed += show({"draw effect": general(options.runs, random)})
+    return failed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("reference", type=Path, help="the folder of published tables")
+    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--general-only", action="store_true", help="only the general verbs")
+    options = parser.parse_args()
+
+    failed = [] if options.general_only else circuit_tests(options, np.random.default_rng(0))
+    failed += show({"draw effect": general(options.runs, np.random.default_rng(0))})
     sys.exit("\n".join(["Outside the limits:", *failed]) if failed else 0)
 
 

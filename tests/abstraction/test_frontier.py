@@ -124,6 +124,20 @@ def test_v5_the_verdicts():
     assert "stands in for its bound" in rows["reason"][0]
 
 
+@pytest.mark.parametrize(("n_groups", "few"), [(4, True), (20, False)])
+def test_a_bound_from_few_test_groups_says_so(n_groups, few):
+    records = table()
+    group_bits = records.select("record_id", bits=pl.col("l_res_test") / n_groups).join(
+        pl.DataFrame({"group_id": range(n_groups)}), how="cross"
+    )
+
+    rows = tc.frontier_verdict(records, group_bits)
+
+    says = rows["reason"].str.contains("under 20 test groups")
+    assert says.to_list() == [few and low is not None for low in rows["conf_low"]]
+    assert rows["conf_low"].count() == 3
+
+
 V6 = {"c0": [3, 0, 0, 0], "a0-0": [1, 2, 2, 1], "b0-0": [2, 2, 0, 3]}
 
 

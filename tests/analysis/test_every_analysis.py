@@ -1,6 +1,7 @@
-"""What holds for all analyses, on designs like and unlike the paper's."""
+"""What holds for all analyses, on the example stores and on designs like and unlike the paper's."""
 
 import io
+from inspect import signature
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,10 @@ from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
 from designs import DESIGNS, make_store
+from possible import faults
+from tidycircuits.analyses import NothingToShow
 from tidycircuits.catalogue import ANALYSES
+from tidycircuits_data import examples
 
 VOCABULARY = [
     "term",
@@ -26,7 +30,8 @@ VOCABULARY = [
     "reason",
 ]
 DATA = {"pairs", "combine", "outside-core", "complement", "features", "condition-pairs", "pareto"}
-DATA |= {"collapse-ports"}
+DATA |= {"collapse-ports", "heads", "mdl-records", "mdl-frontier", "mdl-accounting"}
+DATA |= {"mdl-sensitivity"}
 # The others need tables or kinds of circuit that these designs lack, and have tests of their own.
 ON_CIRCUITS = [
     name
@@ -49,6 +54,11 @@ FLAGS = dict.fromkeys(ON_SIZE, "--value n_edges") | {
     "fisher": "--table outcomes --x correct --y top5",
     "power": "--n-simulations 10 --n-draws 3",
     "bootstrap": "--value n_edges --n-resamples 99",
+}
+OPTIONS = {name: {"value": "accuracy"} for name in ON_SIZE} | {
+    "equivalence": {"value": "accuracy", "margin": 0.1},
+    "spearman": {"x": "n_edges", "y": "accuracy"},
+    "power": {"n_simulations": 10, "n_draws": [3]},
 }
 
 
@@ -77,14 +87,42 @@ def test_results_share_one_vocabulary_and_explain_what_they_lack(store, cli, nam
     if name not in DATA:
         start = rows.columns.index("term")
         assert rows.columns[start : start + len(VOCABULARY)] == VOCABULARY
-        assert (
-            rows.filter(pl.col("estimate").is_null() | pl.col("conf_low").is_null())["reason"]
-            .is_not_null()
-            .all()
-        )
         assert rows.drop_nulls("conf_low")["unit"].is_not_null().all()
-        assert not (rows["conf_low"].cast(float) > rows["conf_high"].cast(float)).any()
-        assert rows["p_value"].cast(float).is_between(0, 1).all()
+        assert faults(name, rows) == {}
+
+
+def example_faults(store, names, **options):
+    """The faults of those analyses for which the store has anything, and how many those are."""
+    found, n_run = {}, 0
+    for name in names:
+        if name in DATA or not store.n_rows(ANALYSES[name].needs.replace("metrics", "outcomes")):
+            continue
+        try:
+            rows = tc.analyze(store, name, **OPTIONS.get(name, {}), **options)
+        except NothingToShow:
+            continue
+        found |= faults(name, rows, options.get("metric", "accuracy"))
+        n_run += 1
+    return found, n_run
+
+
+@pytest.mark.parametrize("example", examples())
+def test_no_result_of_an_example_store_is_impossible(example):
+    # The stores' only columns of true and false are those of 100,000 outcomes, which take long.
+    found, n_run = example_faults(tc.open(example), [name for name in ANALYSES if name != "fisher"])
+
+    assert found == {}
+    assert n_run >= (3 if example.startswith("mdl") else 55)
+
+
+@pytest.mark.parametrize("metric", ["kl", "prob_diff", "faithfulness"])
+def test_no_result_is_impossible_in_another_metric(metric):
+    names = [name for name, a in ANALYSES.items() if "metric" in signature(a.verb).parameters]
+
+    found, n_run = example_faults(tc.open("two-route"), names, metric=metric)
+
+    assert found == {}
+    assert n_run >= 10
 
 
 @pytest.mark.parametrize(

@@ -192,7 +192,8 @@ def test_two_sample_verbs_equal_pingouin_and_statsmodels():
     rows = two(a, b)
 
     sizes = tc.effect_size(rows, "y", group="g")
-    signed = row(tc.wilcoxon(rows, "y", group="g", unit="i"))
+    signed = row(tc.wilcoxon(rows, "y", group="g", unit="i", as_published=True))
+    unpaired = row(tc.mann_whitney(rows, "y", group="g", as_published=True))
     welch, paired = (
         row(tc.equivalence_test(rows, "y", group="g", margin=0.9, block=block))
         for block in (None, "i")
@@ -208,7 +209,8 @@ def test_two_sample_verbs_equal_pingouin_and_statsmodels():
     )
     theirs = pingouin.wilcoxon((a - b).round(1))
     assert signed["estimate"] == pytest.approx(theirs["RBC"].item())
-    assert signed["statistic"] == theirs["W_val"].item()
+    assert signed["p_value"] == pytest.approx(stats.wilcoxon((a - b).round(1)[a != b]).pvalue)
+    assert unpaired["p_value"] == pytest.approx(pingouin.mwu(a, b)["p_val"].item())
     assert welch["p_value"] == pytest.approx(ttost_ind(a, b, -0.9, 0.9, usevar="unequal")[0])
     assert paired["p_value"] == pytest.approx(ttost_paired(a, b, -0.9, 0.9)[0])
 

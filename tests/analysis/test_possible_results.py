@@ -89,6 +89,13 @@ def test_the_variance_of_a_measure_of_draws_is_split_over_draws():
     assert term(shares, "condition")["estimate"] is None
 
 
+def test_one_draw_does_not_show_that_the_condition_explains_everything():
+    shares = tc.variance_decomposition(circuits(1), "own")
+
+    assert shares["estimate"].count() == 0
+    assert "could only be 1" in term(shares, "condition")["reason"]
+
+
 def test_a_prediction_from_a_measure_of_draws_leaves_out_whole_draws():
     rows = circuits(8)
 

@@ -44,7 +44,9 @@ from tidycircuits.inference.verbs import (
     single,
 )
 
-_NORMAL, _CHI_SQUARED = "normal approximation", "chi-squared approximation"
+_NORMAL = "normal approximation"
+_CHI_SQUARED = "chi-squared approximation"
+_SCIPY = "SciPy's default method"
 _MOST_EXACT = 200  # pairs of a signed-rank test, or items of Kendall's W
 _MOST_COMPARISONS = 20_000  # of two samples, for SciPy's exact distribution of U
 
@@ -77,7 +79,7 @@ def kruskal_wallis(
         def statistic(sums: Floats) -> Floats:
             return np.asarray((n - 1) * (sums**2 / sizes).sum(-1) / (ranks @ ranks))
 
-        h = float(statistic(np.bincount(level, ranks)))
+        h = float(statistic(np.bincount(level, ranks).astype(float)))
         if as_published or is_large(level, x):
             p_value, how = stats.chi2.sf(h, k - 1), _CHI_SQUARED
         else:
@@ -134,20 +136,25 @@ def mann_whitney(
     alternative: Alternative = "two-sided",
     unit: Names = None,
     by: Names = None,
+    as_published: bool = False,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
     """The rank-biserial correlation of a `level` against a `reference`, for every two levels.
 
     It is +1 when every value of the level is the larger. The statistic is U, and the p-value
-    permutes the units.
+    permutes the units. `as_published` takes SciPy's default, which with ties is approximate.
     """
     check_choice("alternative", alternative, get_args(Alternative))
 
     def compute(first: pl.DataFrame, second: pl.DataFrame) -> Row:
         a, b = first[value].to_numpy(), second[value].to_numpy()
         need(np.ptp(np.r_[a, b]), CONSTANT)
-        u, p_value, how = _rank_sum_test(a, b, alternative, seed)
+        if as_published:
+            u, p_value = stats.mannwhitneyu(a, b, alternative=alternative)
+            how = _SCIPY
+        else:
+            u, p_value, how = _rank_sum_test(a, b, alternative, seed)
         method = named(f"Mann-Whitney, {how}", alternative, "score interval")
         row = {"statistic": u, "p_value": p_value, "method": method}
         return reconciled(rank_biserial(a, b, conf_level) | row, conf_level)
@@ -193,13 +200,14 @@ def wilcoxon(
     levels: Sequence[Any] | None = None,
     alternative: Alternative = "two-sided",
     by: Names = None,
+    as_published: bool = False,
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
     """The signed-rank test of a `level` minus a `reference`, paired by `unit`; zeros are dropped.
 
     The estimate is the matched rank-biserial correlation, with a bootstrap interval. The p-value
-    is exact up to 200 pairs, with or without ties.
+    is exact up to 200 pairs, with or without ties. `as_published` takes SciPy's default.
     """
     check_choice("alternative", alternative, get_args(Alternative))
 
@@ -212,7 +220,11 @@ def wilcoxon(
         scale = np.abs(np.r_[first[value], second[value]]).max()
         x = np.sign(x) * tied(np.abs(x), scale)  # so that equal differences of either sign tie
         need(len(x := x[x != 0]), "degenerate: every difference is 0")
-        w, p_value, how = _signed_rank_test(x, alternative)
+        if as_published:
+            w, p_value = stats.wilcoxon(x, alternative=alternative)
+            how = _SCIPY
+        else:
+            w, p_value, how = _signed_rank_test(x, alternative)
         row: Row = {
             "n": len(x),
             "estimate": float(correlation(x)),

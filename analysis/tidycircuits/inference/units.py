@@ -21,7 +21,7 @@ def draw_codes(rows: pl.DataFrame, strata: str | None = None) -> list[Ints]:
     """
     if "draw" not in rows:
         return []
-    found = []
+    found: list[Ints] = []
     for names in (("model", "draw"), DRAW_KEYS):
         keys = [name for name in dict.fromkeys([*names, strata]) if name and name in rows]
         codes = rows.select(pl.struct(keys).rank("dense") - 1).to_series()

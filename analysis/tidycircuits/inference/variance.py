@@ -27,6 +27,7 @@ from tidycircuits.inference.units import (
 )
 from tidycircuits.inference.verbs import CONSTANT, apply, attempt, need
 
+_RESTATED = "the factors restate each other"
 _INFLATED = "a sample's share includes noise, and overstates the true one that the interval is for"
 
 
@@ -85,7 +86,8 @@ def variance_decomposition(
         def row(squares: float, df: int, error: tuple[float, int]) -> Row:
             need(np.ptp(y) > 0, CONSTANT)
             need(df, "it has one level, or none that the other factors leave free")
-            need(total > 1e-12 * n * y.var(), "the factors restate each other")
+            need(df < n - 1, "each unit is a level of its own, so the share could only be 1")
+            need(total > 1e-12 * n * y.var(), _RESTATED)
             share: Row = {"estimate": min(squares / total, 1)}
             if not error[1] or error[0] < 1e-12 * total:
                 return share | {"reason": "no residual variation is left to test against"}
@@ -97,14 +99,15 @@ def variance_decomposition(
             share |= {"statistic": f, "p_value": stats.f.sf(f, df, error[1])}
             return reconciled(holding_estimate(share, _INFLATED), conf_level)
 
+        def remainder() -> Row:
+            need(np.ptp(y) > 0, CONSTANT)
+            need(fit(list(terms.values()))[1], "the factors leave no degree of freedom")
+            need(total > 1e-12 * n * y.var(), _RESTATED)
+            rest = max(0, 1 - explained / total)
+            return {"estimate": rest, "reason": "the remainder has no interval"}
+
         yield from ({"term": name, "n": n} | attempt(row, *parts) for name, parts in found.items())
-        rest = max(0, 1 - explained / total) if np.ptp(y) > 0 else None
-        yield {
-            "term": "residual",
-            "n": n,
-            "estimate": rest,
-            "reason": "the remainder has no interval",
-        }
+        yield {"term": "residual", "n": n} | attempt(remainder)
 
     method = f"{'one-way' if one_way else 'type II'} ANOVA; two-sided noncentral F interval"
     return apply(
@@ -149,7 +152,7 @@ def loo_prediction(
         need(draws is None or draws.max() + 1 >= LEAST_DRAWS, TOO_FEW_DRAWS)
         design = np.c_[np.ones(len(y)), (x - x.mean(0)) / x.std(0)]
         squares = np.square([_held_out_errors(design, y, units), y - y.mean()])
-        errors = np.column_stack([np.bincount(units, each) for each in squares])
+        errors = np.column_stack([np.bincount(units, each) for each in squares]).astype(float)
         row: Row = {"n": len(errors), "estimate": 1 - errors[:, 0].sum() / errors[:, 1].sum()}
         if draws is not None:
             row["unit"] = "draw"

@@ -114,7 +114,9 @@ def apply(
         if units and kept:
             part = part.group_by(kept).mean()
         part = part.with_columns(_tied(part[name]) for name in measures).sort(part.columns)
-        own = list(compute(part)) if len(part) else [{"n": 0, "reason": "every value is missing"}]
+        own: list[Row] = [{"n": 0, "reason": "every value is missing"}]
+        if len(part):
+            own = list(compute(part))
         if estimates:
             limits = range_of(group, values[0])
             limits = difference_limits(limits) if estimates == "difference" else limits
