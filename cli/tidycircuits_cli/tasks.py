@@ -10,7 +10,7 @@ from tidycircuits_schemas.errors import InputError
 
 
 def check(study: str, **options: Any) -> None:
-    """show the tokens that a model will get, and list rows that cannot be used; needs no weights"""
+    """show a task's tokens, unusable rows and obstacles to a verdict; needs no weights"""
     path = study_path(study)
     require_harness()
     from tidycircuits_harness.tasks.checking import check_task

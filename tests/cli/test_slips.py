@@ -46,9 +46,9 @@ def test_an_import_that_was_measured_goes_only_with_its_measurements(tmp_path, c
     extract(study, store, progress=False)
 
     assert "2 jobs were computed from" in cli("remove", store, name, status=2).err
-    assert set(tc.open(store).metrics["kind"]) == {"full", "discovered"}
+    assert set(tc.open(store).metrics["kind"]) == {"full", "empty", "discovered"}
     cli("remove", store, name, "--with-derived")
-    assert set(tc.open(store).circuits["kind"]) == {"full"}
+    assert set(tc.open(store).circuits["kind"]) == {"full", "empty"}
     assert tc.validate(store) == []
 
 
