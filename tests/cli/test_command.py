@@ -171,6 +171,7 @@ def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
     output = cli("demo", "--store", tmp_path / "store")
 
     assert "inconclusive" in output.out
-    assert "[9/9]" in output.err
-    assert len(tc.open(tmp_path / "store").outcomes) == (2 + 1 + 1) * 2 * 8  # circuits, core, model
+    assert "[11/11]" in output.err
+    n_scored = 2 + 1 + 2  # the circuits, their core, and the model with its empty circuit
+    assert len(tc.open(tmp_path / "store").outcomes) == n_scored * 2 * 8
     assert "only a proxy" in (tmp_path / "store" / "report.html").read_text()

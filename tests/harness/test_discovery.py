@@ -79,7 +79,8 @@ def test_acdc_on_a_difference_keeps_what_the_obvious_loop_keeps(tiny, objective,
 def test_the_gap_in_probability_has_autograds_slope_with_several_answers():
     model = random_model(Graph(1, 2, parallel=True))
     answers, wrong = [[1, 2, 3, 3], 4, [5, 6]], [7, [8, 9], [6, 10]]
-    origin, final = torch.randn(2, 3, model.w_u.shape[1], generator=torch.manual_seed(0))
+    streams = torch.randn(2, 3, model.w_u.shape[1], generator=torch.Generator().manual_seed(0))
+    origin, final = streams.to(model.w_u)
 
     def differences(h):
         q = (h @ model.w_u.T + model.b_u).softmax(-1)

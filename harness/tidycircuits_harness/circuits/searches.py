@@ -26,7 +26,7 @@ from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute, select
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
-from tidycircuits_harness.engine.objectives import OBJECTIVES
+from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.models import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_harness.work import Work
@@ -118,7 +118,9 @@ class Search:
                 require_finite(finals.sum(1), self.source.label, self.train, self.rows)
             return Problem(model, prepared, make(model, *targets(self.rows)) if make else None)
 
-        objective = self.settings.get("objective", "kl") if self.job == "discover" else "kl"
+        objective: ObjectiveName = "kl"  # scoring and selecting need a problem only for its KL
+        if self.job == "discover":
+            objective = self.settings.get("objective", objective)
         make = OBJECTIVES[objective].difference
         return bench.kept((self.train, len(self.rows), objective), prepare)
 

@@ -57,7 +57,7 @@ def shortfalls(
     judged: dict[object, list[str]] = {}
     affected = defaultdict(list)
     for group, design in designs.items():
-        named = dict(zip(_GROUP, group, strict=True))
+        named: Row = dict(zip(_GROUP, group, strict=True))
         limit = most_tests[named["model"]]
         if (alike := (frozenset(design.items()), limit)) not in judged:
             judged[alike] = list(judge.faults(design, limit))

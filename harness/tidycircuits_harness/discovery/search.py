@@ -9,7 +9,7 @@ import torch
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.divergence import Divergence
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.engine.objectives import Difference, LogitDifference, SquaredGap
+from tidycircuits_harness.engine.objectives import Difference, SquaredGap
 from tidycircuits_harness.engine.patching import Indices, circuit_final
 from tidycircuits_schemas.graph import Graph, Mask
 
@@ -38,13 +38,8 @@ class Problem:
     """
 
     def __init__(
-        self,
-        model: Model,
-        batches: Sequence[Batch],
-        difference: Difference | torch.Tensor | None = None,
+        self, model: Model, batches: Sequence[Batch], difference: Difference | None = None
     ) -> None:
-        if isinstance(difference, torch.Tensor):  # the answers' `contrast`
-            difference = LogitDifference(difference)
         self.model, self.batches = model, batches
         final = torch.cat([batch.model_final for batch in batches])
         self.divergence = Divergence(model, final)

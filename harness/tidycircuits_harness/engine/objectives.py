@@ -28,12 +28,8 @@ class Difference(Protocol):
 class LogitDifference:
     """The mean right logit minus the mean wrong one."""
 
-    def __init__(self, contrast: Tensor) -> None:
-        self._contrast = contrast
-
-    @classmethod
-    def of(cls, model: Model, answers: Answers, wrong: Answers) -> "LogitDifference":
-        return cls(contrast(model, answers, wrong))
+    def __init__(self, model: Model, answers: Answers, wrong: Answers) -> None:
+        self._contrast = contrast(model, answers, wrong)
 
     def rise_from(self, origin: Tensor) -> Callable[[Tensor], Tensor]:
         return lambda h: ((h - origin) * self._contrast).sum(-1, keepdim=True)
@@ -102,6 +98,6 @@ class Objective(NamedTuple):
 ObjectiveName = Literal["kl", "logit_diff", "prob_diff"]
 OBJECTIVES: dict[ObjectiveName, Objective] = {
     "kl": Objective("fall in mean KL", None),
-    "logit_diff": Objective("rise in mean logit difference", LogitDifference.of),
+    "logit_diff": Objective("rise in mean logit difference", LogitDifference),
     "prob_diff": Objective("rise in mean probability difference", ProbDifference),
 }
