@@ -1,7 +1,8 @@
 """How often the verdict is wrong, and how well `power` foretells it, on studies with a known truth.
 
-    PYTHONPATH=tests python benchmarks/verdict_calibration.py [designs] [errors] [chances] [power]
+    PYTHONPATH=tests python benchmarks/verdict_calibration.py [PART ...]
 
+The parts are designs, errors, skew, chances and power.
 Fails if a verdict at the margin is wrong in over 7% of runs, or another stated rate is missed.
 """
 
@@ -19,6 +20,7 @@ from simulated_studies import Study, finding, level
 from tidycircuits.decision.pairs import interchangeable
 
 MOST_ERRORS = 0.07
+MIXED_LEVELS = [0.5, 0.99, 0.25, 0.9]
 failures = []
 
 
@@ -69,67 +71,85 @@ def designs(n_runs=400):
     show("Designs, % of runs", rows, ["", "mean rule: phantom", "equivalent", "genuine"])
 
 
-def at_the_margin(k, margin):
-    """Own accuracies from floor to ceiling, with the truths at which each error is likeliest."""
-    spread = np.resize([0.5, 1.0, 0.25, 0.9], k)
-    for own in (np.full(k, 0.25), np.full(k, 0.6), np.full(k, 1.0), spread):
+def at_the_margin(k, margin, levels):
+    """For each level of own accuracies, the truths at which each error is likeliest."""
+    for own in (np.resize(accuracies, k) for accuracies in levels):
         one_pair, every_pair = np.tile(own, (k, 1)), np.tile(own, (k, 1)) - margin * (1 - np.eye(k))
         one_pair[0, 1] -= 2 * margin  # a crossover at the margin, all of it on one condition
         yield one_pair
         yield every_pair
 
 
+def wrong_rates(study, with_outcomes, n_runs, seed):
+    """How often equivalence, `genuine` and interchangeability are found."""
+    random, wrong = np.random.default_rng(seed), []
+    for _ in range(n_runs):
+        pairs, bar = study.judged(study.answers(random), with_outcomes=with_outcomes)
+        found = finding(pairs)
+        wrong.append([found == "equivalence", found == "genuine", interchangeable(pairs, bar)])
+    return np.array(wrong, dtype=bool).mean(0)
+
+
+def most_wrong(k, n_draws, n_prompts, noises):
+    """The highest of those rates. Other conditions do not change a pair's interval, so two get the
+    most scrutiny: every level is screened, and the worst cases are measured anew."""
+    margin = 0.05 if n_prompts > 100 else 0.1
+    levels = [0.25, 0.6, 0.95, 1.0, MIXED_LEVELS] if k == 2 else [1.0, MIXED_LEVELS]
+    # Every circuit is faithful to a model of accuracy 0.3, so no error is spared by that test.
+    studies = [
+        Study(means, n_draws, n_prompts, 0.3, **noise, options={"margin": margin})
+        for means, noise in product(at_the_margin(k, margin, levels), noises)
+    ]
+    if k > 2:
+        return np.max([wrong_rates(study, True, 1000, seed=1) for study in studies], axis=0)
+    cases = list(product(studies, (True, False)))
+    screened = np.array([wrong_rates(*case, 400, seed=0) for case in cases])
+    worst = np.unique(np.argsort(screened, axis=0, kind="stable")[-2:])
+    return np.max([wrong_rates(*cases[i], 4000, seed=1) for i in worst], axis=0)
+
+
 def errors():
     rows = []
     for k, n_draws in product((2, 5, 8), (2, 3, 5, 10)):
-        row = [k, n_draws]
+        rows.append([k, n_draws])
+        unequal = {"noise": np.resize([0.1, 0.3, 0.0], k), "agreement": 0.6}
         for n_prompts in (20, 225):
-            worst = np.zeros(3)
-            unequal = {"cell_sd": np.resize([0.06, 0.0, 0.02], k), "agreement": 0.6}
-            # Other conditions do not change a pair's interval, so two get the most scrutiny.
-            noises = [{}, unequal] if k == 2 else [unequal]
-            roads = [True, False] if k == 2 else [True]
-            margin = 0.05 if n_prompts > 100 else 0.1
-            for means, noise, road in product(at_the_margin(k, margin), noises, roads):
-                # A model that every circuit is faithful to, so that no error is spared by that.
-                study = Study(means, n_draws, n_prompts, model=0.3, **noise)
-                random, n_runs, wrong = np.random.default_rng(n_draws), 2000 if k == 2 else 500, []
-                for _ in range(n_runs):
-                    pairs, bar = study.judged(
-                        study.answers(random), with_outcomes=road, margin=margin
-                    )
-                    found = finding(pairs)
-                    wrong.append(
-                        [found == "equivalence", found == "genuine", interchangeable(pairs, bar)]
-                    )
-                worst = np.maximum(worst, np.array(wrong, dtype=bool).mean(0))
-            row += (100 * worst).tolist()
+            worst = most_wrong(k, n_draws, n_prompts, [{}, unequal] if k == 2 else [unequal])
+            rows[-1] += (100 * worst).tolist()
             require(worst.max() <= MOST_ERRORS, f"{k} by {n_draws}, {n_prompts} prompts: {worst}")
-        rows.append(row)
-        print(row, file=sys.stderr, flush=True)
+        print(np.round(rows[-1], 1), file=sys.stderr, flush=True)
     names = ["equivalent", "genuine", "interchangeable"]
     headers = [f"{name}, {n}" for n in (20, 225) for name in names]
     show("The most wrong findings at the margin, %", rows, ["conditions", "draws", *headers])
 
 
+def skew():
+    """Where the interval gives out: at the ceiling, one condition's circuits now and then fail."""
+    rows = []
+    for noise, n_draws in product((0.5, 0.8), (3, 10)):
+        worst = most_wrong(2, n_draws, 225, [{"noise": np.array([0.0, noise])}])
+        rows.append([noise, n_draws, *(100 * worst[:2])])
+    show("The same with more noise, %", rows, ["probit SD", "draws", "equivalent", "genuine"])
+
+
 def chances(n_runs=500):
     """Five conditions at an accuracy of 0.9, with no difference."""
-    rows = []
-    for margin, cell_sd in product((0.05, 0.1), (0.0, 0.02)):
-        row = [margin, cell_sd]
-        for n_draws, n_prompts in product((3, 5, 10), (50, 225)):
-            study = Study(level(5), n_draws, n_prompts, cell_sd=cell_sd)
-            random = np.random.default_rng(0)
+    rows, sizes = [], list(product((3, 5, 10), (50, 225)))
+    for margin, noise in product((0.05, 0.1), (0.0, 0.1)):
+        rows.append([str(margin), str(noise)])
+        for n_draws, n_prompts in sizes:
+            study, random = (
+                Study(level(5), n_draws, n_prompts, noise=noise),
+                np.random.default_rng(0),
+            )
             runs = (study.judged(study.answers(random), margin=margin)[0] for _ in range(n_runs))
             rate = np.mean([finding(pairs) == "equivalence" for pairs in runs])
-            row.append(100 * rate)
-            if (margin, cell_sd, n_draws, n_prompts) == (0.1, 0.0, 3, 225):
+            rows[-1].append(f"{100 * rate:.0f}")
+            if (margin, noise, n_draws, n_prompts) == (0.1, 0.0, 3, 225):
                 require(rate >= 0.9, f"equivalence at 0.1: {rate}")
-        rows.append([str(row[0]), str(row[1]), *row[2:]])
-    headers = [f"{d} × {n}" for d, n in product((3, 5, 10), (50, 225))]
+    headers = ["margin", "probit SD", *(f"{d} × {n}" for d, n in sizes)]
     print("\nEquivalence shown, %, by draws × prompts")
-    rows = [[*row[:2], *(f"{rate:.0f}" for rate in row[2:])] for row in rows]
-    print(tabulate(rows, ["margin", "cell SD", *headers], "github", disable_numparse=True))
+    print(tabulate(rows, headers, "github", disable_numparse=True), flush=True)
 
 
 def power(n_runs=300):
@@ -142,7 +162,7 @@ def power(n_runs=300):
 
 def on_simulated_studies(n_runs):
     random = np.random.default_rng(1)
-    unequal = {"cell_sd": np.array([0.03, 0.0, 0.01, 0.0, 0.02]), "agreement": 0.6}
+    unequal = {"noise": np.array([0.15, 0.0, 0.05, 0.0, 0.1]), "agreement": 0.6}
     for name, study, term in (
         ("no difference", Study(level(5), 5, **unequal), "equivalence"),
         ("one weak pair", Study(level(5, cells={(0, 1): 0.84}), 10, **unequal), "equivalence"),
@@ -218,7 +238,7 @@ def on_resamples(n_runs):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (designs, errors, chances, power)}
+    parts = {part.__name__: part for part in (designs, errors, skew, chances, power)}
     for name in sys.argv[1:] or parts:
         parts[name]()
     if failures:

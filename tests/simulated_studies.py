@@ -29,7 +29,7 @@ class Study:
     n_draws: int
     n_prompts: int = 225
     model: float = 1.0  # its accuracy
-    cell_sd: float | np.ndarray = 0.0  # of a circuit's true accuracy on a condition, over draws
+    noise: float | np.ndarray = 0.0  # the SD over draws of a circuit's true probit on a condition
     agreement: float = 0.0  # the share of a prompt's luck that all circuits have in common
     one_test_set: bool = False
     two_way: bool = False
@@ -37,19 +37,18 @@ class Study:
 
     def answers(self, random):
         """Right or wrong [draw, circuit, test, prompt]."""
-        k, means = len(self.means), self.means
-        # A beta distribution keeps each cell's mean, at the floor and the ceiling too.
-        room = np.maximum(means * (1 - means), 1e-9)
-        weight = np.maximum(room / np.maximum(np.square(self.cell_sd), 1e-12) - 1, 4)
+        k = len(self.means)
         shape = self.n_draws, k, k
-        rates = random.beta(weight * means + 1e-9, weight * (1 - means) + 1e-9, shape)
+        # Scaled so that each cell keeps its mean. Near the ceiling its accuracy is then skewed.
+        probits = special.ndtri(self.means) * np.sqrt(1 + np.square(self.noise))
+        probits = probits + self.noise * random.normal(size=shape)
         if self.one_test_set:  # a prompt suits some conditions' circuits, in every draw
             common = random.normal(size=(1, k, k, self.n_prompts))
         else:
             common = random.normal(size=(self.n_draws, 1, k, self.n_prompts))
         own = random.normal(size=(*shape, self.n_prompts))
         luck = np.sqrt(self.agreement) * common + np.sqrt(1 - self.agreement) * own
-        return luck < special.ndtri(rates)[..., None]
+        return luck < probits[..., None]
 
     def tables(self, answers):
         """The `metrics`, `outcomes` and `prompts` of a store."""
@@ -103,7 +102,7 @@ class Study:
         )
 
     def judged(self, answers, *, with_outcomes=True, **options):
-        """The pairs and their bar, as `tc.verdict` finds them, but without tables and so quickly."""
+        """The pairs and their bar, as `tc.verdict` finds them, but quickly: without tables."""
         n_draws, k, _, n = answers.shape
         criteria = checked_criteria("accuracy", **self.options | options)
         prompts = np.arange(n) + (0 if self.one_test_set else n) * np.arange(n_draws)[:, None]

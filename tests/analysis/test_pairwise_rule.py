@@ -25,10 +25,16 @@ def simulated(study, seed=0):
     return answers, {"edges": edges} | study.tables(answers)
 
 
+def unbounded(values):
+    """The scores as logits, whose intervals no limit of their range can widen."""
+    metrics = metric_frame(values).with_columns(metric=pl.lit("logit_diff"))
+    return {"metrics": metrics, "metric": "logit_diff"}
+
+
 def test_a_crossover_and_its_losses_are_t_intervals_over_draws():
     values = random_results(4, 6, advantage=0.02, noise=0.02)
 
-    for row in tc.pair_verdicts(DIFFERENT, metric_frame(values)).to_dicts():
+    for row in tc.pair_verdicts(DIFFERENT, **unbounded(values), margin=0.05).to_dicts():
         a, b = (int(row[name][1:]) for name in ("condition_a", "condition_b"))
         a_on_b, b_on_a = values[:, b, b] - values[:, a, b], values[:, a, a] - values[:, b, a]
         for columns, by_draw in (
@@ -51,7 +57,21 @@ def test_draws_that_agree_by_luck_leave_the_noise_of_their_prompts():
     losses = answers[0, 0, 0] - answers[0, 1, 0], answers[0, 1, 1] - answers[0, 0, 1]
     variance = sum(loss.var(ddof=1) / n + 2 / (n + 2) / n for loss in losses) / 4
     reach = stats.t.ppf(0.95, 2 * n - 1) * np.sqrt(variance)
-    assert row["conf_high"] - row["estimate"] == pytest.approx(reach)
+    sides = row["conf_high"] - row["estimate"], row["estimate"] - row["conf_low"]
+    assert min(sides) == pytest.approx(reach)
+
+
+def test_near_the_ceiling_a_loss_is_bounded_by_the_spread_that_it_would_have_at_the_bound():
+    values, losses = np.ones((3, 2, 2)), np.array([0.02, 0.03, 0.04])
+    values[:, 0, 1] -= losses
+
+    row = tc.pair_verdicts(DIFFERENT.clear(), metric_frame(values, full=1.0)).row(0, named=True)
+
+    plain = stats.ttest_1samp(losses, 0).confidence_interval(0.9)
+    reach, x = plain.high - 0.03, row["a_on_b_high"] - 0.03
+    growth = 2 * x * (1 - 2 * 0.03) / (0.03 * 0.97)  # of (p (1 - p))², to first order
+    assert x == pytest.approx(reach * np.sqrt(1 + growth), rel=0.03)
+    assert row["a_on_b_low"] == pytest.approx(plain.low)
 
 
 @given(seed=st.integers(0, 99), kept=st.sets(st.sampled_from(["c2", "c3"])))
@@ -76,7 +96,7 @@ def test_one_pair_must_clear_the_margin_at_a_level_divided_by_the_number_of_pair
     values[:, 0, 1] = values[:, 0, 0] + values[:, 1, 1] - values[:, 1, 0] - 2 * crossovers
 
     def verdict(margin):
-        return tc.verdict(DIFFERENT, metric_frame(values), margin=margin).row(0, named=True)
+        return tc.verdict(DIFFERENT, **unbounded(values), margin=margin).row(0, named=True)
 
     bound = stats.ttest_1samp(crossovers, 0, alternative="greater").confidence_interval(
         1 - 0.05 / 6
@@ -90,7 +110,7 @@ def test_an_undecided_study_says_how_far_it_got_and_what_more_draws_would_do():
     values = random_results(4, 6, noise=0.002)
     values[:, 0, 1] -= 2 * np.array([0.01, 0.07, 0.02, 0.06, 0.03, 0.05])
 
-    row = tc.verdict(DIFFERENT, metric_frame(values)).row(0, named=True)
+    row = tc.verdict(DIFFERENT, **unbounded(values), margin=0.05).row(0, named=True)
 
     crossovers = (values[:, 0, 0] - values[:, 1, 0] + values[:, 1, 1] - values[:, 0, 1]) / 2
     mean, sd = crossovers.mean(), crossovers.std(ddof=1)
@@ -123,17 +143,14 @@ def test_a_missing_result_costs_only_its_pairs_a_draw_and_a_missing_condition_th
 
 
 def test_a_verdict_is_given_only_at_a_stated_look_and_with_wider_intervals():
-    metrics = metric_frame(random_results(4, 6))
+    given = unbounded(random_results(4, 6)) | {"edges": DIFFERENT, "margin": 0.05}
 
-    plain, looked = (tc.pair_verdicts(DIFFERENT, metrics, looks=looks) for looks in (None, (3, 6)))
+    plain, looked = (tc.pair_verdicts(**given, looks=looks) for looks in (None, (3, 6)))
 
     widths = [rows["conf_high"] - rows["conf_low"] for rows in (plain, looked)]
     ratio = stats.t.ppf(0.975, 5) / stats.t.ppf(0.95, 5)
     assert (widths[1] / widths[0]).to_list() == pytest.approx([ratio] * 6)
-    assert (
-        "only at the looks (3, 5, 10)"
-        in tc.verdict(DIFFERENT, metrics, looks=(3, 5, 10))["reason"][0]
-    )
+    assert "only at the looks (3, 5, 10)" in tc.verdict(**given, looks=(3, 5, 10))["reason"][0]
 
 
 def test_one_test_set_is_recognised_by_its_prompts_its_draw_or_its_outcomes():
@@ -197,17 +214,17 @@ def test_logits_without_a_margin_or_an_empty_circuit_give_the_crossover_and_no_v
 
 
 def test_lower_is_better_in_kl_and_accuracy_then_shows_that_the_circuits_do_the_task():
-    accuracy = metric_frame(random_results(4, 6, advantage=0.15))
+    values = random_results(4, 6, advantage=0.15)
+    accuracy = metric_frame(values)
     kl = accuracy.with_columns(metric=pl.lit("kl"), value=1 - pl.col("value"))
 
-    def verdicts(metrics, **options):
-        return tc.pair_verdicts(DIFFERENT, metrics, margin=0.05, **options)
+    def verdicts(**given):
+        return tc.pair_verdicts(DIFFERENT, **given, margin=0.05).select("verdict", *INTERVAL)
 
-    both = verdicts(pl.concat([accuracy, kl]), metric="kl")
-    assert_frame_equal(
-        both.select("verdict", *INTERVAL), verdicts(accuracy).select("verdict", *INTERVAL)
-    )
-    assert set(verdicts(kl, metric="kl")["verdict"]) == {"inconclusive"}
+    both = verdicts(metrics=pl.concat([accuracy, kl]), metric="kl")
+    assert_frame_equal(both, verdicts(**unbounded(values)))
+    assert set(both["verdict"]) == {"genuine"}
+    assert set(verdicts(metrics=kl, metric="kl")["verdict"]) == {"inconclusive"}
 
 
 @pytest.mark.parametrize("two_way", [False, True])
@@ -235,8 +252,8 @@ def test_the_quick_route_of_the_simulations_is_the_verb():
     pairs, bar = study.judged(answers)
 
     rows = tc.pair_verdicts(**tables)
-    reaches = [pair.crossover.reach(bar.alpha) for pair in pairs]
-    assert (rows["conf_high"] - rows["estimate"]).to_list() == pytest.approx(reaches)
+    bounds = [pair.crossover.upper(bar.alpha) for pair in pairs]
+    assert rows["conf_high"].to_list() == pytest.approx(bounds)
 
 
 @pytest.mark.parametrize("metric", METRIC_NAMED)
@@ -259,7 +276,8 @@ def test_the_replication_is_not_interchangeable_and_lacks_the_newer_metrics():
     narrow, wide = (ten_draws("verdict", margin=m).row(0, named=True) for m in (0.05, 0.1))
     assert (narrow["verdict"], narrow["interchangeable"]) == ("inconclusive", False)
     assert (
-        "low cannot stand in for that of very_high: on very_high it loses 0.128" in narrow["reason"]
+        "low cannot stand in for that of very_high: its loss on very_high is 0.128"
+        in narrow["reason"]
     )
     assert "380 edges against 445" in narrow["reason"]
     assert (wide["verdict"], round(wide["least_margin"], 3)) == ("phantom", 0.061)

@@ -73,7 +73,8 @@ def test_the_pairwise_rule_needs_a_margin_of_a_tenth(analyze):
 
     assert narrow["verdict"].to_list() == ["inconclusive"] * 3
     assert wide["verdict"].to_list()[1:] == ["phantom"] * 2
-    assert wide["least_margin"].to_list()[1:] == pytest.approx([0.097, 0.079], abs=1e-3)
+    widening = wide["least_margin"][1:] - pl.Series([0.097, 0.079])  # of the plain t bounds
+    assert widening.is_between(0, 0.003).all()
     assert not wide["reason"].str.contains("interchangeable").any()
 
 

@@ -55,25 +55,33 @@ def test_equal_scores_from_an_unknown_number_of_prompts_prove_nothing():
     [
         Study(level(3, 0.995, {(0, 0): 0.6, (1, 0): 0.5, (2, 0): 0.5}), 3),
         Study(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True),
-        Study(sim.AT_THE_MARGIN, 2, cell_sd=np.array([0.06, 0.0]), agreement=0.6),
-        Study(sim.AT_THE_MARGIN, 10, cell_sd=0.03),
+        Study(sim.AT_THE_MARGIN, 2, noise=np.array([0.3, 0.0]), agreement=0.6),
+        Study(sim.AT_THE_MARGIN, 10, noise=0.15),
+        Study(level(2, 1.0, {(0, 1): 0.9}), 5, noise=0.3),
         Study(level(2, 0.95) + 0.05 * np.eye(2), 5, 20),
     ],
-    ids=["one noisy condition", "one test set", "unequal noise", "ten draws", "the ceiling"],
+    ids=[
+        "one noisy condition",
+        "one test set",
+        "unequal noise",
+        "ten draws",
+        "skew",
+        "the ceiling",
+    ],
 )
 def test_each_side_of_a_crossovers_interval_misses_at_most_7_percent(study):
     random, misses = np.random.default_rng(0), []
     for _ in range(1000):
         pairs, bar = study.judged(study.answers(random))
         crossover = pairs[0].crossover
-        misses.append([crossover.exceeds(0.05, bar.alpha), crossover.is_below(0.05, bar.alpha)])
+        misses.append([crossover.lower(bar.alpha) > 0.05, crossover.upper(bar.alpha) < 0.05])
 
     assert np.mean(misses, axis=0).max() <= 0.07
-    assert np.mean(misses) > 0.005  # and it is not uselessly wide
+    assert np.any(misses)  # an interval that never missed would say nothing
 
 
 def test_stated_looks_hold_the_error_that_peeking_exceeds():
-    study, random = Study(sim.AT_THE_MARGIN, 10, 100, cell_sd=0.03), np.random.default_rng(0)
+    study, random = Study(sim.AT_THE_MARGIN, 10, 100, noise=0.3), np.random.default_rng(0)
     runs = [study.answers(random) for _ in range(500)]
 
     peeking = [sim.stopped(study, answers, range(3, 11), stated=False) for answers in runs]

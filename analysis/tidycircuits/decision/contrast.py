@@ -1,11 +1,13 @@
 """The interval of a loss, or of a mean of losses. Takes arrays, and knows no column names.
 
 A loss is a test set's own circuit's score minus another circuit's. Its interval is a t interval
-over draws, which the test prompts can widen in two ways and never narrow:
+over draws, which is widened in three ways and never narrowed:
 
 - It is at least as wide as the prompts' noise alone would make it. A few draws can agree by
   luck, and at the ceiling they always do.
 - A prompt that several draws share moves them all together, which their spread cannot show.
+- Near a limit of its range, a score varies less the closer it is. Draws that happen to lie close
+  to the limit then understate both the loss and its spread, so that side reaches further.
 """
 
 from collections.abc import Sequence
@@ -15,7 +17,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tidycircuits.inference.resampling import TIE, Floats, Ints
+from tidycircuits.inference.resampling import TIE, Floats, Ints, Limits
+
+MANY_PROMPTS = 1_000  # stands for an unknown number in `room_of`, where few would be the bold guess
 
 
 class PromptNoise(NamedTuple):
@@ -26,9 +30,17 @@ class PromptNoise(NamedTuple):
     n_prompts: float = np.inf  # distinct ones
 
 
+class Room(NamedTuple):
+    """How far the two scores of a loss are from the limits of their range, as Bernoulli moments."""
+
+    second: float = 1.0
+    third: float = 0.0  # positive if a larger loss would take the scores away from their limits
+
+
 class Loss(NamedTuple):
     by_draw: Floats
     noise: PromptNoise
+    room: Room
     counted: bool = True  # if not, `noise` is what one prompt a set would give
 
 
@@ -40,14 +52,26 @@ class Contrast:
     n_draws: int
     draw_variance: float  # of one draw's value
     noise: PromptNoise
+    tilt: float = 0.0  # by what share the variance would grow for each unit that the mean rose
 
     @property
     def std_error(self) -> float:
         over_draws = self.draw_variance / self.n_draws + self.noise.shared
         return float(np.sqrt(np.maximum(over_draws, self.noise.total)))
 
-    def reach(self, alpha: float) -> float:
-        """How far the one-sided bounds at level `alpha` lie from the estimate."""
+    def lower(self, alpha: float) -> float:
+        """The one-sided bound at level `alpha`."""
+        return self.estimate - self._reach(alpha, -self.tilt)
+
+    def upper(self, alpha: float) -> float:
+        return self.estimate + self._reach(alpha, self.tilt)
+
+    def furthest(self, alpha: float) -> float:
+        """How far from 0 the interval goes: the least margin that it lies within."""
+        furthest: float = np.maximum(-self.lower(alpha), self.upper(alpha))
+        return furthest
+
+    def _reach(self, alpha: float, tilt: float) -> float:
         t_draws = special.stdtrit(self.n_draws - 1, 1 - alpha)
         t_prompts = special.stdtrit(np.maximum(self.noise.n_prompts - 1, 1), 1 - alpha)
         # Each variance keeps its own t, after Cochran and Cox: pooled degrees of freedom are too
@@ -56,18 +80,10 @@ class Contrast:
         squared = np.maximum(
             from_draws + t_prompts**2 * self.noise.shared, t_prompts**2 * self.noise.total
         )
-        reach: float = np.sqrt(squared)
+        # As in Wilson's interval, the variance is taken at the bound: x² = squared (1 + tilt x).
+        half = squared * np.maximum(tilt, 0) / 2
+        reach: float = half + np.sqrt(half**2 + squared)
         return reach
-
-    def exceeds(self, margin: float, alpha: float) -> bool:
-        return self.estimate - self.reach(alpha) > margin
-
-    def is_below(self, margin: float, alpha: float) -> bool:
-        return self.estimate + self.reach(alpha) < margin
-
-    def furthest(self, alpha: float) -> float:
-        """How far from 0 the interval goes: the least margin that it lies within."""
-        return abs(self.estimate) + self.reach(alpha)
 
     def with_draws(self, n_draws: int) -> "Contrast":
         """The same estimate and spread from more draws. Shared prompts stay as noisy."""
@@ -79,17 +95,35 @@ class Contrast:
 def mean_of(losses: Sequence[Loss]) -> Contrast:
     """The mean of losses on different conditions' prompts, over the same two or more draws."""
     by_draw = np.mean([loss.by_draw for loss in losses], axis=0)
-    noise = mean_noise([loss.noise for loss in losses])
+    total, shared, n_prompts = np.sum([loss.noise for loss in losses], axis=0)
+    noise = PromptNoise(total / len(losses) ** 2, shared / len(losses) ** 2, n_prompts)
     if np.ptp(by_draw) > TIE and not all(loss.counted for loss in losses):
         noise = PromptNoise(shared=noise.shared)  # the draws do vary, so they can speak
     estimate = round(float(by_draw.mean()), 12) + 0.0
-    return Contrast(estimate, len(by_draw), float(by_draw.var(ddof=1)), noise)
+    tilt = tilt_of([loss.room for loss in losses])
+    return Contrast(estimate, len(by_draw), float(by_draw.var(ddof=1)), noise, tilt)
 
 
-def mean_noise(noises: Sequence[PromptNoise]) -> PromptNoise:
-    """The noise of a mean of independent parts."""
-    total, shared, n_prompts = np.sum(noises, axis=0)
-    return PromptNoise(total / len(noises) ** 2, shared / len(noises) ** 2, n_prompts)
+def room_of(own: float, other: float, limits: Limits, n_prompts: float) -> Room:
+    """The room of two mean scores, each of which is taken to be half a prompt inside `limits`."""
+    low, high = limits
+    if np.isinf(high - low):
+        return Room()
+    inside = (high - low) / 2 / (n_prompts + 1)
+    means = np.clip([own, other], low + inside, high - inside)
+    second = (high - means) * (means - low)
+    third = second * (high + low - 2 * means)
+    return Room(second[0] + second[1], third[0] - third[1])
+
+
+def tilt_of(rooms: Sequence[Room]) -> float:
+    """The tilt of a mean of losses: twice that of a score interval for proportions.
+
+    Circuits vary more like a logit than like a count, with an SD in proportion to their room.
+    """
+    second, third = np.sum(rooms, axis=0)
+    tilt: float = 2 * len(rooms) * third / second**2
+    return tilt
 
 
 def noise_of_prompts(differences: Floats, prompts: Ints) -> tuple[float, float]:

@@ -6,10 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tidycircuits.decision.contrast import Loss, PromptNoise, noise_of_prompts, unseen_variance
+from tidycircuits.decision.contrast import (
+    MANY_PROMPTS,
+    Loss,
+    PromptNoise,
+    noise_of_prompts,
+    room_of,
+    unseen_variance,
+)
 from tidycircuits.decision.prompts import Answers
 from tidycircuits.function.cube import Cube
-from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits.inference.resampling import Floats, Ints, Limits
 from tidycircuits_schemas.metrics import Metric
 from tidycircuits_schemas.tables import FLAG, OUTCOMES
 
@@ -39,6 +46,12 @@ class Evidence:
         return self.metric.sign * self.cube.values
 
     @property
+    def limits(self) -> Limits:
+        """The range of `values`."""
+        low, high = sorted(self.metric.sign * limit for limit in self.metric.limits)
+        return low, high
+
+    @property
     def shares_prompts(self) -> bool:
         return any(condition.distinct_share < 1 for condition in self.conditions)
 
@@ -64,7 +77,10 @@ class Evidence:
             total, shared = self._bounded_noise(others, t, draws)
         n_prompts = max(np.nan_to_num(counts, nan=1).sum() * condition.distinct_share, 1)
         total += unseen_variance(n_prompts, self.span(t))
-        return Loss(by_draw, PromptNoise(total, shared, n_prompts), not np.isnan(counts).any())
+        counted = not np.isnan(counts).any()
+        means = scores[:, t].mean(), scores[:, others].mean()
+        room = room_of(*means, self.limits, n_prompts if counted else MANY_PROMPTS)
+        return Loss(by_draw, PromptNoise(total, shared, n_prompts), room, counted)
 
     def differences(self, others: Sequence[int], t: int, draws: Ints) -> Floats | None:
         """That loss on each prompt [draw, place], if every one of the draws has outcomes."""

@@ -44,7 +44,7 @@ class Bar:
         return self.alpha / self.n_pairs
 
     def is_genuine(self, crossover: Contrast) -> bool:
-        return crossover.exceeds(self.margin, self.corrected_alpha)
+        return crossover.lower(self.corrected_alpha) > self.margin
 
     def is_equivalent(self, crossover: Contrast) -> bool:
         """A study is equivalent only if all its pairs are, which needs no correction."""
@@ -52,7 +52,10 @@ class Bar:
 
     def is_lost(self, loss: Contrast) -> bool:
         """Whether a loss is shown to exceed the margin. Each pair has two."""
-        return loss.exceeds(self.margin, self.corrected_alpha / 2)
+        return loss.lower(self.corrected_alpha / 2) > self.margin
+
+    def is_small(self, loss: Contrast) -> bool:
+        return loss.upper(self.alpha) < self.margin
 
     def draws_needed(self, crossover: Contrast) -> int | None:
         """How many draws would decide a pair, if its estimate and spread stayed as they are."""
@@ -110,7 +113,7 @@ def interchangeable(pairs: list[Pair], bar: Bar) -> bool | None:
     losses = [swap.loss for pair in pairs if not pair.obstacle for swap in pair.swaps]
     if any(map(bar.is_lost, losses)):
         return False
-    all_small = all(loss.is_below(bar.margin, bar.alpha) for loss in losses)
+    all_small = all(map(bar.is_small, losses))
     return True if all_small and all(pair.equivalent for pair in pairs) else None
 
 

@@ -20,7 +20,7 @@ from tidycircuits.function.advantage import least_margin, worst_bound
 from tidycircuits.function.transfer import advantage_row
 from tidycircuits.inference.resampling import ALPHA, TIE
 
-_OVER_DRAWS = "t interval over draws, no narrower than the test prompts allow"
+_OVER_DRAWS = "t interval over draws, widened for the test prompts and near a limit"
 
 
 def inconclusive(*sentences: str | None) -> Row:

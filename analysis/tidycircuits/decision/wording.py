@@ -17,9 +17,8 @@ def paragraph(*sentences: str | None) -> str:
 
 def interval_row(contrast: Contrast, alpha: float, metric: Metric) -> Row:
     """The result columns of a difference between scores."""
-    estimate, reach = contrast.estimate, contrast.reach(alpha)
-    ends = {"conf_low": estimate - reach, "conf_high": estimate + reach}
-    row = {"estimate": estimate, "std_error": contrast.std_error, **ends}
+    ends = {"conf_low": contrast.lower(alpha), "conf_high": contrast.upper(alpha)}
+    row = {"estimate": contrast.estimate, "std_error": contrast.std_error, **ends}
     return {**bounded(row, *metric.difference_limits), "conf_level": 1 - 2 * alpha}
 
 
@@ -35,7 +34,7 @@ def effect(row: Row) -> str:
 def structure(gap: Row) -> str:
     """What the structural test found, as a sentence."""
     if gap.get("p_value") is None:
-        return f"Whether the edges differ is not known: {gap['reason']}."
+        return f"Whether the edges differ is not known ({gap['reason']})."
     figures = [f"Jaccard gap {gap['estimate']:z.3f}", f"p = {gap['p_value']:.2g}"]
     if gap.get("conf_low") is not None:
         figures.insert(1, interval(gap))
@@ -100,14 +99,14 @@ class PairWording:
             return "They are interchangeable: every loss on another condition is below the margin."
         swaps = [swap for pair in pairs if not pair.obstacle for swap in pair.swaps]
         lost = [swap for swap in swaps if bar.is_lost(swap.loss)]
-        doubtful = [swap for swap in swaps if not swap.loss.is_below(bar.margin, bar.alpha)]
+        doubtful = [swap for swap in swaps if not bar.is_small(swap.loss)]
         if not doubtful:
             return None
         found_on, tested_on, loss = max(lost or doubtful, key=lambda swap: swap.loss.estimate)
         claim = "cannot stand in" if lost else "is not shown to stand in"
         text = (
-            f"The circuit of {found_on} {claim} for that of {tested_on}: on {tested_on} it loses "
-            f"{self._effect(loss)}"
+            f"The circuit of {found_on} {claim} for that of {tested_on}: "
+            f"its loss on {tested_on} is {self._effect(loss)}"
         )
         sizes = self._sizes.get(found_on, 0), self._sizes.get(tested_on, 0)
         if 0 < min(sizes) < _NOTABLY_SMALLER * max(sizes):
@@ -121,9 +120,9 @@ class PairWording:
             f"The crossover of {pair.a} and {pair.b} in {self._metric.label} is "
             f"{self._effect(pair.crossover)}"
         )
-        if pair.crossover.exceeds(bar.margin, bar.alpha):
+        if pair.crossover.lower(bar.alpha) > bar.margin:
             text += f", above the margin but not when corrected for {bar.n_pairs} pairs"
-        if pair.crossover.is_below(-bar.margin, bar.alpha):
+        if pair.crossover.upper(bar.alpha) < -bar.margin:
             text += ", so each does better with the other's circuit"
         return f"{text}."
 

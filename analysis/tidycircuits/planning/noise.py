@@ -10,7 +10,7 @@ from tidycircuits.decision.criteria import Case, inabilities
 from tidycircuits.decision.evidence import Evidence
 from tidycircuits.design import CELL
 from tidycircuits.function.advantage import own_and_cross
-from tidycircuits.inference.resampling import Floats, Ints
+from tidycircuits.inference.resampling import UNBOUNDED, Floats, Ints, Limits
 from tidycircuits.structure.gap import pair_regression
 from tidycircuits.structure.sets import overlaps
 
@@ -30,6 +30,8 @@ class Truth:
     hold_spread: bool = False  # whether cells vary as the pilot's did, and not all alike
     unable: list[str | None] = field(default_factory=list)  # why a condition can have no verdict
     span: float = 1.0  # what one prompt can lose
+    limits: Limits = UNBOUNDED  # of the pilot's results
+    disagreements: Floats | None = None  # the pilot's, [circuit, test]
 
 
 def simulate_similarity(noise: Noise, k: int, n_draws: int, random: np.random.Generator) -> Floats:
@@ -48,12 +50,12 @@ def simulate_results(
     errors = random.normal(0, noise["circuit_sd"], (n_draws, k, 1))
     errors = errors + random.normal(0, _cell_sd(noise, prompts), (n_draws, k, k))
     if pilot is not None and truth.hold_spread:
-        # A random mixture of the pilot's residuals has their covariance.
-        df = len(pilot) - 1
-        mixed = np.tensordot(random.normal(size=(n_draws, len(pilot))), pilot - pilot.mean(0), 1)
+        # Whole draws are resampled, which keeps their skew and what the pairs have in common.
+        residuals = (pilot - pilot.mean(0))[random.integers(len(pilot), size=n_draws)]
         if pilot_sd := _cell_sd(noise, truth.pilot_prompts):
-            mixed *= _cell_sd(noise, prompts) / pilot_sd
-        errors = (mixed + errors * np.sqrt(_PRIOR_DRAWS)) / np.sqrt(df + _PRIOR_DRAWS)
+            residuals *= _cell_sd(noise, prompts) / pilot_sd
+        weighted = residuals * np.sqrt(len(pilot)) + errors * np.sqrt(_PRIOR_DRAWS)
+        errors = weighted / np.sqrt(len(pilot) - 1 + _PRIOR_DRAWS)
     if pilot is not None and truth.hold_effects:
         shift = noise["advantage"] - np.subtract(*own_and_cross(pilot)).mean()
         return np.asarray(pilot.mean(0) + np.eye(k) * shift + errors)
@@ -104,8 +106,9 @@ def pilot_truth(case: Case) -> Truth:
     noise = {"advantage": float(advantage.mean())}
     counts = np.mean([c.counts[draws] for c in evidence.conditions])
     n_prompts = None if np.isnan(counts) else float(counts)
-    if n_prompts and (variances := _prompt_variances(evidence, draws)):
-        noise["disagreement"] = float(np.mean(variances))
+    disagreements = _disagreements(evidence, draws)
+    if n_prompts and disagreements is not None:
+        noise["disagreement"] = float(disagreements.sum() / (k * (k - 1)))
         cell -= noise["disagreement"] / 2 / n_prompts
     spreads = {"cell_sd": cell, "circuit_sd": circuit, "condition_sd": condition}
     noise |= {name: float(np.sqrt(max(variance, 0))) for name, variance in spreads.items()}
@@ -117,11 +120,23 @@ def pilot_truth(case: Case) -> Truth:
         hold_spread=not evidence.shares_prompts,  # shared prompts hide their noise
         unable=inabilities(case),
         span=float(np.mean([evidence.span(t) for t in everyone])),
+        limits=evidence.limits,
+        disagreements=disagreements,
     )
 
 
-def _prompt_variances(evidence: Evidence, draws: Ints) -> list[float]:
-    """For each circuit on each other condition, how its loss varies from prompt to prompt."""
-    swaps = permutations(range(len(evidence.conditions)), 2)
-    found = (evidence.differences([s], t, draws) for s, t in swaps)
-    return [float(np.nanvar(losses, axis=1).mean()) for losses in found if losses is not None]
+def _disagreements(evidence: Evidence, draws: Ints) -> Floats | None:
+    """How each circuit's loss on each other condition varies from prompt to prompt.
+
+    A cell without outcomes gets the mean of the others.
+    """
+    k = len(evidence.conditions)
+    variances = np.full((k, k), np.nan)
+    for s, t in permutations(range(k), 2):
+        if (losses := evidence.differences([s], t, draws)) is not None:
+            variances[s, t] = np.nanvar(losses, axis=1).mean()
+    if np.isnan(variances).all():
+        return None
+    variances = np.nan_to_num(variances, nan=np.nanmean(variances))
+    np.fill_diagonal(variances, 0)
+    return variances

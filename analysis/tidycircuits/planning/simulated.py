@@ -4,7 +4,14 @@ from collections import Counter
 
 import numpy as np
 
-from tidycircuits.decision.contrast import Contrast, PromptNoise, mean_noise, unseen_variance
+from tidycircuits.decision.contrast import (
+    MANY_PROMPTS,
+    Contrast,
+    PromptNoise,
+    room_of,
+    tilt_of,
+    unseen_variance,
+)
 from tidycircuits.decision.criteria import Criteria
 from tidycircuits.decision.pairs import Bar
 from tidycircuits.function.advantage import advantage_fit, least_margin, worst_bound
@@ -45,12 +52,19 @@ def _by_pairs(
     n_draws, k, _ = values.shape
     s, t = np.triu_indices(k, 1)
     by_draw = (values[:, t, t] - values[:, s, t] + values[:, s, s] - values[:, t, s]) / 2
-    noise = PromptNoise()
-    if per_set := prompts or truth.pilot_prompts:
-        n = n_draws * per_set
-        of_a_loss = truth.noise["disagreement"] / n + unseen_variance(n, truth.span)
-        noise = mean_noise([PromptNoise(of_a_loss, n_prompts=n)] * 2)
-    crossovers = Contrast(by_draw.mean(0), n_draws, by_draw.var(0, ddof=1), noise)
+    noise, tilt = PromptNoise(), 0.0
+    per_set = prompts or truth.pilot_prompts
+    if per_set:
+        n, variances = n_draws * per_set, np.full((k, k), truth.noise["disagreement"])
+        if truth.hold_spread and truth.disagreements is not None:
+            variances = truth.disagreements
+        of_losses = variances / n + unseen_variance(n, truth.span)
+        noise = PromptNoise((of_losses[s, t] + of_losses[t, s]) / 4, n_prompts=2 * n)
+    if truth.hold_effects:  # otherwise the scores have no level, and so no distance from a limit
+        means, n = values.mean(0), n_draws * (per_set or MANY_PROMPTS)
+        rooms = [room_of(means[b, b], means[a, b], truth.limits, n) for a, b in ((s, t), (t, s))]
+        tilt = tilt_of(rooms)
+    crossovers = Contrast(by_draw.mean(0), n_draws, by_draw.var(0, ddof=1), noise, tilt)
 
     bar = Bar(margin, criteria.alpha, len(s))
     able = np.array([not reason for reason in truth.unable or [None] * k])
