@@ -111,8 +111,11 @@ def _gains(rows: pl.DataFrame) -> pl.DataFrame:
     """
     known = rows.drop_nulls("value")
     whole = known.filter(kind="full").group_by(_TEST_SET).agg(whole=_VALUE.mean())
-    empty = known.filter(kind="empty").group_by(*_TEST_SET, "ablation", "base")
-    gains = empty.agg(empty=_VALUE.mean()).join(whole, _TEST_SET, nulls_equal=True)
+    # At source level the empty circuit keeps the edges from `input`, so it is only a second choice.
+    is_bare = pl.col("granularity") == "edge"
+    empty = known.filter(kind="empty").filter(is_bare | ~is_bare.any().over(*_TEST_SET, "ablation"))
+    empty = empty.group_by(*_TEST_SET, "ablation", "base").agg(empty=_VALUE.mean())
+    gains = empty.join(whole, _TEST_SET, nulls_equal=True)
     gains = gains.with_columns(gain=pl.col("whole") - pl.col("empty"))
 
     signs = {name: metric.sign for name, metric in METRIC_NAMED.items()}

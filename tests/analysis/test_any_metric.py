@@ -376,6 +376,18 @@ def test_completeness_counts_from_a_two_way_tasks_chance_level_and_retention_sta
     assert estimates(tc.faithfulness(metrics), "completeness") == [1] * K
 
 
+def test_faithfulness_counts_from_the_circuit_without_any_edge_at_both_granularities():
+    scores = [("full", "edge", 5.0), ("empty", "edge", 1.0), ("empty", "source", 3.0)]
+    scores += [("discovered", "edge", 4.0), ("discovered", "source", 4.0)]
+    metrics = pl.DataFrame(scores, ["kind", "granularity", "value"], orient="row").with_columns(
+        condition=pl.lit("a"), test_condition=pl.lit("a"), draw=1, metric=pl.lit("logit_diff")
+    )
+
+    rows = tc.granularity_gap(metrics, metric="faithfulness").filter(kind="discovered")
+
+    assert rows["estimate"].to_list() == [3 / 4, 3 / 4, 0]
+
+
 @every_verb
 def test_intervals_of_two_noisy_draws_stay_within_the_range_of_their_term(verb):
     metrics = TABLE.filter(pl.coalesce("draw", "test_draw") < 3, metric="accuracy")
