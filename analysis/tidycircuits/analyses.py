@@ -49,10 +49,8 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
     chosen = ANALYSES[analysis]
     parameters = signature(chosen.verb).parameters
     # These two suit every analysis, even one that agrees with the paper or does not resample.
-    if "as_published" not in parameters and options.pop("as_published", False):
-        options |= chosen.published
-    if "seed" not in parameters:
-        options.pop("seed", None)
+    for name in {"as_published", "seed"} - parameters.keys():
+        options.pop(name, None)
     if not (store.n_rows(chosen.needs) or (chosen.needs == "metrics" and len(store.metrics))):
         cure = chosen.how_to_get or _HOW_TO_GET[chosen.needs]
         raise InputError(f"{store.path} has no {chosen.needs}; {cure}")

@@ -1,7 +1,6 @@
 """The named analyses: which verb each runs, on which table, and with which defaults."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import polars as pl
@@ -93,10 +92,7 @@ ANALYSES = {
     "simpson": _on_features(
         correlation.simpson_scan, across_models=True, x=STRUCTURAL, y=FUNCTIONAL + REPRESENTATIONAL
     ),
-    "clusters": replace(
-        _on_features(correlation.cluster_metrics, across_models=True, values=_MEASURES),
-        published={"strata": None},
-    ),
+    "clusters": _on_features(correlation.cluster_metrics, across_models=True, values=_MEASURES),
     "loo": _on_features(variance.loo_prediction, value="retention", predictors=HEADLINE[:3]),
     "kendall": _on_features(
         ranks.kendall_w, values=("n_edges", "skip_fraction", "accuracy", "retention")

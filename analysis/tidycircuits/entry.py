@@ -19,5 +19,4 @@ class Analysis:
     table: str | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
     across_models: bool = False
-    published: dict[str, Any] = field(default_factory=dict)  # for a verb without `as_published`
     how_to_get: str | None = None  # the table that it needs, if not in the usual way

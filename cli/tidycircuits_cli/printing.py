@@ -23,6 +23,14 @@ _DETAILS = (
     "worst_bound",
     "gap_low",
     "gap_high",
+    "crossover_low",
+    "crossover_high",
+    "n_pairs",
+    "n_decided",
+    "a_on_b_low",
+    "a_on_b_high",
+    "b_on_a_low",
+    "b_on_a_high",
 )
 
 
@@ -58,6 +66,8 @@ def print_table(rows: "pl.DataFrame") -> None:
 
     is_result = "term" in rows
     shown = rows.drop(*_DETAILS * is_result, "reason", strict=False)
+    if "crossover" in rows:  # a verdict's reason names its pair
+        shown = shown.drop("condition_a", "condition_b", strict=False)
     cells = {column.name: list(map(cell_text, column)) for column in shown}
     reasons = rows["reason"].to_list() if "reason" in rows.columns else []
     notes = {text: f"[{i}]" for i, text in enumerate(dict.fromkeys(filter(None, reasons)), start=1)}

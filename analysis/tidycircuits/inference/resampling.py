@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special, stats
 
+from tidycircuits_schemas.design_limits import ALPHA as ALPHA
+
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Limits = tuple[float, float]  # the least and the most that a measure can be
@@ -18,7 +20,6 @@ SHARE = (0.0, 1.0)
 SIGNED_SHARE = (-1.0, 1.0)  # a correlation, or one share minus another
 NOT_NEGATIVE = (0.0, math.inf)
 
-ALPHA = 0.05
 MAX_ENUMERATED = 100_000  # labellings; past it, N_SAMPLED are drawn
 N_SAMPLED = 9_999
 TIE = 1e-12

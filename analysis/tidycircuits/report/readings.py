@@ -234,6 +234,8 @@ def pareto(rows: pl.DataFrame) -> str:
 
 def simpson(rows: pl.DataFrame) -> str:
     flags = rows["flag"]
+    if not flags.count():
+        return f"There is nothing to scan: {rows['reason'][0]}."
     return (
         f"Of {flags.count()} pairs of measures, pooling over models reverses "
         f"{(flags == 'reversal').sum()}, and more than doubles "
