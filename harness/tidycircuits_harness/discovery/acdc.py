@@ -6,7 +6,7 @@ from torch import Tensor
 
 from tidycircuits_harness.discovery.search import UNWATCHED, Checkpoint, Problem, Watcher
 from tidycircuits_harness.engine.divergence import Anchor, Divergence
-from tidycircuits_harness.engine.logit_gap import LogitGap
+from tidycircuits_harness.engine.objectives import SquaredGap
 from tidycircuits_harness.engine.patching import Indices, Run
 from tidycircuits_schemas.graph import Graph, Mask, reaches_logits
 
@@ -18,7 +18,7 @@ _EDGES_PER_CHECKPOINT = 512
 class _Exact:
     """Judges every edge on the whole vocabulary, and leaves the answer on the device."""
 
-    def __init__(self, objective: Divergence | LogitGap, final: Tensor, threshold: float) -> None:
+    def __init__(self, objective: Divergence | SquaredGap, final: Tensor, threshold: float) -> None:
         self._objective, self._threshold = objective, threshold
         self._loss = objective.loss(final)
 
