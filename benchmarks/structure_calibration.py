@@ -75,7 +75,9 @@ def confounds(low, runs):
         "3 of 256 shared, 5 × 3": (Design([low] * 5, 3, [256] * 5, 3), True),
     }
     for name, (design, keeps_test) in designs.items():
-        rejected = findings(design.gaps(runs))["rejected"].mean()
+        # The most sharing that is allowed gives nearly 7%, which takes more runs to tell from it.
+        repeats = 5 if keeps_test and design.n_shared else 1
+        rejected = findings(design.gaps(repeats * runs))["rejected"].mean()
         # The prompts alone decide whether there is a test, so a few runs show it.
         tested = findings(design.gaps(10, prompts=design.prompts()))["tested"].mean()
         yield {

@@ -1,8 +1,8 @@
 """What in the discovery prompts would make the circuits of like conditions differ.
 
 A circuit from fewer prompts is noisier, and circuits from the same prompts share their noise.
-Either raises the overlap within conditions above that between them. `benchmarks/structure_calibration.py`
-measures the gap's false rejections at the limits that are allowed.
+Either raises the overlap within conditions above that between them.
+`benchmarks/structure_calibration.py` measures the false rejections at the limits allowed here.
 """
 
 from dataclasses import dataclass
