@@ -84,8 +84,7 @@ class Store:
     def circuits(self) -> pl.DataFrame:
         """With `n_prompts`, how many prompts a circuit was found on, if its job recorded that."""
         rows = self._read("circuits")
-        owners = (self._disk.owner(unit_name("edges", name)) for name in rows["circuit_id"])
-        counts = [job.recipe.settings.get("prompts") if job else None for job in owners]
+        counts = list(map(self._n_prompts, rows["circuit_id"]))
         rows = rows.with_columns(n_prompts=pl.Series(counts, dtype=pl.Int64))
         return rows.select(*CIRCUITS.flat.names, "n_prompts").sort(CIRCUITS.flat.key)
 
@@ -170,6 +169,11 @@ class Store:
             {"id": name, "kind": job.recipe.kind, "settings": job.recipe.settings, **job.provenance}
             for name, job in self._disk.jobs.items()
         ]
+
+    def _n_prompts(self, circuit_id: str) -> int | None:
+        edges, scores = (unit_name(table, circuit_id) for table in ("edges", "scores"))
+        job = self._disk.owner(edges) or self._disk.owner(scores)
+        return job.recipe.settings.get("prompts") if job else None
 
     def _with_chance(self, results: pl.DataFrame, is_accuracy: pl.Expr) -> pl.DataFrame:
         two_way = pl.col("two_way").fill_null(False).mean()
