@@ -37,7 +37,7 @@ def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> 
     y, x = (both - effects[first] - effects[second]).T  # Frisch-Waugh: the effects are taken out
     if x @ x < 1e-9:
         return Fit(np.nan, np.nan, 0)
-    estimate, df = x @ y / (x @ x), len(values) - rank - 1
+    estimate, df = x @ y / (x @ x), len(values) - int(rank) - 1
     variance = np.sum((y - estimate * x) ** 2) / df if df else np.nan
     return Fit(estimate, np.sqrt(variance / (x @ x)), df)
 

@@ -77,7 +77,7 @@ def _spread(similarity: Floats, cells: pl.DataFrame, conf_level: float) -> Row:
     usable = ~np.isnan(table).all(0)
     if usable.sum() < 2:
         return {"reason": "needs two conditions with three draws, whose circuits are not empty"}
-    names = cells["condition"].unique(maintain_order=True).filter(usable).to_list()
+    names = cells["condition"].unique(maintain_order=True).filter(pl.Series(usable)).to_list()
     table = table[np.ix_(~np.isnan(table).all(1), usable)]
     means, counts = np.nanmean(table, 0), (~np.isnan(table)).sum(0)
     low, high = np.argsort(means, kind="stable")[[0, -1]]
