@@ -74,10 +74,10 @@ def _one_condition(similarity: Floats, conf_level: float) -> Row:
 def _spread(similarity: Floats, cells: pl.DataFrame, conf_level: float) -> Row:
     """An analysis of variance of the pseudovalues, with the draws as blocks."""
     table = _pseudovalues(similarity, *cell_codes(cells))
-    usable = ~np.isnan(table).all(0)
-    if usable.sum() < 2:
+    usable = np.flatnonzero(~np.isnan(table).all(0))
+    if len(usable) < 2:
         return {"reason": "needs two conditions with three draws, whose circuits are not empty"}
-    names = cells["condition"].unique(maintain_order=True).filter(pl.Series(usable)).to_list()
+    names = cells["condition"].unique(maintain_order=True).gather(usable).to_list()
     table = table[np.ix_(~np.isnan(table).all(1), usable)]
     means, counts = np.nanmean(table, 0), (~np.isnan(table)).sum(0)
     low, high = np.argsort(means, kind="stable")[[0, -1]]
