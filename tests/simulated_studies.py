@@ -112,7 +112,7 @@ class Study:
                 self.model,
                 0.5 if self.two_way else 0.0,
                 np.full(n_draws, float(n)),
-                1 / n_draws if self.one_test_set else 1.0,
+                list(prompts),
                 Answers(answers[:, :, t].astype(float), prompts) if with_outcomes else None,
                 None,
             )
@@ -122,7 +122,7 @@ class Study:
         names = [condition.name for condition in conditions]
         cube = Cube(names, list(range(n_draws)), answers.mean(-1), unused, unused)
         evidence = Evidence(criteria.metric, cube, conditions)
-        case = Case(evidence, evidence, criteria.margin or criteria.metric.margin, None)
+        case = Case(evidence, None, [], criteria.margin or criteria.metric.margin, None)
         return judge_pairs(case, criteria), bar_of(case, criteria)
 
 

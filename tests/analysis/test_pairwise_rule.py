@@ -1,6 +1,7 @@
 """The pairwise rule against plain formulas, and on the tables that users have."""
 
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -139,7 +140,8 @@ def test_a_missing_result_costs_only_its_pairs_a_draw_and_a_missing_condition_th
     assert "c0, draw 1 has no result on c0" in tc.verdict(DIFFERENT, metrics[1:])["reason"].item()
     row = tc.verdict(DIFFERENT, without_c3).row(0, named=True)
     assert (row["verdict"], row["n_decided"], row["least_margin"]) == ("inconclusive", 3, None)
-    assert "circuits of c0 and c3" in row["reason"]
+    assert "The circuits of c3 have not been evaluated" in row["reason"]
+    assert tc.verdict(DIFFERENT, without_c3, rule="mean")["verdict"].item() == "phantom"
 
 
 def test_a_verdict_is_given_only_at_a_stated_look_and_with_wider_intervals():
@@ -167,6 +169,55 @@ def test_one_test_set_is_recognised_by_its_prompts_its_draw_or_its_outcomes():
     assert reach(one_draw[0], outcomes=one_draw[1]) == pytest.approx(known)
     assert reach(metrics, outcomes=outcomes) == pytest.approx(known, rel=0.01)
     assert known < reach(metrics, prompts=prompts) < 2.5 * known  # a bound, without outcomes
+
+
+def test_the_advantage_also_widens_when_only_the_outcomes_show_one_test_set():
+    _, tables = simulated(Study(level(2, 0.7), 6, agreement=0.8, one_test_set=True))
+    del tables["prompts"]
+
+    row = tc.verdict(**tables).row(0, named=True)
+    by_mean = tc.verdict(**tables, rule="mean").row(0, named=True)
+
+    assert row["conf_high"] == by_mean["conf_high"] == pytest.approx(row["crossover_high"])
+    assert "share test prompts" in tc.power(**tables, n_draws=[3], n_simulations=2)["reason"][-1]
+
+
+def test_a_pair_on_one_test_set_is_the_same_beside_a_condition_with_other_draws_and_sets():
+    _, tables = simulated(Study(level(3, 0.8), 9, agreement=0.5, one_test_set=True))
+    outcomes, of_pair = tables["outcomes"], pl.col("condition", "test_condition") != "c2"
+    outcomes = outcomes.filter((pl.col("draw") <= 4) | (pl.col("condition") == "c2"))
+    outcomes = outcomes.with_columns(
+        test_draw=pl.when(test_condition="c2").then("test_draw").otherwise(1)
+    )
+
+    beside, alone = (
+        tc.pair_verdicts(DIFFERENT.clear(), rows).select("n", *INTERVAL).row(0)
+        for rows in (outcomes, outcomes.filter(pl.all_horizontal(of_pair)))
+    )
+
+    assert beside == pytest.approx(alone)
+
+
+def test_the_advised_number_of_draws_is_the_first_that_decides_at_the_ceiling():
+    def verdict(n_draws):
+        return Study(level(2, 1.0), n_draws, 5).verdicts(1, structure=False).row(0, named=True)
+
+    needed = int(re.search(r"about (\d+) draws", verdict(3)["reason"])[1])
+
+    assert (verdict(needed - 1)["equivalent"], verdict(needed)["equivalent"]) == (False, True)
+
+
+def test_draws_as_text_and_a_by_column_with_one_of_our_names_are_taken_as_they_are():
+    def labelled(rows):
+        rows = rows.with_columns(pl.col("^(test_)?draw$").cast(pl.String))
+        return pl.concat(rows.with_columns(scale=pl.lit(name)) for name in ("large", "small"))
+
+    edges, metrics = labelled(DIFFERENT), labelled(metric_frame(random_results(4, 6)))
+
+    rows = tc.verdict(edges, metrics, by="scale")
+
+    assert rows.select("scale", "verdict").rows() == [("large", "phantom"), ("small", "phantom")]
+    assert "in accuracy" in tc.plot_verdict(rows).labels.x
 
 
 def in_logits(seed, *, crossover=0.0, n_draws=4, n=60):

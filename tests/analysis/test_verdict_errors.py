@@ -47,7 +47,11 @@ def test_equal_scores_from_an_unknown_number_of_prompts_prove_nothing():
     metrics = study.tables(study.answers(np.random.default_rng(0)))["metrics"].drop("n")
     edges = edge_frame(random_circuits(5, specific=0.7))
 
-    assert tc.verdict(edges, metrics)["verdict"].item() == "inconclusive"
+    row = tc.verdict(edges, metrics).row(0, named=True)
+
+    assert row["verdict"] == "inconclusive"
+    assert "give their number (n)" in row["reason"]
+    assert tc.power(metrics=metrics, n_simulations=2)["estimate"].count() == 0
 
 
 @pytest.mark.parametrize(

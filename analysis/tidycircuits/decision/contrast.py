@@ -27,6 +27,7 @@ class PromptNoise(NamedTuple):
 
     total: float = 0.0
     shared: float = 0.0  # the part that is common to the draws; NaN if it cannot be known
+    unseen: float = 0.0  # of `unseen_variance`, on top of the total
     n_prompts: float = np.inf  # distinct ones
 
 
@@ -57,7 +58,7 @@ class Contrast:
     @property
     def std_error(self) -> float:
         over_draws = self.draw_variance / self.n_draws + self.noise.shared
-        return float(np.sqrt(np.maximum(over_draws, self.noise.total)))
+        return float(np.sqrt(np.maximum(over_draws, self.noise.total + self.noise.unseen)))
 
     def lower(self, alpha: float) -> float:
         """The one-sided bound at level `alpha`."""
@@ -77,26 +78,29 @@ class Contrast:
         # Each variance keeps its own t, after Cochran and Cox: pooled degrees of freedom are too
         # many when there are two or three draws.
         from_draws = t_draws**2 * self.draw_variance / self.n_draws
-        squared = np.maximum(
-            from_draws + t_prompts**2 * self.noise.shared, t_prompts**2 * self.noise.total
-        )
+        from_draws += t_prompts**2 * self.noise.shared
+        squared = np.maximum(from_draws, t_prompts**2 * (self.noise.total + self.noise.unseen))
         # As in Wilson's interval, the variance is taken at the bound: x² = squared (1 + tilt x).
         half = squared * np.maximum(tilt, 0) / 2
         reach: float = half + np.sqrt(half**2 + squared)
         return reach
 
     def with_draws(self, n_draws: int) -> "Contrast":
-        """The same estimate and spread from more draws. Shared prompts stay as noisy."""
-        total, shared, n_prompts = self.noise
-        total = shared + (total - shared) * self.n_draws / n_draws
-        return replace(self, n_draws=n_draws, noise=PromptNoise(total, shared, n_prompts))
+        """A crossover with the same estimate and spread, after adding draws of new prompts."""
+        total, shared, unseen, n_prompts = self.noise
+        old = self.n_draws / n_draws  # the share of the draws that are there already
+        if unseen:
+            unseen *= unseen_variance(n_prompts / 2 / old, 1) / unseen_variance(n_prompts / 2, 1)
+        noise = PromptNoise(total * old, shared * old**2, unseen, n_prompts / old)
+        return replace(self, n_draws=n_draws, noise=noise)
 
 
 def mean_of(losses: Sequence[Loss]) -> Contrast:
     """The mean of losses on different conditions' prompts, over the same two or more draws."""
     by_draw = np.mean([loss.by_draw for loss in losses], axis=0)
-    total, shared, n_prompts = np.sum([loss.noise for loss in losses], axis=0)
-    noise = PromptNoise(total / len(losses) ** 2, shared / len(losses) ** 2, n_prompts)
+    total, shared, unseen, n_prompts = np.sum([loss.noise for loss in losses], axis=0)
+    weight = 1 / len(losses) ** 2
+    noise = PromptNoise(weight * total, weight * shared, weight * unseen, n_prompts)
     if np.ptp(by_draw) > TIE and not all(loss.counted for loss in losses):
         noise = PromptNoise(shared=noise.shared)  # the draws do vary, so they can speak
     estimate = round(float(by_draw.mean()), 12) + 0.0

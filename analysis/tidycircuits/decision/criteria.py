@@ -42,7 +42,8 @@ class Case:
     """One group's evidence, on the scale on which it is judged."""
 
     evidence: Evidence
-    gauge: Evidence  # of whether circuits do the task: the same, or accuracy if chance is unknown
+    in_accuracy: Evidence | None  # shows that circuits do the task, where chance is not known
+    unevaluated: list[str]  # conditions that have circuits and no results
     margin: float | None
     no_margin: str | None  # why there is none
 
@@ -54,20 +55,21 @@ def checked_criteria(
     rule: str = "pairwise",
     looks: Sequence[int] | None = None,
 ) -> Criteria:
+    stated: list[int] = [] if looks is None else np.atleast_1d(looks).tolist()
     declared = metric_named(metric)
     check_choice("rule", rule, RULES)
     if margin is not None:
         check_margin(margin, declared)
     if chance is not None:
         _check_chance(chance, declared, margin)
-    if looks:
-        if looks[0] < 2 or any(earlier >= later for earlier, later in pairwise(looks)):
+    if stated:
+        if stated[0] < 2 or any(earlier >= later for earlier, later in pairwise(stated)):
             raise InputError(
-                f"looks is {list(looks)}, but must be rising numbers of draws, such as 3, 5 and 10"
+                f"looks is {stated}, but must be rising numbers of draws, such as 3, 5 and 10"
             )
         if rule != "pairwise":
             raise InputError("looks need the pairwise rule")
-    return Criteria(declared, margin, chance, rule, tuple(looks or ()))
+    return Criteria(declared, margin, chance, rule, tuple(stated))
 
 
 def check_margin(margin: float, metric: Metric = METRIC_NAMED["accuracy"]) -> None:
@@ -106,28 +108,31 @@ def case_of(group: Group, criteria: Criteria) -> Case | None:
             metric, margin = scale, scale.margin
         else:
             no_margin = (
-                f"There is no natural margin in {metric.label}, so state one. It cannot be judged "
-                f"as faithfulness, since {group.undefined(scale)}."
+                f"There is no natural margin in {metric.label}, so state one. It would be judged "
+                f"as faithfulness, but {group.undefined(scale)}."
             )
     if (evidence := group.evidence(metric)) is None:
         return None
     if criteria.chance is not None:
         conditions = [replace(c, chance=criteria.chance) for c in evidence.conditions]
         evidence = replace(evidence, conditions=conditions)
-    gauge, accuracy = evidence, METRIC_NAMED["accuracy"]
+    in_accuracy, accuracy = None, METRIC_NAMED["accuracy"]
     if np.isnan([c.chance for c in evidence.conditions]).any() and group.has(accuracy):
-        gauge = group.evidence(accuracy) or evidence
-    return Case(evidence, gauge, margin, no_margin)
+        in_accuracy = group.evidence(accuracy)
+    unevaluated = [name for name in group.conditions if name not in evidence.cube.conditions]
+    return Case(evidence, in_accuracy, unevaluated, margin, no_margin)
 
 
 def inabilities(case: Case) -> list[str | None]:
     """For each condition, why its pairs can have no verdict, if so."""
-    gauge = case.gauge
-    needed_gain = 2 * case.margin if case.margin and gauge is case.evidence else 0.0
-    return [
-        inability(gauge.metric, gauge.own_score(t), c.model, c.chance, needed_gain, f" on {c.name}")
-        for t, c in enumerate(gauge.conditions)
-    ]
+    found = []
+    for t, condition in enumerate(case.evidence.conditions):
+        gauge, needed_gain = case.evidence, 2 * (case.margin or 0)
+        if np.isnan(condition.chance) and case.in_accuracy:
+            gauge, needed_gain = case.in_accuracy, 0
+        scores = gauge.own_score(t), gauge.conditions[t].model, gauge.conditions[t].chance
+        found.append(inability(gauge.metric, *scores, needed_gain, f" on {condition.name}"))
+    return found
 
 
 def inability(

@@ -2,23 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from tidycircuits.decision.contrast import (
     MANY_PROMPTS,
+    Contrast,
     Loss,
     PromptNoise,
+    mean_of,
     noise_of_prompts,
     room_of,
     unseen_variance,
 )
-from tidycircuits.decision.prompts import Answers
+from tidycircuits.decision.prompts import Answers, distinct_share
 from tidycircuits.function.cube import Cube
-from tidycircuits.inference.resampling import Floats, Ints, Limits
+from tidycircuits.inference.resampling import TIE, Floats, Ints, Limits
 from tidycircuits_schemas.metrics import Metric
 from tidycircuits_schemas.tables import FLAG, OUTCOMES
+
+_NOTABLY_SHARED = 0.25  # of the prompts' variance; unrelated sets of 225 show about 0.1 by chance
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Condition:
     model: float  # NaN if it was not evaluated
     chance: float  # NaN if it is not known
     counts: Floats  # [draw]: its test prompts; NaN if that is not known
-    distinct_share: float  # of the prompts of all draws
+    prompt_sets: list[Ints]  # [draw]: the same prompt has the same number
     answers: Answers | None
     undefined: str | None  # why results on it have no value in this metric
 
@@ -51,9 +56,21 @@ class Evidence:
         low, high = sorted(self.metric.sign * limit for limit in self.metric.limits)
         return low, high
 
+    @cached_property
+    def mean_crossover(self) -> Contrast | None:
+        """The advantage, on the draws that are complete for all conditions, if there are two."""
+        everyone = range(len(self.conditions))
+        if len(draws := self.complete_draws(everyone)) < 2:
+            return None
+        return mean_of([self.loss([s for s in everyone if s != t], t, draws) for t in everyone])
+
     @property
     def shares_prompts(self) -> bool:
-        return any(condition.distinct_share < 1 for condition in self.conditions)
+        """Whether the prompts or the outcomes show that the draws share noise that matters."""
+        if self.mean_crossover is None:
+            return False
+        total, shared, *_ = self.mean_crossover.noise
+        return bool(np.isnan(shared) or shared > _NOTABLY_SHARED * total + TIE)
 
     def own_score(self, t: int) -> float:
         """The mean score of a condition's own circuits, in the metric's own units."""
@@ -70,17 +87,18 @@ class Evidence:
         by_draw = scores[:, t] - scores[:, others].mean(1)
         differences = self.differences(others, t, draws)
         counts = condition.counts[draws]
+        distinct = distinct_share([condition.prompt_sets[draw] for draw in draws])
         if differences is not None and condition.answers is not None:
             counts = np.count_nonzero(~np.isnan(differences), axis=1)
             total, shared = noise_of_prompts(differences, condition.answers.prompts[draws])
         else:
-            total, shared = self._bounded_noise(others, t, draws)
-        n_prompts = max(np.nan_to_num(counts, nan=1).sum() * condition.distinct_share, 1)
-        total += unseen_variance(n_prompts, self.span(t))
+            total, shared = self._bounded_noise(others, t, draws, distinct)
+        n_prompts = max(np.nan_to_num(counts, nan=1).sum() * distinct, 1)
+        noise = PromptNoise(total, shared, unseen_variance(n_prompts, self.span(t)), n_prompts)
         counted = not np.isnan(counts).any()
         means = scores[:, t].mean(), scores[:, others].mean()
         room = room_of(*means, self.limits, n_prompts if counted else MANY_PROMPTS)
-        return Loss(by_draw, PromptNoise(total, shared, n_prompts), room, counted)
+        return Loss(by_draw, noise, room, counted)
 
     def differences(self, others: Sequence[int], t: int, draws: Ints) -> Floats | None:
         """That loss on each prompt [draw, place], if every one of the draws has outcomes."""
@@ -96,7 +114,9 @@ class Evidence:
             return 1.0
         return float(np.nanmax(np.abs([self.own_score(t), self.conditions[t].model, 0])))
 
-    def _bounded_noise(self, others: Sequence[int], t: int, draws: Ints) -> tuple[float, float]:
+    def _bounded_noise(
+        self, others: Sequence[int], t: int, draws: Ints, distinct: float
+    ) -> tuple[float, float]:
         """Without outcomes: the least that the total variance can be, and the most the shared."""
         metric, condition = self.metric, self.conditions[t]
         means = self.cube.values[draws, :, t].mean(0)
@@ -106,7 +126,7 @@ class Evidence:
         if metric.column and OUTCOMES.schema.field(metric.column).type == FLAG:
             least_disagreement = abs(own - other)
             total = least_disagreement * (1 - least_disagreement) / n_prompts
-        if condition.distinct_share == 1:
+        if distinct == 1:
             return total, 0.0
         if not metric.is_bounded:
             return total, np.nan
@@ -114,7 +134,7 @@ class Evidence:
         most_sd = sum(np.sqrt(max((metric.high - m) * (m - metric.low), 0)) for m in (own, other))
         # There are at most D / 2 pairs of draws for each repeat of a prompt, and each pair adds
         # its covariance twice.
-        repeated, n_draws = 1 - condition.distinct_share, len(draws)
+        repeated, n_draws = 1 - distinct, len(draws)
         return total, most_sd**2 * repeated * n_draws**2 / (n_draws - 1) / n_prompts
 
 

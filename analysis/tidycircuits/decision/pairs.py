@@ -20,6 +20,10 @@ MOST_DRAWS = 100  # that are still worth advising
 SHARED_WITHOUT_OUTCOMES = (
     "The draws share test prompts, and in this metric their noise cannot be told without outcomes."
 )
+_UNCOUNTED = (
+    "Every draw gives the same crossover, which proves little unless there were many test prompts; "
+    "give their number (n), or the outcomes."
+)
 
 
 class Swap(NamedTuple):
@@ -70,7 +74,7 @@ class Bar:
 class Pair:
     a: str
     b: str
-    obstacle: str | None  # why there can be no verdict on it, whatever its crossover
+    obstacles: tuple[str, ...]  # why there can be no verdict on it, whatever its crossover
     crossover: Contrast | None = None
     swaps: tuple[Swap, ...] = ()  # a's circuit on b, and b's on a
     genuine: bool = False
@@ -80,37 +84,50 @@ class Pair:
 def bar_of(case: Case, criteria: Criteria) -> Bar:
     """Without a margin, no comparison with it holds."""
     margin = np.nan if case.margin is None else case.margin
-    return Bar(margin, criteria.alpha, comb(len(case.evidence.conditions), 2))
+    return Bar(
+        margin, criteria.alpha, comb(len(case.evidence.conditions) + len(case.unevaluated), 2)
+    )
 
 
 def judge_pairs(case: Case, criteria: Criteria) -> list[Pair]:
     """Every pair of conditions. Other conditions enter only through their number."""
-    evidence, bar, unable = case.evidence, bar_of(case, criteria), inabilities(case)
+    names, bar, unable = case.evidence.cube.conditions, bar_of(case, criteria), inabilities(case)
     pairs = []
-    for s, t in combinations(range(len(evidence.conditions)), 2):
-        a, b = evidence.conditions[s], evidence.conditions[t]
-        draws = evidence.complete_draws([s, t])
-        if len(draws) < 2:
-            pairs.append(Pair(a.name, b.name, _too_few_draws(case, s, t, len(draws))))
-            continue
-        on_b, on_a = evidence.loss([s], t, draws), evidence.loss([t], s, draws)
-        crossover = mean_of([on_b, on_a])
-        if np.isnan(crossover.std_error):
-            pairs.append(Pair(a.name, b.name, SHARED_WITHOUT_OUTCOMES))
-            continue
-        swaps = Swap(a.name, b.name, mean_of([on_b])), Swap(b.name, a.name, mean_of([on_a]))
-        obstacle = (
-            case.no_margin or unable[s] or unable[t] or _between_looks(len(draws), criteria.looks)
-        )
-        genuine = not obstacle and bool(bar.is_genuine(crossover))
-        equivalent = not obstacle and bool(bar.is_equivalent(crossover))
-        pairs.append(Pair(a.name, b.name, obstacle, crossover, swaps, genuine, equivalent))
+    for a, b in combinations(sorted([*names, *case.unevaluated]), 2):
+        if lacking := [name for name in (a, b) if name in case.unevaluated]:
+            said = tuple(f"The circuits of {name} have not been evaluated." for name in lacking)
+            pairs.append(Pair(a, b, said))
+        else:
+            pairs.append(_judge(case, names.index(a), names.index(b), bar, unable, criteria.looks))
     return pairs
+
+
+def _judge(
+    case: Case, s: int, t: int, bar: Bar, unable: list[str | None], looks: tuple[int, ...]
+) -> Pair:
+    evidence = case.evidence
+    a, b = evidence.conditions[s].name, evidence.conditions[t].name
+    if len(draws := evidence.complete_draws([s, t])) < 2:
+        return Pair(a, b, (_too_few_draws(case, s, t, len(draws)),))
+    on_b, on_a = evidence.loss([s], t, draws), evidence.loss([t], s, draws)
+    crossover = mean_of([on_b, on_a])
+    if np.isnan(crossover.std_error):
+        return Pair(a, b, (SHARED_WITHOUT_OUTCOMES,))
+    swaps = Swap(a, b, mean_of([on_b])), Swap(b, a, mean_of([on_a]))
+
+    found = [case.no_margin] if case.no_margin else [unable[s], unable[t]]
+    if obstacles := tuple(filter(None, [*found, _between_looks(len(draws), looks)])):
+        return Pair(a, b, obstacles, crossover, swaps)
+    genuine, equivalent = bool(bar.is_genuine(crossover)), bool(bar.is_equivalent(crossover))
+    is_guess = crossover.noise.unseen and not (on_b.counted and on_a.counted)
+    if is_guess and not (genuine or equivalent):
+        return Pair(a, b, (_UNCOUNTED,), crossover, swaps)
+    return Pair(a, b, (), crossover, swaps, genuine, equivalent)
 
 
 def interchangeable(pairs: list[Pair], bar: Bar) -> bool | None:
     """True if every loss is shown to be below the margin, and False if one is shown above it."""
-    losses = [swap.loss for pair in pairs if not pair.obstacle for swap in pair.swaps]
+    losses = [swap.loss for pair in pairs if not pair.obstacles for swap in pair.swaps]
     if any(map(bar.is_lost, losses)):
         return False
     all_small = all(map(bar.is_small, losses))

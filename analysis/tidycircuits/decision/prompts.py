@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from tidycircuits.inference.resampling import Floats, Ints
 from tidycircuits_schemas.metrics import METRIC_SOURCES
 
 _PROMPT = [*TEST, "prompt"]
+_AS_TEXT = pl.col(_PROMPT).cast(pl.String)  # since tables may differ in the types of their keys
 _AS_GOOD_AS_DISTINCT = 0.99  # independent samples repeat a few prompts by chance
 
 
@@ -31,24 +33,27 @@ def identities(prompts: Frame | None, split: str) -> pl.DataFrame | None:
     rows = require(prompts, [*CELL, "split", "prompt", "clean", "corrupt"]).filter(split=split)
     if rows.is_empty():
         return None
-    rows = rows.with_row_index("identity")
-    return rows.select(
-        pl.col("identity").min().over("clean", "corrupt").cast(pl.Int64),
-        "prompt",
-        test_condition=pl.col("condition").cast(pl.String),
-        test_draw="draw",
-    )
+    identity = pl.col("identity").min().over("clean", "corrupt").cast(pl.Int64)
+    rows = rows.with_row_index("identity").rename(dict(zip(CELL, TEST, strict=True)))
+    return rows.select(identity, _AS_TEXT)
 
 
-def distinct_share(known: pl.DataFrame | None, condition: str, test_draws: Sequence[int]) -> float:
-    """How many of a condition's test prompts in these draws are distinct, as a share of all."""
+def prompt_sets(
+    known: pl.DataFrame | None, condition: str, test_draws: Sequence[Any]
+) -> list[Ints]:
+    """The identities of each draw's prompts. A set whose prompts are unknown has one of its own."""
+    listed = {}
     if known is not None:
-        of_condition = known.filter(test_condition=condition)
-        used = pl.DataFrame({"test_draw": test_draws}).join(of_condition, "test_draw")
-        if len(used := used["identity"]):
-            share = used.n_unique() / len(used)
-            return share if share < _AS_GOOD_AS_DISTINCT else 1.0
-    return len(set(test_draws)) / len(test_draws)
+        of_condition = known.filter(test_condition=str(condition))
+        listed = dict(of_condition.group_by("test_draw").agg("identity").rows())
+    return [np.array(listed.get(str(draw), [-1 - test_draws.index(draw)])) for draw in test_draws]
+
+
+def distinct_share(sets: Sequence[Ints]) -> float:
+    """How many of the prompts in these sets are distinct, as a share of all."""
+    prompts = np.concatenate(sets)
+    share = len(np.unique(prompts)) / len(prompts)
+    return share if share < _AS_GOOD_AS_DISTINCT else 1.0
 
 
 def prompt_scores(found: pl.DataFrame, metric: str) -> pl.DataFrame:
@@ -88,14 +93,15 @@ def answers_of(
     if scored.is_empty():
         return None
     refuse_repeats(scored, [*CELL, *TEST, "prompt"])
-    identity = pl.col("prompt")
+    scored = scored.with_columns(number=pl.col("prompt").rank("dense").cast(pl.Int64))
+    identity = pl.col("number")
     if known is not None:
-        scored = scored.join(known, _PROMPT, "left")
-        identity = pl.coalesce("identity", -1 - pl.col("prompt"))
+        scored = scored.with_columns(_AS_TEXT).join(known, _PROMPT, "left")
+        identity = pl.coalesce("identity", -pl.col("number"))
     draw, circuit, place, prompt, score = scored.select(
         pl.col("draw").replace_strict(draws, range(len(draws))),
         pl.col("condition").replace_strict(conditions, range(len(conditions))),
-        place=pl.col("prompt").rank("dense").over("draw") - 1,
+        place=pl.col("number").rank("dense").over("draw") - 1,
         prompt=identity.rank("dense") - 1,
         score="score",
     )

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tidycircuits.decision.contrast import mean_of
 from tidycircuits.decision.criteria import Case, Criteria, inability
 from tidycircuits.decision.evidence import Evidence
 from tidycircuits.decision.pairs import (
@@ -45,16 +44,15 @@ def advantage(evidence: Evidence, criteria: Criteria, seed: int, as_published: b
     Its interval rests on the spread of the draws alone. Where they share their prompts or do not
     vary, it gives way to the interval that a crossover has.
     """
-    everyone = range(len(evidence.conditions))
-    if len(draws := evidence.complete_draws(everyone)) < 2:
+    if (crossover := evidence.mean_crossover) is None:
         return {}
+    values = evidence.values[evidence.complete_draws(range(len(evidence.conditions)))]
     limits = evidence.metric.difference_limits
-    row = advantage_row(evidence.values[draws], criteria.conf_level, seed, as_published, limits)
+    row = advantage_row(values, criteria.conf_level, seed, as_published, limits)
     if as_published or not (evidence.shares_prompts or row["std_error"] < TIE):
         return row
-    losses = [evidence.loss([s for s in everyone if s != t], t, draws) for t in everyone]
-    row = interval_row(mean_of(losses), criteria.alpha, evidence.metric)
-    return row | {"n": len(draws) * len(everyone), "unit": "circuit", "method": _OVER_DRAWS}
+    kept = {"n": row["n"], "unit": row["unit"], "method": _OVER_DRAWS}
+    return kept | interval_row(crossover, criteria.alpha, evidence.metric)
 
 
 def by_pairs(group: Group, case: Case, criteria: Criteria, gap: Row) -> Row:
@@ -66,7 +64,7 @@ def by_pairs(group: Group, case: Case, criteria: Criteria, gap: Row) -> Row:
     if (furthest := _furthest(pairs, bar)) is None:
         return row
 
-    worst = max(furthest.swaps, key=lambda swap: abs(swap.loss.estimate))
+    worst = max(furthest.swaps, key=lambda swap: swap.loss.estimate)
     ends = _crossover_row(furthest, bar, evidence)
     row["worst_condition"] = worst.tested_on
     row["worst_bound"] = max(-ends["conf_low"], ends["conf_high"])
@@ -74,7 +72,9 @@ def by_pairs(group: Group, case: Case, criteria: Criteria, gap: Row) -> Row:
         row["least_margin"] = row["worst_bound"]
         if evidence.cube.missing:
             row["reason"] += f" A pair's incomplete draws are left out: {evidence.cube.missing}."
-    deciding = _most_specialised(pairs) or furthest
+    judged = [pair for pair in pairs if not pair.obstacles]
+    if (deciding := _most_specialised(judged) or _furthest(judged, bar)) is None:
+        return row
     crossover = _crossover_row(deciding, bar, evidence)
     return (
         row | {"condition_a": deciding.a, "condition_b": deciding.b} | _as("crossover", crossover)
@@ -114,7 +114,7 @@ def by_mean(case: Case, row: Row, gap: Row) -> Row:
         "worst_bound": bound,
         "least_margin": least_margin(row, bound),
     }
-    unable = _unable_on_average(case.gauge)
+    unable = _unable_on_average(case.in_accuracy or evidence)
     if margin is None or unable:
         return found | inconclusive(case.no_margin or unable)
 
@@ -152,7 +152,7 @@ def _decide(pairs: list[Pair], bar: Bar, words: PairWording, gap: Row) -> Row:
         said = [structure(gap), words.equivalent(furthest, len(pairs))]
     else:
         verdict = "inconclusive"
-        still_open = [pair for pair in pairs if not (pair.obstacle or pair.equivalent)]
+        still_open = [pair for pair in pairs if not (pair.obstacles or pair.equivalent)]
         said = [words.undecided(pairs, _furthest(still_open, bar))]
     reason = paragraph(*said, words.losses(pairs), gap.get("caveat"))
     return {"verdict": verdict, "reason": reason, "interchangeable": interchangeable(pairs, bar)}

@@ -10,13 +10,14 @@ import polars as pl
 from tidycircuits.decision.evidence import Condition, Evidence
 from tidycircuits.decision.prompts import (
     answers_of,
-    distinct_share,
     faithfulness_scores,
     identities,
     prompt_scores,
+    prompt_sets,
 )
 from tidycircuits.design import (
     CELL,
+    OWN_DRAW,
     edge_rows,
     evaluated_under,
     group_keys,
@@ -27,6 +28,7 @@ from tidycircuits.design import (
 )
 from tidycircuits.frames import Frame, Names, Row, groups, key_types, require
 from tidycircuits.function.cube import cube_of
+from tidycircuits.function.results import TEST
 from tidycircuits.scale import faithfulness_in
 from tidycircuits.structure.jaccard import gap_row
 from tidycircuits_schemas.metrics import Metric
@@ -97,9 +99,9 @@ class Group:
     """The circuits that get one verdict."""
 
     def __init__(self, tables: Tables, key: Row, cells: pl.DataFrame) -> None:
-        self.key, self._tables, self._cells = key, tables, cells
+        self.key, self._tables = key, tables
         self.edges = None if tables.edges is None else matching(tables.edges, key)
-        self.n_conditions = cells["condition"].n_unique()
+        self.conditions = cells["condition"].drop_nulls().unique().sort().to_list()
 
     def gap(
         self, conf_level: float, seed: int, as_published: bool, among: list[str] | None = None
@@ -141,25 +143,23 @@ class Group:
         rows = self._tables.measured(metric)
         if (found := self._found(rows)).is_empty():
             return None
-        # One test set may serve all draws. Otherwise, each draw has its own.
-        only = found["test_draw"][0] if found["test_draw"].n_unique() == 1 else None
-        is_used = pl.col("test_draw") == (pl.col("draw") if only is None else only)
-        found = found.filter(is_used)
-        unevaluated = self._cells.join(found, "condition", "anti").unique("condition")
-        unevaluated = unevaluated.with_columns(test_condition="condition", draw=found["draw"].min())
-        all_cells = pl.concat([found, unevaluated], how="diagonal_relaxed")
-        cube = cube_of(all_cells.with_columns(test_draw="draw"), rows, self.key)
-
-        test_draws = [draw if only is None else only for draw in cube.draws]
-        anchors = self._of_model(rows).filter(pl.col("test_draw").is_in(test_draws))
+        # One test set of a condition may serve all draws. Otherwise, each draw has its own.
+        serves_all = pl.col("test_draw").n_unique().over("test_condition") == 1
+        found = found.filter(OWN_DRAW | serves_all)
+        if found.is_empty():
+            return None
+        cube = cube_of(found.with_columns(test_draw="draw"), rows, self.key)
+        anchors = self._of_model(rows).join(found, TEST, "semi")
         outcomes = self._tables.outcomes
         if outcomes is not None:
-            own = self._found(require(outcomes, self.key)).filter(is_used)
+            own = self._found(require(outcomes, self.key)).join(found, [*CELL, *TEST], "semi")
             outcomes = pl.concat([own, self._of_model(outcomes)])
 
         def condition(name: str) -> Condition:
             results, fixed = (frame.filter(test_condition=name) for frame in (found, anchors))
             counts = dict(results.group_by("draw").agg(pl.min("n")).rows())
+            used = dict(results.select("draw", "test_draw").rows())
+            test_draws = [used.get(draw) for draw in cube.draws]
             answers = None
             if outcomes is not None and len(results):
                 scored = _scored(outcomes.filter(test_condition=name), metric, results)
@@ -170,7 +170,7 @@ class Group:
                 model=_mean(fixed.filter(kind="full")["value"]),
                 chance=_chance(metric, results, fixed),
                 counts=np.array([counts.get(draw) for draw in cube.draws], dtype=float),
-                distinct_share=distinct_share(self._tables.identities, name, test_draws),
+                prompt_sets=prompt_sets(self._tables.identities, name, test_draws),
                 answers=answers,
                 undefined=_first(results["undefined"]),
             )

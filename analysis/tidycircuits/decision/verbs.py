@@ -72,11 +72,14 @@ def verdict(
     no_difference   the same, but no difference in edges was detected
     inconclusive    anything else, including circuits that do not do the task
 
-    `pair_verdicts` defines the crossover. `crossover` is that of `condition_a` and `condition_b`,
-    the pair that decides, and `least_margin` is the smallest margin that holds every crossover's
-    interval. `interchangeable` is a separate finding: true if no circuit loses as much as the
-    margin on any condition, false if one is shown to lose more, and otherwise null. The estimate is
-    the advantage of `transfer`, which is the mean crossover, and `gap` that of `jaccard_gap`.
+    crossover         as in `pair_verdicts`, of `condition_a` and `condition_b`: the most
+                      specialised pair, or else the one furthest from equivalence
+    least_margin      the smallest margin that holds every crossover's interval. It is the
+                      `worst_bound`, of a pair whose larger loss is on the `worst_condition`
+    interchangeable   a separate finding: true if every loss is shown to be below the margin, false
+                      if one is shown to be above it, and otherwise null
+    estimate, gap     the advantage of `transfer`, which is the mean crossover, and `jaccard_gap`
+
     Intervals are 90%, and the draws are the replicates.
 
     `margin` and `chance` default to what the `metric` and the table imply. Logits and nats have no
@@ -85,8 +88,9 @@ def verdict(
     `looks`, such as (3, 5, 10), are the numbers of draws at which you planned to stop if there was
     a verdict; the intervals widen to pay for them.
 
-    `rule="mean"` judges the advantage alone, in which one circuit's failure is diluted. The paper
-    has no rule: `as_published` takes its interval for the advantage, and its structural test.
+    `rule="mean"` judges the advantage alone, in which one circuit's failure is diluted; the
+    `worst_` columns are then of the largest advantage on one condition. The paper has no rule:
+    `as_published` takes its interval for the advantage, and its structural test.
     """
     criteria = checked_criteria(metric, margin, chance, rule, looks)
     view = {"ablation": ablation, "granularity": granularity, "split": split}
@@ -94,8 +98,8 @@ def verdict(
     rows = []
     for group in tables.groups():
         gap = group.gap(criteria.conf_level, seed, as_published)
-        rows.append(_study_row(group, criteria, gap, seed, as_published))
-    return result(rows, tables.key_types | {"verdict": pl.String}, _OF_A_STUDY)
+        rows.append((group, _study_row(group, criteria, gap, seed, as_published)))
+    return _result(rows, tables, ["verdict"], _OF_A_STUDY)
 
 
 def pair_verdicts(
@@ -133,15 +137,12 @@ def pair_verdicts(
     rows = []
     for group in tables.groups():
         case = case_of(group, criteria)
-        shared = _heading(group, criteria, case) | {"term": "crossover"}
         if case and len(case.evidence.conditions) > 1:
-            rows += [shared | row for row in each_pair(group, case, criteria, seed)]
+            found = each_pair(group, case, criteria, seed)
         else:
-            rows.append(
-                shared | inconclusive(design_fault(case.evidence) if case else _UNEVALUATED)
-            )
-    keys = tables.key_types | _typed(pl.String, "condition_a", "condition_b", "verdict")
-    return result(rows, keys, _OF_A_PAIR)
+            found = [inconclusive(design_fault(case.evidence) if case else _UNEVALUATED)]
+        rows += [(group, _heading(criteria, case) | {"term": "crossover"} | row) for row in found]
+    return _result(rows, tables, ["condition_a", "condition_b", "verdict"], _OF_A_PAIR)
 
 
 def metric_verdicts(
@@ -153,6 +154,7 @@ def metric_verdicts(
     outcomes: Frame | None = None,
     prompts: Frame | None = None,
     margin: float | None = None,
+    chance: float | None = None,
     ablation: str = "resample",
     granularity: str = "edge",
     split: str = "test",
@@ -160,13 +162,13 @@ def metric_verdicts(
 ) -> pl.DataFrame:
     """The row of `verdict` under each metric that a group has.
 
-    `margin` is that of accuracy, and the other metrics keep their own. `agree` says whether all the
-    verdicts that had a margin to go by are the same. Each is a test of its own, so choose the
-    metric that you will report before you look.
+    `margin` and `chance` are those of accuracy, and the other metrics keep their own. `agree` says
+    whether all the verdicts that had a margin to go by are the same. Each is a test of its own, so
+    choose the metric that you will report before you look.
     """
     view = {"ablation": ablation, "granularity": granularity, "split": split}
     tables = Tables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
-    in_accuracy = checked_criteria("accuracy", margin)
+    in_accuracy = checked_criteria("accuracy", margin, chance)
     others = [m for m in METRIC_NAMED.values() if m.column and m is not in_accuracy.metric]
     each = [in_accuracy, *(checked_criteria(metric.name) for metric in others)]
     rows = []
@@ -174,14 +176,23 @@ def metric_verdicts(
         gap = group.gap(in_accuracy.conf_level, seed, False)
         found = [_study_row(group, c, gap, seed, False) for c in each if group.has(c.metric)]
         agree = len({row["verdict"] for row in found if row["margin"]}) < 2
-        rows += [row | {"agree": agree} for row in found]
-    keys = tables.key_types | _typed(pl.String, "metric", "verdict")
-    return result(rows, keys, _OF_A_STUDY | {"agree": pl.Boolean})
+        rows += [(group, row | {"agree": agree}) for row in found]
+    return _result(rows, tables, ["metric", "verdict"], _OF_A_STUDY | {"agree": pl.Boolean})
 
 
-def _heading(group: Group, criteria: Criteria, case: Case | None) -> Row:
+def _result(
+    rows: list[tuple[Group, Row]], tables: Tables, inner: list[str], extra: dict[str, Any]
+) -> pl.DataFrame:
+    """A caller's `by` column keeps its values, even if it has the name of one of ours."""
+    keys = tables.key_types
+    extra = {name: dtype for name, dtype in extra.items() if name not in keys}
+    keyed = (row | group.key for group, row in rows)
+    return result(keyed, keys | _typed(pl.String, *inner), extra)
+
+
+def _heading(criteria: Criteria, case: Case | None) -> Row:
     """The columns that say what was judged, and by what."""
-    row = group.key | {"conf_level": criteria.conf_level, "metric": criteria.metric.name}
+    row: Row = {"conf_level": criteria.conf_level, "metric": criteria.metric.name}
     if case is None:
         return row | {"margin": criteria.margin or criteria.metric.margin}
     return row | {"margin": case.margin, "scale": case.evidence.metric.name}
@@ -189,7 +200,7 @@ def _heading(group: Group, criteria: Criteria, case: Case | None) -> Row:
 
 def _study_row(group: Group, criteria: Criteria, gap: Row, seed: int, as_published: bool) -> Row:
     case = case_of(group, criteria)
-    row = _heading(group, criteria, case) | {"term": "advantage", "rule": criteria.rule}
+    row = _heading(criteria, case) | {"term": "advantage", "rule": criteria.rule}
     row |= {name: gap.get(source) for name, source in _GAP.items()}
     if case is None:
         edges_alone = None if gap.get("p_value") is None else structure(gap)

@@ -1,5 +1,7 @@
 """Verdicts in words. No sentence claims more than the bound behind it shows."""
 
+from itertools import chain
+
 from tidycircuits.decision.contrast import Contrast
 from tidycircuits.decision.pairs import MOST_DRAWS, Bar, Pair, interchangeable
 from tidycircuits.frames import Row
@@ -80,7 +82,7 @@ class PairWording:
         `furthest` is among those that more data could decide.
         """
         margin, said = f"{self._bar.margin:g}", []
-        blocked = [pair.obstacle for pair in pairs if pair.obstacle]
+        blocked = [pair.obstacles for pair in pairs if pair.obstacles]
         if len(blocked) < len(pairs):
             said.append(f"Neither specialisation nor equivalence within {margin} is shown.")
             if len(pairs) > 1:
@@ -90,14 +92,17 @@ class PairWording:
             said += [self._crossover(furthest), self._advice(pairs)]
         if blocked and said:
             said.append(f"No verdict is possible on {counted(len(blocked), 'pair')}.")
-        return paragraph(*said, *list(dict.fromkeys(blocked))[:_OBSTACLES_NAMED])
+        obstacles = list(dict.fromkeys(chain(*blocked)))
+        if unnamed := obstacles[_OBSTACLES_NAMED:]:
+            obstacles[_OBSTACLES_NAMED:] = [f"The pairs' verdicts name {len(unnamed)} more."]
+        return paragraph(*said, *obstacles)
 
     def losses(self, pairs: list[Pair]) -> str | None:
         """That the circuits are interchangeable, or else the worst loss that is in the way."""
         bar = self._bar
         if interchangeable(pairs, bar):
             return "They are interchangeable: every loss on another condition is below the margin."
-        swaps = [swap for pair in pairs if not pair.obstacle for swap in pair.swaps]
+        swaps = [swap for pair in pairs if not pair.obstacles for swap in pair.swaps]
         lost = [swap for swap in swaps if bar.is_lost(swap.loss)]
         doubtful = [swap for swap in swaps if not bar.is_small(swap.loss)]
         if not doubtful:
@@ -123,11 +128,13 @@ class PairWording:
         if pair.crossover.lower(bar.alpha) > bar.margin:
             text += f", above the margin but not when corrected for {bar.n_pairs} pairs"
         if pair.crossover.upper(bar.alpha) < -bar.margin:
-            text += ", so each does better with the other's circuit"
+            text += ", so on average the swapped circuits do better than the own ones"
         return f"{text}."
 
     def _advice(self, pairs: list[Pair]) -> str:
-        undecided = [p.crossover for p in pairs if p.crossover and not (p.obstacle or p.equivalent)]
+        undecided = [
+            p.crossover for p in pairs if p.crossover and not (p.obstacles or p.equivalent)
+        ]
         needed = [n for n in map(self._bar.draws_needed, undecided) if n]
         them = "it" if len(undecided) == 1 else f"the {len(undecided)} that are open"
         if not needed:

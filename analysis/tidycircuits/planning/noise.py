@@ -10,7 +10,7 @@ from tidycircuits.decision.criteria import Case, inabilities
 from tidycircuits.decision.evidence import Evidence
 from tidycircuits.design import CELL
 from tidycircuits.function.advantage import own_and_cross
-from tidycircuits.inference.resampling import UNBOUNDED, Floats, Ints, Limits
+from tidycircuits.inference.resampling import TIE, UNBOUNDED, Floats, Ints, Limits
 from tidycircuits.structure.gap import pair_regression
 from tidycircuits.structure.sets import overlaps
 
@@ -106,6 +106,8 @@ def pilot_truth(case: Case) -> Truth:
     noise = {"advantage": float(advantage.mean())}
     counts = np.mean([c.counts[draws] for c in evidence.conditions])
     n_prompts = None if np.isnan(counts) else float(counts)
+    if n_prompts is None and cell < TIE:  # as for the verdict, that proves little
+        return Truth({})
     disagreements = _disagreements(evidence, draws)
     if n_prompts and disagreements is not None:
         noise["disagreement"] = float(disagreements.sum() / (k * (k - 1)))

@@ -11,7 +11,7 @@ import polars as pl
 from tidycircuits.decision.criteria import Criteria, case_of, checked_criteria
 from tidycircuits.decision.tables import Group, Tables
 from tidycircuits.frames import Frame, Names, Row, check_level, reasons, result
-from tidycircuits.inference.resampling import ALPHA, wilson_interval
+from tidycircuits.inference.resampling import ALPHA, SHARE, wilson_interval
 from tidycircuits.inference.verbs import check_resamples
 from tidycircuits.planning.formula import by_formula, pair_spread
 from tidycircuits.planning.noise import (
@@ -24,15 +24,22 @@ from tidycircuits.planning.noise import (
 from tidycircuits.planning.simulated import FINDINGS, count_findings
 from tidycircuits.structure.gap import within_draw_test
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.metrics import Metric
 
 _DESIGN = dict.fromkeys(["n_conditions", "n_draws", "n_prompts"], pl.Int64)
 _STRUCTURE = ("gap", "pair_sd")
 _FUNCTION = ("advantage", "cell_sd", "circuit_sd", "condition_sd", "disagreement")
-_EXTRA = {"enough": pl.Boolean, "formula_draws": pl.Int64} | dict.fromkeys(
-    ["formula_power", "formula_d", "formula_cles", "margin", *_STRUCTURE, *_FUNCTION], pl.Float64
-)
+_EXTRA = {
+    "enough": pl.Boolean,
+    "formula_draws": pl.Int64,
+    **dict.fromkeys(["formula_power", "formula_d", "formula_cles", "margin"], pl.Float64),
+    **dict.fromkeys([*_STRUCTURE, *_FUNCTION], pl.Float64),
+    "scale": pl.String,
+}
 _MAX_CIRCUITS = 1_000
+_HUGE = 1e6
 _USUAL_CONDITIONS = 5
+_USUAL_DRAWS = (2, 3, 5, 8)
 
 
 class Pilot(NamedTuple):
@@ -40,6 +47,7 @@ class Pilot(NamedTuple):
 
     key: Row
     n_conditions: int
+    scale: Metric
     margin: float | None
     truth: Truth
     structure: Noise
@@ -53,12 +61,13 @@ def power(
     *,
     by: Names = None,
     n_conditions: Sequence[int] | None = None,
-    n_draws: Sequence[int] = (2, 3, 5, 8),
+    n_draws: Sequence[int] = _USUAL_DRAWS,
     n_prompts: Sequence[int] = (100, 225, 1000),
     prompts: Frame | None = None,
     metric: str = "accuracy",
     rule: str = "pairwise",
     margin: float | None = None,
+    chance: float | None = None,
     looks: Sequence[int] | None = None,
     gap: float | None = None,
     pair_sd: float | None = None,
@@ -98,13 +107,18 @@ def power(
     stated = {
         name: x for name, x in zip(_STRUCTURE + _FUNCTION, given, strict=True) if x is not None
     }
-    criteria = checked_criteria(metric, margin, rule=rule, looks=looks)
+    criteria = checked_criteria(metric, margin, chance, rule, looks)
+    if criteria.looks and tuple(n_draws) not in (_USUAL_DRAWS, criteria.looks):
+        raise InputError("looks are the numbers of draws, so leave out n_draws")
     n_draws = criteria.looks or n_draws
-    _check(stated, n_conditions or [_USUAL_CONDITIONS], n_draws, n_prompts)
+    _check(stated, criteria.metric, n_conditions or [_USUAL_CONDITIONS], n_draws, n_prompts)
 
     results = outcomes if metrics is None else metrics
     usual_margin = criteria.margin or criteria.metric.margin
-    pilots, key_types = [Pilot({}, _USUAL_CONDITIONS, usual_margin, Truth({}), {})], {}
+    pilots, key_types = (
+        [Pilot({}, _USUAL_CONDITIONS, criteria.metric, usual_margin, Truth({}), {})],
+        {},
+    )
     if edges is not None or results is not None:
         tables = Tables(edges, results, outcomes, prompts, by=by)
         pilots = [_pilot(group, criteria, results is not None) for group in tables.groups()]
@@ -118,17 +132,25 @@ def power(
         for k, draws in product(n_conditions or [pilot.n_conditions], n_draws):
             rows = [_structure(pilot.structure | stated, spread, k, draws, n_simulations, seed)]
             rows += _function(pilot, stated, criteria, k, draws, n_prompts, n_simulations, seed)
-            shared = pilot.key | {"n_conditions": k, "n_draws": draws, "conf_level": conf_level}
-            found += [shared | row | _share(row, n_simulations, target, conf_level) for row in rows]
-    return result(found, key_types | _DESIGN, _EXTRA)
+            keys = pilot.key | {"n_conditions": k, "n_draws": draws, "conf_level": conf_level}
+            found += [row | _share(row, n_simulations, target, conf_level) | keys for row in rows]
+    extra = {name: dtype for name, dtype in _EXTRA.items() if name not in key_types}
+    return result(found, key_types | _DESIGN, extra)
 
 
 def _check(
-    stated: Noise, ks: Sequence[int], n_draws: Sequence[int], n_prompts: Sequence[int]
+    stated: Noise,
+    metric: Metric,
+    ks: Sequence[int],
+    n_draws: Sequence[int],
+    n_prompts: Sequence[int],
 ) -> None:
     for name, value in stated.items():
-        if not (-1 if name in ("gap", "advantage") else 0) <= value <= 1:
-            raise InputError(f"{name} is {value}, but must be a fraction such as 0.02")
+        is_fraction = name in _STRUCTURE or metric.limits == SHARE
+        most = 1 if is_fraction else _HUGE
+        if not (-most if name in ("gap", "advantage") else 0) <= value <= most:
+            kind = "a fraction" if is_fraction else f"an amount of {metric.label},"
+            raise InputError(f"{name} is {value}, but must be {kind} such as 0.02")
     if min(*ks, *n_draws) < 2 or min(n_prompts) < 1 or max(ks) * max(n_draws) > _MAX_CIRCUITS:
         raise InputError(
             "a design needs 2 conditions, 2 draws and 1 prompt, and has at most "
@@ -138,13 +160,19 @@ def _check(
 
 def _pilot(group: Group, criteria: Criteria, has_results: bool) -> Pilot:
     margin = criteria.margin or criteria.metric.margin
-    pilot = Pilot(group.key, max(2, group.n_conditions), margin, Truth({}), {})
+    pilot = Pilot(group.key, max(2, len(group.conditions)), criteria.metric, margin, Truth({}), {})
     if group.edges is not None and len(group.edges):
         pilot = pilot._replace(
             structure=structure_noise(group.edges), pair_spread=pair_spread(group.edges)
         )
     if has_results and (case := case_of(group, criteria)):
-        pilot = pilot._replace(margin=case.margin, truth=pilot_truth(case))
+        evidence = case.evidence
+        pilot = pilot._replace(
+            n_conditions=max(2, len(evidence.conditions)),
+            scale=evidence.metric,
+            margin=case.margin,
+            truth=pilot_truth(case),
+        )
     return pilot
 
 
@@ -181,7 +209,7 @@ def _function(
 ) -> Iterator[Row]:
     known = pilot.truth.noise | stated
     if pilot.margin is None or not {"cell_sd", "disagreement"} & known.keys():
-        reason = "needs cell_sd or disagreement, or a pilot with results in two draws"
+        reason = "needs cell_sd or disagreement, or a pilot whose results vary over two draws"
         if pilot.margin is None:
             reason = f"needs a margin, of which {criteria.metric.label} has no natural one"
         yield from ({"term": term, "margin": pilot.margin, "reason": reason} for term in FINDINGS)
@@ -192,11 +220,14 @@ def _function(
         "the pilot has another number of conditions, so their effects are drawn at random": (
             pilot.truth.pilot is not None and truth.pilot is None
         ),
+        "the pilot's draws share test prompts, but each simulated draw has its own": (
+            pilot.truth.pilot is not None and not pilot.truth.hold_spread
+        ),
         "some of the pilot's conditions can have no verdict; its `verdict` says why": (
             criteria.rule == "pairwise" and any(truth.unable)
         ),
     }
-    shared = {name: truth.noise[name] for name in _FUNCTION}
+    shared = {"scale": pilot.scale.name, **{name: truth.noise[name] for name in _FUNCTION}}
     for prompts in n_prompts if "disagreement" in known else [None]:
         counts = count_findings(
             truth,

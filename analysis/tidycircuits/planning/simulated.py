@@ -58,8 +58,8 @@ def _by_pairs(
         n, variances = n_draws * per_set, np.full((k, k), truth.noise["disagreement"])
         if truth.hold_spread and truth.disagreements is not None:
             variances = truth.disagreements
-        of_losses = variances / n + unseen_variance(n, truth.span)
-        noise = PromptNoise((of_losses[s, t] + of_losses[t, s]) / 4, n_prompts=2 * n)
+        total, unseen = (variances[s, t] + variances[t, s]) / 4 / n, unseen_variance(n, truth.span)
+        noise = PromptNoise(total, unseen=unseen / 2, n_prompts=2 * n)
     if truth.hold_effects:  # otherwise the scores have no level, and so no distance from a limit
         means, n = values.mean(0), n_draws * (per_set or MANY_PROMPTS)
         rooms = [room_of(means[b, b], means[a, b], truth.limits, n) for a, b in ((s, t), (t, s))]

@@ -85,7 +85,8 @@ def _deciding(rows: pl.DataFrame) -> tuple[pl.DataFrame, str]:
 
 
 def _scale(rows: pl.DataFrame) -> str:
-    names = rows["scale"].unique(maintain_order=True) if "scale" in rows else ["accuracy"]
+    is_ours = "scale" in rows and "scale" not in key_columns(rows)
+    names = rows["scale"].unique(maintain_order=True) if is_ours else ["accuracy"]
     return " or ".join(METRIC_NAMED[name].label for name in names)
 
 

@@ -86,15 +86,16 @@ def verdict(rows: pl.DataFrame) -> str:
     row = rows.row(0, named=True)
     if row["crossover"] is None:
         return str(row["reason"])
-    answer = {"genuine": "Yes.", "phantom": "No, not beyond the margin."}
-    answer["no_difference"] = answer["phantom"]
-    if row["verdict"] == "inconclusive" and row["n_decided"] == row["n_pairs"]:
-        answer["inconclusive"] = "No, not beyond the margin, but whether the edges differ is open."
-    text = answer.get(row["verdict"], "The data do not decide it.")
-    text += f" The deciding pair is {row['condition_a']} and {row['condition_b']}."
-    if row["least_margin"] is None or row["verdict"] == "genuine":
-        return text
-    return f"{text} Every crossover's interval lies within {row['least_margin']:.3f} of 0."
+    pair = f"{row['condition_a']} and {row['condition_b']}"
+    if row["verdict"] == "genuine":
+        return f"Yes, most of all those of {pair}."
+    answer = "No, not beyond the margin."
+    if row["n_decided"] < row["n_pairs"]:
+        answer = "The data do not decide it."
+    answer += f" Of the pairs that can be judged, {pair} is the furthest from equivalence."
+    if row["least_margin"] is None:
+        return answer
+    return f"{answer} Every crossover's interval lies within {row['least_margin']:.3f} of 0."
 
 
 def pair_verdicts(rows: pl.DataFrame) -> str:
@@ -254,7 +255,8 @@ def power(rows: pl.DataFrame) -> str:
         if not part["estimate"].count():
             said.append(f"{goal} {part['reason'][0]}.")
         elif (enough := part.filter("enough").sort("n_draws", "n_prompts")).is_empty():
-            said.append(f"{goal} has under 80% power in every design tried.")
+            cause = f" ({part['reason'][-1]})" if part["reason"][-1] else ""
+            said.append(f"{goal} has under 80% power in every design tried{cause}.")
         else:
             least = enough.row(0, named=True)
             prompts = f" of {least['n_prompts']} test prompts" if least["n_prompts"] else ""
