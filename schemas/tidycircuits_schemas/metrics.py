@@ -47,7 +47,7 @@ METRIC_NAMED = {
     for metric in (
         Metric("accuracy", "accuracy", "correct", low=0, high=1, margin=0.05),
         Metric("top5_accuracy", "top-5 accuracy", "top5", low=0, high=1, margin=0.05),
-        Metric("prob", "the answer's probability", "prob", low=0, high=1, margin=0.05),
+        Metric("prob", "answer probability", "prob", low=0, high=1, margin=0.05),
         Metric("kl", "KL", "kl", sign=-1, low=0, chance=None),
         Metric("logit_diff", "logit difference", "logit_diff"),
         Metric("prob_diff", "probability difference", "prob_diff", low=-1, high=1, margin=0.05),

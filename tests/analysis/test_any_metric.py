@@ -388,6 +388,18 @@ def test_faithfulness_counts_from_the_circuit_without_any_edge_at_both_granulari
     assert rows["estimate"].to_list() == [3 / 4, 3 / 4, 0]
 
 
+def test_deleting_sinks_is_judged_in_the_direction_of_the_metric():
+    scores = [("discovered", 0.8), ("without_sinks", 0.7), ("without_random", 0.4)]
+    accuracy = pl.DataFrame(scores, ["kind", "value"], orient="row").with_columns(
+        condition=pl.lit("a"), test_condition=pl.lit("a"), draw=1, metric=pl.lit("accuracy")
+    )
+    kl = accuracy.with_columns(metric=pl.lit("kl"), value=1 - pl.col("value"))
+
+    assert tc.sink_ablation(accuracy)["estimate"].to_list() == pytest.approx([0.8, 0.7, 0.4, 0.3])
+    assert tc.sink_ablation(kl, metric="kl")["estimate"][-1] == pytest.approx(0.3)
+    assert "lack the metric prob" in tc.sink_ablation(kl, metric="prob")["reason"][-1]
+
+
 @every_verb
 def test_intervals_of_two_noisy_draws_stay_within_the_range_of_their_term(verb):
     metrics = TABLE.filter(pl.coalesce("draw", "test_draw") < 3, metric="accuracy")

@@ -139,6 +139,6 @@ def _disagreements(evidence: Evidence, draws: Ints) -> Floats | None:
             variances[s, t] = np.nanvar(losses, axis=1).mean()
     if np.isnan(variances).all():
         return None
-    variances = np.nan_to_num(variances, nan=np.nanmean(variances))
-    np.fill_diagonal(variances, 0)
-    return variances
+    filled: Floats = np.nan_to_num(variances, nan=np.nanmean(variances))
+    np.fill_diagonal(filled, 0)
+    return filled

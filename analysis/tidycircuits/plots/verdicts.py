@@ -100,14 +100,17 @@ def _over_the_band(rows: pl.DataFrame, effect: str) -> p9.ggplot:
         )
         margins = " or ".join(f"±{margin:g}" for margin in bands["margin"].unique().sort())
         effect += f"\nShaded: within the margin of {margins}"
-    return (
+    plot = (
         plot
         + p9.geom_vline(xintercept=0, linetype="dashed", color="grey")
         + p9.geom_segment(p9.aes("conf_low", xend="conf_high", yend="row"), size=0.8)
         + p9.geom_point(size=2.6)
-        + p9.scale_color_manual(_COLOURS, labels=lambda names: [n.replace("_", " ") for n in names])
+        + p9.scale_color_manual(
+            _COLOURS, labels=lambda names: [str(n).replace("_", " ") for n in names]
+        )
         + p9.labs(x=effect, y="", color="")
     )
+    return plot
 
 
 def _in_panels(plot: p9.ggplot, data: pl.DataFrame) -> p9.ggplot:

@@ -25,8 +25,8 @@ _SECTIONS = (
     Section(
         "pair-verdicts",
         "Which pairs of conditions are specialised?",
-        "Each pair's crossover with its 90% interval, and its two losses. Losses far apart mean "
-        f"that one circuit is better on both conditions. At most {MOST_PAIRS} pairs are drawn.",
+        "Each pair's crossover with its 90% interval, and its two losses. A negative loss means "
+        f"that the swapped-in circuit is the better one. At most {MOST_PAIRS} pairs are drawn.",
         readings.pair_verdicts,
         plot_pair_verdicts,
         needs="circuits of two conditions in two draws, each evaluated on both",

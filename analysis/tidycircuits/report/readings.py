@@ -88,11 +88,12 @@ def verdict(rows: pl.DataFrame) -> str:
         return str(row["reason"])
     pair = f"{row['condition_a']} and {row['condition_b']}"
     if row["verdict"] == "genuine":
-        return f"Yes, most of all those of {pair}."
+        return f"Yes: those of {pair}." if row["n_pairs"] == 1 else f"Yes, most of all for {pair}."
     answer = "No, not beyond the margin."
     if row["n_decided"] < row["n_pairs"]:
         answer = "The data do not decide it."
-    answer += f" Of the pairs that can be judged, {pair} is the furthest from equivalence."
+    if row["n_pairs"] > 1:
+        answer += f" Of the pairs that can be judged, {pair} is the furthest from equivalence."
     if row["least_margin"] is None:
         return answer
     return f"{answer} Every crossover's interval lies within {row['least_margin']:.3f} of 0."
@@ -113,7 +114,8 @@ def pair_verdicts(rows: pl.DataFrame) -> str:
 
 def metric_verdicts(rows: pl.DataFrame) -> str:
     def labels(part: pl.DataFrame, column: str) -> str:
-        return ", ".join(METRIC_NAMED[name].label for name in part[column])
+        *others, last = (METRIC_NAMED[name].label for name in part[column])
+        return f"{', '.join(others)} and {last}" if others else last
 
     judged, unjudged = rows.drop_nulls("margin"), rows.filter(pl.col("margin").is_null())
     found = [

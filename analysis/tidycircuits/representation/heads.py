@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tidycircuits.design import CELL, edge_rows, group_keys, view
+from tidycircuits.design import CELL, edge_rows, group_keys
 from tidycircuits.frames import Frame, Names, each_with, require
 from tidycircuits.function.results import (
     TEST,
@@ -12,6 +12,7 @@ from tidycircuits.function.results import (
     own_results,
     whole_mean,
 )
+from tidycircuits.function.terms import Term, scores, term_means
 from tidycircuits.inference.effects import fisher_exact
 from tidycircuits.inference.mean import draw_means, estimate_mean
 from tidycircuits.inference.resampling import NOT_NEGATIVE, SHARE
@@ -153,10 +154,10 @@ def copy_score(
     value = "mean_logit" if as_published else "percentile"
     rows = require(copying, [*HEAD, "token"], [value])
     keys = row_keys(rows, by, *HEAD, units=["token"])
-    scores = estimate_mean(rows, value, unit="token", by=keys, conf_level=conf_level)
+    means = estimate_mean(rows, value, unit="token", by=keys, conf_level=conf_level)
     if not as_published:
-        scores = scores.with_columns(pl.col("conf_low", "conf_high").clip(*SHARE))
-    return scores.with_columns(term=pl.lit("copy_score"), chance=0.0 if as_published else 0.5)
+        means = means.with_columns(pl.col("conf_low", "conf_high").clip(*SHARE))
+    return means.with_columns(term=pl.lit("copy_score"), chance=0.0 if as_published else 0.5)
 
 
 def sink_ablation(
@@ -172,24 +173,26 @@ def sink_ablation(
 
     intact, without_sinks   the circuit before and after
     without_random          after deleting as many random edges, averaged over the samples
-    difference              without_sinks minus without_random; above 0, sinks matter less
+    difference              how much better without_sinks is; above 0, sinks matter less
 
     The unit is the draw.
     """
-    rows = view(metrics, metric, ablation, "edge", split)
+    declared = metric_named(metric)
+    rows = scores(metrics, declared, ablation, "edge", split)
     own, keys = own_results(rows, by)
     on = list(dict.fromkeys([*keys, *CELL, *TEST]))
     for kind in ("without_sinks", "without_random"):
         own = beside(own, rows.filter(kind=kind), on, **{kind: VALUE.mean()})
     sinks, random = pl.col("without_sinks"), pl.col("without_random")
-    terms = {"intact": VALUE, "without_sinks": sinks, "without_random": random}
-    terms |= {"difference": sinks - random}
-    own = measured_draws(own, keys, "without_sinks")
-    means = {name: whole_mean(pl.when(sinks.is_not_null()).then(x)) for name, x in terms.items()}
+    levels = {"intact": VALUE, "without_sinks": sinks, "without_random": random}
+    described = {name: (level, declared.limits) for name, level in levels.items()}
+    described["difference"] = declared.sign * (sinks - random), declared.difference_limits
     lacking = "some circuit was not evaluated without its sinks; add [interventions.sinks]"
-    scale = metric_named(metric)
-    limits = dict.fromkeys(terms, scale.limits) | {"difference": scale.difference_limits}
-    return draw_means(own, keys, means, conf_level, lacking, limits)
+    terms = {
+        name: Term(whole_mean(pl.when(sinks.is_not_null()).then(value)), limits, lacking)
+        for name, (value, limits) in described.items()
+    }
+    return term_means(measured_draws(own, keys, "without_sinks"), keys, terms, conf_level)
 
 
 def _roles(as_published: bool) -> list[str]:
