@@ -37,8 +37,6 @@ class Sizes:
             flops, states = n_edges * 0.2 * self._pass, 3
             if settings.get("objective") == "prob_diff":  # no estimate spares it the vocabulary
                 flops += n_edges * self._unembed
-            if settings.get("objective") == "prob_diff":  # no estimate spares it the vocabulary
-                flops += n_edges * self._unembed
         elif method == "acdc-fast":
             flops, states = (
                 8 * self._graph.n_layers * self._pass + 12 * n_edges * self._flip,
