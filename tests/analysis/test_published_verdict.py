@@ -3,8 +3,11 @@
 import io
 from functools import partial
 
+import numpy as np
 import polars as pl
 import pytest
+
+import tidycircuits as tc
 
 
 @pytest.fixture
@@ -30,11 +33,13 @@ def test_jaccard_as_published(analyze):
     assert column(rows, "gap", "conf_low") == pytest.approx([0.023, 0.024, 0.010], abs=1e-3)
 
 
-def test_jaccard_calibrated(analyze):
+def test_jaccard_calibrated(analyze, published):
     rows = analyze("jaccard")
 
     assert column(rows, "gap") == pytest.approx([0.0303, 0.0353, 0.0168], abs=5e-5)
-    assert column(rows, "gap", "std_error") == pytest.approx([0.0087, 0.0054, 0.0049], abs=5e-5)
+    without = (published("edges").filter(pl.col("draw") != draw) for draw in (1, 2, 3))
+    left_out = np.array([column(tc.jaccard_gap(edges), "gap") for edges in without])
+    assert column(rows, "gap", "std_error") == pytest.approx(np.sqrt(2 * left_out.var(0)))
     assert column(rows, "gap", "p_value") == pytest.approx([39 / 14_400, 1 / 14_400, 72 / 14_400])
 
 

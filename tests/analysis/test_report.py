@@ -43,7 +43,8 @@ def test_in_a_browser_it_opens_offline_with_the_verdict_and_labels_stay_text(rep
         page.goto(report[1].as_uri())
 
         verdict = page.locator(".verdict").first
-        assert "Verdict for pythia-70m: phantom" in verdict.inner_text()
+        # Its outcomes are of 12 prompts a set, which cannot show equivalence.
+        assert "Verdict for pythia-70m: inconclusive" in verdict.inner_text()
         assert verdict.bounding_box()["y"] < 200
         assert page.evaluate("document.images.length") > 20
         assert page.evaluate("[...document.images].every(i => i.naturalWidth && i.alt.length > 30)")

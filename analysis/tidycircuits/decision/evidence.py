@@ -23,7 +23,8 @@ from tidycircuits.inference.resampling import TIE, Floats, Ints, Limits
 from tidycircuits_schemas.metrics import Metric
 from tidycircuits_schemas.tables import FLAG, OUTCOMES
 
-_NOTABLY_SHARED = 0.25  # of the prompts' variance; unrelated sets of 225 show about 0.1 by chance
+_NOTABLY_SHARED = 0.25  # of the prompts' variance
+_STANDARD_ERRORS = 2.5
 
 
 @dataclass(frozen=True)
@@ -69,8 +70,13 @@ class Evidence:
         """Whether the prompts or the outcomes show that the draws share noise that matters."""
         if self.mean_crossover is None:
             return False
-        total, shared, *_ = self.mean_crossover.noise
-        return bool(np.isnan(shared) or shared > _NOTABLY_SHARED * total + TIE)
+        total, shared, _, n_prompts = self.mean_crossover.noise
+        notable, n_draws = _NOTABLY_SHARED, self.mean_crossover.n_draws
+        if all(distinct_share(c.prompt_sets) == 1 for c in self.conditions):
+            # Only the outcomes speak of it, and those of unrelated prompts show some by chance.
+            by_chance = n_draws * np.sqrt(2 / (n_draws - 1) / n_prompts)
+            notable = max(notable, _STANDARD_ERRORS * by_chance)
+        return bool(np.isnan(shared) or shared > notable * total + TIE)
 
     def own_score(self, t: int) -> float:
         """The mean score of a condition's own circuits, in the metric's own units."""

@@ -103,7 +103,7 @@ def pair_verdicts(rows: pl.DataFrame) -> str:
     named = rows.with_columns(pair=pl.format("{} and {}", "condition_a", "condition_b"))
     specialised = named.filter(verdict="genuine").sort("estimate", descending=True)["pair"]
     n_equivalent = rows["equivalent"].sum()
-    text = "None is shown to be."
+    text = "No pair is shown to be."
     if len(specialised):
         text = f"{'; '.join(first_few(specialised.to_list(), 5))}."
     return (
