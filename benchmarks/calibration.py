@@ -11,7 +11,6 @@ with a draw effect. Exits with 1 if a default procedure is outside its limits.
 import argparse
 import sys
 from collections import defaultdict
-from itertools import permutations, product
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +21,6 @@ from tabulate import tabulate
 import tidycircuits as tc
 from tidycircuits.function.transfer import advantage_row
 from tidycircuits.inference.permutation import blocked_contrast
-from tidycircuits.inference.resampling import t_interval
-from tidycircuits.structure.gap import pair_regression
 from tidycircuits.structure.jaccard import calibrated_gap, published_gap
 from tidycircuits.structure.sets import overlaps
 
@@ -34,6 +31,7 @@ ACCURACIES = {
     "like 70m": [0.25, 0.34, 0.40, 0.53, 0.48],
 }
 LIMITS = {"permutation": (0.03, 0.07), "test": (0, 0.07), "coverage": (0.93, 0.97)}
+LIMITS["jackknife coverage"] = (0.93, 0.98)  # it must also cover a real gap, so it is wide at none
 
 
 def rejects(row):
@@ -49,19 +47,6 @@ def shuffled(index, random):
     return index[np.ix_(order, order)]
 
 
-def exact_coverage(index):
-    """Over every labelling of real circuits, so that no sampling error is left in it."""
-    first, second = np.nonzero(DRAW[:, None] < DRAW)
-    hits = []
-    for orders in product(permutations(range(K)), repeat=D - 1):
-        labels = np.concatenate([range(K), *orders])
-        fit = pair_regression(
-            index[first, second], first, second, 1.0 * (labels[first] == labels[second])
-        )
-        hits.append(covers(t_interval(*fit, 0.95)))
-    return {("gap: pair regression", "coverage"): np.mean(hits)}
-
-
 def simulated_overlaps(random):
     """Edges have their own chances, which each draw and each circuit shift."""
     logit = random.normal(-1, 2.5, 3000) + random.normal(0, 0.6, (D, 3000))[DRAW]
@@ -75,7 +60,7 @@ def structure(index, seed):
     *_, paper = published_gap(index, CONDITION, 0.95, seed, n_resamples=500)
     return {
         ("gap: permutation within draws", "permutation"): rejects(ours),
-        ("gap: pair regression", "coverage"): covers(ours),
+        ("gap: jackknife over draws", "jackknife coverage"): covers(ours),
         ("paper: Mann-Whitney of pairs", "paper's test"): rejects(paper),
         ("paper: bootstrap of pairs", "paper's coverage"): covers(paper),
     }
@@ -183,7 +168,6 @@ def circuit_tests(options, random):
         nulls[model] = rates(
             lambda seed, index=index: structure(shuffled(index, random), seed), options.runs
         )
-        nulls[model] |= exact_coverage(index)
     nulls["draw effect"] = rates(
         lambda seed: structure(simulated_overlaps(random), seed), options.runs
     )

@@ -8,6 +8,7 @@ STORE is by default the example `lsc`. A store that has all its activations adds
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,20 +16,27 @@ import tidycircuits as tc
 from representation_published import PEAKS, VALUES, shown
 from tidycircuits.exporters.tables import to_markdown
 
-Tables = tuple[pl.DataFrame, pl.DataFrame]  # edges and metrics
+
+class Tables(NamedTuple):
+    edges: pl.DataFrame
+    metrics: pl.DataFrame
+    outcomes: pl.DataFrame
+    prompts: pl.DataFrame
 
 
 def ours(store: tc.Store, model: str, method: str, seed: int = 0, draws: int = 3) -> Tables:
     own = (pl.col("method") == method) & (pl.col("seed") == seed) | (pl.col("kind") == "full")
-    return (
+    return Tables(
         store.edges.filter(own, pl.col("draw") <= draws, model=model),
         store.metrics.filter(own, pl.col("test_draw") <= draws, model=model),
+        store.outcomes.filter(own, pl.col("test_draw") <= draws, model=model),
+        store.prompts,
     )
 
 
 def published(reference: Path, model: str) -> Tables:
-    edges, metrics = (pl.read_parquet(reference / f"{t}.parquet") for t in ("edges", "metrics"))
-    return edges.filter(model=model), metrics.filter(model=model)
+    *results, prompts = (pl.read_parquet(reference / f"{name}.parquet") for name in Tables._fields)
+    return Tables(*(rows.filter(model=model) for rows in results), prompts)
 
 
 def mean(rows: pl.DataFrame, digits: int = 3, **key: object) -> str:
@@ -41,8 +49,9 @@ def interval(rows: pl.DataFrame, digits: int = 3, **key: object) -> str:
     return mean(rows, digits, **key) + " ({:z.{n}f}, {:z.{n}f})".format(*ends, n=digits)
 
 
-def headline(edges: pl.DataFrame, metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
-    jaccard, verdict = tc.jaccard_gap(edges), tc.verdict(edges, metrics)
+def headline(tables: Tables) -> Iterator[tuple[str, str]]:
+    edges, metrics, given = tables.edges, tables.metrics, tables._asdict()
+    jaccard, verdict = tc.jaccard_gap(edges), tc.verdict(**given)
     faithfulness = tc.faithfulness(metrics)
     yield "edges", mean(tc.circuit_size(edges), 0, term="edges")
     yield "core's share", mean(tc.core_summary(edges), 2, term="core_fraction")
@@ -54,11 +63,19 @@ def headline(edges: pl.DataFrame, metrics: pl.DataFrame) -> Iterator[tuple[str, 
     yield "KL", mean(tc.faithfulness(metrics, metric="kl"), term="circuit")
     yield "efficiency", mean(tc.transfer(metrics), 2, term="efficiency")
     yield "advantage", interval(verdict, term="advantage")
+    pairs = tc.pair_verdicts(**given)
+    largest = pairs.sort("estimate").tail(1)
+    names = " and ".join(largest.select("condition_a", "condition_b").row(0))
+    yield "largest crossover", interval(largest, term="crossover")
+    yield "its pair", names
+    yield "largest loss", f"{max(pairs['a_on_b'].max(), pairs['b_on_a'].max()):.3f}"
+    yield "pairs equivalent at 0.05", f"{pairs['equivalent'].sum()} of {len(pairs)}"
     yield "least margin", f"{verdict['least_margin'].item():.3f}"
     yield "verdict at 0.05", verdict["verdict"].item()
+    yield "verdict at 0.1", tc.verdict(**given, margin=0.1)["verdict"].item()
 
 
-def controls(edges: pl.DataFrame, metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
+def controls(metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
     sweep, derived = tc.k_sweep(metrics), tc.derived_results(metrics)
     ablations, random = tc.ablation_effects(metrics), tc.random_baselines(metrics)
     source = metrics.filter(kind="core", granularity="source", metric="accuracy")
@@ -87,17 +104,17 @@ def tables(reference: Path, store: tc.Store) -> Iterator[str]:
     fast = {model: ours(store, model, "acdc-fast") for model in (small, large)}
     yield side_by_side(
         {
-            "published": headline(*theirs[small]),
-            "acdc": headline(*ours(store, small, "acdc")),
-            "acdc-fast": headline(*fast[small]),
-            "second order": headline(*ours(store, small, "acdc-fast", seed=1)),
-            "ten draws": headline(*ours(store, small, "acdc-fast", draws=10)),
+            "published": headline(theirs[small]),
+            "acdc": headline(ours(store, small, "acdc")),
+            "acdc-fast": headline(fast[small]),
+            "second order": headline(ours(store, small, "acdc-fast", seed=1)),
+            "ten draws": headline(ours(store, small, "acdc-fast", draws=10)),
         }
     )
-    yield side_by_side({"published": headline(*theirs[large]), "acdc-fast": headline(*fast[large])})
+    yield side_by_side({"published": headline(theirs[large]), "acdc-fast": headline(fast[large])})
     yield side_by_side(
         {
-            f"{model.removeprefix('pythia-')}, {whose}": controls(*frames[model])
+            f"{model.removeprefix('pythia-')}, {whose}": controls(frames[model].metrics)
             for model in (small, large)
             for whose, frames in (("published", theirs), ("ours", fast))
         }

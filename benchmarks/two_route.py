@@ -40,9 +40,11 @@ def measure(seed: int, folder: Path) -> dict[str, object]:
         return {"seed": seed, "certified": False, "fault": str(error)}
     found: dict[str, object] = {"seed": seed, "certified": True}
     for name, store in (("control", control), ("twin", run("two-route-twin", seed, folder))):
-        verdict = tc.analyze(store, "verdict").row(0, named=True)
+        verdicts = tc.analyze(store, "metric-verdicts")
+        verdict = verdicts.row(0, named=True)  # in accuracy
         gap = tc.analyze(store, "jaccard").filter(term="gap").row(0, named=True)
-        found |= {name: verdict["verdict"], f"{name}_advantage": verdict["estimate"]}
+        found |= {name: verdict["verdict"], f"{name}_crossover": verdict["crossover"]}
+        found[f"{name}_in_any_metric"] = " ".join(sorted(set(verdicts["verdict"])))
         found |= {f"{name}_gap": gap["estimate"], f"{name}_gap_p": gap["p_value"]}
     efficiency = tc.analyze(control, "transfer").filter(term="efficiency")["estimate"].item()
     return found | {"control_efficiency": efficiency}
