@@ -101,7 +101,10 @@ class PairWording:
         """That the circuits are interchangeable, or else the worst loss that is in the way."""
         bar = self._bar
         if interchangeable(pairs, bar):
-            return "They are interchangeable: every loss on another condition is below the margin."
+            return (
+                f"In {self._metric.label} they are interchangeable: every loss on another "
+                "condition is below the margin."
+            )
         swaps = [swap for pair in pairs if not pair.obstacles for swap in pair.swaps]
         lost = [swap for swap in swaps if bar.is_lost(swap.loss)]
         doubtful = [swap for swap in swaps if not bar.is_small(swap.loss)]

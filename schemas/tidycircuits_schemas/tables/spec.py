@@ -76,8 +76,8 @@ IDENTITY_COLUMNS = (
     optional("selection", TEXT, "The rule by which scored edges were ranked."),
     word(
         "kind",
-        "`discovered`, `full` (the model), `empty` (no edges), `scored` (all edges with scores), or "
-        "a derived kind such as `core` or `complement`.",
+        "`discovered`, `full` (the model), `empty` (no edges), `scored` (all edges with scores), "
+        "or a derived kind such as `core` or `complement`.",
         "discovered",
     ),
     optional("condition", TEXT, "The condition that the circuit was found on."),
