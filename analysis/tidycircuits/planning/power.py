@@ -115,10 +115,8 @@ def power(
 
     results = outcomes if metrics is None else metrics
     usual_margin = criteria.margin or criteria.metric.margin
-    pilots, key_types = (
-        [Pilot({}, _USUAL_CONDITIONS, criteria.metric, usual_margin, Truth({}), {})],
-        {},
-    )
+    pilots = [Pilot({}, _USUAL_CONDITIONS, criteria.metric, usual_margin, Truth({}), {})]
+    key_types = {}
     if edges is not None or results is not None:
         tables = Tables(edges, results, outcomes, prompts, by=by)
         pilots = [_pilot(group, criteria, results is not None) for group in tables.groups()]
