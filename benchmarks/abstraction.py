@@ -20,15 +20,19 @@ import torch
 import torch.nn.functional as F
 
 import tidycircuits as tc
-from tidycircuits_harness.abstraction.calibrated import derangements, reaches_fidelity, search_sites
-from tidycircuits_harness.abstraction.jobs import parts_of
-from tidycircuits_harness.abstraction.planted import N_TOKENS, Planted, Unwired
-from tidycircuits_harness.abstraction.readouts import Readout
-from tidycircuits_harness.abstraction.rows import Rows
-from tidycircuits_harness.abstraction.runs import Run
-from tidycircuits_harness.abstraction.section import Declared, Options
-from tidycircuits_harness.abstraction.systems import PlantedSystem
-from tidycircuits_schemas.abstractions import FIDELITY, swapped
+from tidycircuits_harness.jobs.abstraction.calibrated import (
+    derangements,
+    reaches_fidelity,
+    search_sites,
+)
+from tidycircuits_harness.jobs.abstraction.jobs import parts_of
+from tidycircuits_harness.jobs.abstraction.planted import N_TOKENS, Planted, Unwired
+from tidycircuits_harness.jobs.abstraction.readouts import Readout
+from tidycircuits_harness.jobs.abstraction.rows import Rows
+from tidycircuits_harness.jobs.abstraction.runs import Run
+from tidycircuits_harness.jobs.abstraction.systems import PlantedSystem
+from tidycircuits_harness.study.mdl import Declared, Options
+from tidycircuits_schemas.kinds.abstractions import FIDELITY, swapped
 
 SYSTEM = PlantedSystem()
 TASK = SYSTEM.task

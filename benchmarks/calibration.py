@@ -19,10 +19,10 @@ from scipy import stats
 from tabulate import tabulate
 
 import tidycircuits as tc
-from tidycircuits.function.transfer import advantage_row
-from tidycircuits.inference.permutation import blocked_contrast
-from tidycircuits.structure.jaccard import calibrated_gap, published_gap
-from tidycircuits.structure.sets import overlaps
+from tidycircuits.verbs.function.transfer import advantage_row
+from tidycircuits.verbs.general.permutation import blocked_contrast
+from tidycircuits.verbs.structure.jaccard import calibrated_gap, published_gap
+from tidycircuits.verbs.structure.sets import overlaps
 
 K, D, PROMPTS = 5, 3, 225
 DRAW, CONDITION = np.divmod(np.arange(K * D), K)

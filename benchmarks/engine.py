@@ -56,7 +56,7 @@ def main():
     parser.add_argument("--save", type=Path, help="write the real model's weights, and stop")
     options = parser.parse_args()
     if options.save:
-        from tidycircuits_harness.models import find_model, load_model
+        from tidycircuits_harness.models.loading import find_model, load_model
 
         model = load_model(find_model(options.model, Path()), torch.device("cpu"))[0]
         return torch.save(asdict(model), options.save)

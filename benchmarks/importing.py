@@ -26,7 +26,7 @@ def write(format, folder, n_circuits):
     import polars as pl
 
     import tidycircuits as tc
-    from tidycircuits.shapes import every_edge
+    from tidycircuits.core.shapes import every_edge
     from tidycircuits_schemas.graph import Graph, known_graph
 
     split = format == "eap-ig-json"  # 83,430 edges; the others have Pythia-410m's 80,581

@@ -14,7 +14,7 @@ import polars as pl
 
 import tidycircuits as tc
 from representation_published import PEAKS, VALUES, shown
-from tidycircuits.exporters.tables import to_markdown
+from tidycircuits.io.table_files import to_markdown
 
 
 class Tables(NamedTuple):

@@ -18,9 +18,9 @@ import numpy as np
 import pyarrow as pa
 
 import tidycircuits as tc
-from tidycircuits_schemas.circuits import circuit_row, circuits_table
-from tidycircuits_schemas.jobs import Recipe
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import Recipe
 from tidycircuits_schemas.tables import CONDITIONS
 
 N_CONDITIONS, N_DRAWS, N_PROMPTS, WIDTH = 5, 3, 225, 512

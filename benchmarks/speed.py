@@ -23,13 +23,13 @@ import polars as pl
 import torch
 from tabulate import tabulate
 
-from tidycircuits_harness.auto_circuit import AutoCircuit
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
 from tidycircuits_harness.engine.batch import prepare_chunks
-from tidycircuits_harness.models import find_model, load_model
+from tidycircuits_harness.jobs.circuits.auto_circuit import AutoCircuit
+from tidycircuits_harness.models.loading import find_model, load_model
 from tidycircuits_schemas.graph import reaches_logits
 
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}

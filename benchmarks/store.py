@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tidycircuits_schemas.jobs import Recipe, digest, unit_name
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import Recipe, digest, unit_name
 
 N_JOBS = 10_000
 

@@ -29,7 +29,7 @@ def per_prompt_scores(reference):
 
     from tidycircuits_harness.discovery.attribution import attribute
     from tidycircuits_harness.engine.batch import prepare_chunks
-    from tidycircuits_harness.models import find_model, load_model
+    from tidycircuits_harness.models.loading import find_model, load_model
 
     model = load_model(find_model("pythia-70m", Path()), torch.device("cpu"))[0]
     train = pl.read_parquet(reference / "prompts.parquet").filter(split="train", draw=1)

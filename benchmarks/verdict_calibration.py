@@ -17,7 +17,7 @@ from tabulate import tabulate
 import simulated_studies as sim
 import tidycircuits as tc
 from simulated_studies import Study, finding, level
-from tidycircuits.decision.pairs import interchangeable
+from tidycircuits.verbs.verdict.pairs import interchangeable
 
 MOST_ERRORS = 0.07
 MIXED_LEVELS = [0.5, 0.99, 0.25, 0.9]

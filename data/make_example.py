@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tidycircuits_schemas.jobs import Job, Recipe, claims_of, unit_name, without_units
-from tidycircuits_schemas.store import DiskStore, trimmed
+from tidycircuits_schemas.store.disk import DiskStore, trimmed
+from tidycircuits_schemas.store.jobs import Job, Recipe, claims_of, unit_name, without_units
 from tidycircuits_schemas.tables import TABLES
 
 Tables = dict[str, pa.Table]

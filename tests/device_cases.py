@@ -72,10 +72,10 @@ def result_of(method, graph, device, dtype=torch.float64):
 
 def abstraction(device):
     """What an [mdl] study asks of a transformer: patched answers, and each family's readouts."""
-    from tidycircuits_harness.abstraction.readouts import Readouts, Training
-    from tidycircuits_harness.abstraction.task import Prompt, Task
-    from tidycircuits_harness.abstraction.transformer import Transformer, unwired
-    from tidycircuits_schemas.abstractions import MAPS
+    from tidycircuits_harness.jobs.abstraction.readouts import Readouts, Training
+    from tidycircuits_harness.jobs.abstraction.task import Prompt, Task
+    from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
+    from tidycircuits_schemas.kinds.abstractions import MAPS
 
     tokens = np.array(list(product(range(1, 3), range(3, 13), range(13, 23))))
     prompts = [Prompt(str(row), {"odd": row[1] % 2}, shift=row[0] == 2) for row in tokens]

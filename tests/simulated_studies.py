@@ -8,11 +8,11 @@ from scipy import special
 
 import tidycircuits as tc
 from designs import edge_frame, random_circuits
-from tidycircuits.decision.criteria import Case, checked_criteria
-from tidycircuits.decision.evidence import Condition, Evidence
-from tidycircuits.decision.pairs import bar_of, judge_pairs
-from tidycircuits.decision.prompts import Answers
-from tidycircuits.function.cube import Cube
+from tidycircuits.verbs.function.cube import Cube
+from tidycircuits.verbs.verdict.criteria import Case, checked_criteria
+from tidycircuits.verbs.verdict.evidence import Condition, Evidence
+from tidycircuits.verbs.verdict.pairs import bar_of, judge_pairs
+from tidycircuits.verbs.verdict.prompts import Answers
 
 
 def level(k, accuracy=0.9, cells=None):

@@ -65,7 +65,7 @@ def commands():
 
 
 def surface():
-    from tidycircuits.catalogue import ANALYSES
+    from tidycircuits.questions.catalogue import ANALYSES
     from tidycircuits_schemas.tables import TABLES
 
     tables = {

@@ -5,9 +5,26 @@ A verb takes plain Polars frames and returns one with the columns `term`, `n`, `
 `reason`, after the columns that name the group. What cannot be computed is null, with a reason.
 """
 
-from tidycircuits.abstraction.plain import frontier_verdict, null_frontier
-from tidycircuits.abstraction.plots import plot_accounting, plot_fidelity, plot_frontier, plot_gaps
-from tidycircuits.abstraction.verbs import (
+from tidycircuits.io.copying import copy_store
+from tidycircuits.io.export_circuits import export_circuits
+from tidycircuits.io.export_tables import export_table
+from tidycircuits.io.importing.importing import import_files
+from tidycircuits.io.importing.removing import remove_import
+from tidycircuits.io.status import status
+from tidycircuits.io.table_files import write_table
+from tidycircuits.io.validation import validate
+from tidycircuits.plots.abstractions import plot_accounting, plot_fidelity, plot_frontier, plot_gaps
+from tidycircuits.plots.circuit import plot_circuit
+from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard
+from tidycircuits.plots.layers import plot_heads, plot_layers
+from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
+from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
+from tidycircuits.plots.verdicts import plot_metric_verdicts, plot_pair_verdicts, plot_verdict
+from tidycircuits.questions.analyzing import analyze
+from tidycircuits.report.render import write_report
+from tidycircuits.store import Store, open
+from tidycircuits.verbs.abstraction.plain import frontier_verdict, null_frontier
+from tidycircuits.verbs.abstraction.verbs import (
     mdl_accounting,
     mdl_fidelity,
     mdl_frontier,
@@ -16,15 +33,9 @@ from tidycircuits.abstraction.verbs import (
     mdl_summary,
     mdl_verdict,
 )
-from tidycircuits.across.battery import compare_conditions, size_trend
-from tidycircuits.across.features import circuit_features, condition_pairs
-from tidycircuits.analyses import analyze
-from tidycircuits.decision.verbs import metric_verdicts, pair_verdicts, verdict
-from tidycircuits.exporters.circuits import export_circuits
-from tidycircuits.exporters.saving import export_table
-from tidycircuits.exporters.stores import copy_store
-from tidycircuits.exporters.tables import write_table
-from tidycircuits.function.controls import (
+from tidycircuits.verbs.across.battery import compare_conditions, size_trend
+from tidycircuits.verbs.across.features import circuit_features, condition_pairs
+from tidycircuits.verbs.function.controls import (
     ablation_effects,
     critical_sharing,
     derived_results,
@@ -32,40 +43,36 @@ from tidycircuits.function.controls import (
     k_sweep,
     random_baselines,
 )
-from tidycircuits.function.curve import curve_areas, faithfulness_curve
-from tidycircuits.function.faithfulness import faithfulness
-from tidycircuits.function.generalization import asymmetry, cross_draw, generalization_gap
-from tidycircuits.function.prompts import agreement, bimodality
-from tidycircuits.function.thresholds import pareto_front, threshold_robustness
-from tidycircuits.function.transfer import transfer, transfer_matrix
-from tidycircuits.importers.importing import import_files
-from tidycircuits.importers.removing import remove_import
-from tidycircuits.inference.bootstrap import bootstrap
-from tidycircuits.inference.correlation import cluster_metrics, simpson_scan, spearman
-from tidycircuits.inference.effects import effect_size, equivalence_test, fisher_exact
-from tidycircuits.inference.fdr import adjust_fdr
-from tidycircuits.inference.mean import estimate_mean
-from tidycircuits.inference.permutation import mantel, permutation_test
-from tidycircuits.inference.ranks import (
+from tidycircuits.verbs.function.curve import curve_areas, faithfulness_curve
+from tidycircuits.verbs.function.faithfulness import faithfulness
+from tidycircuits.verbs.function.generalization import asymmetry, cross_draw, generalization_gap
+from tidycircuits.verbs.function.prompts import agreement, bimodality
+from tidycircuits.verbs.function.thresholds import pareto_front, threshold_robustness
+from tidycircuits.verbs.function.transfer import transfer, transfer_matrix
+from tidycircuits.verbs.general.bootstrap import bootstrap
+from tidycircuits.verbs.general.correlation import cluster_metrics, simpson_scan, spearman
+from tidycircuits.verbs.general.effects import effect_size, equivalence_test, fisher_exact
+from tidycircuits.verbs.general.fdr import adjust_fdr
+from tidycircuits.verbs.general.mean import estimate_mean
+from tidycircuits.verbs.general.permutation import mantel, permutation_test
+from tidycircuits.verbs.general.ranks import (
     jonckheere,
     kendall_w,
     kruskal_wallis,
     mann_whitney,
     wilcoxon,
 )
-from tidycircuits.inference.variance import loo_prediction, variance_decomposition
-from tidycircuits.inventory import status
-from tidycircuits.planning.power import power
-from tidycircuits.plots.circuit import plot_circuit
-from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard
-from tidycircuits.plots.matrix import plot_correlations, plot_transfer_matrix
-from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, plot_size_trend
-from tidycircuits.plots.verdicts import plot_metric_verdicts, plot_pair_verdicts, plot_verdict
-from tidycircuits.report.render import write_report
-from tidycircuits.representation.causal import das_accuracy, dissociation, interchange_accuracy
-from tidycircuits.representation.decoding import frequency_direction, linear_probe
-from tidycircuits.representation.geometry import rsa, separation
-from tidycircuits.representation.heads import (
+from tidycircuits.verbs.general.token_profile import token_profile
+from tidycircuits.verbs.general.variance import loo_prediction, variance_decomposition
+from tidycircuits.verbs.power.power import power
+from tidycircuits.verbs.representation.causal import (
+    das_accuracy,
+    dissociation,
+    interchange_accuracy,
+)
+from tidycircuits.verbs.representation.decoding import frequency_direction, linear_probe
+from tidycircuits.verbs.representation.geometry import rsa, separation
+from tidycircuits.verbs.representation.heads import (
     attention_profile,
     copy_score,
     head_roles,
@@ -74,34 +81,35 @@ from tidycircuits.representation.heads import (
     role_enrichment,
     sink_ablation,
 )
-from tidycircuits.representation.neighbours import (
+from tidycircuits.verbs.representation.neighbours import (
     intrinsic_dimension,
     knn_purity,
     mutual_information,
 )
-from tidycircuits.representation.neurons import mlp_selectivity, mlp_sparsity
-from tidycircuits.representation.plots import plot_heads, plot_layers
-from tidycircuits.representation.readout import convergence_depth, direct_attribution, lens_curve
-from tidycircuits.representation.similarity import linear_cka, selectivity_preservation
-from tidycircuits.store import Store, open
-from tidycircuits.structure.anatomy import anatomy, hubs
-from tidycircuits.structure.jaccard import jaccard_by, jaccard_gap
-from tidycircuits.structure.noise import noise_floor
-from tidycircuits.structure.operations import (
+from tidycircuits.verbs.representation.neurons import mlp_selectivity, mlp_sparsity
+from tidycircuits.verbs.representation.readout import (
+    convergence_depth,
+    direct_attribution,
+    lens_curve,
+)
+from tidycircuits.verbs.representation.similarity import linear_cka, selectivity_preservation
+from tidycircuits.verbs.structure.anatomy import anatomy, hubs
+from tidycircuits.verbs.structure.jaccard import jaccard_by, jaccard_gap
+from tidycircuits.verbs.structure.noise import noise_floor
+from tidycircuits.verbs.structure.operations import (
     collapse_ports,
     combine_circuits,
     complement_circuits,
     outside_core,
     subtract_circuits,
 )
-from tidycircuits.structure.overlap import mean_overlap, pairwise_overlap
-from tidycircuits.structure.scored import overlap_by_size, score_correlation
-from tidycircuits.structure.self_overlap import self_overlap
-from tidycircuits.structure.sharing import core_summary, draw_stability, sharing_levels
-from tidycircuits.structure.size import circuit_size
-from tidycircuits.structure.trend import overlap_trend
-from tidycircuits.tokens.profile import token_profile
-from tidycircuits.validation import validate
+from tidycircuits.verbs.structure.overlap import mean_overlap, pairwise_overlap
+from tidycircuits.verbs.structure.scored import overlap_by_size, score_correlation
+from tidycircuits.verbs.structure.self_overlap import self_overlap
+from tidycircuits.verbs.structure.sharing import core_summary, draw_stability, sharing_levels
+from tidycircuits.verbs.structure.size import circuit_size
+from tidycircuits.verbs.structure.trend import overlap_trend
+from tidycircuits.verbs.verdict.verbs import metric_verdicts, pair_verdicts, verdict
 from tidycircuits_schemas.errors import InputError
 
 __all__ = [

@@ -6,15 +6,15 @@ from typing import Any
 
 import polars as pl
 
-from tidycircuits.across.features import circuit_features
-from tidycircuits.design import average_outcomes
-from tidycircuits.representation.stored import activation_jobs, scan_activations
-from tidycircuits.representation.views import collected
-from tidycircuits.shapes import shapes
+from tidycircuits.core.activations import activation_jobs, scan_activations
+from tidycircuits.core.design import average_outcomes
+from tidycircuits.core.shapes import shapes
+from tidycircuits.verbs.across.features import circuit_features
+from tidycircuits.verbs.representation.views import collected
 from tidycircuits_data import examples
-from tidycircuits_schemas.jobs import unit_name
-from tidycircuits_schemas.metrics import TWO_WAY_CHANCE
-from tidycircuits_schemas.store import MARKER, DiskStore
+from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
+from tidycircuits_schemas.store.disk import MARKER, DiskStore
+from tidycircuits_schemas.store.jobs import unit_name
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, METRICS, table_named
 
 

@@ -22,7 +22,7 @@ def frontier(
     import polars as pl
 
     import tidycircuits as tc
-    from tidycircuits_schemas.files import read_table
+    from tidycircuits_schemas.reading.files import read_table
     from tidycircuits_schemas.tables.abstraction import GROUP_BITS, RECORDS
 
     records = pl.DataFrame(read_table(file, [RECORDS]).rows)

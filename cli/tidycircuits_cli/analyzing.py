@@ -7,7 +7,7 @@ from typing import Any
 from tidycircuits_cli import abstraction, exchange, representation
 from tidycircuits_cli.printing import FORMATS, print_rows
 from tidycircuits_cli.registry import Commands
-from tidycircuits_schemas.metrics import METRIC_NAMED
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 
 def analyze(
@@ -15,7 +15,7 @@ def analyze(
 ) -> None:
     """print one analysis of a store"""
     import tidycircuits as tc
-    from tidycircuits.catalogue import catalogue
+    from tidycircuits.questions.catalogue import catalogue
 
     opened = None if analysis == "list" else tc.open(store)
     rows = tc.analyze(opened, analysis, **options) if opened else catalogue()

@@ -15,7 +15,7 @@ _SELECTIONS = "magnitude (default), signed (highest first) or negated (lowest fi
 def import_(store: Path, files: list[Path], **options: Any) -> None:
     """add circuits from other tools, or flat tables, to a store, which is created if need be"""
     import tidycircuits as tc
-    from tidycircuits.importers.summary import in_words
+    from tidycircuits.io.importing.summary import in_words
 
     named = [(name, options.pop(name)) for name in ("method", "variant") if name in options]
     options["values"] = dict([*options.get("values", []), *named])

@@ -38,8 +38,8 @@ def print_rows(
     rows: "pl.DataFrame", format: str, output: Path | None = None, store: "Store | None" = None
 ) -> None:
     """To `output` if there is one, whose ending then chooses the format."""
-    from tidycircuits.exporters.saving import save
-    from tidycircuits.exporters.tables import to_csv, to_latex, to_markdown
+    from tidycircuits.io.export_tables import save
+    from tidycircuits.io.table_files import to_csv, to_latex, to_markdown
 
     if output:
         print_written(save(rows, output, store))
@@ -62,7 +62,7 @@ def print_table(rows: "pl.DataFrame") -> None:
     """
     from tabulate import tabulate
 
-    from tidycircuits.exporters.tables import cell_text
+    from tidycircuits.io.table_files import cell_text
 
     is_result = "term" in rows
     shown = rows.drop(*_DETAILS * is_result, "reason", strict=False)

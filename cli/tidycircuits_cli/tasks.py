@@ -13,7 +13,7 @@ def check(study: str, **options: Any) -> None:
     """show a task's tokens, unusable rows and obstacles to a verdict; needs no weights"""
     path = study_path(study)
     require_harness()
-    from tidycircuits_harness.tasks.checking import check_task
+    from tidycircuits_harness.running.task_checks import check_task
 
     for line in check_task(path, **options):
         print(line)
@@ -24,7 +24,7 @@ def count(corpus: list[Path], output: Path, **options: Any) -> None:
     require_harness()
     import polars as pl
 
-    from tidycircuits.exporters.tables import check_table_file, write_table
+    from tidycircuits.io.table_files import check_table_file, write_table
     from tidycircuits_harness.tasks.counting import count_tokens
 
     check_table_file(output)

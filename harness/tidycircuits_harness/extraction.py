@@ -8,22 +8,22 @@ from typing import Any
 
 import torch
 
-from tidycircuits_harness.bench import Bench, check_chunk
 from tidycircuits_harness.engine.cuda import full_precision
-from tidycircuits_harness.forecast import forecast
-from tidycircuits_harness.memory import require_room
-from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.jobs.session import Bench, check_chunk
+from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.bundle import Bundle
 from tidycircuits_harness.running.devices import device_names, launch_on
-from tidycircuits_harness.running.here import do_in_turn
+from tidycircuits_harness.running.forecast import forecast
+from tidycircuits_harness.running.local import do_in_turn
+from tidycircuits_harness.running.memory import require_room
 from tidycircuits_harness.running.passes import work_off
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
 from tidycircuits_harness.running.stages import Stages
-from tidycircuits_harness.work import Work
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.ledger import Ledger
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.ledger import Ledger
 
 _ATTEMPTS_ON_DEVICES = 2
 

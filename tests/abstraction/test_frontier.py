@@ -12,10 +12,15 @@ from polars.testing import assert_frame_equal
 from scipy.stats import binomtest
 
 import tidycircuits as tc
-from tidycircuits.abstraction.calibrated import LEAST_TUPLES, with_rate_bounds
-from tidycircuits.abstraction.frontier import Rule, fit_frontier, gap_bounds, resampled_frontier
-from tidycircuits.abstraction.lengths import error_rate, residual_bits
-from tidycircuits_schemas.abstractions import n_parameters, structural_bits
+from tidycircuits.verbs.abstraction.calibrated import LEAST_TUPLES, with_rate_bounds
+from tidycircuits.verbs.abstraction.frontier import (
+    Rule,
+    fit_frontier,
+    gap_bounds,
+    resampled_frontier,
+)
+from tidycircuits.verbs.abstraction.lengths import error_rate, residual_bits
+from tidycircuits_schemas.kinds.abstractions import n_parameters, structural_bits
 
 V4 = {
     100: ([10, 12, 14, 16, 18], [20, 22, 24, 26, 28]),

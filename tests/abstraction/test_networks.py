@@ -11,14 +11,14 @@ from torch import nn
 from transformers import AutoModelForCausalLM
 
 from plain_models import ARCHITECTURES, N_TOKENS, save_tiny_model
-from tidycircuits_harness.abstraction.ioi import ioi_task
-from tidycircuits_harness.abstraction.mini import build_mini, word_tokens
-from tidycircuits_harness.abstraction.network import all_sites
-from tidycircuits_harness.abstraction.planted import Planted, Unwired
-from tidycircuits_harness.abstraction.readouts import Readouts, Training
-from tidycircuits_harness.abstraction.transformer import Transformer, unwired
-from tidycircuits_harness.abstraction.tuples import minimal_pairs
-from tidycircuits_harness.models import find_model, load_model
+from tidycircuits_harness.jobs.abstraction.ioi import ioi_task
+from tidycircuits_harness.jobs.abstraction.mini import build_mini, word_tokens
+from tidycircuits_harness.jobs.abstraction.network import all_sites
+from tidycircuits_harness.jobs.abstraction.planted import Planted, Unwired
+from tidycircuits_harness.jobs.abstraction.readouts import Readouts, Training
+from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
+from tidycircuits_harness.jobs.abstraction.tuples import minimal_pairs
+from tidycircuits_harness.models.loading import find_model, load_model
 
 CPU = torch.device("cpu")
 TASK = ioi_task("planted", 8)

@@ -10,13 +10,13 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
-from tidycircuits.frames import RESULT
+from tidycircuits.core.frames import RESULT
 from tidycircuits_harness import dry_run, extract
-from tidycircuits_harness.abstraction import mini
-from tidycircuits_harness.abstraction.calibrated import derangements
-from tidycircuits_harness.abstraction.ioi import HYPOTHESES, ioi_task
-from tidycircuits_harness.abstraction.jobs import RunJobs
-from tidycircuits_harness.abstraction.tuples import free_pairs, minimal_pairs, split_prompts
+from tidycircuits_harness.jobs.abstraction import mini
+from tidycircuits_harness.jobs.abstraction.calibrated import derangements
+from tidycircuits_harness.jobs.abstraction.ioi import HYPOTHESES, ioi_task
+from tidycircuits_harness.jobs.abstraction.jobs import RunJobs
+from tidycircuits_harness.jobs.abstraction.tuples import free_pairs, minimal_pairs, split_prompts
 from tidycircuits_schemas.tables.abstraction import TABLES
 
 ORACLE = "N1 = [[1, 4], [2, 4]], N2 = [[1, 5], [2, 5]], R = [[1, 6], [2, 6]]"

@@ -4,12 +4,12 @@ from itertools import product
 
 import pytest
 
-from tidycircuits_harness.abstraction.ioi import HYPOTHESES
-from tidycircuits_harness.abstraction.locked import LockedSearch
-from tidycircuits_harness.abstraction.planted import Unwired
-from tidycircuits_harness.abstraction.runs import runs_of
-from tidycircuits_harness.abstraction.section import Options
-from tidycircuits_harness.abstraction.systems import PlantedSystem
+from tidycircuits_harness.jobs.abstraction.ioi import HYPOTHESES
+from tidycircuits_harness.jobs.abstraction.locked import LockedSearch
+from tidycircuits_harness.jobs.abstraction.planted import Unwired
+from tidycircuits_harness.jobs.abstraction.runs import runs_of
+from tidycircuits_harness.jobs.abstraction.systems import PlantedSystem
+from tidycircuits_harness.study.mdl import Options
 
 
 def obvious_search(subject, hypothesis, budget):

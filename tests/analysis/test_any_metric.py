@@ -10,7 +10,7 @@ from scipy import optimize, stats
 
 import tidycircuits as tc
 from designs import metric_frame, term
-from tidycircuits_schemas.metrics import METRIC_NAMED
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 D, K, SAMPLES = 4, 3, 4
 RANKS = pl.DataFrame({"condition": ["c0", "c1", "c2"], "rank": [1, 2, 3]})

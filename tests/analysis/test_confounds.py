@@ -10,8 +10,8 @@ from statsmodels.stats.anova import anova_lm
 
 import tidycircuits as tc
 from designs import edge_frame, random_circuits, term
-from tidycircuits.design import edge_rows
-from tidycircuits.structure.jaccard import gap_row
+from tidycircuits.core.design import edge_rows
+from tidycircuits.verbs.structure.jaccard import gap_row
 
 CELLS = list(product(["c0", "c1", "c2", "c3"], [1, 2, 3]))
 EDGES = edge_frame(random_circuits(specific=0.9))

@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 import tidycircuits as tc
 from designs import DESIGNS, make_store
 from possible import faults
-from tidycircuits.analyses import NothingToShow
-from tidycircuits.catalogue import ANALYSES
+from tidycircuits.questions.analyzing import NothingToShow
+from tidycircuits.questions.catalogue import ANALYSES
 from tidycircuits_data import examples
 
 VOCABULARY = [

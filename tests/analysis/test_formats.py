@@ -22,7 +22,7 @@ from circuit_files import (
     scores,
     ukp,
 )
-from tidycircuits.importers.importing import _Import
+from tidycircuits.io.importing.importing import _Import
 
 CELL = "--model toy --condition a --draw 1"
 

@@ -10,9 +10,9 @@ from scipy import stats
 import tidycircuits as tc
 from circuit_files import KEPT, eap_json
 from designs import EDGES, edge_frame, random_circuits, term
-from tidycircuits.frames import RESULT
+from tidycircuits.core.frames import RESULT
+from tidycircuits.questions.structure import PARTS
 from tidycircuits.report.render import _section
-from tidycircuits.structure.sections import PARTS
 
 
 def score_frame(k=3, n_draws=3, specific=1.0):

@@ -14,7 +14,7 @@ from scipy import stats
 import tidycircuits as tc
 from designs import edge_frame, metric_frame, random_circuits, random_results
 from simulated_studies import ONE_FAILURE, Study, level
-from tidycircuits_schemas.metrics import METRIC_NAMED
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 DIFFERENT = edge_frame(random_circuits(4, 6, specific=0.6))
 INTERVAL = ["estimate", "conf_low", "conf_high"]

@@ -13,7 +13,7 @@ import torch
 
 import tidycircuits as tc
 from circuit_files import saved
-from tidycircuits.report.parts import PARTS
+from tidycircuits.questions.parts import PARTS
 from tidycircuits.report.render import _section
 
 CELL = {"model": "toy", "condition": "a", "draw": 1}

@@ -12,7 +12,7 @@ from sklearn.feature_selection import mutual_info_classif
 from sklearn.neighbors import NearestNeighbors
 
 import tidycircuits as tc
-from tidycircuits.frames import RESULT
+from tidycircuits.core.frames import RESULT
 
 RANKS = pl.DataFrame({"condition": list("abcd"), "rank": [1, 2, 3, 4]})
 

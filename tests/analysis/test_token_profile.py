@@ -4,8 +4,8 @@ from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
 import tidycircuits as tc
-from tidycircuits.frames import RESULT
-from tidycircuits.tokens.sections import PARTS
+from tidycircuits.core.frames import RESULT
+from tidycircuits.questions.tokens import PARTS
 
 TOKENS = pl.DataFrame(
     [

@@ -18,10 +18,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config
 
 import tidycircuits as tc
 from plain_models import save_tiny_model
-from tidycircuits.shapes import every_edge
+from tidycircuits.core.shapes import every_edge
 from tidycircuits_cli.arguments import parser
 from tidycircuits_data import examples
-from tidycircuits_harness.study import Study
+from tidycircuits_harness.study.file import Study
 from tidycircuits_schemas.graph import known_graph
 
 ROOT = Path(__file__).parents[2]

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import tidycircuits as tc
-from tidycircuits.catalogue import ANALYSES
+from tidycircuits.questions.catalogue import ANALYSES
 from tidycircuits_data import examples, studies
-from tidycircuits_harness.study import read_study
+from tidycircuits_harness.study.file import read_study
 
 ROOT = Path(__file__).parents[2]
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from device_cases import abstraction, whole_study
 from tidycircuits_harness import extract
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 

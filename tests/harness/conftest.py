@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from plain_models import ARCHITECTURES, Obvious, names_of, save_tiny_model
-from tidycircuits_harness.models import find_model, load_model
+from tidycircuits_harness.models.loading import find_model, load_model
 from toy_studies import toy_study
 
 
@@ -40,7 +40,7 @@ def load_each_toy_once(loaded, monkeypatch):
             loaded[key] = load_model(source, device)
         return loaded.get(key) or load_model(source, device)
 
-    monkeypatch.setattr("tidycircuits_harness.bench.load_model", load)
+    monkeypatch.setattr("tidycircuits_harness.jobs.session.load_model", load)
 
 
 @pytest.fixture

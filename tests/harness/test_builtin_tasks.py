@@ -9,16 +9,16 @@ import pytest
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from tidycircuits_harness.models import find_model
+from tidycircuits_harness.models.loading import find_model
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.bands import Pool, study_bands
 from tidycircuits_harness.tasks.builtin import builtin_rows
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.lsc import lsc_prompts
 from tidycircuits_harness.tasks.prompts import model_encoder
-from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.tasks.templated import Pair, sample_pairs
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import digest
+from tidycircuits_schemas.store.jobs import digest
 
 
 @pytest.fixture(scope="module")

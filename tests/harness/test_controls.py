@@ -8,7 +8,7 @@ import pytest
 import tidycircuits as tc
 from plain_models import Obvious
 from tidycircuits_harness import extract
-from tidycircuits_schemas.circuits import circuit_row
+from tidycircuits_schemas.store.circuits import circuit_row
 from toy_studies import assert_same_tables, toy_study
 
 SEARCH = "method = 'acdc-fast'\nthreshold = 0.004"

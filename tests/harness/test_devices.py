@@ -10,7 +10,7 @@ from device_cases import METHODS, abstraction, result_of, whole_study
 from pretend_gpu import DEVICE, PretendGpu
 from tidycircuits_harness import extract
 from tidycircuits_schemas.graph import Graph
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
 
 
 @pytest.mark.parametrize(

@@ -9,10 +9,10 @@ import pytest
 import tidycircuits as tc
 from plain_models import Obvious
 from tidycircuits_harness import extract
-from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.running.shards import Shard
-from tidycircuits_schemas.jobs import unit_key, unit_name
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import unit_key, unit_name
 from tidycircuits_schemas.tables import EVALUATION
 from toy_studies import toy_study
 

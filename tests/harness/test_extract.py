@@ -65,7 +65,7 @@ def test_stores_merge_by_copying_folders(write_study, cli, tmp_path):
 
 KILLED_AT_THIRD_CHECKPOINT = """
 import os, sys
-import tidycircuits_harness.circuits.searches as worker
+import tidycircuits_harness.jobs.circuits.searches as worker
 from tidycircuits_cli import main
 
 save, calls = worker._save, []
@@ -79,7 +79,7 @@ main(sys.argv[1:])
 
 
 def test_a_run_killed_inside_a_job_goes_on_from_there(write_study, cli, tmp_path, monkeypatch):
-    from tidycircuits_harness.circuits import searches as worker
+    from tidycircuits_harness.jobs.circuits import searches as worker
 
     study, killed = write_study(), tmp_path / "killed"
     command = [

@@ -7,11 +7,11 @@ import pytest
 import torch
 from transformers import LlamaConfig
 
-from tidycircuits_harness import memory
-from tidycircuits_harness.circuits import searches
-from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.jobs.circuits import searches
+from tidycircuits_harness.running import memory
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
 
 
 @pytest.fixture

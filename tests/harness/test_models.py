@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import LlamaConfig
 
 from plain_models import save_tiny_model
-from tidycircuits_harness.models import check_copy, find_model, load_model, probe_tokens
+from tidycircuits_harness.models.loading import check_copy, find_model, load_model, probe_tokens
 from tidycircuits_schemas.errors import InputError
 
 

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import tidycircuits as tc
-from tidycircuits_harness.models import find_model, load_tokenizer
+from tidycircuits_harness.models.loading import find_model, load_tokenizer
 from tidycircuits_harness.tasks.bands import band_limits, read_counts
 from tidycircuits_schemas.tables import METRICS
 

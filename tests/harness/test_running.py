@@ -16,11 +16,11 @@ from hypothesis import strategies as st
 import slurm
 import tidycircuits as tc
 from tidycircuits_harness import extract
-from tidycircuits_harness.circuits import searches
-from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.jobs.circuits import searches
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
 from toy_studies import assert_same_tables, toy_study
 
 SEARCH = "method = 'acdc-fast'\nthreshold = 0.004"

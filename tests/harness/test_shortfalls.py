@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import tidycircuits as tc
 from plain_models import save_tiny_model
-from tidycircuits.structure.gap import within_draw_test
-from tidycircuits_harness.circuits.shortfalls import least_p_value
-from tidycircuits_harness.tasks.checking import check_task
+from tidycircuits.stats.gap import within_draw_test
+from tidycircuits_harness.jobs.circuits.shortfalls import least_p_value
+from tidycircuits_harness.running.task_checks import check_task
 
 BLOCK = "[[discovery]]\nmethod = 'eap'\nsize = 9\n"
 

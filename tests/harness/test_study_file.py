@@ -1,6 +1,6 @@
 import pytest
 
-from tidycircuits_harness.study import read_study
+from tidycircuits_harness.study.file import read_study
 from tidycircuits_schemas.errors import InputError
 
 CLEAN = """models = ["pythia-70m"]

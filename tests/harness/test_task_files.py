@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from tidycircuits_harness.models import find_model
+from tidycircuits_harness.models.loading import find_model
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.dealing import deal, related_rows
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.prompts import model_encoder
-from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.tasks.taskfile import file_rows
 from tidycircuits_schemas.errors import InputError
 

@@ -8,11 +8,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
-from tidycircuits.frames import RESULT
-from tidycircuits.representation.catalogue import ANALYSES
-from tidycircuits.representation.sections import PARTS
+from tidycircuits.core.frames import RESULT
+from tidycircuits.questions.representation import PARTS
+from tidycircuits.questions.representation_catalogue import ANALYSES
 from tidycircuits_harness import extract
-from tidycircuits_harness.two_route.training import certificate_fault
+from tidycircuits_harness.jobs.two_route.training import certificate_fault
 
 STUDY = """
 [two_route]

@@ -11,7 +11,7 @@ from plain_models import Obvious, save_tiny_model
 from tidycircuits_harness import dry_run, extract
 from tidycircuits_harness.engine.batch import prepare
 from tidycircuits_harness.engine.forward import unembed
-from tidycircuits_harness.representation.passes import Place, overwrite, values_inside, watch
+from tidycircuits_harness.jobs.representation.passes import Place, overwrite, values_inside, watch
 
 STUDY = """
 models = ["toy"]

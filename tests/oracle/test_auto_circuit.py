@@ -8,12 +8,12 @@ import torch
 import tidycircuits as tc
 from plain_models import save_tiny_model
 from random_models import random_pairs
-from tidycircuits_harness.auto_circuit import AutoCircuit
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.search import Problem, edge_order
 from tidycircuits_harness.engine.batch import prepare
-from tidycircuits_harness.models import find_model, load_model
+from tidycircuits_harness.jobs.circuits.auto_circuit import AutoCircuit
+from tidycircuits_harness.models.loading import find_model, load_model
 
 PAIRS = random_pairs(16)
 

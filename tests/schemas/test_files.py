@@ -11,9 +11,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tidycircuits_schemas.cells import convert
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.files import read_cells, read_table, read_text
+from tidycircuits_schemas.reading.cells import convert
+from tidycircuits_schemas.reading.files import read_cells, read_table, read_text
 from tidycircuits_schemas.tables import EDGES, IDS, METRICS, REAL, TEXT, WHOLE, Column, Table
 
 WORDS = Table(
@@ -128,7 +128,7 @@ def test_raw_cells_keep_lists_and_spaces(saved):
 
 
 def test_a_fault_in_a_later_batch_is_named_with_its_own_line(saved, monkeypatch):
-    monkeypatch.setattr("tidycircuits_schemas.sheets.rows.BATCH_ROWS", 1)
+    monkeypatch.setattr("tidycircuits_schemas.reading.rows.BATCH_ROWS", 1)
     rows = "".join(f"{i},x,y,1\n\n" for i in [*range(7), 1])
 
     with pytest.raises(InputError, match=r"line 16: duplicate key \(draw 1\), also at .*line 4"):
@@ -148,7 +148,7 @@ def test_blocks_that_arrow_splits_give_the_rows_and_lines_of_the_csv_module(
     )
     slow = read_table(path, [EDGES.flat])
 
-    monkeypatch.setattr("tidycircuits_schemas.sheets.delimited._BLOCK_CHARACTERS", 90)
+    monkeypatch.setattr("tidycircuits_schemas.reading.delimited._BLOCK_CHARACTERS", 90)
     fast = read_table(path, [EDGES.flat])
 
     assert fast.rows["draw"].num_chunks > 1

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import tidycircuits as tc
-from tidycircuits_schemas.jobs import Recipe, unit_name
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import Recipe, unit_name
 
 WRITERS = Path(__file__).with_name("writers.py")
 put = runpy.run_path(WRITERS)["put"]

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tidycircuits as tc
-from tidycircuits_schemas import json_lists
-from tidycircuits_schemas.circuits import circuit_row
-from tidycircuits_schemas.jobs import claims_of
+from tidycircuits_schemas.store import json_lists
+from tidycircuits_schemas.store.circuits import circuit_row
+from tidycircuits_schemas.store.jobs import claims_of
 from tidycircuits_schemas.tables import TABLES
 
 FORMAT_1 = Path(__file__).parent / "format-1"

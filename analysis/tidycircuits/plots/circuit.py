@@ -3,11 +3,11 @@
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.design import edge_rows, group_keys
-from tidycircuits.frames import Frame, groups, window
+from tidycircuits.core.design import edge_rows, group_keys
+from tidycircuits.core.frames import Frame, groups, window
+from tidycircuits.core.nodes import component, head, layer
 from tidycircuits.plots.style import group_labels, in_order, theme
-from tidycircuits.structure.nodes import component, head, layer
-from tidycircuits.structure.sharing import with_sharing
+from tidycircuits.verbs.structure.sharing import with_sharing
 from tidycircuits_schemas.errors import InputError
 
 _MAX_PANELS = 5

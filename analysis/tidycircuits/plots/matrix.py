@@ -3,7 +3,7 @@
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.frames import Frame, key_columns, require
+from tidycircuits.core.frames import Frame, key_columns, require
 from tidycircuits.plots.style import (
     COLOUR_BAR,
     estimated,

@@ -3,9 +3,8 @@
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.across.battery import with_parameters
-from tidycircuits.design import SETTINGS
-from tidycircuits.frames import Frame, Names, key_columns, names, require
+from tidycircuits.core.design import SETTINGS
+from tidycircuits.core.frames import Frame, Names, key_columns, names, require
 from tidycircuits.plots.style import (
     PALETTE,
     colours,
@@ -16,6 +15,7 @@ from tidycircuits.plots.style import (
     panel_rows,
     theme,
 )
+from tidycircuits.verbs.across.battery import with_parameters
 from tidycircuits_schemas.errors import InputError
 
 

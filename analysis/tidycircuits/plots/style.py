@@ -8,7 +8,7 @@ import plotnine as p9
 import polars as pl
 from plotnine.scales.scale_discrete import scale_discrete
 
-from tidycircuits.frames import Row
+from tidycircuits.core.frames import Row
 from tidycircuits_schemas.errors import InputError
 
 INTERVAL = ["estimate", "conf_low", "conf_high"]

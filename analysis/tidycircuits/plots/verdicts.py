@@ -5,9 +5,9 @@ import math
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.frames import Frame, key_columns, require
+from tidycircuits.core.frames import Frame, key_columns, require
 from tidycircuits.plots.style import INTERVAL, PALETTE, estimated, group_labels, in_order, theme
-from tidycircuits_schemas.metrics import METRIC_NAMED
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 MOST_PAIRS = 21  # those of seven conditions
 

@@ -17,16 +17,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 from matplotlib import font_manager, rc_context
 
-from tidycircuits.analyses import NothingToShow, analyze
-from tidycircuits.decision.criteria import check_margin
-from tidycircuits.exporters.tables import cell_text, check_writable, to_csv, write_whole
-from tidycircuits.frames import check_choice, key_columns
+from tidycircuits.core.frames import check_choice, key_columns
+from tidycircuits.io.table_files import cell_text, check_writable, to_csv, write_whole
 from tidycircuits.plots.style import group_name
-from tidycircuits.report.parts import PARTS
-from tidycircuits.report.section import MAX_GROUPS_DRAWN, Section
+from tidycircuits.questions.analyzing import NothingToShow, analyze
+from tidycircuits.questions.parts import PARTS
+from tidycircuits.questions.section import MAX_GROUPS_DRAWN, Section
 from tidycircuits.store import Store
-from tidycircuits_schemas.checks import describe
+from tidycircuits.verbs.verdict.criteria import check_margin
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.tables.checks import describe
 
 Parts = dict[str, list[dict[str, Any]]]  # by title, each section as the page shows it
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tidycircuits_harness.bench import Bench, resolve_device
 from tidycircuits_harness.engine.cuda import full_precision
-from tidycircuits_harness.plan import Plan
-from tidycircuits_harness.running.here import do_in_turn
+from tidycircuits_harness.jobs.session import Bench, resolve_device
+from tidycircuits_harness.running.local import do_in_turn
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.ledger import Entry, Ledger
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.ledger import Entry, Ledger
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 
 import torch
 
-from tidycircuits_harness.bench import resolve_device
+from tidycircuits_harness.jobs.session import resolve_device
 from tidycircuits_harness.running import bundle
 
 

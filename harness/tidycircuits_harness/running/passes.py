@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from tidycircuits_harness.circuits.ability import inabilities
-from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.jobs.circuits.ability import inabilities
+from tidycircuits_harness.jobs.work import Work
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.stages import Stages
-from tidycircuits_harness.work import Work
-from tidycircuits_schemas.ledger import Entry, Ledger
+from tidycircuits_schemas.store.ledger import Entry, Ledger
 
 
 def work_off(

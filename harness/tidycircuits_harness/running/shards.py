@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from tidycircuits_harness.work import Work
+from tidycircuits_harness.jobs.work import Work
 from tidycircuits_schemas.errors import InputError
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
 from tidycircuits_harness.running.bundle import Bundle
-from tidycircuits_harness.running.section import Slurm
+from tidycircuits_harness.study.slurm import Slurm
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import digest
-from tidycircuits_schemas.ledger import Ledger
-from tidycircuits_schemas.store import DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.ledger import Ledger
 
 _LONGEST_PAUSE = 30  # seconds between looks at the queue
 _LOOKS_WITHOUT_ANSWER = 8

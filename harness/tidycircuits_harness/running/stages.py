@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tidycircuits_harness.plan import Plan
+from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.bundle import Bundle
-from tidycircuits_harness.work import Work
+from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import counted
-from tidycircuits_schemas.ledger import Entry, Ledger
+from tidycircuits_schemas.store.ledger import Entry, Ledger
 
 # Runs bundles side by side until all have ended, and says for each where to read what happened.
 Launch = Callable[[Sequence[Bundle]], list[str]]

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.encoding import Encoder, printable
-from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.tasks.token_counts import read_counts, read_standalone
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import digest
+from tidycircuits_schemas.store.jobs import digest
 from tidycircuits_schemas.tables.prompts import TOKENS
 
 BANDS = ("low", "medium", "high", "very_high")

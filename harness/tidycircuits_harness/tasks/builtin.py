@@ -7,17 +7,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.bands import BANDS, CONTROL, study_bands
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.greater_than import GREATER_THAN
 from tidycircuits_harness.tasks.ioi import IOI
 from tidycircuits_harness.tasks.lsc import CONDITIONS, lsc_prompts
 from tidycircuits_harness.tasks.rows import TaskRows, answer_columns, chosen
-from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.tasks.sva import SVA
 from tidycircuits_harness.tasks.templated import Templated, sample_pairs
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import digest
+from tidycircuits_schemas.store.jobs import digest
 from tidycircuits_schemas.tables import PROMPTS
 
 _TEMPLATED = {"ioi": IOI, "sva": SVA, "greater-than": GREATER_THAN}

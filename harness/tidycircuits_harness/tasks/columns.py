@@ -13,12 +13,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits_schemas.cells import convert
-from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.files import read_cells
-from tidycircuits_schemas.sheets import plain
+from tidycircuits_schemas.reading.cells import convert
+from tidycircuits_schemas.reading.files import read_cells
+from tidycircuits_schemas.reading.sheets import plain
 from tidycircuits_schemas.tables import IDS, TEXT, WHOLE, Column
+from tidycircuits_schemas.tables.checks import Place
 
 Prompt = str | list[int]
 Answers = list[str | int]  # alternatives, each a text or a token id

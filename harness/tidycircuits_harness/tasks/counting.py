@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from tidycircuits_harness.models import find_model
+from tidycircuits_harness.models.loading import find_model
 from tidycircuits_harness.tasks.encoding import Encoder, printable
 from tidycircuits_harness.tasks.prompts import model_encoder
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.files import read_cells, read_text
+from tidycircuits_schemas.reading.files import read_cells, read_text
 
 _PIECE, _BATCH = 20_000, 1_000_000  # characters
 # Between two words: no tokenizer that splits at spaces has a token that spans this place.

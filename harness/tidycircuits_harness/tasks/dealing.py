@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeVar
 
-from tidycircuits_schemas.jobs import digest
+from tidycircuits_schemas.store.jobs import digest
 
 Twins = tuple[tuple[int, ...], tuple[int, ...]]  # clean and corrupt token ids
 Hand = TypeVar("Hand")

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from itertools import count, product
 from typing import Any
 
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.columns import TaskTable
 from tidycircuits_harness.tasks.dealing import Twins, deal, related_rows
-from tidycircuits_harness.tasks.section import Task
-from tidycircuits_schemas.cells import bare_label
-from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.sheets import plain
+from tidycircuits_schemas.reading.cells import bare_label
+from tidycircuits_schemas.reading.sheets import plain
 from tidycircuits_schemas.tables import PROMPTS, TEXT, WHOLE
+from tidycircuits_schemas.tables.checks import Place
 
 _SPLIT_NAMES = {"training": "train", "testing": "test"}
 _SPLIT_NAMES |= dict.fromkeys(("val", "valid", "dev"), "validation")

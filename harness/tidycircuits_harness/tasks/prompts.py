@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits_harness.models import ModelSource, load_tokenizer
+from tidycircuits_harness.models.loading import ModelSource, load_tokenizer
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.builtin import builtin_rows
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.rows import chosen
-from tidycircuits_harness.tasks.section import Task
 from tidycircuits_harness.tasks.taskfile import file_rows
-from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.jobs import rows_by_unit, unit_key, unit_name
+from tidycircuits_schemas.store.jobs import rows_by_unit, unit_key, unit_name
 from tidycircuits_schemas.tables import FLAG, PROMPTS
+from tidycircuits_schemas.tables.checks import Place
 
 
 class SetKey(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tidycircuits_schemas.checks import Place
 from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.tables.checks import Place
 
 T = TypeVar("T", str, int)
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
+from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.tasks.columns import TaskTable, read_task_table
 from tidycircuits_harness.tasks.dealing import leaked_rows
 from tidycircuits_harness.tasks.encoding import Encoder
 from tidycircuits_harness.tasks.examples import Example, Fault, read_examples
 from tidycircuits_harness.tasks.keys import given_keys, made_keys, read_conditions
 from tidycircuits_harness.tasks.rows import TaskRows, answer_columns
-from tidycircuits_harness.tasks.section import Task
-from tidycircuits_schemas.checks import Place, check_rows
 from tidycircuits_schemas.errors import InputError, counted, first_few
 from tidycircuits_schemas.tables import FLAG, PROMPTS
+from tidycircuits_schemas.tables.checks import Place, check_rows
 
 RULES = {
     "misaligned": "clean and corrupt prompts must have equal length in tokens",

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tidycircuits_harness.tasks.encoding import Encoder, quoted
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.files import read_table
+from tidycircuits_schemas.reading.files import read_table
 from tidycircuits_schemas.tables import REAL, TEXT, WHOLE, Column, Table
 
 _TOKEN_COUNTS = Table(

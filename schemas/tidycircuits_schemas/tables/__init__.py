@@ -1,7 +1,7 @@
 """The tables of a store: columns, types, keys and descriptions."""
 
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.metrics import METRIC_SOURCES
+from tidycircuits_schemas.kinds.metrics import METRIC_SOURCES
 from tidycircuits_schemas.tables import abstraction, circuits, prompts, representation
 from tidycircuits_schemas.tables.circuits import (
     ABLATIONS,

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tidycircuits_schemas.abstractions import NULL_FAMILIES, SCORED_SPLITS
+from tidycircuits_schemas.kinds.abstractions import NULL_FAMILIES, SCORED_SPLITS
 from tidycircuits_schemas.tables.spec import IDS, REAL, TEXT, WHOLE, Column, Table, optional, word
 
 

@@ -1,6 +1,6 @@
 """The tables of models, circuits and their evaluations."""
 
-from tidycircuits_schemas.metrics import METRIC_SOURCES
+from tidycircuits_schemas.kinds.metrics import METRIC_SOURCES
 from tidycircuits_schemas.tables.spec import (
     CIRCUIT_ID,
     FLAG,

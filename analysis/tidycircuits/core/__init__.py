@@ -1,0 +1,1 @@
+"""What all verbs share: the result row, the driver and the rule for group keys."""

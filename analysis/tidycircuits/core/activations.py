@@ -1,0 +1,62 @@
+"""The activations of a store on disk, which are read lazily and may be left behind."""
+
+from collections.abc import Iterator
+
+import polars as pl
+from polars.io.plugins import register_io_source
+
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import Job, unit_key
+from tidycircuits_schemas.tables import IDENTITY
+from tidycircuits_schemas.tables.representation import ACTIVATIONS
+
+FILE = f"{ACTIVATIONS.name}.parquet"
+
+
+def activation_jobs(disk: DiskStore) -> list[Job]:
+    """The jobs that hold activations; none if the store was copied without any of their files."""
+    jobs = [job for job in disk.jobs.values() if ACTIVATIONS.name in job.n_rows]
+    return jobs if any((job.folder / FILE).exists() for job in jobs) else []
+
+
+def scan_activations(disk: DiskStore) -> pl.LazyFrame:
+    """The flat table. A filter on circuits, sets and places reads only the files that it needs."""
+    flat, units = pl.Schema(ACTIVATIONS.flat.schema), _units(disk)
+
+    def read(
+        columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, size: int | None
+    ) -> Iterator[pl.DataFrame]:
+        """Polars means the `limit` to apply before the `predicate`."""
+        wanted, left = units, limit
+        if (
+            predicate is not None
+            and limit is None
+            and set(predicate.meta.root_names()) <= set(units.columns)
+        ):
+            wanted, predicate = units.filter(predicate), None
+        for (path,), own in wanted.group_by("_path", maintain_order=True):
+            rows = pl.scan_parquet(str(path), glob=False)
+            rows = rows.join(own.lazy(), ACTIVATIONS.unit, maintain_order="left")
+            if left is not None:
+                rows = (first := rows.head(left).collect()).lazy()
+                left -= len(first)
+            rows = rows if predicate is None else rows.filter(predicate)
+            yield rows.select(columns or flat.names()).collect()
+            if left == 0:
+                return
+
+    return register_io_source(read, schema=flat) if len(units) else flat.to_frame(eager=False)
+
+
+def _units(disk: DiskStore) -> pl.DataFrame:
+    """A row per unit, with its circuit's columns and the file of the job that owns it."""
+    rows = [
+        unit_key(unit)[1] | {"_path": str(job.folder / FILE)}
+        for job in activation_jobs(disk)
+        for unit in job.claims
+        if unit_key(unit)[0] == ACTIVATIONS.name and disk.owner(unit) is job
+    ]
+    if not rows:
+        return pl.DataFrame()
+    circuits = pl.DataFrame(disk.read("circuits")).select("circuit_id", *IDENTITY)
+    return pl.DataFrame(rows).join(circuits, "circuit_id", maintain_order="left")

@@ -1,0 +1,193 @@
+"""Which circuits belong together, and which evaluations a verb looks at."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from tidycircuits.core.frames import Frame, Names, check_choice, names, require, varying, window
+from tidycircuits.core.scale import metric_named, metric_values
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.tables import (
+    ABLATIONS,
+    EDGES,
+    GRANULARITIES,
+    IDENTITY,
+    METRIC_SOURCES,
+    METRICS,
+    SPLITS,
+    Table,
+)
+
+# A result's own `method` column names the statistical procedure, so the circuit's is `discovery`.
+SETTINGS = ("model", "discovery", "variant", "threshold", "size", "selection")
+REPLICATES = ("seed", "replicate")
+CELL = ("condition", "draw")
+OWN_DRAW = pl.col("test_draw") == pl.col("draw")
+OWN_CONDITION = pl.col("test_condition") == pl.col("condition")
+CIRCUIT = tuple("discovery" if name == "method" else name for name in IDENTITY)
+
+
+def with_defaults(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+    """A user's frame with the key columns that a flat file may leave out."""
+    types = pl.Schema(table.flat.schema)
+    optional = [
+        pl.lit(column.default, types[column.name]).alias(column.name)
+        for column in table.flat.columns
+        if column.name in table.flat.key
+        and column.name not in (*rows.columns, *CELL)
+        and (column.nullable or column.default or column.name == "model")
+        and not (column.name == "method" and "discovery" in rows.columns)
+    ]
+    rows = rows.with_columns(pl.col(pl.Enum, pl.Categorical).cast(pl.String))
+    return rows.with_columns(optional).rename({"method": "discovery"}, strict=False)
+
+
+def edge_rows(edges: Frame, circuits: Frame | None, kind: str | None) -> pl.DataFrame:
+    """Edges of one kind of circuit. An empty one of `circuits` gets a row with a null `src`."""
+    rows = with_defaults(require(edges, [*CELL, "src", "dst"]), EDGES)
+    if circuits is not None:
+        empty = with_defaults(require(circuits, [*CELL, "n_edges"]), EDGES).filter(n_edges=0)
+        rows = pl.concat([rows, empty.select(CIRCUIT)], how="diagonal_relaxed")
+    return rows if kind is None else rows.filter(kind=kind)
+
+
+def metric_rows(metrics: Frame) -> pl.DataFrame:
+    """A frame of metrics, or of outcomes to be averaged, with all its key columns."""
+    rows = _with_test_draw(metrics)
+    if "correct" in rows.columns and "metric" not in rows.columns:
+        return average_outcomes(with_defaults(rows, METRICS))
+    return with_defaults(require(rows, ["metric"], ["value"]), METRICS)
+
+
+def average_outcomes(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Metrics as means over prompts."""
+    sources = {column: name for name, column in METRIC_SOURCES.items() if column in outcomes}
+    of_a_prompt = (*sources, "prompt", "prediction", "chance")
+    keys = [name for name in outcomes.columns if name not in of_a_prompt]
+    means = require(outcomes, finite=sources).group_by(keys, maintain_order=True)
+    chance = pl.col("chance").mean() if "chance" in outcomes else pl.lit(None, pl.Float64)
+    return pl.concat(
+        means.agg(
+            metric=pl.lit(name),
+            value=pl.col(column).cast(pl.Float64).mean(),
+            n=pl.col(column).count().cast(pl.Int64),
+            chance=chance if name == "accuracy" else pl.lit(None, pl.Float64),
+        ).filter(pl.col("n") > 0)
+        for column, name in sources.items()
+    )
+
+
+def view(metrics: Frame, metric: str, ablation: str, granularity: str, split: str) -> pl.DataFrame:
+    """One metric under one way of evaluating, with the rows of `measured`."""
+    return measured(metrics, metric, split).filter(evaluated_under(ablation, granularity))
+
+
+def evaluated_under(ablation: str, granularity: str) -> pl.Expr:
+    """Selects the results of one way of evaluating. The full model is the same under all."""
+    check_choice("ablation", ablation, ABLATIONS)
+    check_choice("granularity", granularity, GRANULARITIES)
+    chosen = (pl.col("ablation") == ablation) & (pl.col("granularity") == granularity)
+    return chosen | (pl.col("kind") == "full")
+
+
+def outcome_view(outcomes: Frame, ablation: str, granularity: str, split: str) -> pl.DataFrame:
+    """The outcomes of discovered circuits under one way of evaluating."""
+    return outcome_rows(outcomes).filter(
+        kind="discovered", ablation=ablation, granularity=granularity, test_split=split
+    )
+
+
+def outcome_rows(outcomes: Frame) -> pl.DataFrame:
+    """A frame of outcomes with all its key columns."""
+    return with_defaults(_with_test_draw(require(outcomes, ["prompt"])), METRICS)
+
+
+def _with_test_draw(results: Frame) -> pl.DataFrame:
+    rows = require(results, [*CELL, "test_condition"])
+    return rows if "test_draw" in rows.columns else rows.with_columns(test_draw="draw")
+
+
+def measured(metrics: Frame, metric: str, split: str) -> pl.DataFrame:
+    """One metric under every way of evaluating.
+
+    An evaluation that lacks it has a null `value`, and the reason in the column `undefined`.
+    """
+    check_choice("split", split, SPLITS)
+    return metric_values(metric_rows(metrics).filter(test_split=split), metric_named(metric))
+
+
+def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
+    """`by`, and every setting that tells circuits apart, so that none are pooled silently.
+
+    Replicates of a cell, such as edge orders, form groups of their own and never count as draws.
+    """
+    keys = ["discovery" if name == "method" else name for name in names(by)]
+    if compared := [name for name in keys if name in CELL]:
+        raise InputError(
+            f"this analysis works across {compared[0]}s, so it cannot be split by them"
+        )
+    for frame in frames:
+        require(frame, keys)
+    columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
+    given = frames
+    frames = tuple(f.select(columns).unique(varying(f, columns) or columns[:1]) for f in frames)
+    circuits = pl.concat(frames, how="vertical_relaxed")
+    named = circuits["model"].null_count() < len(circuits)
+    # Each model may have a threshold of its own, which then tells nothing more apart.
+    apart = [name for name in SETTINGS[:2] if circuits[name].n_unique() > 1]
+    n_methods = circuits.n_unique(SETTINGS[:2])
+    apart += [
+        n for n in (*SETTINGS[2:], "sharing") if circuits.n_unique([*SETTINGS[:2], n]) > n_methods
+    ]
+    keys = list(dict.fromkeys([*["model"] * named, *keys, *apart]))
+    for frame in given:
+        refuse_mixed_ports(frame, keys)
+    for name in (name for name in REPLICATES if name not in keys):
+        if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
+            keys = list(dict.fromkeys([*keys, name]))
+    return keys
+
+
+def refuse_mixed_ports(edges: pl.DataFrame, keys: Sequence[str]) -> None:
+    """Joint and split ports make different graphs, whose circuits must not share a group."""
+    if "port" not in edges or not varying(edges, ["port"]):
+        return
+    apart = varying(edges, keys)
+    into_heads = edges.lazy().filter(pl.col("dst").str.starts_with("a"))
+    kinds = into_heads.group_by(*apart, _joint=pl.col("port") == "joint").agg(
+        _model=pl.first("model")
+    )
+    if len(mixed := kinds.filter(pl.len().over(window(apart)) > 1).collect()):
+        raise InputError(
+            f"some circuits of {mixed['_model'][0] or 'the model'} have joint ports and others q, "
+            "k and v ports, so they lie in different graphs; import them with --collapse-ports "
+            "(in Python, use collapse_ports), or give them different methods or variants"
+        )
+
+
+HOW_TO_RANK = "give ranks in a study's [task], or import with --order"
+
+
+def ranks_of(conditions: Frame) -> dict[str, float]:
+    ranked = require(conditions, ["condition"], ["rank"]).drop_nulls("rank")
+    return dict(ranked.select(pl.col("condition").cast(pl.String), "rank").rows())
+
+
+def parent_keys(keys: list[str]) -> list[str]:
+    """The group keys that a derived circuit shares with its parents."""
+    return [name for name in keys if name not in ("sharing", "replicate")]
+
+
+def matching(rows: pl.DataFrame, key: dict[str, object]) -> pl.DataFrame:
+    return rows.filter(True, *(pl.col(name).eq_missing(value) for name, value in key.items()))
+
+
+def refuse_repeats(rows: pl.DataFrame, key: Sequence[str]) -> None:
+    repeated = rows.select(key).filter(rows.select(key).is_duplicated())
+    if len(repeated):
+        where = ", ".join(
+            f"{k} {v}" for k, v in repeated.row(0, named=True).items() if v is not None
+        )
+        raise InputError(
+            f"duplicate key ({where}); if another column tells them apart, pass it as by"
+        )

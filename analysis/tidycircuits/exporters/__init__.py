@@ -1,1 +1,0 @@
-"""Writing tables, circuits and stores for use elsewhere."""

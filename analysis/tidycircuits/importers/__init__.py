@@ -1,1 +1,0 @@
-"""Bringing tables made elsewhere into a store."""

@@ -1,0 +1,1 @@
+"""Into and out of a store: import, export, status and validation."""

@@ -1,0 +1,1 @@
+"""A file for each outside format, which reads it and writes it."""

@@ -1,0 +1,1 @@
+"""Importing circuits and flat tables."""

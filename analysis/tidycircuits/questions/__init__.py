@@ -1,0 +1,1 @@
+"""One record for each question: its verb, the tables it needs, its figure and its reading."""

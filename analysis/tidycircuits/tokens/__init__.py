@@ -1,1 +1,0 @@
-"""What else differs between the conditions' tokens?"""

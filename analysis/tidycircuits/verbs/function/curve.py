@@ -1,0 +1,95 @@
+"""How faithful are a method's best edges at each size? MIB's curve, and the areas under it."""
+
+import polars as pl
+
+from tidycircuits.core.design import CELL, OWN_CONDITION, OWN_DRAW, group_keys, refuse_repeats, view
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.scale import metric_named
+from tidycircuits.core.shapes import shapes
+from tidycircuits.stats.resampling import NOT_NEGATIVE, UNBOUNDED
+from tidycircuits.verbs.function.results import TEST, beside, whole_mean
+from tidycircuits.verbs.function.terms import NAN, Term, term_means, with_scaled
+from tidycircuits_schemas.graph import curve_sizes
+
+_F, _FRACTION = pl.col("value"), pl.col("fraction")
+_LACKING = "needs the model's shape, and every size of the curve"
+
+
+def faithfulness_curve(
+    metrics: Frame,
+    *,
+    models: Frame | None = None,
+    by: Names = None,
+    metric: str = "faithfulness",
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """`faithfulness` at each `fraction` of the graph's edges, from results of the kind `curve`.
+
+    It is the `metric` on the circuit's own condition, scaled so that the empty circuit gives 0 and
+    the model 1; by default the logit difference, or KL for a task without wrong answers.
+    Conditions are averaged, and the unit is the draw.
+    """
+    points, keys = _points(metrics, models, by, metric)
+    terms = {"faithfulness": Term(whole_mean(_F), lacking=_LACKING)}
+    return term_means(points, [*keys, "fraction"], terms, conf_level)
+
+
+def curve_areas(
+    metrics: Frame,
+    *,
+    models: Frame | None = None,
+    by: Names = None,
+    metric: str = "faithfulness",
+    conf_level: float = 0.95,
+) -> pl.DataFrame:
+    """MIB's two areas, by trapezoids over the fractions 0.001 to 1 on a linear axis.
+
+    cpr   under the faithfulness f; higher is better
+    cmd   under |1 − f|; lower is better
+
+    Each circuit has its own areas. Conditions are averaged, and the unit is the draw.
+    """
+    points, keys = _points(metrics, models, by, metric)
+    heights: dict[str, pl.Expr] = {"cpr": _F, "cmd": (1 - _F).abs()}
+    curves = points.group_by(*dict.fromkeys([*keys, *CELL])).agg(
+        *(
+            pl.when(_F.is_not_null().all())
+            .then((_FRACTION.diff() * (y + y.shift()) / 2).sum())
+            .alias(name)
+            for name, y in heights.items()
+        ),
+        _F.mean(),
+        pl.min("undefined"),
+    )
+    terms = {
+        "cpr": Term(whole_mean(pl.col("cpr")), UNBOUNDED, _LACKING),
+        "cmd": Term(whole_mean(pl.col("cmd")), NOT_NEGATIVE, _LACKING),
+    }
+    return term_means(curves, keys, terms, conf_level)
+
+
+def _points(
+    metrics: Frame, models: Frame | None, by: Names, metric: str
+) -> tuple[pl.DataFrame, list[str]]:
+    """A row per curve and fraction, in order, with its faithfulness as `value`; and the keys."""
+    rows = with_scaled(view(metrics, metric, "resample", "edge", "test"), metric_named(metric))
+    rows = rows.with_columns(value=pl.col("scaled").fill_null(NAN))
+    measured = rows.filter(OWN_CONDITION, OWN_DRAW, kind="curve")
+    keys = group_keys(by, measured.with_columns(size=pl.lit(None, pl.Int64)))
+    curve = list(dict.fromkeys([*keys, "model", *CELL, *TEST]))
+    refuse_repeats(measured, [*curve, "size"])
+    grid = pl.DataFrame(
+        [
+            (model["model"], fraction, size)
+            for model in shapes(measured["model"].unique(), models).to_dicts()
+            for fraction, size in curve_sizes(model["n_edges"]).items()
+        ],
+        {"model": pl.String, "fraction": pl.Float64, "size": pl.Int64},
+        orient="row",
+    )
+    curves = measured.group_by(curve).agg(pl.min("undefined"), has_scale=_F.is_not_nan().any())
+    points = curves.join(grid, "model", "left")
+    points = beside(points, measured, [*curve, "size"], value=_F.mean())
+    # All edges are the model and none the empty circuit, so these two need no results of their own.
+    ends = pl.when(~pl.col("has_scale")).then(NAN).when(fraction=1).then(1).when(size=0).then(0)
+    return points.with_columns(_F.fill_null(ends)).sort("fraction"), keys

@@ -1,0 +1,144 @@
+"""A model of a study's noise: simulating it, and estimating it from a pilot."""
+
+from dataclasses import dataclass, field
+from itertools import permutations
+
+import numpy as np
+import polars as pl
+
+from tidycircuits.core.design import CELL
+from tidycircuits.stats.advantage import own_and_cross
+from tidycircuits.stats.gap import pair_regression
+from tidycircuits.stats.resampling import TIE, UNBOUNDED, Floats, Ints, Limits
+from tidycircuits.verbs.structure.sets import overlaps
+from tidycircuits.verbs.verdict.criteria import Case, inabilities
+from tidycircuits.verbs.verdict.evidence import Evidence
+
+Noise = dict[str, float]
+
+_PRIOR_DRAWS = 2  # the weight of the pooled noise against each pair's own, in a pilot's draws
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What simulated studies of function are drawn from."""
+
+    noise: Noise
+    pilot: Floats | None = None  # its results [draw, circuit, test], in which higher is better
+    pilot_prompts: float | None = None  # in each of its test sets
+    hold_effects: bool = False  # whether each cell keeps the pilot's mean
+    hold_spread: bool = False  # whether cells vary as the pilot's did, and not all alike
+    unable: list[str | None] = field(default_factory=list)  # why a condition can have no verdict
+    span: float = 1.0  # what one prompt can lose
+    limits: Limits = UNBOUNDED  # of the pilot's results
+    disagreements: Floats | None = None  # the pilot's, [circuit, test]
+
+
+def simulate_similarity(noise: Noise, k: int, n_draws: int, random: np.random.Generator) -> Floats:
+    """Overlaps of circuits ordered by draw, then condition. Whatever is common to one circuit's
+    pairs cancels in the test, so only the noise of single pairs is simulated."""
+    condition = np.tile(np.arange(k), n_draws)
+    errors = np.triu(random.normal(0, noise["pair_sd"], (k * n_draws,) * 2), 1)
+    return np.asarray(noise["gap"] * (condition[:, None] == condition) + errors + errors.T)
+
+
+def simulate_results(
+    truth: Truth, k: int, n_draws: int, prompts: int | None, random: np.random.Generator
+) -> Floats:
+    """Scores [draw, circuit, test]. The test sets' difficulty cancels, and is not simulated."""
+    noise, pilot = truth.noise, truth.pilot
+    errors = random.normal(0, noise["circuit_sd"], (n_draws, k, 1))
+    errors = errors + random.normal(0, _cell_sd(noise, prompts), (n_draws, k, k))
+    if pilot is not None and truth.hold_spread:
+        # Whole draws are resampled, which keeps their skew and what the pairs have in common.
+        residuals = (pilot - pilot.mean(0))[random.integers(len(pilot), size=n_draws)]
+        if pilot_sd := _cell_sd(noise, truth.pilot_prompts):
+            residuals *= _cell_sd(noise, prompts) / pilot_sd
+        weighted = residuals * np.sqrt(len(pilot)) + errors * np.sqrt(_PRIOR_DRAWS)
+        errors = weighted / np.sqrt(len(pilot) - 1 + _PRIOR_DRAWS)
+    if pilot is not None and truth.hold_effects:
+        shift = noise["advantage"] - np.subtract(*own_and_cross(pilot)).mean()
+        return np.asarray(pilot.mean(0) + np.eye(k) * shift + errors)
+    spread = random.normal(0, noise["condition_sd"], k)
+    return np.asarray(np.eye(k) * (noise["advantage"] + spread - spread.mean()) + errors)
+
+
+def _cell_sd(noise: Noise, prompts: float | None) -> float:
+    # Two circuits disagree on a prompt with twice the variance that each adds to its result.
+    from_prompts = noise["disagreement"] / 2 / prompts if prompts else 0
+    return float(np.sqrt(noise["cell_sd"] ** 2 + from_prompts))
+
+
+def structure_noise(edges: pl.DataFrame) -> Noise:
+    """`gap` and `pair_sd` of a pilot; nothing if it is too small."""
+    found = overlaps(edges, list(CELL))
+    condition, draw = (found.codes(name) for name in CELL)
+    first, second = np.nonzero(draw[:, None] < draw)
+    values, same = found.jaccard()[first, second], condition[first] == condition[second]
+    if same.all() or not same.any() or np.isnan(values).any():
+        return {}
+    fit = pair_regression(values, first, second, same.astype(float))
+    # In a complete design, the gap's variance is the pairs' divided by this sum of squares.
+    return (
+        {"gap": fit.estimate, "pair_sd": fit.std_error * np.sqrt(same.var() * len(same))}
+        if fit.df
+        else {}
+    )
+
+
+def pilot_truth(case: Case) -> Truth:
+    """A pilot's complete draws, and their noise. Without outcomes, prompts count as `cell_sd`."""
+    evidence = case.evidence
+    everyone = range(len(evidence.conditions))
+    draws = evidence.complete_draws(everyone)
+    values = evidence.values[draws]
+    n_draws, k, _ = values.shape
+    if min(n_draws, k) < 2:
+        return Truth({})
+    varying = values - values.mean(0)
+    varying -= varying.mean(1, keepdims=True)
+    quality = varying.mean(2, keepdims=True)
+    cell = np.square(varying - quality).sum() / ((n_draws - 1) * (k - 1) ** 2)
+    circuit = np.square(quality).sum() / ((n_draws - 1) * (k - 1)) - cell / k
+    advantage = np.subtract(*own_and_cross(values))
+    condition = advantage.mean(0).var(ddof=1) - advantage.var(0, ddof=1).mean() / n_draws
+
+    noise = {"advantage": float(advantage.mean())}
+    counts = np.mean([c.counts[draws] for c in evidence.conditions])
+    n_prompts = None if np.isnan(counts) else float(counts)
+    if n_prompts is None and cell < TIE:  # as for the verdict, that proves little
+        return Truth({})
+    disagreements = _disagreements(evidence, draws)
+    if n_prompts and disagreements is not None:
+        noise["disagreement"] = float(disagreements.sum() / (k * (k - 1)))
+        cell -= noise["disagreement"] / 2 / n_prompts
+    spreads = {"cell_sd": cell, "circuit_sd": circuit, "condition_sd": condition}
+    noise |= {name: float(np.sqrt(max(variance, 0))) for name, variance in spreads.items()}
+    return Truth(
+        noise,
+        values,
+        n_prompts,
+        hold_effects=True,
+        hold_spread=not evidence.shares_prompts,  # shared prompts hide their noise
+        unable=inabilities(case),
+        span=float(np.mean([evidence.span(t) for t in everyone])),
+        limits=evidence.limits,
+        disagreements=disagreements,
+    )
+
+
+def _disagreements(evidence: Evidence, draws: Ints) -> Floats | None:
+    """How each circuit's loss on each other condition varies from prompt to prompt.
+
+    A cell without outcomes gets the mean of the others.
+    """
+    k = len(evidence.conditions)
+    variances = np.full((k, k), np.nan)
+    for s, t in permutations(range(k), 2):
+        if (losses := evidence.differences([s], t, draws)) is not None:
+            variances[s, t] = np.nanvar(losses, axis=1).mean()
+    if np.isnan(variances).all():
+        return None
+    filled: Floats = np.nan_to_num(variances, nan=np.nanmean(variances))
+    np.fill_diagonal(filled, 0)
+    return filled

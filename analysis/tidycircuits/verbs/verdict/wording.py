@@ -1,0 +1,151 @@
+"""Verdicts in words. No sentence claims more than the bound behind it shows."""
+
+from itertools import chain
+
+from tidycircuits.core.frames import Row
+from tidycircuits.stats.contrast import Contrast
+from tidycircuits.stats.resampling import ALPHA, bounded
+from tidycircuits.verbs.verdict.pairs import MOST_DRAWS, Bar, Pair, interchangeable
+from tidycircuits_schemas.errors import counted
+from tidycircuits_schemas.kinds.metrics import Metric
+
+_OBSTACLES_NAMED = 3
+_NOTABLY_SMALLER = 0.95  # of the other circuit's edges
+
+
+def paragraph(*sentences: str | None) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def interval_row(contrast: Contrast, alpha: float, metric: Metric) -> Row:
+    """The result columns of a difference between scores."""
+    ends = {"conf_low": contrast.lower(alpha), "conf_high": contrast.upper(alpha)}
+    row = {"estimate": contrast.estimate, "std_error": contrast.std_error, **ends}
+    return {**bounded(row, *metric.difference_limits), "conf_level": 1 - 2 * alpha}
+
+
+def interval(row: Row) -> str:
+    bounds = f"{row['conf_low']:z.3f} to {row['conf_high']:z.3f}"
+    return f"{round(100 * row['conf_level'], 1):g}% interval {bounds}"
+
+
+def effect(row: Row) -> str:
+    return f"{row['estimate']:z.3f} ({interval(row)})"
+
+
+def structure(gap: Row) -> str:
+    """What the structural test found, as a sentence."""
+    if gap.get("p_value") is None:
+        return f"Whether the edges differ is not known ({gap['reason']})."
+    figures = [f"Jaccard gap {gap['estimate']:z.3f}", f"p = {gap['p_value']:.2g}"]
+    if gap.get("conf_low") is not None:
+        figures.insert(1, interval(gap))
+    if gap["p_value"] <= ALPHA:
+        return f"The edges differ between conditions ({', '.join(figures)})."
+    return f"No difference in edges was detected between conditions ({', '.join(figures)})."
+
+
+class PairWording:
+    """The sentences of the pairwise rule, on a study's pairs or on one of them."""
+
+    def __init__(self, metric: Metric, bar: Bar, sizes: dict[str, float]) -> None:
+        self._metric, self._bar, self._sizes = metric, bar, sizes
+
+    def specialised(self, pair: Pair, n_others: int) -> str:
+        text = (
+            f"The circuits of {pair.a} and {pair.b} are specialised: their crossover in "
+            f"{self._metric.label} is {self._effect(pair.crossover)}, above the margin of "
+            f"{self._bar.margin:g}"
+        )
+        if self._bar.n_pairs > 1:
+            text += f", also when corrected for {self._bar.n_pairs} pairs"
+        if n_others:
+            text += f". So are those of {counted(n_others, 'other pair')}"
+        return f"{text}."
+
+    def equivalent(self, furthest: Pair, n_pairs: int) -> str:
+        margin, label = f"the margin of {self._bar.margin:g}", self._metric.label
+        if n_pairs == 1:
+            return (
+                f"The circuits of {furthest.a} and {furthest.b} are not specialised beyond "
+                f"{margin}: their crossover in {label} is {self._effect(furthest.crossover)}."
+            )
+        return (
+            f"None of the {n_pairs} pairs of conditions is specialised beyond {margin}: the "
+            f"crossover in {label} that reaches furthest is {self._effect(furthest.crossover)}, "
+            f"for {furthest.a} and {furthest.b}."
+        )
+
+    def undecided(self, pairs: list[Pair], furthest: Pair | None) -> str:
+        """How many pairs are decided, and what it would take to decide the rest.
+
+        `furthest` is among those that more data could decide.
+        """
+        margin, said = f"{self._bar.margin:g}", []
+        blocked = [pair.obstacles for pair in pairs if pair.obstacles]
+        if len(blocked) < len(pairs):
+            said.append(f"Neither specialisation nor equivalence within {margin} is shown.")
+            if len(pairs) > 1:
+                n_decided = sum(pair.equivalent for pair in pairs)
+                said.append(f"Equivalence is shown for {n_decided} of {len(pairs)} pairs.")
+        if furthest:
+            said += [self._crossover(furthest), self._advice(pairs)]
+        if blocked and said:
+            said.append(f"No verdict is possible on {counted(len(blocked), 'pair')}.")
+        obstacles = list(dict.fromkeys(chain(*blocked)))
+        if unnamed := obstacles[_OBSTACLES_NAMED:]:
+            obstacles[_OBSTACLES_NAMED:] = [f"The pairs' verdicts name {len(unnamed)} more."]
+        return paragraph(*said, *obstacles)
+
+    def losses(self, pairs: list[Pair]) -> str | None:
+        """That the circuits are interchangeable, or else the worst loss that is in the way."""
+        bar = self._bar
+        if interchangeable(pairs, bar):
+            return (
+                f"In {self._metric.label} they are interchangeable: every loss on another "
+                "condition is below the margin."
+            )
+        swaps = [swap for pair in pairs if not pair.obstacles for swap in pair.swaps]
+        lost = [swap for swap in swaps if bar.is_lost(swap.loss)]
+        doubtful = [swap for swap in swaps if not bar.is_small(swap.loss)]
+        if not doubtful:
+            return None
+        found_on, tested_on, loss = max(lost or doubtful, key=lambda swap: swap.loss.estimate)
+        claim = "cannot stand in" if lost else "is not shown to stand in"
+        text = (
+            f"The circuit of {found_on} {claim} for that of {tested_on}: "
+            f"its loss on {tested_on} is {self._effect(loss)}"
+        )
+        sizes = self._sizes.get(found_on, 0), self._sizes.get(tested_on, 0)
+        if 0 < min(sizes) < _NOTABLY_SMALLER * max(sizes):
+            text += f", with {sizes[0]:,.0f} edges against {sizes[1]:,.0f}"
+        return f"{text}."
+
+    def _crossover(self, pair: Pair) -> str:
+        assert pair.crossover
+        bar = self._bar
+        text = (
+            f"The crossover of {pair.a} and {pair.b} in {self._metric.label} is "
+            f"{self._effect(pair.crossover)}"
+        )
+        if pair.crossover.lower(bar.alpha) > bar.margin:
+            text += f", above the margin but not when corrected for {bar.n_pairs} pairs"
+        if pair.crossover.upper(bar.alpha) < -bar.margin:
+            text += ", so on average the swapped circuits do better than the own ones"
+        return f"{text}."
+
+    def _advice(self, pairs: list[Pair]) -> str:
+        undecided = [
+            p.crossover for p in pairs if p.crossover and not (p.obstacles or p.equivalent)
+        ]
+        needed = [n for n in map(self._bar.draws_needed, undecided) if n]
+        them = "it" if len(undecided) == 1 else f"the {len(undecided)} that are open"
+        if not needed:
+            return f"If the estimates hold, not even {MOST_DRAWS} draws would decide {them}."
+        if len(needed) < len(undecided):
+            them = f"{len(needed)} of {them}, and not even {MOST_DRAWS} the rest"
+        return f"If the estimates hold, about {max(needed)} draws would decide {them}."
+
+    def _effect(self, contrast: Contrast | None) -> str:
+        assert contrast
+        return effect(interval_row(contrast, self._bar.alpha, self._metric))

@@ -1,0 +1,1 @@
+"""The work that a study asks for, as jobs that write tables."""

@@ -1,0 +1,1 @@
+"""Causal abstractions and their nulls."""

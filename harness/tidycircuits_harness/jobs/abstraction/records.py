@@ -1,0 +1,77 @@
+"""A network under study, and the record of one abstraction of it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tidycircuits_harness.jobs.abstraction.network import Groups, Network, Patches, all_sites
+from tidycircuits_harness.jobs.abstraction.readouts import Readout, Readouts, Request, Training
+from tidycircuits_harness.jobs.abstraction.task import Task
+from tidycircuits_harness.jobs.abstraction.tuples import Tuples
+from tidycircuits_schemas.kinds.abstractions import MAPS, SCORED_SPLITS, Ints, sha
+
+
+class Cell(NamedTuple):
+    hypothesis: str
+    hyper: str
+    budget: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """A cell's abstraction. It has no `groups` if the search found none, or was not run."""
+
+    cell: Cell
+    groups: Groups = ()
+    n_proposals: int | None = None
+    n_disjoint: int | None = None
+    readouts: Sequence[Readout] = ()
+    answers: Ints | None = None  # [tuples]: what the patched network says; -1 on train tuples
+    replicate: int = 0
+    permutation: Ints | None = None  # of the answers
+
+    @property
+    def id(self) -> str:
+        hypothesis, hyper, budget = self.cell
+        return sha("candidate", hypothesis, MAPS[hyper], hyper, budget, self.groups)[:16]
+
+    @property
+    def states(self) -> Ints:
+        return np.array([readout.states for readout in self.readouts])
+
+
+class Subject:
+    """A network on a task, with all that has been patched and fitted on it so far."""
+
+    def __init__(
+        self, network: Network, task: Task, tuples: Tuples, training: Training, first_layer: int
+    ) -> None:
+        self.network, self.task, self.tuples = network, task, tuples
+        self.patches = Patches(network, tuples)
+        self.readouts = Readouts(network, task, training)
+        self.sites = all_sites(network, first_layer)
+        self.variables = range(len(task.sizes))
+
+    def measure(self, records: Sequence[Record], val: Patches | None = None) -> list[Record]:
+        """Add readouts and answers to the records that have sites. `val` pairs validation anew."""
+        placed = [record for record in records if record.groups]
+        answers = np.full((len(placed), len(self.tuples.split)), -1, np.int32)
+        for split in SCORED_SPLITS if placed else ():
+            patches = val if val and split == "val" else self.patches
+            for v in self.variables:
+                groups = [record.groups[v] for record in placed]
+                answers[:, self.tuples.where(split, v)] = patches.answers(split, v, groups)
+        requests: dict[str, list[Request]] = defaultdict(list)
+        for record in placed:
+            requests[record.cell.hyper].extend(enumerate(record.groups))
+        fitted = {hyper: iter(self.readouts.fit(hyper, some)) for hyper, some in requests.items()}
+        rows = iter(answers)
+        return [
+            replace(r, readouts=[next(fitted[r.cell.hyper]) for _ in r.groups], answers=next(rows))
+            if r.groups
+            else r
+            for r in records
+        ]

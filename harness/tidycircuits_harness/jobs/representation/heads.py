@@ -1,0 +1,148 @@
+"""What the model's components do at the last position: attend, write to the logits, and copy."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+import torch.nn.functional as F
+
+from tidycircuits_harness.engine.answers import answer_ids, contrast
+from tidycircuits_harness.engine.batch import padded
+from tidycircuits_harness.engine.forward import ALL, inverse_scale, project, split_ports
+from tidycircuits_harness.jobs.circuits.rows import whole_model
+from tidycircuits_harness.jobs.representation.activations import Reading
+from tidycircuits_harness.jobs.representation.columns import rows_of
+from tidycircuits_harness.jobs.representation.passes import Watched
+from tidycircuits_harness.jobs.representation.scoring import Choice
+from tidycircuits_harness.jobs.representation.subject import Subject
+from tidycircuits_harness.jobs.session import Bench
+from tidycircuits_harness.jobs.work import Work
+from tidycircuits_harness.study.representation import Representation
+from tidycircuits_harness.tasks.prompts import SetKey
+from tidycircuits_schemas.store.circuits import Row
+from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.tables.representation import ATTENTION, ATTRIBUTION, COPYING
+
+_MOST_TOKENS = 512
+Measure = Callable[[Watched, Row, pa.Table], Iterator[pa.Table]]
+
+
+def head_work(
+    subject: Subject, section: Representation, key: SetKey, rows: pa.Table
+) -> Iterator[Work]:
+    graph, reading = subject.source.graph, Reading(subject, whole_model(subject.source), key, rows)
+    named, n_heads = {"model": subject.label} | key._asdict(), graph.n_layers * graph.n_heads
+    n_tokens = pc.sum(pc.list_value_length(rows["clean"])).as_py()
+    for table, wanted, measure, size in (
+        (ATTENTION, section.attention, _attention, 4 * n_tokens + 25 * len(rows)),
+        (ATTRIBUTION, section.attribution, _attribution, 16 * len(rows)),
+    ):
+        if wanted:
+            yield subject.work(
+                table,
+                named,
+                f"{table.name}{reading.words}",
+                partial(_measured, measure, reading, named),
+                partial(subject.cost, rows, passes=0.3, written=n_heads * size),
+                sets=[key],
+            )
+
+
+def copying_work(subject: Subject, sets: Sequence[pa.Table]) -> Iterator[Work]:
+    """One token has no others to be compared with, so a task with one answer gives no work."""
+    answers = np.unique(np.concatenate([rows["answer"] for rows in sets]))
+    tokens = np.random.RandomState(0).permutation(answers)[:_MOST_TOKENS].tolist()
+    size = 16 * subject.source.graph.n_layers * subject.source.graph.n_heads * len(tokens)
+    if len(tokens) > 1:
+        yield subject.work(
+            COPYING,
+            {"model": subject.label},
+            "copy scores",
+            partial(_copying, subject, tokens),
+            partial(subject.cost, sets[0], passes=0.3, written=size),
+            sets=[],
+            settings={"answer_tokens": digest(tokens)},
+        )
+
+
+def _measured(measure: Measure, reading: Reading, key: Row, bench: Bench) -> pa.Table:
+    return pa.concat_tables(
+        t for rows, run in reading.plain(bench) for t in measure(run, key, rows)
+    )
+
+
+def _attention(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]:
+    model, prompts = watched.model, rows["clean"].to_pylist()
+    tokens, padding = padded(model, prompts)
+    columns = torch.arange(len(tokens), device=tokens.device)
+    real = columns >= padding[:, None]
+    copies = real & (tokens == tokens[-1]).T & (columns < len(tokens) - 1)
+    targets = {
+        "bos": columns == padding[:, None],
+        "previous": columns == len(tokens) - 2,
+        "duplicate": copies,
+        "induction": copies.roll(1, 1),
+    }
+    offsets = np.cumsum([0, *map(len, prompts)])
+    for i, layer in enumerate(model.layers):
+        qkv = project(model, layer, ALL, watched.run.inputs[2 * i])
+        q, k, _ = split_ports(qkv, watched.context)
+        pattern = (q[:, :, -1:] @ k.mT + watched.context.mask[:, -1:]).softmax(-1)[:, :, 0]
+        for head, weights in enumerate(pattern):
+            yield rows_of(
+                ATTENTION,
+                key | {"layer": i, "head": head},
+                prompt=rows["prompt"],
+                entropy=torch.special.entr(weights).sum(1) / np.log(2),
+                weights=pa.ListArray.from_arrays(offsets, weights[real].cpu().numpy()),
+                **{name: (weights * target).sum(1) for name, target in targets.items()},
+            )
+
+
+def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]:
+    """The parts sum to the logit, but for the unembedding's own bias."""
+    model, choice = watched.model, Choice.of(rows)
+    ids, shares = answer_ids(model, choice.right)
+    answer = F.embedding_bag(ids, model.w_u, mode="sum", per_sample_weights=shares)
+    directions = torch.stack([answer, contrast(model, choice.right, choice.rival)])
+    directions = directions * inverse_scale(model, watched.residuals[-1][-1])
+    writers: list[tuple[int, str, int | None, torch.Tensor]]
+    writers = [(-1, "embedding", None, watched.run.embedded[-1])]
+    for i, layer in enumerate(model.layers):
+        heads, own_mlp = (watched.run.outputs[j][:, -1] for j in (2 * i, 2 * i + 1))
+        writers += [(i, "attention", h, output) for h, output in enumerate(heads @ layer.w_o)]
+        writers += [(i, "attention", None, layer.b_o), (i, "mlp", None, own_mlp[0])]
+    no_rival = rows["wrong"].is_null().to_numpy(zero_copy_only=False)
+    for i, component, head, output in writers:
+        logit, difference = (directions * output).sum(-1)
+        yield rows_of(
+            ATTRIBUTION,
+            key | {"layer": i, "component": component, "head": head},
+            prompt=rows["prompt"],
+            logit=logit,
+            logit_diff=pa.array(difference.cpu().numpy(), mask=no_rival),
+        )
+
+
+@torch.no_grad()
+def _copying(subject: Subject, tokens: list[int], bench: Bench) -> pa.Table:
+    model, parts = bench.model(subject.source), []
+    for i, layer in enumerate(model.layers):
+        values = project(model, layer, ALL, model.embed[tokens][None, None])[:, 0].chunk(3, -1)[2]
+        for head, logits in enumerate(values @ (layer.w_o @ model.w_u[tokens].T)):
+            own = logits.diagonal()
+            beaten = (own[:, None] - logits).sign().sum(1) / (len(tokens) - 1)
+            parts.append(
+                rows_of(
+                    COPYING,
+                    {"model": subject.label, "layer": i, "head": head},
+                    token=pa.array(tokens),
+                    logit=own,
+                    mean_logit=logits.mean(1),
+                    percentile=(1 + beaten) / 2,
+                )
+            )
+    return pa.concat_tables(parts)

@@ -1,0 +1,1 @@
+"""Foreign models: the table of families, and loading."""

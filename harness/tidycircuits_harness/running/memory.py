@@ -1,0 +1,90 @@
+"""Refusing work that clearly cannot fit in memory, and saying what would."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from tidycircuits_harness.jobs.work import Cost, Work
+from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.running.plan import Plan
+from tidycircuits_schemas.errors import InputError
+
+_DOUBT = 1.5  # a forecast may be too high by this factor
+_FEWER = "set `prompts` in [[discovery]]"
+
+
+def loading_bytes(source: ModelSource, device: torch.device) -> float:
+    """The host's peak while a model loads: the plain weights, and on a CPU the processed ones."""
+    return source.weight_bytes * (2.5 if device.type == "cpu" else 1.5)
+
+
+def require_room(plan: Plan, works: Iterable[Work], device: torch.device) -> None:
+    """Compare forecasts with all the memory that there is, since others may free their share."""
+    host = host_bytes()
+    room = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else host
+    for work in works:
+        source, cost = plan.setting.models.get(work.model), work.cost()
+        if source is None or not cost.memory:
+            continue
+        weights, loading = source.weight_bytes, loading_bytes(source, device)
+        if loading > _DOUBT * host:
+            raise InputError(
+                f"loading {source.label} takes about {_gb(loading)} of the host's memory, and "
+                f"there are {_gb(host)}; about {_billions(source, host / loading)} would fit"
+            )
+        if weights > room:
+            raise InputError(
+                f"the float32 weights of {source.label} take {_gb(weights)}, and {device} has "
+                f"{_gb(room)}; use a larger device, or a model of under "
+                f"{_billions(source, room / weights)}"
+            )
+        if cost.prompts and cost.memory - weights > _DOUBT * (room - weights):
+            fitting = int(cost.prompts * (room - weights) / (cost.memory - weights))
+            advice = f"About {fitting} of its {cost.prompts} prompts would fit: {_FEWER}"
+            raise InputError(
+                f"{work.label} needs about {_gb(cost.memory)}, and {device} has {_gb(room)}. "
+                + (advice if fitting else "Not even one prompt would fit: use a larger device")
+            )
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """On a CPU torch raises a plain RuntimeError, which only its words tell from others."""
+    of_torch = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    return of_torch or isinstance(error, (torch.OutOfMemoryError, MemoryError))
+
+
+def cure(cost: Cost) -> str:
+    """What to do about work that ran out of memory."""
+    if cost.chunked:
+        return "use a smaller --chunk, or fewer prompts"
+    return f"a search holds all its {cost.prompts} prompts at once, so use fewer: {_FEWER}"
+
+
+def host_bytes(root: Path = Path("/")) -> float:
+    """Memory and swap, within the limit of a container or a Slurm job. Only Linux tells."""
+    try:
+        lines = (root / "proc/meminfo").read_text().splitlines()
+    except OSError:
+        return float("inf")
+    sizes = {name: 1024 * int(value) for name, value, *_ in map(str.split, lines)}
+    return min([sizes["MemTotal:"], *_group_limits(root)]) + sizes.get("SwapTotal:", 0)
+
+
+def _group_limits(root: Path) -> list[int]:
+    """The limits on this process's control group and those above it, under cgroups v2."""
+    try:
+        group = Path((root / "proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
+        files = [root / "sys/fs/cgroup" / path / "memory.max" for path in (group, *group.parents)]
+        limits = [file.read_text().strip() for file in files if file.exists()]
+    except OSError:
+        return []
+    return [int(limit) for limit in limits if limit != "max"]
+
+
+def _gb(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB"
+
+
+def _billions(source: ModelSource, share: float) -> str:
+    return f"{share * source.n_parameters / 1e9:.2g} billion parameters"

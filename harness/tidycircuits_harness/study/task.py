@@ -1,0 +1,67 @@
+"""The section [task] of a study file."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from tidycircuits_harness.study.section import Count, Label, Section, Seed, Several
+
+_FILE_KEYS = {"columns", "condition_columns", "n_draws", "shares", "drop", "spaces"}
+_LSC_KEYS = {"token_counts", "standalone_counts"}
+
+
+class Splits(Section):
+    train: Count = Field(default=1050, le=100_000)
+    validation: int = Field(default=225, ge=0, le=100_000)
+    test: Count = Field(default=225, le=100_000)
+
+
+class Shares(Section):
+    train: float = Field(gt=0, allow_inf_nan=False)
+    validation: float = Field(default=0, ge=0, allow_inf_nan=False)
+    test: float = Field(gt=0, allow_inf_nan=False)
+
+
+class Columns(Section):
+    clean: Label | None = None
+    corrupt: Label | None = None
+    answer: Label | None = None
+    wrong: Label | None = None
+    condition: Label | None = None
+    draw: Label | None = None
+    split: Label | None = None
+
+
+class Task(Section):
+    prompts: Label | None = None
+    builtin: Literal["lsc", "sva", "ioi", "greater-than"] | None = None
+    conditions: Several[Label] | None = None
+    draws: Several[Seed] | None = None
+    ranks: dict[str, int] = {}
+    scoring: Literal["top-1", "two-way"] | None = None
+    bos: bool = True
+    seed: Seed = 0
+    splits: Splits = Splits()
+    token_counts: Label | None = None
+    standalone_counts: Label | None = None
+    columns: Columns = Columns()
+    condition_columns: Several[Label] | None = None
+    n_draws: int | None = Field(default=None, ge=1, le=100)
+    shares: Shares = Shares(train=0.7, validation=0.15, test=0.15)
+    drop: Several[Literal["misaligned", "multi-token"]] = []
+    spaces: Literal["check", "keep", "tidy"] = "check"
+
+    @model_validator(mode="after")
+    def _keys_fit_the_source(self) -> Self:
+        given = self.model_fields_set
+        if (self.prompts is None) == (self.builtin is None):
+            raise ValueError('give either prompts = "FILE" or builtin = "NAME"')
+        if self.prompts and "splits" in given:
+            raise ValueError("splits applies only to a built-in task; a file is split by shares")
+        if self.builtin != "lsc" and (idle := _LSC_KEYS & given):
+            raise ValueError(f"{min(idle)} applies only to the built-in task lsc")
+        if self.builtin and (idle := _FILE_KEYS & given):
+            raise ValueError(f"{min(idle)} applies only to a task file")
+        if self.builtin == "lsc" and not self.bos:
+            raise ValueError("the task lsc always starts with BOS")
+        return self

@@ -1,0 +1,1 @@
+"""The vocabulary that both halves share: metrics, kinds of circuit, roles and limits."""

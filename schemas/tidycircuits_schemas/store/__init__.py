@@ -1,0 +1,1 @@
+"""The store on disk: its folder, its jobs and its ledger."""

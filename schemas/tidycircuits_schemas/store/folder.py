@@ -1,0 +1,166 @@
+"""The folder of a store: which jobs it has, and how they come and go in one step.
+
+A change that also takes jobs away is first written down in `PENDING`, and takes effect with the
+rename that brings its new job in. From then on readers pass over the jobs that it lists, and if
+its writer is killed, the next one clears them away.
+"""
+
+import json
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.store.jobs import RECORD
+
+FORMAT = 1
+MARKER = "tidycircuits.json"
+PENDING = "pending.json"
+DAMAGED = "damaged"
+
+_JOB = re.compile(r".+?-[0-9a-f]{16}")
+_STRAY = re.compile(r"(?i)\..*|~\$.*|@eadir|__macosx|thumbs\.db|desktop\.ini|icon\r?|lost\+found")
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file is hidden, or one that systems and sync tools leave in any folder."""
+    return bool(_STRAY.fullmatch(name))
+
+
+class Folder:
+    def __init__(self, path: Path, *, create: bool) -> None:
+        self.path = path
+        entries = [entry.name for entry in path.iterdir()] if path.is_dir() else None
+        if entries and MARKER in entries:
+            _check_format(path / MARKER)
+        elif entries is None and not path.exists():
+            if not create:
+                raise InputError(f"{path}: no such store; `import` and `extract` make one")
+        elif not (create and entries is not None and all(map(is_stray, entries))):
+            cure = "; name a new or empty folder" if create else ""
+            raise InputError(f"{path} is not a tidycircuits store: it has no {MARKER}{cure}")
+
+    def job(self, name: str) -> Path:
+        return self.path / "jobs" / name
+
+    def job_names(self, known: Mapping[str, object]) -> set[str]:
+        """Sync tools leave copies such as `NAME 2`, which count only if the original is gone."""
+        try:
+            listed = set(os.listdir(self.path / "jobs"))  # noqa: PTH208 (ten times as fast)
+        except FileNotFoundError:
+            return set()
+        names = listed & known.keys()
+        for name in listed - names:
+            match = _JOB.match(name)
+            if is_stray(name) or not self.job(name).is_dir():
+                continue
+            original = match[0] if match else None
+            if original == name or (original not in listed and (self.job(name) / RECORD).exists()):
+                names.add(name)
+        change = self._pending()
+        if change and (change["job"] is None or change["job"] in names):
+            names -= {*change["remove"], *change["set_aside"]}
+        return names
+
+    def work_file(self, name: str) -> Path:
+        (self.path / ".work").mkdir(parents=True, exist_ok=True)
+        return self.path / ".work" / name
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for what is not yet committed. The store is made if it does not exist."""
+        folder = self.path / ".work" / uuid.uuid4().hex
+        try:
+            folder.mkdir(parents=True)
+            if not (self.path / MARKER).exists():
+                self._place(MARKER, {"format": FORMAT}, folder)
+            yield folder
+        except OSError as error:
+            cause = f"{self.path}: cannot write to the store ({error.strerror or error})"
+            raise OSError(error.errno, cause) if error.errno else OSError(cause) from None
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def locked(self, scratch: Path) -> Iterator[None]:
+        """One writer at a time checks and moves jobs. The lock dies with its process."""
+        with FileLock(self.path / ".lock"):
+            self._settle(scratch)
+            yield
+
+    def change(
+        self, scratch: Path, add: Sequence[Path], remove: Sequence[str], set_aside: Sequence[str]
+    ) -> None:
+        """Under the lock. All but the last of `add` must only repeat rows that the store has."""
+        (self.path / "jobs").mkdir(exist_ok=True)
+        if remove or set_aside:
+            last = add[-1].name if add else None
+            self._place(PENDING, {"job": last, "remove": remove, "set_aside": set_aside}, scratch)
+        try:
+            for folder in add:
+                folder.rename(self.job(folder.name))
+            sync(self.path / "jobs")
+        finally:
+            with suppress(OSError):  # readers already see the outcome
+                self._settle(scratch)
+
+    def _settle(self, scratch: Path) -> None:
+        """Finish the pending change if it has taken effect, and otherwise forget it."""
+        if not (change := self._pending()):
+            return
+        if change["job"] is None or self.job(change["job"]).is_dir():
+            for key, where in (("remove", scratch), ("set_aside", self.path / DAMAGED)):
+                for name in filter(lambda name: self.job(name).exists(), change[key]):
+                    where.mkdir(exist_ok=True)
+                    self.job(name).rename(where / f"{name}.{uuid.uuid4().hex[:6]}")
+            sync(self.path / "jobs")
+        (self.path / PENDING).unlink()
+
+    def _pending(self) -> dict[str, Any] | None:
+        try:
+            change = json.loads((self.path / PENDING).read_bytes())
+            if any(Path(name).name != name for name in change["remove"] + change["set_aside"]):
+                raise ValueError
+            return {key: change[key] for key in ("job", "remove", "set_aside")}
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{self.path / PENDING} is damaged; delete it") from None
+
+    def _place(self, name: str, content: object, scratch: Path) -> None:
+        (scratch / name).write_text(json.dumps(content) + "\n")
+        sync(scratch / name)
+        (scratch / name).replace(self.path / name)
+        sync(self.path)
+
+
+def sync(path: Path) -> None:
+    """Wait for the disk, so that a power cut cannot leave a committed job without its bytes."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError:
+            if not path.is_dir():  # some network file systems cannot do it for a folder
+                raise
+        finally:
+            os.close(descriptor)
+
+
+def _check_format(marker: Path) -> None:
+    try:
+        found = int(json.loads(marker.read_bytes())["format"])
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f'{marker} is damaged: it should read {{"format": {FORMAT}}}') from None
+    if found > FORMAT:
+        raise InputError(
+            f"{marker.parent} has store format {found}, and this release reads up to format "
+            f"{FORMAT}; upgrade tidycircuits"
+        )
