@@ -13,6 +13,7 @@ from tidycircuits.io.importing.removing import remove_import
 from tidycircuits.io.status import status
 from tidycircuits.io.table_files import write_table
 from tidycircuits.io.validation import validate
+from tidycircuits.opening import Store, open
 from tidycircuits.plots.abstractions import plot_accounting, plot_fidelity, plot_frontier, plot_gaps
 from tidycircuits.plots.circuit import plot_circuit
 from tidycircuits.plots.estimates import plot_derived, plot_estimates, plot_jaccard
@@ -22,7 +23,6 @@ from tidycircuits.plots.relations import plot_pareto, plot_power, plot_simpson, 
 from tidycircuits.plots.verdicts import plot_metric_verdicts, plot_pair_verdicts, plot_verdict
 from tidycircuits.questions.analyzing import analyze
 from tidycircuits.report.render import write_report
-from tidycircuits.store import Store, open
 from tidycircuits.verbs.abstraction.plain import frontier_verdict, null_frontier
 from tidycircuits.verbs.abstraction.verbs import (
     mdl_accounting,

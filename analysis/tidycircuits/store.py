@@ -6,39 +6,42 @@ from typing import Any
 
 import polars as pl
 
-from tidycircuits.core.activations import activation_jobs, scan_activations
+from tidycircuits.core.activations import activation_jobs, collected, scan_activations
 from tidycircuits.core.design import average_outcomes
 from tidycircuits.core.shapes import shapes
-from tidycircuits.verbs.across.features import circuit_features
-from tidycircuits.verbs.representation.views import collected
 from tidycircuits_data import examples
 from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
 from tidycircuits_schemas.store.disk import MARKER, DiskStore
+from tidycircuits_schemas.store.folder import StoreLike, store_folder
 from tidycircuits_schemas.store.jobs import unit_name
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, METRICS, table_named
 
 
-def open(path: str | Path) -> "Store":
-    """Open a folder or a named example store. Raises `InputError` if it is none, or jobs clash."""
-    return Store(path)
+def as_store(store: StoreLike) -> "StoreTables":
+    """An open store as it is, with the tables that it has read. Anything else is opened."""
+    return store if isinstance(store, StoreTables) else StoreTables(store)
 
 
-def locate(path: str | Path) -> Path:
+def locate(store: StoreLike) -> Path:
     """A store's folder. The name of an example will do, unless a store here has that name."""
-    if (Path(path) / MARKER).exists():
-        return Path(path)
-    return examples().get(str(path), Path(path))
+    path = store_folder(store)
+    if (path / MARKER).exists():
+        return path
+    return examples().get(str(store), path)
 
 
-class Store:
+class StoreTables:
     """Tables in flat form: the circuit's columns stand in place of its id. Each is read once."""
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: StoreLike) -> None:
         self.path = locate(path)
         self._disk = DiskStore(self.path)
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     def n_rows(self, name: str) -> int:
         """The length of a table. Only `circuits`, which jobs repeat, and `models` are read."""
@@ -147,20 +150,6 @@ class Store:
     @cached_property
     def lesions(self) -> pl.DataFrame:
         return self.table("lesions")
-
-    @cached_property
-    def features(self) -> pl.DataFrame:
-        """`circuit_features` of the whole store: a row per discovered circuit."""
-        return circuit_features(
-            self.edges,
-            self.metrics,
-            models=self.models,
-            conditions=self.conditions,
-            circuits=self.circuits,
-            activations=self.activations,
-            lens=self.lens,
-            attribution=self.attribution,
-        )
 
     @property
     def jobs(self) -> list[dict[str, Any]]:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from tidycircuits_cli.arguments import parser
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, options_as_flags
 
 __all__ = ["main"]
 
@@ -17,7 +17,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     options = vars(parser().parse_args(argv))
     try:
-        options.pop("run")(**options)
+        with options_as_flags():
+            options.pop("run")(**options)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

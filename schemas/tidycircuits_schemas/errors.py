@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+_IN_A_COMMAND = ContextVar("in a command", default=False)
 
 
 class InputError(ValueError):
@@ -20,13 +23,38 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
 
 
+def option(name: str, *values: object) -> str:
+    """How a message names an argument: `top_k=6` in Python, and --top-k 6 in a command.
+
+    With no value it is the bare name. A switch takes the value True.
+    """
+    if _IN_A_COMMAND.get():
+        flag = "--" + name.replace("_", "-")
+        return " ".join([flag, *(str(value) for value in values if value is not True)])
+    if not values:
+        return f"`{name}`"
+    return f"`{name}={values[0] if len(values) == 1 else values!r}`"
+
+
+@contextmanager
+def options_as_flags() -> Iterator[None]:
+    """While a command runs, `option` spells arguments as its flags."""
+    token = _IN_A_COMMAND.set(True)
+    try:
+        yield
+    finally:
+        _IN_A_COMMAND.reset(token)
+
+
 def counted(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
 
 
 def first_few(items: Sequence[str], most: int) -> list[str]:
     """What a message shows of a long list."""
-    return [*items[:most], *[f"and {len(items) - most} more"] * (len(items) > most)]
+    if len(items) <= most:
+        return list(items)
+    return [*items[:most], f"and {len(items) - most} more"]
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 from polars.io.plugins import register_io_source
 
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.jobs import Job, unit_key
 from tidycircuits_schemas.tables import IDENTITY
@@ -60,3 +61,14 @@ def _units(disk: DiskStore) -> pl.DataFrame:
         return pl.DataFrame()
     circuits = pl.DataFrame(disk.read("circuits")).select("circuit_id", *IDENTITY)
     return pl.DataFrame(rows).join(circuits, "circuit_id", maintain_order="left")
+
+
+def collected(rows: pl.LazyFrame) -> pl.DataFrame:
+    """The rows, read without holding more than they take."""
+    try:
+        return rows.collect(engine="streaming")
+    except (OSError, pl.exceptions.ComputeError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(
+            f"the table cannot be read ({cause}); try `tidycircuits validate`"
+        ) from None

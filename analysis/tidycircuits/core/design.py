@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Names, check_choice, names, require, varying, window
+from tidycircuits.core.frames import Frame, check_choice, require
+from tidycircuits.core.groups import CELL
 from tidycircuits.core.scale import metric_named, metric_values
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import (
@@ -18,10 +19,6 @@ from tidycircuits_schemas.tables import (
     Table,
 )
 
-# A result's own `method` column names the statistical procedure, so the circuit's is `discovery`.
-SETTINGS = ("model", "discovery", "variant", "threshold", "size", "selection")
-REPLICATES = ("seed", "replicate")
-CELL = ("condition", "draw")
 OWN_DRAW = pl.col("test_draw") == pl.col("draw")
 OWN_CONDITION = pl.col("test_condition") == pl.col("condition")
 CIRCUIT = tuple("discovery" if name == "method" else name for name in IDENTITY)
@@ -114,55 +111,6 @@ def measured(metrics: Frame, metric: str, split: str) -> pl.DataFrame:
     """
     check_choice("split", split, SPLITS)
     return metric_values(metric_rows(metrics).filter(test_split=split), metric_named(metric))
-
-
-def group_keys(by: Names, *frames: pl.DataFrame) -> list[str]:
-    """`by`, and every setting that tells circuits apart, so that none are pooled silently.
-
-    Replicates of a cell, such as edge orders, form groups of their own and never count as draws.
-    """
-    keys = ["discovery" if name == "method" else name for name in names(by)]
-    if compared := [name for name in keys if name in CELL]:
-        raise InputError(
-            f"this analysis works across {compared[0]}s, so it cannot be split by them"
-        )
-    for frame in frames:
-        require(frame, keys)
-    columns = list(dict.fromkeys([*keys, *SETTINGS, *CELL, *REPLICATES, "sharing"]))
-    given = frames
-    frames = tuple(f.select(columns).unique(varying(f, columns) or columns[:1]) for f in frames)
-    circuits = pl.concat(frames, how="vertical_relaxed")
-    named = circuits["model"].null_count() < len(circuits)
-    # Each model may have a threshold of its own, which then tells nothing more apart.
-    apart = [name for name in SETTINGS[:2] if circuits[name].n_unique() > 1]
-    n_methods = circuits.n_unique(SETTINGS[:2])
-    apart += [
-        n for n in (*SETTINGS[2:], "sharing") if circuits.n_unique([*SETTINGS[:2], n]) > n_methods
-    ]
-    keys = list(dict.fromkeys([*["model"] * named, *keys, *apart]))
-    for frame in given:
-        refuse_mixed_ports(frame, keys)
-    for name in (name for name in REPLICATES if name not in keys):
-        if any(f.n_unique([*keys, *CELL, name]) > f.n_unique([*keys, *CELL]) for f in frames):
-            keys = list(dict.fromkeys([*keys, name]))
-    return keys
-
-
-def refuse_mixed_ports(edges: pl.DataFrame, keys: Sequence[str]) -> None:
-    """Joint and split ports make different graphs, whose circuits must not share a group."""
-    if "port" not in edges or not varying(edges, ["port"]):
-        return
-    apart = varying(edges, keys)
-    into_heads = edges.lazy().filter(pl.col("dst").str.starts_with("a"))
-    kinds = into_heads.group_by(*apart, _joint=pl.col("port") == "joint").agg(
-        _model=pl.first("model")
-    )
-    if len(mixed := kinds.filter(pl.len().over(window(apart)) > 1).collect()):
-        raise InputError(
-            f"some circuits of {mixed['_model'][0] or 'the model'} have joint ports and others q, "
-            "k and v ports, so they lie in different graphs; import them with --collapse-ports "
-            "(in Python, use collapse_ports), or give them different methods or variants"
-        )
 
 
 HOW_TO_RANK = "give ranks in a study's [task], or import with --order"

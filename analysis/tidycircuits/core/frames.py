@@ -1,6 +1,6 @@
 """What every verb does with its input and its output: one check, one grouping, one vocabulary."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -65,16 +65,6 @@ def check_level(conf_level: float) -> None:
         raise InputError(f"conf_level is {conf_level}, but must be a fraction such as 0.95")
 
 
-def groups(rows: pl.DataFrame, by: Sequence[str]) -> Iterator[tuple[Row, pl.DataFrame]]:
-    """Each group's key and rows, in an order that does not depend on the order of the rows."""
-    if varying(rows, by):
-        parts = rows.partition_by(by, as_dict=True)
-    else:
-        parts = {tuple(rows[name][0] for name in by): rows} if len(rows) else {}
-    for key in sorted(parts, key=lambda key: [natural(value) for value in key]):
-        yield dict(zip(by, key, strict=True)), parts[key]
-
-
 def varying(rows: pl.DataFrame, columns: Sequence[str]) -> list[str]:
     """The columns that are not constant. Most key columns are, and need not be hashed."""
     return [c for c in columns if len(rows) and rows[c].ne_missing(rows[c].head(1)).any()]
@@ -128,6 +118,8 @@ def per_group(
     extra: Mapping[str, Any] | None = None,
 ) -> pl.DataFrame:
     """The result rows that `compute` makes of each group. `inner` are key columns that it adds."""
+    from tidycircuits.core.groups import groups
+
     check_level(conf_level)
     found = (
         key | {"conf_level": conf_level} | row

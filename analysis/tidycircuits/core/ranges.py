@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE, SIGNED_SHARE, UNBOUNDED, Limits
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, SIGNED_SHARE, UNBOUNDED, Limits
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 _SHARES = (

@@ -10,7 +10,7 @@ import polars as pl
 from scipy import special
 
 from tidycircuits.core.frames import check_choice
-from tidycircuits.stats.resampling import ALPHA
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, Metric
 from tidycircuits_schemas.tables import EVALUATION, IDENTITY
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import SETTINGS
 from tidycircuits.core.frames import Frame, Row, natural, require
+from tidycircuits.core.groups import SETTINGS
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import PORTS, Graph, known_model
 from tidycircuits_schemas.reading.limits import MAX_EDGES

@@ -4,12 +4,12 @@ import shutil
 import uuid
 from pathlib import Path
 
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import MARKER, DiskStore
 
 
-def copy_store(store: Store, folder: str | Path, *, with_activations: bool = False) -> None:
+def copy_store(store: StoreTables, folder: str | Path, *, with_activations: bool = False) -> None:
     """Copy a store's finished jobs to a new folder, by default without those of activations.
 
     The copy is a whole store, which `extract` can complete. Activations that were imported

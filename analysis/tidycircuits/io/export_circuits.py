@@ -6,7 +6,8 @@ from pathlib import Path
 import polars as pl
 
 from tidycircuits.core.design import CIRCUIT, edge_rows, refuse_repeats
-from tidycircuits.core.frames import Frame, Row, check_choice, groups, require
+from tidycircuits.core.frames import Frame, Row, check_choice, require
+from tidycircuits.core.groups import groups
 from tidycircuits.core.shapes import NO_SHAPE, graph_of, shapes
 from tidycircuits.io.formats import auto_circuit, eap
 from tidycircuits.io.formats.registry import naming

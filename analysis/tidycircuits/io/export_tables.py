@@ -11,13 +11,13 @@ from tidycircuits.io.export_circuits import WRITERS, export_circuits
 from tidycircuits.io.table_files import check_table_file, write_table
 from tidycircuits.questions.analyzing import analyze
 from tidycircuits.questions.catalogue import ANALYSES
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import IDENTITY, TABLES
 
 
 def export_table(
-    store: Store, table: str, path: str | Path, *, where: Mapping[str, object] | None = None
+    store: StoreTables, table: str, path: str | Path, *, where: Mapping[str, object] | None = None
 ) -> list[Path]:
     """Write a table in flat form, or the default result of a named analysis; return the files.
 
@@ -49,7 +49,7 @@ def check_name(path: Path) -> None:
 
 
 def save(
-    rows: pl.DataFrame, path: Path, store: Store | None, circuits: pl.DataFrame | None = None
+    rows: pl.DataFrame, path: Path, store: StoreTables | None, circuits: pl.DataFrame | None = None
 ) -> list[Path]:
     """`store` gives the shapes of models, and `circuits` any empty ones."""
     check_name(path)

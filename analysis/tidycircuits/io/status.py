@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tidycircuits.core.frames import groups
-from tidycircuits.store import Store
+from tidycircuits.core.groups import groups
+from tidycircuits.store import StoreTables
 from tidycircuits_schemas.errors import first_few
 from tidycircuits_schemas.store.disk import FORMAT, DiskStore
 from tidycircuits_schemas.store.ledger import Ledger
@@ -18,7 +18,7 @@ _SHOWN = 8
 _JOBS_SHOWN = 10
 
 
-def status(store: Store) -> str:
+def status(store: StoreTables) -> str:
     """The store's tables, and per model and method the circuits and evaluations still missing.
 
     The design is taken to be every condition in every draw that the store mentions. After a
@@ -62,7 +62,7 @@ def status(store: Store) -> str:
     return "\n".join([*lines, *_imports(store), *_jobs(store, ledger)])
 
 
-def _imports(store: Store) -> Iterator[str]:
+def _imports(store: StoreTables) -> Iterator[str]:
     """Each by the name that `remove` takes, the latest last."""
     imports = [job for job in store.jobs if job["kind"] == "import"]
     yield from ["\nimports:"] * bool(imports)
@@ -71,7 +71,7 @@ def _imports(store: Store) -> Iterator[str]:
         yield f"  {job['id']}  {job.get('finished', '')}  {files}"
 
 
-def _jobs(store: Store, ledger: Ledger) -> Iterator[str]:
+def _jobs(store: StoreTables, ledger: Ledger) -> Iterator[str]:
     """The jobs that are done, and those that the studies last run still lack."""
     undone = ledger.undone()
     kinds = Counter(job["kind"] for job in store.jobs)

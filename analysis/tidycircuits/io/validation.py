@@ -7,7 +7,7 @@ import polars as pl
 
 from tidycircuits.core.design import average_outcomes
 from tidycircuits.core.shapes import graph_of
-from tidycircuits.store import Store, locate
+from tidycircuits.store import StoreTables, locate
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import edge_fault
 from tidycircuits_schemas.store.disk import DiskStore
@@ -21,7 +21,7 @@ def validate(path: str | Path) -> list[str]:
     disk = DiskStore(locate(path), strict=False)
     faults = [fault for job in disk.jobs.values() for fault in _job_faults(disk, job)]
     faults += disk.unreadable.values()
-    return faults or list(_table_faults(Store(path)))
+    return faults or list(_table_faults(StoreTables(path)))
 
 
 def _job_faults(disk: DiskStore, job: Job) -> Iterator[str]:
@@ -41,7 +41,7 @@ def _job_faults(disk: DiskStore, job: Job) -> Iterator[str]:
             yield f"{job.folder} was computed from other {disk.name(unit)} than the store holds"
 
 
-def _table_faults(store: Store) -> Iterator[str]:
+def _table_faults(store: StoreTables) -> Iterator[str]:
     for model in store.models.to_dicts():
         graph = graph_of(model)
         for src, dst in (

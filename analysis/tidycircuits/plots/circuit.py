@@ -3,8 +3,9 @@
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.core.design import edge_rows, group_keys
-from tidycircuits.core.frames import Frame, groups, window
+from tidycircuits.core.design import edge_rows
+from tidycircuits.core.frames import Frame, window
+from tidycircuits.core.groups import group_keys, groups
 from tidycircuits.core.nodes import component, head, layer
 from tidycircuits.plots.style import group_labels, in_order, theme
 from tidycircuits.verbs.structure.sharing import with_sharing

@@ -3,8 +3,8 @@
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.core.design import SETTINGS
 from tidycircuits.core.frames import Frame, Names, key_columns, names, require
+from tidycircuits.core.groups import SETTINGS
 from tidycircuits.plots.style import (
     PALETTE,
     colours,

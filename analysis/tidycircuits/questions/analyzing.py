@@ -5,11 +5,13 @@ from typing import Any
 
 import polars as pl
 
-from tidycircuits.core.design import REPLICATES, SETTINGS, matching
+from tidycircuits.core.design import matching
 from tidycircuits.core.frames import check_choice, key_columns, names, require, window
+from tidycircuits.core.groups import REPLICATES, SETTINGS
 from tidycircuits.questions.catalogue import ANALYSES
 from tidycircuits.questions.question import Analysis
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
+from tidycircuits.verbs.across.features import store_features
 from tidycircuits.verbs.function.thresholds import swept_thresholds
 from tidycircuits.verbs.general.fdr import adjust_fdr
 from tidycircuits_schemas.errors import InputError
@@ -39,7 +41,9 @@ class NothingToShow(InputError):
     """The store has the table, but no rows of the kind that the analysis reads."""
 
 
-def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -> pl.DataFrame:
+def analyze(
+    store: StoreTables, analysis: str, *, fdr: bool = False, **options: Any
+) -> pl.DataFrame:
     """Run a named analysis on a store, with conditions in the order of their ranks.
 
     `options` go to the verb. A general verb reads `features`, or the `table` that is named, and
@@ -77,11 +81,11 @@ def analyze(store: Store, analysis: str, *, fdr: bool = False, **options: Any) -
     return _by_rank(rows, store.conditions["condition"].to_list())
 
 
-def _frame(store: Store, name: str) -> Any:
-    return getattr(store, name) if hasattr(Store, name) else store.table(name)
+def _frame(store: StoreTables, name: str) -> Any:
+    return getattr(store, name) if hasattr(StoreTables, name) else store.table(name)
 
 
-def _general(store: Store, chosen: Analysis, options: dict[str, Any]) -> dict[str, Any]:
+def _general(store: StoreTables, chosen: Analysis, options: dict[str, Any]) -> dict[str, Any]:
     """The arguments of a verb that takes any frame."""
     table = options.pop("table", chosen.table)
     data = _table(store, table, {name: options.pop(name) for name in _VIEW if name in options})
@@ -112,7 +116,7 @@ def _general(store: Store, chosen: Analysis, options: dict[str, Any]) -> dict[st
     return {next(iter(parameters)): data} | arguments
 
 
-def _table(store: Store, name: str, view: dict[str, str]) -> pl.DataFrame:
+def _table(store: StoreTables, name: str, view: dict[str, str]) -> pl.DataFrame:
     check_choice("table", name, ["features", "condition-pairs", "pairs", "sweep", *TABLES])
     if name in TABLES:
         rows: pl.DataFrame = _frame(store, name)
@@ -129,7 +133,7 @@ def _table(store: Store, name: str, view: dict[str, str]) -> pl.DataFrame:
             pl.col("n_edges", "edge_fraction", "kl", "retention").mean()
         )
     return (
-        store.features
+        store_features(store)
         if name == "features" and not view
         else analyze(store, name, fdr=False, **view)
     )

@@ -5,11 +5,12 @@ from string import Formatter
 
 import polars as pl
 
-from tidycircuits.core.design import OWN_CONDITION, REPLICATES, SETTINGS
+from tidycircuits.core.design import OWN_CONDITION
 from tidycircuits.core.frames import Row, key_columns
+from tidycircuits.core.groups import REPLICATES, SETTINGS
 from tidycircuits.plots.style import group_name
-from tidycircuits.stats.resampling import ALPHA
 from tidycircuits_schemas.errors import counted, first_few
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 Reading = Callable[[pl.DataFrame], str]

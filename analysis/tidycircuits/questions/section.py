@@ -12,7 +12,7 @@ import polars as pl
 from tidycircuits.plots.style import group_name
 from tidycircuits.questions.catalogue import ANALYSES
 from tidycircuits.questions.readings import Reading, group_columns
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 MAX_GROUPS_DRAWN = 9
@@ -40,7 +40,7 @@ class Section:
             return self
         return replace(self, arguments={"margin": margin})
 
-    def applies(self, store: Store, rows: pl.DataFrame) -> bool:
+    def applies(self, store: StoreTables, rows: pl.DataFrame) -> bool:
         """Whether the store has what the section `needs`."""
         if self.needs_several:
             tables = (rows, store.circuits.select("model"))
@@ -49,7 +49,7 @@ class Section:
             )
         return not self.needs or bool(rows["estimate"].count())
 
-    def figure(self, store: Store, rows: pl.DataFrame) -> tuple[p9.ggplot | None, bool]:
+    def figure(self, store: StoreTables, rows: pl.DataFrame) -> tuple[p9.ggplot | None, bool]:
         """The figure if there is anything to draw, and whether it had to leave groups out."""
         data = getattr(store, self.drawn) if self.drawn else rows
         data = data.filter(pl.col("term").is_in(self.terms)) if self.terms else data

@@ -8,7 +8,7 @@ from tidycircuits.plots.estimates import plot_estimates
 from tidycircuits.questions import readings
 from tidycircuits.questions.readings import sentences
 from tidycircuits.questions.section import OVER_DRAWS, Section
-from tidycircuits.stats.resampling import ALPHA
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 
 def _read_self_overlap(rows: pl.DataFrame) -> str:

@@ -23,7 +23,7 @@ from tidycircuits.plots.style import group_name
 from tidycircuits.questions.analyzing import NothingToShow, analyze
 from tidycircuits.questions.parts import PARTS
 from tidycircuits.questions.section import MAX_GROUPS_DRAWN, Section
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
 from tidycircuits.verbs.verdict.criteria import check_margin
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables.checks import describe
@@ -53,7 +53,7 @@ _APPROXIMATE = (
 
 
 def write_report(
-    store: Store,
+    store: StoreTables,
     path: str | Path,
     *,
     figures: str | Path | None = None,
@@ -119,7 +119,7 @@ def _those(parts: Parts, *, missing: bool) -> Parts:
     return {title: sections for title, sections in chosen.items() if sections}
 
 
-def _unevaluated(store: Store) -> str | None:
+def _unevaluated(store: StoreTables) -> str | None:
     """The head of a study that evaluates the store's circuits, if it has some and no results."""
     models = store.circuits["model"].unique().sort().to_list()
     if not models or not store.metrics.is_empty():
@@ -161,7 +161,7 @@ def _lacks_letters(plot: p9.ggplot) -> bool:
     return not all(font.get_char_index(ord(letter)) for letter in letters if not letter.isascii())
 
 
-def _section(store: Store, section: Section) -> dict[str, Any]:
+def _section(store: StoreTables, section: Section) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "id": section.analysis,
         "question": section.question,
@@ -207,7 +207,7 @@ def _display(rows: pl.DataFrame) -> dict[str, Any]:
     return {"header": filled.columns, "body": body, "hidden": len(rows) - len(body)}
 
 
-def _provenance(store: Store) -> pl.DataFrame:
+def _provenance(store: StoreTables) -> pl.DataFrame:
     """Jobs of one kind and the same settings, a row each."""
     settings = ["model", "method", "variant", "threshold", "size", "prompts", "seed", "builtin"]
     settings += ["frequencies", "file", "files", "dropped"]

@@ -9,16 +9,16 @@ from functools import reduce
 import numpy as np
 from scipy import stats
 
+from tidycircuits.stats.arrays import Floats
+from tidycircuits.stats.intervals import Fit
 from tidycircuits.stats.resampling import (
-    ALPHA,
-    Fit,
-    Floats,
     all_orders,
     n_relabellings,
     relabellings,
     t_interval,
     upper_tail,
 )
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 EQUIVALENCE_LEVEL = 1 - 2 * ALPHA  # two one-sided tests
 _MAX_SUMMED = 2_000_000  # labellings, which are cheap here

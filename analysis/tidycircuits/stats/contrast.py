@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tidycircuits.stats.resampling import TIE, Floats, Ints, Limits
+from tidycircuits.stats.arrays import TIE, Floats, Ints, Limits
 
 MANY_PROMPTS = 1_000  # stands for an unknown number in `room_of`, where few would be the bold guess
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidycircuits.stats.resampling import MAX_ENUMERATED, N_SAMPLED, Floats, Ints, upper_tail
+from tidycircuits.stats.arrays import Floats, Ints
+from tidycircuits.stats.resampling import MAX_ENUMERATED, N_SAMPLED, upper_tail
 
 Statistic = Callable[[Floats], Floats]  # from arrangements [count, n] to [count, ...]
 

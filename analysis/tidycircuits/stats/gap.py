@@ -8,16 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from tidycircuits.stats.resampling import (
-    MAX_ENUMERATED,
-    Fit,
-    Floats,
-    Ints,
-    jackknife,
-    n_relabellings,
-    relabellings,
-    upper_tail,
-)
+from tidycircuits.stats.arrays import Floats, Ints
+from tidycircuits.stats.intervals import Fit, jackknife
+from tidycircuits.stats.resampling import MAX_ENUMERATED, n_relabellings, relabellings, upper_tail
 
 LEAST_DRAWS = 3  # for an interval: with one left out, a pair of draws must remain
 

@@ -3,51 +3,15 @@
 import math
 from collections.abc import Sequence
 from itertools import permutations
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special, stats
 
-from tidycircuits_schemas.kinds.design_limits import ALPHA as ALPHA
-
-Floats = NDArray[np.floating[Any]]
-Ints = NDArray[np.integer[Any]]
-Limits = tuple[float, float]  # the least and the most that a measure can be
-
-UNBOUNDED = (-math.inf, math.inf)
-SHARE = (0.0, 1.0)
-SIGNED_SHARE = (-1.0, 1.0)  # a correlation, or one share minus another
-NOT_NEGATIVE = (0.0, math.inf)
+from tidycircuits.stats.arrays import TIE, Floats, Ints
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 MAX_ENUMERATED = 100_000  # labellings; past it, N_SAMPLED are drawn
 N_SAMPLED = 9_999
-TIE = 1e-12
-ROUNDING = 64 * float(np.finfo(float).eps)  # how far, relatively, equal sums of floats may differ
-
-# A 95% bootstrap interval for the mean of normal values covers 84% of the time from 5 of them, 91%
-# from 15, and 93% from 20.
-LEAST_BOOTSTRAPPED = 20
-
-
-class Fit(NamedTuple):
-    estimate: float
-    std_error: float
-    df: float
-
-
-def tied(values: Floats, scale: float | None = None) -> Floats:
-    """Values that differ only by rounding, as 0.1 + 0.2 and 0.3 do, made equal. NaN stays.
-
-    Differences carry the rounding of what was subtracted, so they need its size as `scale`.
-    """
-    order = np.argsort(values)
-    ordered = values[order]
-    tolerance = ROUNDING * (np.abs(ordered) if scale is None else scale)
-    starts = ~(np.diff(ordered, prepend=-np.inf) <= tolerance)
-    found = np.empty_like(ordered)
-    found[order] = np.where(np.abs(ordered) <= tolerance, 0, ordered[starts][starts.cumsum() - 1])
-    return found
 
 
 def n_relabellings(sizes: Sequence[int]) -> int:
@@ -113,26 +77,12 @@ def percentile_interval(estimate: float, resampled: Floats, conf_level: float) -
     return {"estimate": estimate, "std_error": resampled.std(), "conf_low": low, "conf_high": high}
 
 
-def too_few_to_bootstrap(n: float, unit: str = "unit") -> str | None:
-    """The warning that a bootstrap interval from `n` units needs, if any."""
-    if n >= LEAST_BOOTSTRAPPED:
-        return None
-    return f"a bootstrap of under {LEAST_BOOTSTRAPPED} {unit}s gives too narrow an interval"
-
-
 def resampled_means(values: Floats, random: np.random.Generator, n: int = 10_000) -> Floats:
     """Means [n, ...] of bootstrap samples of the first axis."""
     batch = max(1, 1_000_000 // values.size)
     sizes = [min(batch, n - start) for start in range(0, n, batch)]
     picks = (random.integers(len(values), size=(size, len(values))) for size in sizes)
     return np.concatenate([values[pick].mean(1) for pick in picks])
-
-
-def jackknife(estimate: float, left_out: Floats) -> Fit:
-    """A standard error from the estimates that leave out one unit each."""
-    if len(left_out) < 2 or not np.isfinite(left_out).all():
-        return Fit(estimate, np.nan, 0)
-    return Fit(estimate, np.sqrt((len(left_out) - 1) * left_out.var()), len(left_out) - 1)
 
 
 def share_interval(
@@ -164,9 +114,3 @@ def bounded(row: dict[str, float], low: float, high: float) -> dict[str, float]:
         return row
     cut = [name for name in ("estimate", "conf_low", "conf_high") if row.get(name) is not None]
     return row | {name: float(np.clip(row[name], low, high)) for name in cut}
-
-
-def difference_limits(limits: Limits) -> Limits:
-    """The range of one value minus another."""
-    low, high = limits
-    return low - high, high - low

@@ -29,6 +29,16 @@ _JOB = re.compile(r".+?-[0-9a-f]{16}")
 _STRAY = re.compile(r"(?i)\..*|~\$.*|@eadir|__macosx|thumbs\.db|desktop\.ini|icon\r?|lost\+found")
 
 
+StoreLike = str | os.PathLike[str]  # an open store is path-like too
+
+
+def store_folder(store: StoreLike) -> Path:
+    """The folder that an argument names, whether it is a path or an open store."""
+    if not isinstance(store, str | os.PathLike):
+        raise InputError(f"expected a store or the path of its folder, not {type(store).__name__}")
+    return Path(store)
+
+
 def is_stray(name: str) -> bool:
     """Whether a file is hidden, or one that systems and sync tools leave in any folder."""
     return bool(_STRAY.fullmatch(name))

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy.optimize import isotonic_regression
 
-from tidycircuits.stats.resampling import Floats
+from tidycircuits.stats.arrays import Floats
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import ALPHA, OWN_ARMS, sha
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import polars as pl
 
 from tidycircuits.core.frames import check_choice
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
 from tidycircuits.verbs.abstraction.frontier import Resampled, resample_groups
 from tidycircuits.verbs.abstraction.hits import score_tuples
 from tidycircuits.verbs.abstraction.tables import GRID_CELL, RunTables, Tables, read_tables
@@ -18,7 +18,7 @@ from tidycircuits_schemas.kinds.abstractions import (
     structural_bits,
 )
 
-_KEPT: WeakKeyDictionary[Store, dict[str, "Scored"]] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[StoreTables, dict[str, "Scored"]] = WeakKeyDictionary()
 _MISSES = (~pl.col("hit")).sum()
 
 
@@ -117,9 +117,11 @@ class Scored:
 
 def scored_runs(source: Tables, run_id: str | None) -> list[Scored]:
     """The runs, `locked` ones first. Like a store's tables, its runs are read once."""
-    kept = _KEPT.setdefault(source, {}) if isinstance(source, Store) else {}
+    kept = _KEPT.setdefault(source, {}) if isinstance(source, StoreTables) else {}
     runs = (
-        source.table("mdl_runs") if isinstance(source, Store) else read_tables(source)["mdl_runs"]
+        source.table("mdl_runs")
+        if isinstance(source, StoreTables)
+        else read_tables(source)["mdl_runs"]
     )
     if runs.is_empty():
         raise InputError("there are no mdl_runs; extract a study that has an [mdl] section")

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Row, groups, require
+from tidycircuits.core.frames import Frame, Row, require
+from tidycircuits.core.groups import groups
 from tidycircuits.verbs.abstraction.frontier import Rule, fit_frontier, judge, resample_groups
 from tidycircuits.verbs.abstraction.verdicts import as_result
 from tidycircuits_schemas.errors import InputError

@@ -8,22 +8,22 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.frames import Frame, Row, require
-from tidycircuits.store import Store
+from tidycircuits.store import StoreTables
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import N_NULLS, Ints, n_derangements
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.tables.abstraction import TABLES
 from tidycircuits_schemas.tables.checks import describe
 
-Tables = Store | Mapping[str, Frame]
+Tables = StoreTables | Mapping[str, Frame]
 GRID_CELL = ["hypothesis", "hyper", "budget"]
 _CURE = "run `tidycircuits extract` again to finish the run"
 
 
 def read_tables(source: Tables) -> dict[str, pl.DataFrame]:
     """The `mdl_*` tables of a store, or of a dict from their names to frames."""
-    if isinstance(source, Store):
-        disk = DiskStore(source.path)  # `Store.table` would sort a million rows for nothing
+    if isinstance(source, StoreTables):
+        disk = DiskStore(source.path)  # `StoreTables.table` would sort a million rows for nothing
         return {table.name: pl.DataFrame(disk.read(table.name)) for table in TABLES}
     if not isinstance(source, Mapping):
         raise InputError(f"expected a store or a dict of its tables, not {type(source).__name__}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tidycircuits.core.frames import RESULT
-from tidycircuits.stats.resampling import too_few_to_bootstrap
+from tidycircuits.stats.intervals import too_few_to_bootstrap
 from tidycircuits.verbs.abstraction.calibrated import LEAST_TUPLES
 from tidycircuits.verbs.abstraction.frontier import TIE, TOLERANCE
 from tidycircuits_schemas.kinds.abstractions import ALPHA, FIDELITY, MARGIN

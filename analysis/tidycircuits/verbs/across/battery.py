@@ -10,7 +10,8 @@ from tidycircuits.core.caveats import NO_WIDTH
 from tidycircuits.core.design import HOW_TO_RANK
 from tidycircuits.core.frames import Frame, Names, Row, names, require
 from tidycircuits.core.shapes import shapes
-from tidycircuits.stats.resampling import TIE, t_interval
+from tidycircuits.stats.arrays import TIE
+from tidycircuits.stats.resampling import t_interval
 from tidycircuits.verbs.general.fdr import adjust_fdr
 from tidycircuits.verbs.general.ranks import jonckheere, kruskal_wallis
 from tidycircuits.verbs.general.samples import apply, need, single

@@ -1,11 +1,14 @@
 """The wide tables that the general verbs read: a row per circuit, and per pair of conditions."""
 
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import polars as pl
 
-from tidycircuits.core.design import CELL, OWN_DRAW, edge_rows, group_keys, view
-from tidycircuits.core.frames import Frame, Names, groups, require
+from tidycircuits.core.design import OWN_DRAW, edge_rows, view
+from tidycircuits.core.frames import Frame, Names, require
+from tidycircuits.core.groups import CELL, group_keys, groups
+from tidycircuits.store import StoreTables
 from tidycircuits.verbs.function.faithfulness import faithfulness_rows
 from tidycircuits.verbs.function.results import VALUE, beside, own_results
 from tidycircuits.verbs.representation.summaries import (
@@ -40,6 +43,25 @@ HEADLINE = (
     "accuracy",
     "retention",
 )
+
+
+_FEATURES_OF: WeakKeyDictionary[StoreTables, pl.DataFrame] = WeakKeyDictionary()
+
+
+def store_features(store: StoreTables) -> pl.DataFrame:
+    """`circuit_features` of a whole store, computed once for as long as the store is open."""
+    if store not in _FEATURES_OF:
+        _FEATURES_OF[store] = circuit_features(
+            store.edges,
+            store.metrics,
+            models=store.models,
+            conditions=store.conditions,
+            circuits=store.circuits,
+            activations=store.activations,
+            lens=store.lens,
+            attribution=store.attribution,
+        )
+    return _FEATURES_OF[store]
 
 
 def circuit_features(

@@ -4,20 +4,11 @@ from functools import partial
 
 import polars as pl
 
-from tidycircuits.core.design import (
-    CELL,
-    OWN_CONDITION,
-    OWN_DRAW,
-    REPLICATES,
-    SETTINGS,
-    group_keys,
-    measured,
-    metric_rows,
-    parent_keys,
-)
-from tidycircuits.core.frames import Frame, Names, groups
+from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, measured, metric_rows, parent_keys
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import CELL, REPLICATES, SETTINGS, group_keys, groups
 from tidycircuits.core.scale import metric_named
-from tidycircuits.stats.resampling import SHARE, TIE, UNBOUNDED
+from tidycircuits.stats.arrays import SHARE, TIE, UNBOUNDED
 from tidycircuits.verbs.function.results import (
     TEST,
     VALUE,

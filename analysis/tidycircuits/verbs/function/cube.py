@@ -7,16 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import (
-    CELL,
-    OWN_DRAW,
-    group_keys,
-    matching,
-    parent_keys,
-    refuse_repeats,
-)
-from tidycircuits.core.frames import Names, Row, check_level, groups, key_types, reasons, result
-from tidycircuits.stats.resampling import Floats
+from tidycircuits.core.design import OWN_DRAW, matching, parent_keys, refuse_repeats
+from tidycircuits.core.frames import Names, Row, check_level, key_types, reasons, result
+from tidycircuits.core.groups import CELL, group_keys, groups
+from tidycircuits.stats.arrays import Floats
 from tidycircuits.verbs.function.terms import left_out
 
 

@@ -2,11 +2,12 @@
 
 import polars as pl
 
-from tidycircuits.core.design import CELL, OWN_CONDITION, OWN_DRAW, group_keys, refuse_repeats, view
+from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, refuse_repeats, view
 from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import CELL, group_keys
 from tidycircuits.core.scale import metric_named
 from tidycircuits.core.shapes import shapes
-from tidycircuits.stats.resampling import NOT_NEGATIVE, UNBOUNDED
+from tidycircuits.stats.arrays import NOT_NEGATIVE, UNBOUNDED
 from tidycircuits.verbs.function.results import TEST, beside, whole_mean
 from tidycircuits.verbs.function.terms import NAN, Term, term_means, with_scaled
 from tidycircuits_schemas.graph import curve_sizes

@@ -2,10 +2,11 @@
 
 import polars as pl
 
-from tidycircuits.core.design import CELL, OWN_CONDITION, OWN_DRAW, parent_keys
-from tidycircuits.core.frames import Frame, Names, groups
+from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, parent_keys
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import CELL, groups
 from tidycircuits.core.scale import best_score, metric_named
-from tidycircuits.stats.resampling import SHARE, UNBOUNDED
+from tidycircuits.stats.arrays import SHARE, UNBOUNDED
 from tidycircuits.verbs.function.results import (
     VALUE,
     beside,

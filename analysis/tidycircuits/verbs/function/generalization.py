@@ -8,11 +8,12 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.core.caveats import named
-from tidycircuits.core.design import CELL, HOW_TO_RANK, OWN_CONDITION, OWN_DRAW, ranks_of, view
+from tidycircuits.core.design import HOW_TO_RANK, OWN_CONDITION, OWN_DRAW, ranks_of, view
 from tidycircuits.core.frames import Frame, Names, Row, window
+from tidycircuits.core.groups import CELL
 from tidycircuits.core.scale import metric_named
 from tidycircuits.stats.advantage import own_and_cross
-from tidycircuits.stats.resampling import Floats
+from tidycircuits.stats.arrays import Floats
 from tidycircuits.verbs.function.cube import Cube, per_cube
 from tidycircuits.verbs.function.results import (
     TEST,

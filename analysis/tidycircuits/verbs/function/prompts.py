@@ -5,17 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import CELL, OWN_DRAW, group_keys, outcome_view, refuse_repeats
-from tidycircuits.core.frames import Frame, Names, Row, groups, per_group, reasons, require
+from tidycircuits.core.design import OWN_DRAW, outcome_view, refuse_repeats
+from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons, require
+from tidycircuits.core.groups import CELL, group_keys, groups
 from tidycircuits.core.scale import LACKS_METRIC, metric_named
-from tidycircuits.stats.resampling import (
-    SHARE,
-    SIGNED_SHARE,
-    TIE,
-    Floats,
-    percentile_interval,
-    too_few_to_bootstrap,
-)
+from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, TIE, Floats
+from tidycircuits.stats.intervals import too_few_to_bootstrap
+from tidycircuits.stats.resampling import percentile_interval
 from tidycircuits.verbs.function.results import TEST, VALUE
 from tidycircuits.verbs.function.terms import finished, left_out, mean_of_draws
 from tidycircuits.verbs.general.fdr import adjust_fdr

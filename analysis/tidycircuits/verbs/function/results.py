@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from tidycircuits.core.design import CELL, OWN_CONDITION, OWN_DRAW, group_keys, refuse_repeats
+from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, refuse_repeats
 from tidycircuits.core.frames import Names, window
+from tidycircuits.core.groups import CELL, group_keys
 
 TEST = ("test_condition", "test_draw")
 VALUE = pl.col("value")

@@ -15,7 +15,8 @@ from tidycircuits.core.caveats import NO_WIDTH, holding_estimate, noted
 from tidycircuits.core.design import evaluated_under, measured
 from tidycircuits.core.frames import Frame, Row, per_group
 from tidycircuits.core.scale import metric_values
-from tidycircuits.stats.resampling import NOT_NEGATIVE, TIE, UNBOUNDED, Floats, Limits, bounded
+from tidycircuits.stats.arrays import NOT_NEGATIVE, TIE, UNBOUNDED, Floats, Limits
+from tidycircuits.stats.resampling import bounded
 from tidycircuits.verbs.function.results import TEST, VALUE
 from tidycircuits.verbs.general.mean import over_draws
 from tidycircuits_schemas.kinds.metrics import Metric

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.core.design import CIRCUIT, SETTINGS, view
+from tidycircuits.core.design import CIRCUIT, view
 from tidycircuits.core.frames import Frame, Names, key_columns, names, require, window
+from tidycircuits.core.groups import SETTINGS
 from tidycircuits.verbs.function.results import VALUE, beside, with_model
 from tidycircuits.verbs.verdict.verbs import verdict
 from tidycircuits_schemas.errors import InputError

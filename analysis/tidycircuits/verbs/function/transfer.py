@@ -7,8 +7,9 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.core.caveats import named
-from tidycircuits.core.design import OWN_DRAW, group_keys, refuse_repeats, view
+from tidycircuits.core.design import OWN_DRAW, refuse_repeats, view
 from tidycircuits.core.frames import Frame, Names, Row, reasons
+from tidycircuits.core.groups import group_keys
 from tidycircuits.core.scale import metric_named
 from tidycircuits.stats.advantage import (
     advantage_fit,
@@ -17,22 +18,19 @@ from tidycircuits.stats.advantage import (
     own_and_cross,
     worst_condition,
 )
+from tidycircuits.stats.arrays import TIE, UNBOUNDED, Floats, Limits
+from tidycircuits.stats.intervals import too_few_to_bootstrap
 from tidycircuits.stats.resampling import (
-    ALPHA,
-    TIE,
-    UNBOUNDED,
-    Floats,
-    Limits,
     percentile_interval,
     resampled_means,
     t_interval,
-    too_few_to_bootstrap,
     untestable,
 )
 from tidycircuits.verbs.function.cube import Cube, per_cube
 from tidycircuits.verbs.function.results import VALUE
 from tidycircuits.verbs.function.terms import Term, finished, mean_of_draws, scores, term_means
 from tidycircuits.verbs.general.mean import over_draws
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import Metric
 
 _TERMS = ("own", "cross", "advantage", "worst_advantage", "own_boost", "cross_boost", "efficiency")

@@ -9,7 +9,8 @@ import polars as pl
 from scipy import stats
 
 from tidycircuits.core.frames import Frame, Names, Row, check_choice
-from tidycircuits.stats.resampling import ROUNDING, Floats, Ints, too_few_to_bootstrap
+from tidycircuits.stats.arrays import ROUNDING, Floats, Ints
+from tidycircuits.stats.intervals import too_few_to_bootstrap
 from tidycircuits.verbs.general.samples import apply, check_resamples, single
 
 

@@ -10,8 +10,8 @@ from scipy.cluster import hierarchy
 
 from tidycircuits.core.caveats import reconciled
 from tidycircuits.core.frames import NOISE, Frame, Names, Row, names
+from tidycircuits.stats.arrays import Floats
 from tidycircuits.stats.exact import Shuffled, is_large, n_arrangements, permutation_null
-from tidycircuits.stats.resampling import Floats
 from tidycircuits.verbs.general.samples import apply, attempt, need, single
 from tidycircuits.verbs.general.units import (
     LEAST_DRAWS,

@@ -11,7 +11,8 @@ from scipy import optimize, stats
 
 from tidycircuits.core.caveats import reconciled
 from tidycircuits.core.frames import Frame, Names, Row
-from tidycircuits.stats.resampling import Floats, t_interval
+from tidycircuits.stats.arrays import Floats
+from tidycircuits.stats.resampling import t_interval
 from tidycircuits.verbs.general.samples import CONTRAST, apply, contrasts, differences, need, single
 from tidycircuits_schemas.errors import InputError
 

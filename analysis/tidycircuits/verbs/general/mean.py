@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.frames import NOISE, Frame, Names, Row, per_group
-from tidycircuits.stats.resampling import UNBOUNDED, Floats, Limits, bounded, mean_interval
+from tidycircuits.stats.arrays import UNBOUNDED, Floats, Limits
+from tidycircuits.stats.resampling import bounded, mean_interval
 from tidycircuits.verbs.general.samples import apply
 
 

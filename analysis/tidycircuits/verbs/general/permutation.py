@@ -11,17 +11,14 @@ import polars as pl
 
 from tidycircuits.core.caveats import NO_WIDTH, named, reconciled
 from tidycircuits.core.frames import Frame, Names, Row, check_choice
+from tidycircuits.stats.arrays import ROUNDING, TIE, Floats, tied
+from tidycircuits.stats.intervals import jackknife
 from tidycircuits.stats.resampling import (
     MAX_ENUMERATED,
     N_SAMPLED,
-    ROUNDING,
-    TIE,
-    Floats,
     bounded,
-    jackknife,
     relabellings,
     t_interval,
-    tied,
     upper_tail,
 )
 from tidycircuits.verbs.general.samples import (

@@ -9,6 +9,7 @@ from scipy import stats
 
 from tidycircuits.core.caveats import NO_WIDTH, holding_estimate, named, noted, reconciled
 from tidycircuits.core.frames import Frame, Names, Row, check_choice, names, require
+from tidycircuits.stats.arrays import TIE, Floats, Ints, tied
 from tidycircuits.stats.exact import (
     Null,
     Shuffled,
@@ -17,19 +18,14 @@ from tidycircuits.stats.exact import (
     permutation_null,
     signed_rank_chances,
 )
+from tidycircuits.stats.intervals import jackknife, too_few_to_bootstrap
 from tidycircuits.stats.resampling import (
     MAX_ENUMERATED,
-    TIE,
-    Floats,
-    Ints,
     bounded,
-    jackknife,
     percentile_interval,
     resampled_means,
     share_interval,
     t_interval,
-    tied,
-    too_few_to_bootstrap,
 )
 from tidycircuits.verbs.general.effects import rank_biserial
 from tidycircuits.verbs.general.samples import (

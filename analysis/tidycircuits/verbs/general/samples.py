@@ -14,7 +14,6 @@ from tidycircuits.core.frames import (
     Names,
     Row,
     check_level,
-    groups,
     key_types,
     names,
     natural,
@@ -22,8 +21,10 @@ from tidycircuits.core.frames import (
     result,
     varying,
 )
+from tidycircuits.core.groups import groups
 from tidycircuits.core.ranges import range_of
-from tidycircuits.stats.resampling import Floats, bounded, difference_limits, tied
+from tidycircuits.stats.arrays import Floats, difference_limits, tied
+from tidycircuits.stats.resampling import bounded
 from tidycircuits.verbs.general.units import (
     DRAW_KEYS,
     cannot_vary_with,

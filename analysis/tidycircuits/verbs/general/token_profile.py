@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Row, check_level, groups, require, result
-from tidycircuits.stats.resampling import NOT_NEGATIVE, bounded, wilson_interval
+from tidycircuits.core.frames import Frame, Row, check_level, require, result
+from tidycircuits.core.groups import groups
+from tidycircuits.stats.arrays import NOT_NEGATIVE
+from tidycircuits.stats.resampling import bounded, wilson_interval
 from tidycircuits.verbs.general.mean import mean_row
 
 _TEXT = pl.col("text")

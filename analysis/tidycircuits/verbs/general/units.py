@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from tidycircuits.stats.resampling import Floats, Ints, tied
+from tidycircuits.stats.arrays import Floats, Ints, tied
 from tidycircuits_schemas.tables import IDENTITY
 
 DRAW_KEYS = ("discovery", *(name for name in IDENTITY if name != "condition"))

@@ -8,14 +8,9 @@ from scipy import stats
 
 from tidycircuits.core.caveats import holding_estimate, noted, reconciled
 from tidycircuits.core.frames import Frame, Names, Row, names
-from tidycircuits.stats.resampling import (
-    Floats,
-    Ints,
-    percentile_interval,
-    resampled_means,
-    share_interval,
-    too_few_to_bootstrap,
-)
+from tidycircuits.stats.arrays import Floats, Ints
+from tidycircuits.stats.intervals import too_few_to_bootstrap
+from tidycircuits.stats.resampling import percentile_interval, resampled_means, share_interval
 from tidycircuits.verbs.general.samples import CONSTANT, apply, attempt, need
 from tidycircuits.verbs.general.units import (
     LEAST_DRAWS,

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.core.design import CELL
 from tidycircuits.core.frames import Row
-from tidycircuits.stats.resampling import ALPHA
+from tidycircuits.core.groups import CELL
 from tidycircuits.verbs.structure.sets import overlaps
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 
 def pair_spread(edges: pl.DataFrame) -> tuple[float, float, float] | None:

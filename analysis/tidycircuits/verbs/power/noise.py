@@ -6,10 +6,10 @@ from itertools import permutations
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import CELL
+from tidycircuits.core.groups import CELL
 from tidycircuits.stats.advantage import own_and_cross
+from tidycircuits.stats.arrays import TIE, UNBOUNDED, Floats, Ints, Limits
 from tidycircuits.stats.gap import pair_regression
-from tidycircuits.stats.resampling import TIE, UNBOUNDED, Floats, Ints, Limits
 from tidycircuits.verbs.structure.sets import overlaps
 from tidycircuits.verbs.verdict.criteria import Case, inabilities
 from tidycircuits.verbs.verdict.evidence import Evidence

@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.frames import Frame, Names, Row, check_level, reasons, result
+from tidycircuits.stats.arrays import SHARE
 from tidycircuits.stats.gap import within_draw_test
-from tidycircuits.stats.resampling import ALPHA, SHARE, wilson_interval
+from tidycircuits.stats.resampling import wilson_interval
 from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.power.formula import by_formula, pair_spread
 from tidycircuits.verbs.power.noise import (
@@ -24,6 +25,7 @@ from tidycircuits.verbs.power.simulated import FINDINGS, count_findings
 from tidycircuits.verbs.verdict.criteria import Criteria, case_of, checked_criteria
 from tidycircuits.verbs.verdict.tables import Group, Tables
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import Metric
 
 _DESIGN = dict.fromkeys(["n_conditions", "n_draws", "n_prompts"], pl.Int64)

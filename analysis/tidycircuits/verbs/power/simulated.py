@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 
 from tidycircuits.stats.advantage import advantage_fit, least_margin, worst_bound
+from tidycircuits.stats.arrays import Floats
 from tidycircuits.stats.contrast import (
     MANY_PROMPTS,
     Contrast,
@@ -13,7 +14,7 @@ from tidycircuits.stats.contrast import (
     tilt_of,
     unseen_variance,
 )
-from tidycircuits.stats.resampling import Floats, t_interval
+from tidycircuits.stats.resampling import t_interval
 from tidycircuits.verbs.power.noise import Truth, simulate_results
 from tidycircuits.verbs.verdict.criteria import Criteria
 from tidycircuits.verbs.verdict.pairs import Bar

@@ -4,7 +4,7 @@ import polars as pl
 
 from tidycircuits.core.frames import Frame, Names, check_choice, names, require
 from tidycircuits.core.shapes import shapes
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE, SIGNED_SHARE
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, SIGNED_SHARE
 from tidycircuits.verbs.function.results import beside
 from tidycircuits.verbs.general.mean import draw_means
 from tidycircuits.verbs.representation.views import row_keys

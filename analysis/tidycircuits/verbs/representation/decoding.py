@@ -11,7 +11,7 @@ from scipy import stats
 
 from tidycircuits.core.design import ranks_of
 from tidycircuits.core.frames import Frame, Names
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE, SIGNED_SHARE, Floats, Ints
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, SIGNED_SHARE, Floats, Ints
 from tidycircuits.verbs.general.samples import need
 from tidycircuits.verbs.representation.samples import Sample, Value, Vectors, summarise
 

@@ -10,7 +10,7 @@ from scipy.spatial.distance import pdist
 
 from tidycircuits.core.design import ranks_of
 from tidycircuits.core.frames import Frame, Names
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SIGNED_SHARE, UNBOUNDED, Floats
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SIGNED_SHARE, UNBOUNDED, Floats
 from tidycircuits.verbs.general.samples import need
 from tidycircuits.verbs.representation.samples import Sample, Value, Vectors, summarise
 

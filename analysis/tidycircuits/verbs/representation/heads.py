@@ -3,11 +3,13 @@
 import polars as pl
 
 from tidycircuits.core import nodes
-from tidycircuits.core.design import CELL, edge_rows, group_keys
+from tidycircuits.core.activations import collected
+from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names, each_with, require
+from tidycircuits.core.groups import CELL, group_keys
 from tidycircuits.core.scale import metric_named
 from tidycircuits.core.shapes import shapes
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
 from tidycircuits.verbs.function.results import (
     TEST,
     VALUE,
@@ -19,7 +21,7 @@ from tidycircuits.verbs.function.results import (
 from tidycircuits.verbs.function.terms import Term, scores, term_means
 from tidycircuits.verbs.general.effects import fisher_exact
 from tidycircuits.verbs.general.mean import draw_means, estimate_mean
-from tidycircuits.verbs.representation.views import collected, first_draw, observed, row_keys
+from tidycircuits.verbs.representation.views import first_draw, observed, row_keys
 from tidycircuits_schemas.kinds.roles import ROLE_SCORES, ROLES, roles_of
 
 HEAD = ("layer", "head")

@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import digamma
 
 from tidycircuits.core.frames import Frame, Names
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE, Floats, Ints
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, Floats, Ints
 from tidycircuits.verbs.general.samples import need
 from tidycircuits.verbs.representation.samples import Sample, Value, Vectors, summarise
 from tidycircuits_schemas.errors import InputError

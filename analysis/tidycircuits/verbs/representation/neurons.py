@@ -7,7 +7,7 @@ import polars as pl
 from scipy import sparse, special
 
 from tidycircuits.core.frames import Frame, Names
-from tidycircuits.stats.resampling import SHARE, Floats
+from tidycircuits.stats.arrays import SHARE, Floats
 from tidycircuits.verbs.general.samples import need
 from tidycircuits.verbs.representation.samples import Sample, Value, Vectors, summarise
 

@@ -2,10 +2,11 @@
 
 import polars as pl
 
+from tidycircuits.core.activations import collected
 from tidycircuits.core.frames import Frame, Names, require
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
 from tidycircuits.verbs.general.mean import draw_means
-from tidycircuits.verbs.representation.views import collected, observed, row_keys
+from tidycircuits.verbs.representation.views import observed, row_keys
 
 _CONVERGED = 0.9
 

@@ -8,18 +8,14 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from tidycircuits.core.activations import collected
 from tidycircuits.core.design import refuse_repeats
-from tidycircuits.core.frames import Frame, Names, Row, groups, key_types, names, per_group
-from tidycircuits.stats.resampling import Floats, Ints, Limits
+from tidycircuits.core.frames import Frame, Names, Row, key_types, names, per_group
+from tidycircuits.core.groups import groups
+from tidycircuits.stats.arrays import Floats, Ints, Limits
 from tidycircuits.verbs.general.mean import over_draws
 from tidycircuits.verbs.general.samples import Undefined, need
-from tidycircuits.verbs.representation.views import (
-    INSIDE,
-    collected,
-    first_draw,
-    observed,
-    row_keys,
-)
+from tidycircuits.verbs.representation.views import INSIDE, first_draw, observed, row_keys
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables.checks import describe
 

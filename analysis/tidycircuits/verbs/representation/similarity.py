@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.core.frames import Frame, Names, Row, check_choice, groups, key_types, require
-from tidycircuits.stats.resampling import SHARE, SIGNED_SHARE, Floats
+from tidycircuits.core.frames import Frame, Names, Row, check_choice, key_types, require
+from tidycircuits.core.groups import groups
+from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats
 from tidycircuits.verbs.general.samples import need
 from tidycircuits.verbs.representation.neurons import f_statistics
 from tidycircuits.verbs.representation.samples import (

@@ -8,6 +8,7 @@ from typing import TypeGuard
 
 import polars as pl
 
+from tidycircuits.core.activations import collected
 from tidycircuits.core.frames import NOISE, Frame, each_with, key_types
 from tidycircuits.verbs.general.samples import Undefined
 from tidycircuits.verbs.representation.decoding import probe
@@ -15,7 +16,7 @@ from tidycircuits.verbs.representation.geometry import separations
 from tidycircuits.verbs.representation.readout import attention_shares, converged
 from tidycircuits.verbs.representation.samples import Sample, Value, Vectors
 from tidycircuits.verbs.representation.similarity import compare_circuits, matched_cka
-from tidycircuits.verbs.representation.views import INSIDE, collected, observed
+from tidycircuits.verbs.representation.views import INSIDE, observed
 
 REPRESENTATIONAL = (
     "convergence_layer",

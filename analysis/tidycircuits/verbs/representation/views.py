@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from tidycircuits.core.design import REPLICATES, SETTINGS
 from tidycircuits.core.frames import RESULT, Frame, Names, check_choice, names, require, varying
+from tidycircuits.core.groups import REPLICATES, SETTINGS
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import SPLITS
 
@@ -42,17 +42,6 @@ def observed(
         pl.col(name).is_in(value) if isinstance(value, list | tuple) else pl.col(name).eq(value)
         for name, value in chosen.items()
     )
-
-
-def collected(rows: pl.LazyFrame) -> pl.DataFrame:
-    """The rows, read without holding more than they take."""
-    try:
-        return rows.collect(engine="streaming")
-    except (OSError, pl.exceptions.ComputeError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(
-            f"the table cannot be read ({cause}); try `tidycircuits validate`"
-        ) from None
 
 
 def row_keys(

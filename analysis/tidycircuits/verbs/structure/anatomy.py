@@ -6,21 +6,13 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csgraph
 
-from tidycircuits.core.design import CELL, edge_rows, group_keys
-from tidycircuits.core.frames import (
-    Frame,
-    Names,
-    Row,
-    check_choice,
-    each_with,
-    groups,
-    key_types,
-    window,
-)
+from tidycircuits.core.design import edge_rows
+from tidycircuits.core.frames import Frame, Names, Row, check_choice, each_with, key_types, window
+from tidycircuits.core.groups import CELL, group_keys, groups
 from tidycircuits.core.nodes import component, layer
 from tidycircuits.core.ranges import range_of
 from tidycircuits.core.shapes import NO_SHAPE, with_shapes
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
 from tidycircuits.verbs.general.mean import draw_means
 from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits.verbs.structure.sharing import with_sharing

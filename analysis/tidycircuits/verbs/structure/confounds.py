@@ -11,9 +11,10 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from tidycircuits.core.design import CELL, CIRCUIT, with_defaults
+from tidycircuits.core.design import CIRCUIT, with_defaults
 from tidycircuits.core.frames import Frame, Row, reasons, require
-from tidycircuits.stats.resampling import Floats, Ints
+from tidycircuits.core.groups import CELL
+from tidycircuits.stats.arrays import Floats, Ints
 from tidycircuits.verbs.structure.sets import cell_codes, distinct_rows
 from tidycircuits_schemas.kinds.design_limits import MOST_COUNT_RATIO, MOST_SHARING
 from tidycircuits_schemas.tables import EDGES

@@ -7,31 +7,23 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.core.design import CELL, edge_rows, group_keys
+from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names, Row, check_choice, per_group, reasons
+from tidycircuits.core.groups import CELL, group_keys
 from tidycircuits.core.nodes import component, layer
+from tidycircuits.stats.arrays import SHARE, TIE, Floats, Ints, Limits, difference_limits
 from tidycircuits.stats.gap import (
     LEAST_DRAWS,
     jackknife_gap,
     jackknife_mean,
     within_draw_test,
 )
-from tidycircuits.stats.resampling import (
-    ALPHA,
-    SHARE,
-    TIE,
-    Floats,
-    Ints,
-    Limits,
-    difference_limits,
-    percentile_interval,
-    resampled_means,
-    untestable,
-)
+from tidycircuits.stats.resampling import percentile_interval, resampled_means, untestable
 from tidycircuits.verbs.structure.confounds import NONE_KNOWN, Confounds, find_confounds
 from tidycircuits.verbs.structure.rows import FEW_DRAWS, NO_VARIATION, TWO_EMPTY, interval_row
 from tidycircuits.verbs.structure.self_overlap import unequal_self_overlap
 from tidycircuits.verbs.structure.sets import cell_codes, overlaps
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 TERMS = ("within", "between", "gap")
 

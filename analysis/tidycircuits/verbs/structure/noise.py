@@ -5,9 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import CELL, REPLICATES, edge_rows, group_keys
+from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names, Row, per_group
-from tidycircuits.stats.resampling import SHARE, SIGNED_SHARE, Fit, Floats, Ints, jackknife
+from tidycircuits.core.groups import CELL, REPLICATES, group_keys
+from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
+from tidycircuits.stats.intervals import Fit, jackknife
 from tidycircuits.verbs.structure.confounds import find_confounds
 from tidycircuits.verbs.structure.jaccard import checked_gap
 from tidycircuits.verbs.structure.rows import interval_row

@@ -5,16 +5,9 @@ from typing import Literal
 
 import polars as pl
 
-from tidycircuits.core.design import (
-    CELL,
-    CIRCUIT,
-    SETTINGS,
-    edge_rows,
-    group_keys,
-    parent_keys,
-    refuse_mixed_ports,
-)
-from tidycircuits.core.frames import Frame, check_choice, groups, require
+from tidycircuits.core.design import CIRCUIT, edge_rows, parent_keys
+from tidycircuits.core.frames import Frame, check_choice, require
+from tidycircuits.core.groups import CELL, SETTINGS, group_keys, groups, refuse_mixed_ports
 from tidycircuits.core.shapes import NO_SHAPE, every_edge, graph_of, shapes
 from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError

@@ -3,11 +3,12 @@
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import CELL, edge_rows, group_keys
-from tidycircuits.core.frames import Frame, Names, Row, groups, per_group, reasons
+from tidycircuits.core.design import edge_rows
+from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons
+from tidycircuits.core.groups import CELL, group_keys, groups
 from tidycircuits.core.shapes import NO_SHAPE, with_shapes
+from tidycircuits.stats.arrays import SHARE
 from tidycircuits.stats.gap import jackknife_mean
-from tidycircuits.stats.resampling import SHARE
 from tidycircuits.verbs.structure.rows import interval_row
 from tidycircuits.verbs.structure.sets import overlaps
 

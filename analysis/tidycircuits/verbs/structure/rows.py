@@ -1,7 +1,9 @@
 """Result rows whose interval is possible and says something."""
 
 from tidycircuits.core.frames import Row
-from tidycircuits.stats.resampling import TIE, Fit, Limits, bounded, t_interval
+from tidycircuits.stats.arrays import TIE, Limits
+from tidycircuits.stats.intervals import Fit
+from tidycircuits.stats.resampling import bounded, t_interval
 
 FEW_DRAWS = "an interval needs three draws"
 NO_VARIATION = "degenerate: nothing varies, so there is no interval"

@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.core.design import CELL, edge_rows, group_keys, refuse_repeats
+from tidycircuits.core.design import edge_rows, refuse_repeats
 from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons, require
-from tidycircuits.stats.resampling import SHARE, SIGNED_SHARE, Floats, Limits
+from tidycircuits.core.groups import CELL, group_keys
+from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Limits
 from tidycircuits.verbs.structure.confounds import Confounds, find_confounds
 from tidycircuits.verbs.structure.jaccard import TERMS, checked_gap
 from tidycircuits.verbs.structure.selection import Selection, merit, tie_order

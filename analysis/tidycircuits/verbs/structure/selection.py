@@ -7,7 +7,7 @@ import polars as pl
 
 from tidycircuits.core.frames import check_choice
 from tidycircuits.core.nodes import running_order
-from tidycircuits.stats.resampling import Floats, Ints
+from tidycircuits.stats.arrays import Floats, Ints
 from tidycircuits_schemas.graph import prune_dead_ends
 
 Selection = Literal["magnitude", "signed", "negated"]

@@ -7,20 +7,15 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.core.design import CELL, edge_rows, group_keys
+from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names, Row, per_group
+from tidycircuits.core.groups import CELL, group_keys
+from tidycircuits.stats.arrays import SHARE, TIE, Floats, Ints
 from tidycircuits.stats.gap import LEAST_DRAWS, jackknife_mean
-from tidycircuits.stats.resampling import (
-    ALPHA,
-    SHARE,
-    TIE,
-    Floats,
-    Ints,
-    bounded,
-    t_interval,
-)
+from tidycircuits.stats.resampling import bounded, t_interval
 from tidycircuits.verbs.structure.rows import FEW_DRAWS, NO_VARIATION, TWO_EMPTY, interval_row
 from tidycircuits.verbs.structure.sets import cell_codes, overlaps
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 
 def self_overlap(

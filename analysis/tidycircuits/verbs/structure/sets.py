@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import CELL, refuse_repeats
+from tidycircuits.core.design import refuse_repeats
 from tidycircuits.core.frames import varying
-from tidycircuits.stats.resampling import Floats, Ints
+from tidycircuits.core.groups import CELL
+from tidycircuits.stats.arrays import Floats, Ints
 
 EDGE = ("src", "dst", "port")
 _WORDS_PER_BLOCK = 50_000  # 400 kB, which stays in a core's cache

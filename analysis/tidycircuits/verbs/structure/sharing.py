@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from tidycircuits.core.design import CELL, edge_rows, group_keys
+from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons
+from tidycircuits.core.groups import CELL, group_keys
 from tidycircuits.core.nodes import component
-from tidycircuits.stats.resampling import NOT_NEGATIVE, SHARE, jackknife
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
+from tidycircuits.stats.intervals import jackknife
 from tidycircuits.verbs.general.mean import draw_means, over_draws
 from tidycircuits.verbs.structure.rows import interval_row
 from tidycircuits.verbs.structure.sets import EDGE, overlaps

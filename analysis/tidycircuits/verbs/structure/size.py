@@ -2,9 +2,10 @@
 
 import polars as pl
 
-from tidycircuits.core.design import edge_rows, group_keys
+from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names
-from tidycircuits.stats.resampling import NOT_NEGATIVE
+from tidycircuits.core.groups import group_keys
+from tidycircuits.stats.arrays import NOT_NEGATIVE
 from tidycircuits.verbs.general.mean import draw_means
 
 

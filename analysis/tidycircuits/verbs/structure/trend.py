@@ -5,16 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import HOW_TO_RANK, edge_rows, group_keys, ranks_of
-from tidycircuits.core.frames import Frame, Names, Row, groups, per_group, reasons
+from tidycircuits.core.design import HOW_TO_RANK, edge_rows, ranks_of
+from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons
+from tidycircuits.core.groups import group_keys, groups
+from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
+from tidycircuits.stats.intervals import jackknife
 from tidycircuits.stats.resampling import (
-    ALPHA,
     MAX_ENUMERATED,
-    SHARE,
-    SIGNED_SHARE,
-    Floats,
-    Ints,
-    jackknife,
     n_relabellings,
     relabellings,
     untestable,
@@ -24,6 +21,7 @@ from tidycircuits.verbs.general.mean import over_draws
 from tidycircuits.verbs.structure.confounds import find_confounds
 from tidycircuits.verbs.structure.rows import interval_row
 from tidycircuits.verbs.structure.sets import overlaps
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 _Draw = tuple[Floats, Floats]  # Jaccard index and distance in steps, each [circuits, circuits]
 

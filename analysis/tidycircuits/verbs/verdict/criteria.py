@@ -8,10 +8,11 @@ import numpy as np
 
 from tidycircuits.core.frames import check_choice
 from tidycircuits.core.scale import best_score, faithfulness_in, metric_named
-from tidycircuits.stats.resampling import ALPHA, TIE
+from tidycircuits.stats.arrays import TIE
 from tidycircuits.verbs.verdict.evidence import Evidence
 from tidycircuits.verbs.verdict.tables import Group
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, Metric
 
 RULES = ("pairwise", "mean")

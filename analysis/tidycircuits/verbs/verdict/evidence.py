@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from tidycircuits.stats.arrays import TIE, Floats, Ints, Limits
 from tidycircuits.stats.contrast import (
     MANY_PROMPTS,
     Contrast,
@@ -17,7 +18,6 @@ from tidycircuits.stats.contrast import (
     room_of,
     unseen_variance,
 )
-from tidycircuits.stats.resampling import TIE, Floats, Ints, Limits
 from tidycircuits.verbs.function.cube import Cube
 from tidycircuits.verbs.verdict.prompts import Answers, distinct_share
 from tidycircuits_schemas.kinds.metrics import Metric

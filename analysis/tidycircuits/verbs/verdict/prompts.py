@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import CELL, refuse_repeats
+from tidycircuits.core.design import refuse_repeats
 from tidycircuits.core.frames import Frame, require
-from tidycircuits.stats.resampling import Floats, Ints
+from tidycircuits.core.groups import CELL
+from tidycircuits.stats.arrays import Floats, Ints
 from tidycircuits.verbs.function.results import TEST
 from tidycircuits_schemas.kinds.metrics import METRIC_SOURCES
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tidycircuits.core.frames import Row
 from tidycircuits.stats.advantage import least_margin, worst_bound
-from tidycircuits.stats.resampling import ALPHA, TIE
+from tidycircuits.stats.arrays import TIE
 from tidycircuits.verbs.function.transfer import advantage_row
 from tidycircuits.verbs.verdict.criteria import Case, Criteria, inability
 from tidycircuits.verbs.verdict.evidence import Evidence
@@ -24,6 +24,7 @@ from tidycircuits.verbs.verdict.wording import (
     paragraph,
     structure,
 )
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 _OVER_DRAWS = "t interval over draws, widened for the test prompts and near a limit"
 

@@ -8,17 +8,16 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.design import (
-    CELL,
     OWN_DRAW,
     edge_rows,
     evaluated_under,
-    group_keys,
     matching,
     measured,
     metric_rows,
     outcome_rows,
 )
-from tidycircuits.core.frames import Frame, Names, Row, groups, key_types, require
+from tidycircuits.core.frames import Frame, Names, Row, key_types, require
+from tidycircuits.core.groups import CELL, group_keys, groups
 from tidycircuits.core.scale import faithfulness_in
 from tidycircuits.verbs.function.cube import cube_of
 from tidycircuits.verbs.function.results import TEST

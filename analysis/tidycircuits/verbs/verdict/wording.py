@@ -4,9 +4,10 @@ from itertools import chain
 
 from tidycircuits.core.frames import Row
 from tidycircuits.stats.contrast import Contrast
-from tidycircuits.stats.resampling import ALPHA, bounded
+from tidycircuits.stats.resampling import bounded
 from tidycircuits.verbs.verdict.pairs import MOST_DRAWS, Bar, Pair, interchangeable
 from tidycircuits_schemas.errors import counted
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import Metric
 
 _OBSTACLES_NAMED = 3
