@@ -33,13 +33,20 @@ def parameters(function):
     }
 
 
+def own_members(value):
+    """What a class defines, or inherits from another class of ours."""
+    classes = value.__mro__ if isinstance(value, type) else ()
+    ours = [c for c in reversed(classes) if c.__module__.startswith("tidycircuits")]
+    return {name: member for c in ours for name, member in vars(c).items()}
+
+
 def python_names():
     for package in map(import_module, PACKAGES):
         for name in package.__all__:
             value, path = getattr(package, name), f"{package.__name__}.{name}"
             is_error = isinstance(value, type) and issubclass(value, Exception)
             yield path, parameters(value) if callable(value) and not is_error else {}
-            for attribute, member in vars(value).items() if isinstance(value, type) else ():
+            for attribute, member in own_members(value).items():
                 if isinstance(member, property | cached_property) and attribute[0] != "_":
                     yield f"{path}.{attribute}", {}
                 elif callable(member) and attribute[0] != "_":

@@ -3,6 +3,7 @@
 import polars as pl
 
 from tidycircuits.store import StoreTables
+from tidycircuits_schemas.errors import InputError as InputError
 from tidycircuits_schemas.store.folder import StoreLike
 
 

@@ -15,7 +15,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0 for success and 2 for bad input."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # labels may be in any script
         sys.stdout.reconfigure(encoding="utf-8")
-    options = vars(parser().parse_args(argv))
+    arguments = sys.argv[1:] if argv is None else list(argv)
+    command = next((word for word in arguments if not word.startswith("-")), "")
+    options = vars(parser(command).parse_args(arguments))
     try:
         with options_as_flags():
             options.pop("run")(**options)

@@ -7,7 +7,8 @@ from tidycircuits_cli import abstraction, analyzing, exchange, extracting, repor
 from tidycircuits_cli.registry import Commands
 
 
-def parser() -> ArgumentParser:
+def parser(command: str | None = None) -> ArgumentParser:
+    """For every command or, which is quicker to build, for the one that is about to run."""
     root = ArgumentParser(
         prog="tidycircuits",
         description="Find transformer circuits, and test whether they really differ.",
@@ -16,7 +17,7 @@ def parser() -> ArgumentParser:
         allow_abbrev=False,
     )
     root.add_argument("--version", action="version", version=version("tidycircuits"))
-    commands = Commands(root)
+    commands = Commands(root, command)
     for module in (extracting, tasks, exchange, analyzing, reporting, abstraction):
         module.add(commands)
     return root

@@ -6,11 +6,24 @@ from pathlib import Path
 
 
 class Commands:
-    def __init__(self, root: ArgumentParser) -> None:
-        self._subparsers = root.add_subparsers(required=True, metavar="COMMAND")
+    """Unless `chosen` is None, only the command of that name is sure to have all its flags."""
 
-    def add(self, run: Callable[..., None], example: str, *, store: bool = True) -> ArgumentParser:
-        """A flag that is not given is not passed, so that each default has one home."""
+    def __init__(self, root: ArgumentParser, chosen: str | None) -> None:
+        self._subparsers = root.add_subparsers(required=True, metavar="COMMAND")
+        self._chosen = chosen
+
+    def add(
+        self,
+        run: Callable[..., None],
+        example: str,
+        *,
+        store: bool = True,
+        flags: Callable[[ArgumentParser], None] | None = None,
+    ) -> ArgumentParser:
+        """A flag that is not given is not passed, so that each default has one home.
+
+        `flags` adds those that take long to list, and is called only if they are needed.
+        """
         name = run.__name__.rstrip("_").replace("_", "-")
         sub = self._subparsers.add_parser(
             name,
@@ -29,6 +42,8 @@ class Commands:
                 type=Path,
                 help="a store's folder; to read, an example's name will do",
             )
+        if flags and self._chosen in (None, name):
+            flags(sub)
         return sub
 
 
