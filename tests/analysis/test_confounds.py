@@ -11,7 +11,7 @@ from statsmodels.stats.anova import anova_lm
 import tidycircuits as tc
 from designs import edge_frame, random_circuits, term
 from tidycircuits.core.design import edge_rows
-from tidycircuits.verbs.structure.jaccard import gap_row
+from tidycircuits.verbs.structure.jaccard import gap_of
 
 CELLS = list(product(["c0", "c1", "c2", "c3"], [1, 2, 3]))
 EDGES = edge_frame(random_circuits(specific=0.9))
@@ -105,14 +105,14 @@ def test_one_set_of_prompts_for_all_is_tested_with_a_caveat_unless_the_twins_dif
     options = {"circuits": None, "conf_level": 0.95, "seed": 0, "as_published": False}
     edges = edge_rows(EDGES, None, "discovered")
 
-    alike = gap_row(edges, prompts=prompts, **options)
-    twins = gap_row(edges, prompts=prompts.with_columns(corrupt="condition"), **options)
+    alike = gap_of(edges, prompts=prompts, **options)
+    twins = gap_of(edges, prompts=prompts.with_columns(corrupt="condition"), **options)
 
-    assert alike["p_value"] == gap()["p_value"]
-    assert "these prompts only" in alike["reason"]
-    assert twins["p_value"] is None
-    assert all("share discovery prompts" in row["caveat"] for row in (alike, twins))
-    assert gap_row(edges, prompts=None, **options)["caveat"] is None
+    assert alike.row.p_value == gap()["p_value"]
+    assert "these prompts only" in alike.row.reason
+    assert twins.row.p_value is None
+    assert all("share discovery prompts" in test.caveat for test in (alike, twins))
+    assert gap_of(edges, prompts=None, **options).caveat is None
 
 
 def test_the_published_test_is_kept_and_flagged():

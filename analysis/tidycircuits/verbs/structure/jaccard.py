@@ -1,7 +1,7 @@
 """Do circuits of one condition overlap more than circuits of different conditions?"""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,6 +11,7 @@ from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, Names, Row, check_choice, per_group, reasons
 from tidycircuits.core.groups import CELL, group_keys
 from tidycircuits.core.nodes import component, layer
+from tidycircuits.core.result import Result
 from tidycircuits.stats.arrays import SHARE, TIE, Floats, Ints, Limits, difference_limits
 from tidycircuits.stats.gap import (
     LEAST_DRAWS,
@@ -95,6 +96,27 @@ def jaccard_by(
                 yield row | {part: level}
 
     return per_group(rows, group_keys(by, rows), each, conf_level, {part: pl.String})
+
+
+class Gap(NamedTuple):
+    row: Result
+    caveat: str | None  # sentences that a verdict passes on
+
+
+def gap_of(
+    edges: pl.DataFrame,
+    *,
+    circuits: Frame | None,
+    prompts: Frame | None,
+    conf_level: float,
+    seed: int,
+    as_published: bool,
+) -> Gap:
+    """The `gap` row of `jaccard_gap`, for the edges of one group."""
+    confounds = find_confounds(edges, circuits, prompts)
+    row = gap_terms(edges, conf_level, seed, as_published, confounds)[-1]
+    caveat = row.pop("caveat")
+    return Gap(Result(**row), caveat)
 
 
 def gap_row(
