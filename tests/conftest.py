@@ -42,6 +42,20 @@ def reference(lacking):
 
 
 @pytest.fixture(scope="session")
+def hub_tokenizer(lacking):
+    """Loads a tokenizer by its name on the Hugging Face Hub."""
+    from transformers import AutoTokenizer
+
+    def load(name):
+        try:
+            return AutoTokenizer.from_pretrained(name)
+        except OSError:
+            lacking(f"the tokenizer of {name} cannot be downloaded")
+
+    return load
+
+
+@pytest.fixture(scope="session")
 def published(reference):
     return lambda name: pl.read_parquet(reference / f"{name}.parquet")
 

@@ -25,7 +25,7 @@ def open(path: StoreLike) -> Store:
     """Open a folder or a named example store. Raises `InputError` if it is none, or jobs clash.
 
     >>> store = tc.open("two-route")
-    >>> store.conditions["condition"].to_list()
+    >>> sorted(store.conditions["condition"])
     ['lookup', 'recall']
     """
     return Store(path)

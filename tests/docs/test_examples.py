@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from transformers import AutoModelForCausalLM, AutoTokenizer, GPT2Config
+from transformers import AutoModelForCausalLM, GPT2Config
 
 import tidycircuits as tc
 from plain_models import save_tiny_model
@@ -45,12 +45,12 @@ def agreement_rows(conditions):
 
 
 @pytest.fixture(scope="module")
-def template(tmp_path_factory, reference):
+def template(tmp_path_factory, hub_tokenizer):
     folder = tmp_path_factory.mktemp("desk")
     AutoModelForCausalLM.from_config(GPT2Config(n_embd=24)).save_pretrained(folder / "gpt2")
     save_tiny_model(folder / "pythia-70m", n_tokens=50304)
     for name in ("openai-community/gpt2", "EleutherAI/pythia-70m"):
-        AutoTokenizer.from_pretrained(name).save_pretrained(folder / Path(name).name)
+        hub_tokenizer(name).save_pretrained(folder / Path(name).name)
 
     edges = every_edge(known_graph("gpt2"), True).select("src", "dst", "port", model=pl.lit("gpt2"))
     ends = (edges["src"] == "input") | (edges["dst"] == "logits")

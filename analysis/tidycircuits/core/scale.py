@@ -7,7 +7,6 @@ is a ratio of means on one test set, and is not clipped.
 
 import numpy as np
 import polars as pl
-from scipy import special
 
 from tidycircuits.core.frames import check_choice
 from tidycircuits_schemas.kinds.design_limits import ALPHA
@@ -109,6 +108,8 @@ def _gains(rows: pl.DataFrame) -> pl.DataFrame:
     A condition's gain is `clear` if it is positive in every draw, and by a t test over the draws.
     A model with the best possible score, as in KL, is worse on no prompt, and needs no such test.
     """
+    from scipy import special  # slow to import, and opening a store imports this module
+
     known = rows.drop_nulls("value")
     whole = known.filter(kind="full").group_by(_TEST_SET).agg(whole=_VALUE.mean())
     # At source level the empty circuit keeps the edges from `input`, so it is only a second choice.

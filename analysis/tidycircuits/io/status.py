@@ -2,90 +2,125 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 
 from tidycircuits.core.groups import groups
-from tidycircuits.store import StoreTables
+from tidycircuits.store import StoreTables, as_store
 from tidycircuits_schemas.errors import first_few
 from tidycircuits_schemas.store.disk import FORMAT, DiskStore
+from tidycircuits_schemas.store.folder import StoreLike
 from tidycircuits_schemas.store.ledger import Ledger
 from tidycircuits_schemas.tables import IDENTITY, TABLES
 from tidycircuits_schemas.tables.checks import describe
 
-_SETTINGS = ["model", "method", "variant", "threshold", "size", "selection", "seed"]
-_SHOWN = 8
+# All that names a discovered circuit, apart from its cell.
+_DISCOVERY = ["model", "method", "variant", "threshold", "size", "selection", "seed"]
+_FILES_SHOWN = 3
+_CELLS_SHOWN = 8
 _JOBS_SHOWN = 10
 
 
-def status(store: StoreTables) -> str:
+def status(store: StoreLike) -> str:
     """The store's tables, and per model and method the circuits and evaluations still missing.
 
     The design is taken to be every condition in every draw that the store mentions. After a
     finished study, a method need have only the draws that it was run in.
+
+    >>> "12 of 12 circuits (2 conditions × 6 draws)" in tc.status("two-route")
+    True
     """
-    lines = [f"{store.path}: format {FORMAT}, {len(store.jobs)} jobs", ""]
-    lines += [f"  {name:<18}{n:>10,} rows" for name in TABLES if (n := store.n_rows(name))]
-    found = store.circuits.filter(kind="discovered")
-    cells = pl.concat([rows.select("condition", "draw") for rows in (found, store.prompts)])
-    conditions = store.conditions.select("condition").join(cells, "condition", "semi")
-    draws = cells.select("draw").unique().sort("draw")
-    ledger = Ledger(DiskStore(store.path))
-    finished = not ledger.undone() and all(job["kind"] != "import" for job in store.jobs)
-    tests = conditions.select(test_condition="condition")
-    results = store.metrics.filter(metric="accuracy", ablation="resample", granularity="edge")
-    results = results.filter(test_split="test")
-
-    for key, circuits in groups(found, _SETTINGS):
-        own_draws = draws.join(circuits, "draw", "semi") if finished else draws
-        design = conditions.join(own_draws, how="cross")
-        wanted = circuits.join(tests, how="cross").with_columns(test_draw="draw")
-        on = [*IDENTITY, "test_condition", "test_draw"]
-        unevaluated = wanted.join(results, on, "anti", nulls_equal=True)
-        baseline = results.filter(kind="full", model=key["model"])
-        baseline = baseline.select(condition="test_condition", draw="test_draw")
-        gaps = {
-            "no circuit": design.join(circuits, design.columns, "anti"),
-            "no edges": circuits.filter(pl.col("n_edges").is_null()).select(design.columns),
-            "not evaluated": unevaluated.select("condition", "draw", "test_condition"),
-            "full model not evaluated": design.join(baseline, design.columns, "anti"),
-        }
-        lines += ["", describe(key)]
-        lines += [
-            f"  {len(circuits)} of {len(design)} circuits "
-            f"({len(conditions)} conditions × {len(own_draws)} draws)"
+    tables = as_store(store)
+    ledger = Ledger(DiskStore(tables.path))
+    imports = [job for job in tables.jobs if job["kind"] == "import"]
+    is_finished_study = not imports and not ledger.undone()
+    return "\n".join(
+        [
+            f"{tables.path}: format {FORMAT}, {len(tables.jobs)} jobs",
+            "",
+            *_table_lines(tables),
+            *_design_lines(tables, is_finished_study),
+            *_import_lines(imports),
+            *_job_lines(tables, ledger),
         ]
-        lines += [f"  {len(wanted) - len(unevaluated)} of {len(wanted)} evaluations"]
-        lines += [f"  missing, {what}: {_listed(rows)}" for what, rows in gaps.items() if len(rows)]
-    bare = set(store.models["model"]) - set(found["model"])
-    lines += [f"\nmodel {model}\n  missing: no discovered circuits yet" for model in sorted(bare)]
-    return "\n".join([*lines, *_imports(store), *_jobs(store, ledger)])
+    )
 
 
-def _imports(store: StoreTables) -> Iterator[str]:
+def _table_lines(store: StoreTables) -> Iterator[str]:
+    for name in TABLES:
+        if n_rows := store.n_rows(name):
+            yield f"  {name:<18}{n_rows:>10,} rows"
+
+
+def _design_lines(store: StoreTables, is_finished_study: bool) -> Iterator[str]:
+    discovered = store.circuits.filter(kind="discovered")
+    cells = pl.concat([rows.select("condition", "draw") for rows in (discovered, store.prompts)])
+    conditions = store.conditions.select("condition").join(cells, "condition", "semi")
+    all_draws = cells.select("draw").unique().sort("draw")
+    results = store.metrics.filter(
+        metric="accuracy", ablation="resample", granularity="edge", test_split="test"
+    )
+    for key, circuits in groups(discovered, _DISCOVERY):
+        draws = all_draws.join(circuits, "draw", "semi") if is_finished_study else all_draws
+        yield ""
+        yield describe(key)
+        yield from _coverage(circuits, conditions, draws, results.filter(model=key["model"]))
+    for model in sorted(set(store.models["model"]) - set(discovered["model"])):
+        yield f"\nmodel {model}\n  missing: no discovered circuits yet"
+
+
+def _coverage(
+    circuits: pl.DataFrame, conditions: pl.DataFrame, draws: pl.DataFrame, results: pl.DataFrame
+) -> Iterator[str]:
+    """How much of the design one method's circuits, and their model's results, cover."""
+    design = conditions.join(draws, how="cross")
+    tests = conditions.select(test_condition="condition")
+    wanted = circuits.join(tests, how="cross").with_columns(test_draw="draw")
+    evaluation = [*IDENTITY, "test_condition", "test_draw"]
+    unevaluated = wanted.join(results, evaluation, "anti", nulls_equal=True)
+    of_the_model = results.filter(kind="full").select(condition="test_condition", draw="test_draw")
+    missing = {
+        "no circuit": design.join(circuits, design.columns, "anti"),
+        "no edges": circuits.filter(pl.col("n_edges").is_null()).select(design.columns),
+        "not evaluated": unevaluated.select("condition", "draw", "test_condition"),
+        "full model not evaluated": design.join(of_the_model, design.columns, "anti"),
+    }
+    yield (
+        f"  {len(circuits)} of {len(design)} circuits "
+        f"({len(conditions)} conditions × {len(draws)} draws)"
+    )
+    yield f"  {len(wanted) - len(unevaluated)} of {len(wanted)} evaluations"
+    for what, rows in missing.items():
+        if len(rows):
+            cells = [describe(row) for row in rows.sort(rows.columns).to_dicts()]
+            yield f"  missing, {what}: {'; '.join(first_few(cells, _CELLS_SHOWN))}"
+
+
+def _import_lines(imports: list[dict[str, Any]]) -> Iterator[str]:
     """Each by the name that `remove` takes, the latest last."""
-    imports = [job for job in store.jobs if job["kind"] == "import"]
-    yield from ["\nimports:"] * bool(imports)
+    if imports:
+        yield "\nimports:"
     for job in sorted(imports, key=lambda job: job.get("finished", "")):
-        files = ", ".join(first_few(job["settings"]["files"], 3))
+        files = ", ".join(first_few(job["settings"]["files"], _FILES_SHOWN))
         yield f"  {job['id']}  {job.get('finished', '')}  {files}"
 
 
-def _jobs(store: StoreTables, ledger: Ledger) -> Iterator[str]:
+def _job_lines(store: StoreTables, ledger: Ledger) -> Iterator[str]:
     """The jobs that are done, and those that the studies last run still lack."""
+    counts = Counter(job["kind"] for job in store.jobs)
+    kinds = ", ".join(f"{n} {kind}" for kind, n in counts.items())
+    yield f"\ndone: {len(store.jobs)} jobs ({kinds})"
+
     undone = ledger.undone()
-    kinds = Counter(job["kind"] for job in store.jobs)
-    yield f"\ndone: {len(store.jobs)} jobs ({', '.join(f'{n} {k}' for k, n in kinds.items())})"
     if undone and (sent := ledger.announced()):
         yield f"sent out: {sent} for as long as it runs"
-    for state, lines in (
-        ("failed", [f"{entry.label}: {entry.cause}" for entry in undone if entry.cause]),
-        ("missing", [entry.label for entry in undone if not entry.cause]),
-    ):
-        if lines:
-            yield f"{state}: {len(lines)} jobs"
-            yield from (f"  {line}" for line in first_few(lines, _JOBS_SHOWN))
-
-
-def _listed(rows: pl.DataFrame) -> str:
-    return "; ".join(first_few(list(map(describe, rows.sort(rows.columns).to_dicts())), _SHOWN))
+    labels_in_state = {
+        "failed": [f"{entry.label}: {entry.cause}" for entry in undone if entry.cause],
+        "missing": [entry.label for entry in undone if not entry.cause],
+    }
+    for state, labels in labels_in_state.items():
+        if labels:
+            yield f"{state}: {len(labels)} jobs"
+            for label in first_few(labels, _JOBS_SHOWN):
+                yield f"  {label}"
