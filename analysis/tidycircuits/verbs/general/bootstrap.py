@@ -6,12 +6,16 @@ from typing import Literal
 
 import numpy as np
 import polars as pl
-from scipy import stats
+import scipy  # which loads a subpackage only when it is used
 
-from tidycircuits.core.frames import Frame, Names, Row, check_choice
+from tidycircuits.core.frames import Frame, Names, check_choice
+from tidycircuits.core.result import Result
 from tidycircuits.stats.arrays import ROUNDING, Floats, Ints
-from tidycircuits.stats.intervals import too_few_to_bootstrap
-from tidycircuits.verbs.general.samples import apply, check_resamples, single
+from tidycircuits.stats.intervals import Interval, too_few_to_bootstrap
+from tidycircuits.verbs.general.draws import numbered
+from tidycircuits.verbs.general.samples import check_resamples, one_row, per_sample
+
+_BATCH = 1_000_000  # resampled units held at once
 
 
 def bootstrap(
@@ -36,62 +40,71 @@ def bootstrap(
     check_choice("interval", interval, ["percentile", "bca"])
     check_resamples(n_resamples)
 
-    def compute(part: pl.DataFrame) -> Row:
-        values = part[value].to_numpy()
-        keys = [name for name in (strata, cluster) if name]
-        unit = (
-            part.select(pl.struct(keys).rank("dense") - 1).to_numpy()[:, 0]
-            if cluster
-            else np.arange(len(part))
-        )
-        stratum = part[strata].rank("dense").to_numpy() if strata else np.zeros(len(part))
-        samples = [np.unique(unit[stratum == s]).astype(np.intp) for s in np.unique(stratum)]
-        sums, counts = np.bincount(unit, values), np.bincount(unit)
-        members = np.split(values[np.argsort(unit, kind="stable")], counts.cumsum()[:-1])
+    def estimate(sample: pl.DataFrame) -> Result:
+        unit = np.arange(len(sample))
+        if cluster:
+            unit = numbered(sample, [strata, cluster] if strata else [cluster])
+        stratum = numbered(sample, [strata]) if strata else np.zeros(len(sample))
+        units_by_stratum = [np.unique(unit[stratum == number]) for number in np.unique(stratum)]
+        n_units = sum(map(len, units_by_stratum))
 
-        def of_units(*picks: Ints, axis: int = -1) -> Floats:
-            chosen = _side_by_side(picks)
-            if statistic is None:
-                return np.asarray(sums[chosen].sum(-1) / counts[chosen].sum(-1))
-            return np.apply_along_axis(
-                lambda u: float(statistic(np.concatenate([members[i] for i in u]))), -1, chosen
-            )
+        of_units = _statistic_of_units(statistic, sample[value].to_numpy(), unit)
+        observed = float(of_units(*units_by_stratum))
+        row = Result(n=n_units, estimate=observed)
+        if min(map(len, units_by_stratum)) < 2:
+            return row.noted("an interval needs two units in every stratum")
 
-        row: Row = {"n": len(counts), "estimate": float(of_units(*samples))}
-        if min(map(len, samples)) < 2:
-            return row | {"reason": "an interval needs two units in every stratum"}
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", stats.DegenerateDataWarning)
-            found = stats.bootstrap(
-                samples,
+            warnings.simplefilter("ignore", scipy.stats.DegenerateDataWarning)
+            resamples = scipy.stats.bootstrap(
+                units_by_stratum,
                 of_units,
                 n_resamples=n_resamples,
-                batch=max(1, 1_000_000 // len(counts)),
+                batch=max(1, _BATCH // n_units),
                 vectorized=True,
                 confidence_level=conf_level,
                 method=interval,
                 rng=seed,
             )
-        low, high = found.confidence_interval
-        resampled = found.bootstrap_distribution
+        low, high = resamples.confidence_interval
+        resampled = resamples.bootstrap_distribution
         if np.ptp(resampled) <= ROUNDING * np.abs(resampled).max() or not high > low:
-            return row | {"reason": "degenerate: the resamples do not vary"}
-        if not low <= row["estimate"] <= high:
-            return row | {"reason": "resampling biases this statistic: its interval misses it"}
-        few = too_few_to_bootstrap(len(counts) / len(samples))
-        row["reason"] = f"{few}; that goes for each {strata}" if few and strata else few
-        return row | {"std_error": found.standard_error, "conf_low": low, "conf_high": high}
+            return row.noted("degenerate: the resamples do not vary")
+        if not low <= observed <= high:
+            return row.noted("resampling biases this statistic: its interval misses it")
+        row = row.with_interval(Interval(observed, low, high, resamples.standard_error))
+        too_few = too_few_to_bootstrap(n_units / len(units_by_stratum))
+        if too_few and strata:
+            return row.noted(too_few, f"that goes for each {strata}")
+        return row.noted(too_few)
 
-    constants = {"term": value, "conf_level": conf_level, "unit": cluster or "row"}
-    return apply(
-        data,
-        single(compute),
-        values=[value],
-        labels=[strata, cluster],
-        unit=None,
-        by=by,
-        constants=constants | {"method": f"{interval} bootstrap"},
+    defaults = Result(
+        term=value, conf_level=conf_level, method=f"{interval} bootstrap", unit=cluster or "row"
     )
+    return per_sample(
+        data, one_row(estimate), defaults, values=[value], labels=[strata, cluster], by=by
+    )
+
+
+def _statistic_of_units(
+    statistic: Callable[[Floats], float] | None, values: Floats, unit: Ints
+) -> Callable[..., Floats]:
+    """What SciPy calls with the numbers of the units that it picked, an array for each stratum."""
+    sums = np.bincount(unit, values)
+    counts = np.bincount(unit)
+    values_of_unit = np.split(values[np.argsort(unit, kind="stable")], counts.cumsum()[:-1])
+
+    def of_units(*picks: Ints, axis: int = -1) -> Floats:
+        chosen = _side_by_side(picks)
+        if statistic is None:
+            return np.asarray(sums[chosen].sum(-1) / counts[chosen].sum(-1))
+
+        def of_one_resample(units: Ints) -> float:
+            return float(statistic(np.concatenate([values_of_unit[i] for i in units])))
+
+        return np.apply_along_axis(of_one_resample, -1, chosen)
+
+    return of_units
 
 
 def _side_by_side(picks: tuple[Ints, ...]) -> Ints:

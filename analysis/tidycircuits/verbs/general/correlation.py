@@ -1,27 +1,29 @@
 """Rank correlations that do not pool across strata such as models."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import combinations, product
 
 import numpy as np
 import polars as pl
-from scipy import stats
-from scipy.cluster import hierarchy
+import scipy  # which loads a subpackage only when it is used
 
-from tidycircuits.core.caveats import reconciled
-from tidycircuits.core.frames import NOISE, Frame, Names, Row, names
-from tidycircuits.stats.arrays import Floats
-from tidycircuits.stats.exact import Shuffled, is_large, n_arrangements, permutation_null
-from tidycircuits.verbs.general.samples import apply, attempt, need, single
-from tidycircuits.verbs.general.units import (
+from tidycircuits.core.frames import Frame, Names, names
+from tidycircuits.core.result import Result, Undefined, attempt, need
+from tidycircuits.stats.arrays import TIE, Floats
+from tidycircuits.stats.ranks import mean_spearman, spearman_interval, spearman_rho
+from tidycircuits.verbs.general.draws import (
     LEAST_DRAWS,
     TOO_FEW_DRAWS,
-    draw_codes,
+    draw_numberings,
     means_within,
+    numbered,
     shared_draws,
 )
+from tidycircuits.verbs.general.samples import one_row, per_sample
 
 _PAIR = {"x": pl.String, "y": pl.String}
+_LEAST_FLAGGED = 0.1  # a pooled correlation that is no larger has nothing to be explained
 
 
 def spearman(
@@ -39,16 +41,20 @@ def spearman(
 
     Pooled over models, two unrelated measures look related 62% of the time: pass strata="model".
     If either has one value per draw, the other is averaged within draws, which are then the unit.
-    The p-value permutes the units within strata.
+    The p-value permutes the units within strata. There is a row per `by` group.
     """
-    return apply(
+
+    def estimate(sample: pl.DataFrame) -> Result:
+        return _Measures(sample, strata).correlate(x, y, conf_level, seed)
+
+    return per_sample(
         data,
-        single(lambda part: _Measures(part, strata).correlate(x, y, conf_level, seed)),
+        one_row(estimate),
+        Result(term=f"{x} with {y}", conf_level=conf_level),
         values=[x, y],
         labels=[strata],
         unit=unit,
         by=by,
-        constants={"term": f"{x} with {y}", "conf_level": conf_level},
     )
 
 
@@ -75,36 +81,43 @@ def simpson_scan(
     """
     x, y = names(x), names(y)
 
-    def compute(part: pl.DataFrame) -> Iterator[Row]:
-        if part[strata].n_unique() < 2:
-            yield {"reason": f"{strata} has only one level, so nothing is pooled"}
-            return
-        measures = _Measures(part, strata, every_row=as_published)
+    def rows_of(sample: pl.DataFrame) -> Iterator[Result]:
+        need(sample[strata].n_unique() > 1, f"{strata} has only one level, so nothing is pooled")
+        measures = _Measures(sample, strata, every_row=as_published)
         for a, b in product(x, y):
-            yield attempt(scan, measures, a, b) | {"x": a, "y": b}
+            yield attempt(within_and_pooled, measures, a, b).with_columns(x=a, y=b)
 
-    def scan(measures: _Measures, a: str, b: str) -> Row:
-        samples, _ = measures.pairs(a, b)
-        need(len(samples) > 1, f"needs both measures in two levels of {strata}")
+    def within_and_pooled(measures: _Measures, a: str, b: str) -> Result:
+        by_stratum, _ = measures.pairs(a, b)
+        need(len(by_stratum) > 1, f"needs both measures in two levels of {strata}")
         row = attempt(measures.correlate, a, b, conf_level, seed)
-        if not _is_usable(together := np.hstack(samples)):
+        together = np.hstack(by_stratum)
+        if not _is_usable(together):
             return row
-        pooled = _rho(_scores(together))
-        flag = _flag(row["estimate"], pooled) if "estimate" in row else None
-        return row | {"pooled": pooled, "flag": flag}
+        pooled = spearman_rho(together)
+        flag = None if row.estimate is None else _flag(row.estimate, pooled)
+        return row.with_columns(pooled=pooled, flag=flag)
 
-    return apply(
+    return per_sample(
         data,
-        compute,
+        rows_of,
+        Result(term="within", conf_level=conf_level),
         values=[*x, *y],
         labels=[strata],
         unit=unit,
         by=by,
-        constants={"term": "within", "conf_level": conf_level},
         inner=_PAIR,
         extra={"pooled": pl.Float64, "flag": pl.String},
         complete=False,
     )
+
+
+def _flag(within: float, pooled: float) -> str:
+    if abs(pooled) <= _LEAST_FLAGGED + TIE:
+        return "none"
+    if within * pooled < -TIE:
+        return "reversal"
+    return "attenuation" if abs(within) < abs(pooled) / 2 - TIE else "none"
 
 
 def cluster_metrics(
@@ -127,111 +140,89 @@ def cluster_metrics(
     strata = None if as_published else strata
     values = list(dict.fromkeys(names(values)))
 
-    def compute(part: pl.DataFrame) -> Iterator[Row]:
+    def rows_of(sample: pl.DataFrame) -> Iterator[Result]:
         if len(values) < 2:
-            yield {"reason": "needs two measures"}
+            yield attempt(_refuse_one_measure)
             return
-        measures = _Measures(part, strata, every_row=as_published)
-        found = {
-            frozenset(pair): attempt(measures.correlate, *pair, conf_level, seed)
-            for pair in combinations(values, 2)
-        }
-        for pair, row in found.items():  # these would be ±1 by chance, and decide the order
-            if row.get("unit") == "draw" and row["n"] < LEAST_DRAWS:
-                found[pair] = {"n": row["n"], "unit": "draw", "reason": TOO_FEW_DRAWS}
-        distances = [max(1 - abs(row.get("estimate", 0)), 0) for row in found.values()]
-        order = [values[i] for i in hierarchy.leaves_list(hierarchy.linkage(distances, "average"))]
-        for a, b in combinations(order, 2):
-            yield found[frozenset((a, b))] | {"x": a, "y": b}
+        measures = _Measures(sample, strata, every_row=as_published)
+        row_of_pair = {}
+        for a, b in combinations(values, 2):
+            row = attempt(measures.correlate, a, b, conf_level, seed)
+            if row.unit == "draw":
+                row = replace(attempt(_of_enough_draws, row), unit="draw")
+            row_of_pair[frozenset((a, b))] = row
 
-    return apply(
+        distances = [max(1 - abs(row.estimate or 0), 0) for row in row_of_pair.values()]
+        tree = scipy.cluster.hierarchy.linkage(distances, "average")
+        order = [values[i] for i in scipy.cluster.hierarchy.leaves_list(tree)]
+        for a, b in combinations(order, 2):
+            yield row_of_pair[frozenset((a, b))].with_columns(x=a, y=b)
+
+    return per_sample(
         data,
-        compute,
+        rows_of,
+        Result(term="correlation", conf_level=conf_level),
         values=values,
         labels=[strata],
         unit=unit,
         by=by,
-        constants={"term": "correlation", "conf_level": conf_level},
         inner=_PAIR,
         complete=False,
     )
 
 
-class _Measures:
-    """The columns of one group of rows, to be correlated two at a time."""
+def _refuse_one_measure() -> Result:
+    raise Undefined("needs two measures")
 
-    def __init__(self, part: pl.DataFrame, strata: str | None, every_row: bool = False) -> None:
-        self._part = part
-        self._strata = part[strata].rank("dense").to_numpy() if strata else np.zeros(len(part))
-        self._draws = [] if every_row else draw_codes(part, strata)
+
+def _of_enough_draws(row: Result) -> Result:
+    """A correlation over fewer would be ±1 by chance, and decide the order of the clusters."""
+    need((row.n or 0) >= LEAST_DRAWS, TOO_FEW_DRAWS, n=row.n)
+    return row
+
+
+class _Measures:
+    """The columns of one sample, to be correlated two at a time."""
+
+    def __init__(self, sample: pl.DataFrame, strata: str | None, every_row: bool = False) -> None:
+        self._sample = sample
+        self._strata = numbered(sample, [strata]) if strata else np.zeros(len(sample))
+        self._numberings = [] if every_row else draw_numberings(sample, strata)
 
     def pairs(self, x: str, y: str) -> tuple[list[Floats], bool]:
         """Per stratum, the units [2, n] that have both measures; and whether those are draws."""
-        both = np.array([self._part[x].to_numpy(), self._part[y].to_numpy()])
+        both = np.array([self._sample[x].to_numpy(), self._sample[y].to_numpy()])
         known = np.isfinite(both).all(0)
-        both, strata = both[:, known], self._strata[known]
-        draws = shared_draws([codes[known] for codes in self._draws], *both)
-        samples = []
+        both = both[:, known]
+        strata = self._strata[known]
+        draws = shared_draws([numbers[known] for numbers in self._numberings], *both)
+        by_stratum = []
         for stratum in np.unique(strata):
-            sample = both[:, strata == stratum]
+            members = strata == stratum
+            units = both[:, members]
             if draws is not None:
-                sample = np.array([means_within(v, draws[strata == stratum]) for v in sample])
-            samples.append(sample)
-        return samples, draws is not None
+                units = np.array([means_within(measure, draws[members]) for measure in units])
+            by_stratum.append(units)
+        return by_stratum, draws is not None
 
-    def correlate(self, x: str, y: str, conf_level: float, seed: int) -> Row:
-        samples, of_draws = self.pairs(x, y)
-        samples = list(filter(_is_usable, samples))
-        need(samples, f"needs three {'draws' if of_draws else 'units'} in which both measures vary")
-        row = _correlate(samples, conf_level, seed)
-        return row | {"unit": "draw"} if of_draws else row
-
-
-def _is_usable(sample: Floats) -> bool:
-    return sample.shape[1] > 2 and bool(np.ptp(sample, axis=1).all())
+    def correlate(self, x: str, y: str, conf_level: float, seed: int) -> Result:
+        by_stratum, of_draws = self.pairs(x, y)
+        usable = [units for units in by_stratum if _is_usable(units)]
+        need(usable, f"needs three {'draws' if of_draws else 'units'} in which both measures vary")
+        row = _correlation(usable, conf_level, seed)
+        return replace(row, unit="draw") if of_draws else row
 
 
-def _flag(within: float, pooled: float) -> str:
-    if abs(pooled) <= 0.1 + NOISE:
-        return "none"
-    if within * pooled < -NOISE:
-        return "reversal"
-    return "attenuation" if abs(within) < abs(pooled) / 2 - NOISE else "none"
+def _is_usable(units: Floats) -> bool:
+    return units.shape[1] > 2 and bool(np.ptp(units, axis=1).all())
 
 
-def _scores(sample: Floats) -> Floats:
-    """Both measures' ranks, centred and of length 1, so that their inner product is Spearman's."""
-    centred = stats.rankdata(sample, axis=1) - (sample.shape[1] + 1) / 2
-    return np.asarray(centred / np.linalg.norm(centred, axis=1, keepdims=True))
-
-
-def _rho(scores: Floats) -> float:
-    """Rounded, so that a perfect correlation is 1 on every processor."""
-    return round(float(scores[0] @ scores[1]), 14)
-
-
-def _shuffled(scores: Floats) -> Shuffled:
-    """The measure with fewer arrangements moves. Sorting makes the order of x and y irrelevant."""
-    moved, fixed = sorted(np.sort(scores), key=lambda v: (n_arrangements(v), v.tolist()))
-    return Shuffled(moved, lambda arranged: arranged @ fixed)
-
-
-def _correlate(samples: list[Floats], conf_level: float, seed: int) -> Row:
-    """The statistic is z. The interval is Bonett and Wright's on Fisher's z scale."""
-    scores = [_scores(sample) for sample in samples]
-    total = sum(map(_rho, scores))
-    sizes = np.array([sample.shape[1] for sample in samples])
-    rho, z = total / len(sizes), total / np.sqrt(np.sum(1 / (sizes - 1)))
-    if all(is_large(*sample) for sample in samples):
-        p_value, how = 2 * stats.norm.sf(abs(z)), "normal approximation"
-    else:
-        null = permutation_null([_shuffled(each) for each in scores], seed)
-        p_value, how = null.two_sided(total), null.method
-    row: Row = {"n": sizes.sum(), "estimate": rho, "statistic": z, "p_value": p_value}
-    name = "Spearman, mean within strata" if len(sizes) > 1 else "Spearman"
-    row["method"] = f"{name}, {how}; Fisher's z interval"
-    if sizes.min() < 4 or abs(rho) > 1 - NOISE:
-        return row | {"reason": "an interval needs four units and an imperfect correlation"}
-    spread = np.sqrt((1 + rho**2 / 2) * np.sum(1 / (sizes - 3))) / len(sizes)
-    low, high = np.tanh(np.arctanh(rho) + spread * np.array(stats.norm.interval(conf_level)))
-    return reconciled(row | {"conf_low": low, "conf_high": high}, conf_level)
+def _correlation(by_stratum: list[Floats], conf_level: float, seed: int) -> Result:
+    sizes = np.array([units.shape[1] for units in by_stratum])
+    rho, (z, p_value, how) = mean_spearman(by_stratum, seed)
+    name = "Spearman, mean within strata" if len(by_stratum) > 1 else "Spearman"
+    method = f"{name}, {how}; Fisher's z interval"
+    row = Result(n=int(sizes.sum()), estimate=rho, statistic=z, p_value=p_value, method=method)
+    if sizes.min() < 4 or abs(rho) > 1 - TIE:
+        return row.noted("an interval needs four units and an imperfect correlation")
+    return row.with_interval(spearman_interval(rho, sizes, conf_level)).reconciled(conf_level)

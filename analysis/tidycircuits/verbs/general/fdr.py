@@ -1,7 +1,7 @@
 """Control of the false discovery rate."""
 
 import polars as pl
-from scipy import stats
+import scipy  # which loads a subpackage only when it is used
 
 from tidycircuits.core.frames import Frame, Names, names, require, window
 from tidycircuits_schemas.errors import InputError
@@ -14,20 +14,23 @@ def adjust_fdr(results: Frame, *, family: Names = None) -> pl.DataFrame:
     p-value stays null and does not count.
     """
     keys = names(family)
-    rows = require(results, keys).with_columns(pl.col("^p_value$").cast(pl.Float64).fill_nan(None))
+    rows = require(results, keys)
+    if "p_value" in rows:
+        rows = rows.with_columns(pl.col("p_value").cast(pl.Float64).fill_nan(None))
     if not require(rows, finite=["p_value"])["p_value"].is_between(0, 1).all():
         raise InputError("a p_value lies outside 0 to 1")
 
-    def adjust(p: pl.Series) -> pl.Series:
-        known = p.is_not_null().arg_true()
-        return (
-            p.clone().scatter(known, stats.false_discovery_control(p[known])) if len(known) else p
-        )
-
-    p, scope = pl.col("p_value"), window(keys)
-    parts = [pl.format("{} {}", pl.lit(key), pl.col(key).cast(pl.String)) for key in keys]
+    p_value = pl.col("p_value")
+    labels = [pl.format("{} {}", pl.lit(key), pl.col(key).cast(pl.String)) for key in keys]
     return rows.with_columns(
-        p_adjusted=p.map_batches(adjust, pl.Float64).over(scope),
-        family=pl.concat_str(parts or [pl.lit("all rows")], separator=", ", ignore_nulls=True),
-        family_size=p.count().over(scope).cast(pl.Int64),
+        p_adjusted=p_value.map_batches(_adjusted, pl.Float64).over(window(keys)),
+        family=pl.concat_str(labels or [pl.lit("all rows")], separator=", ", ignore_nulls=True),
+        family_size=p_value.count().over(window(keys)).cast(pl.Int64),
     )
+
+
+def _adjusted(p_values: pl.Series) -> pl.Series:
+    known = p_values.is_not_null().arg_true()
+    if known.is_empty():
+        return p_values
+    return p_values.clone().scatter(known, scipy.stats.false_discovery_control(p_values[known]))

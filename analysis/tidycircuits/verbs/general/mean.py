@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
+from tidycircuits.core import means
 from tidycircuits.core.frames import NOISE, Frame, Names, Row, per_group
+from tidycircuits.core.result import Result
 from tidycircuits.stats.arrays import UNBOUNDED, Floats, Limits
 from tidycircuits.stats.resampling import bounded, mean_interval
-from tidycircuits.verbs.general.samples import apply
+from tidycircuits.verbs.general.samples import one_row, per_sample
 
 
 def estimate_mean(
@@ -18,14 +20,23 @@ def estimate_mean(
 
     Rows that share a `unit` are averaged first, so 500 prompts scored on one circuit give n = 1.
     The interval of a metric or a feature is cut to its range.
+
+    >>> scores = pl.DataFrame({"draw": [1, 1, 2, 2, 3, 3], "score": [3, 5, 4, 6, 5, 7]})
+    >>> row = tc.estimate_mean(scores, "score", unit="draw").row(0, named=True)
+    >>> row["n"], row["estimate"], round(row["conf_low"], 2), round(row["conf_high"], 2)
+    (3, 5.0, 2.52, 7.48)
     """
-    return apply(
+
+    def estimate(sample: pl.DataFrame) -> Result:
+        return means.mean_row(sample[value].to_numpy(), conf_level, "unit", noise=0)
+
+    return per_sample(
         data,
-        lambda part: [mean_row(part[value].to_numpy(), conf_level, "unit", noise=0)],
+        one_row(estimate),
+        Result(term=value, conf_level=conf_level),
         values=[value],
         unit=unit,
         by=by,
-        constants={"term": value, "conf_level": conf_level},
         estimates="mean",
     )
 

@@ -1,188 +1,211 @@
-"""What the general verbs share: from any frame to one sample per group, and back to a result."""
+"""What the general verbs share: the sample of a group, and contrasts between its levels."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn, get_args
 
 import numpy as np
 import polars as pl
 
+from tidycircuits.core.driver import Columns, per_group
 from tidycircuits.core.frames import (
-    NOISE,
-    RESULT,
     Frame,
     Names,
-    Row,
-    check_level,
-    key_types,
+    check_choice,
     names,
     natural,
     require,
-    result,
     varying,
+    window,
 )
-from tidycircuits.core.groups import groups
+from tidycircuits.core.groups import Group
 from tidycircuits.core.ranges import range_of
-from tidycircuits.stats.arrays import Floats, difference_limits, tied
-from tidycircuits.stats.resampling import bounded
-from tidycircuits.verbs.general.units import (
+from tidycircuits.core.result import NO_WIDTH, Result, attempt
+from tidycircuits.core.result import Undefined as Undefined
+from tidycircuits.core.result import need as need
+from tidycircuits.stats.arrays import SIGNED_SHARE, TIE, Floats, difference_limits, tied
+from tidycircuits.stats.exact import Alternative
+from tidycircuits.stats.intervals import Fit, t_interval
+from tidycircuits.verbs.general.draws import (
     DRAW_KEYS,
     cannot_vary_with,
-    draw_codes,
+    draws_of,
     first_rows,
-    shared_draws,
     varying_within,
 )
 from tidycircuits_schemas.errors import InputError
 
-Alternative = Literal["two-sided", "greater", "less"]
-Compute = Callable[[pl.DataFrame], Iterable[Row]]
+RowsOfSample = Callable[[pl.DataFrame], Iterable[Result]]
+Comparison = Callable[[pl.DataFrame, pl.DataFrame], Result]  # of a level and its reference
+
 CONTRAST = {"level": pl.String, "reference": pl.String}
 MAX_RESAMPLES = 1_000_000
 CONSTANT = "degenerate: the values do not vary"
 
 
-class Undefined(Exception):
-    """A statistic cannot be computed, for the reason given."""
-
-
-def need(holds: object, reason: str) -> None:
-    if not holds:
-        raise Undefined(reason)
-
-
-def attempt(compute: Callable[..., Row], *arguments: Any) -> Row:
-    """A result row, or one that holds only the reason why there is none."""
-    try:
-        with np.errstate(all="ignore"):
-            return compute(*arguments)
-    except Undefined as reason:
-        return {"reason": str(reason)}
-
-
-def check_resamples(n: int) -> None:
-    if not 1 < n <= MAX_RESAMPLES:
-        raise InputError(f"{n} resamples were asked for; choose from 2 to {MAX_RESAMPLES:,}")
-
-
-def apply(
+def per_sample(
     data: Frame,
-    compute: Compute,
+    compute: RowsOfSample,
+    defaults: Result,
     *,
     values: Sequence[str],
     labels: Iterable[str | None] = (),
-    unit: Names,
+    unit: Names = None,
     by: Names,
-    constants: Row,
-    inner: Mapping[str, Any] | None = None,
-    extra: Mapping[str, Any] | None = None,
+    inner: Columns | None = None,
+    extra: Columns | None = None,
     complete: bool = True,
-    estimates: Literal["mean", "difference"] | None = None,
     merge_draws: bool = True,
+    estimates: Literal["mean", "difference"] | None = None,
 ) -> pl.DataFrame:
-    """Call `compute` on each `by` group, in which rows that share a `unit` are averaged first.
+    """`per_group` for any table: `compute` gets the sample of each `by` group.
 
-    It gets the `values` as floats, sorted so that the order of the rows cannot matter, and if
-    `complete` without rows that have a null. `inner` are key columns that its own rows add.
-    Values that differ only by rounding are made equal. Where it `estimates` a mean or a difference
-    of a measure whose range is known, its intervals are cut to that. With `merge_draws`, a single
-    measure that has one value per draw comes with one row per draw.
+    A sample has the `labels`, and the `values` as floats. Rows that share a `unit` are averaged,
+    values that differ only by rounding are made equal, and it is sorted, so that the order of the
+    rows cannot matter. The keys are `by` and no more, since these verbs also compare models.
+
+    complete      rows that lack any of the values are left out
+    merge_draws   a single measure that has one value per draw comes with one row per draw
+    estimates     what the rows estimate of the measure, so that intervals can be cut to its range
     """
-    check_level(constants["conf_level"])
-    by, units = names(by), names(unit)
-    kept = list(dict.fromkeys([*filter(None, labels), *units]))
-    kept = [name for name in kept if name not in values]
-    rows = require(data, [*by, *kept], values).with_columns(pl.col(values).cast(pl.Float64))
-    if taken := set(by) & {*RESULT, *(inner or {}), *(extra or {})} - {"term", "method"}:
-        raise InputError(f"results have a column {min(taken)!r} of their own; rename yours")
-    constants = {"unit": " and ".join(units) or "row"} | constants
-
-    def renamed(key: Mapping[str, Any]) -> Row:
-        return {"discovery" if name == "method" else name: value for name, value in key.items()}
-
+    keys = names(by)
+    units = names(unit)
     measures = list(dict.fromkeys(values))
-    if merge_draws and len(values) == 1:
-        compute = _over_draws_if_shared(compute, values[0], kept)
-    of_draws = []  # what tells the draws apart, unless the caller has named the unit
-    if "draw" in rows and not units:
-        of_draws = ["draw", *varying(rows, [name for name in DRAW_KEYS if name in rows])]
-    of_draws = [name for name in dict.fromkeys(of_draws) if name not in (*kept, *measures)]
+    label_columns = [
+        name for name in dict.fromkeys([*labels, *units]) if name and name not in measures
+    ]
+    rows = require(data, [*keys, *label_columns], measures)
+    rows = rows.with_columns(pl.col(measures).cast(pl.Float64))
+    if taken := set(keys) & {*(inner or {}), *(extra or {})}:
+        raise InputError(f"results have a column {min(taken)!r} of their own; rename yours")
 
-    found, noise = [], NOISE
-    for key, group in groups(rows, by):
-        part = group.select(*kept, *measures, *of_draws)
-        part = part.drop_nulls([*kept, *measures] if complete else kept)
-        if units and kept:
-            part = part.group_by(kept).mean()
-        part = part.with_columns(_tied(part[name]) for name in measures).sort(part.columns)
-        own: list[Row] = [{"n": 0, "reason": "every value is missing"}]
-        if len(part):
-            own = list(compute(part))
-        if estimates:
-            limits = range_of(group, values[0])
-            limits = difference_limits(limits) if estimates == "difference" else limits
-            own = [bounded(row, *limits) for row in own]
-        found += [constants | renamed(key) | row for row in own]
-        # A user's column may be in units in which all of it is tiny.
-        largest = np.nanmax(np.abs(part.select(measures).to_numpy()), initial=0)
-        noise = min(noise, NOISE * (float(largest) or 1))
+    columns = [*label_columns, *measures]
+    needed = columns if complete else label_columns
+    if not units:
+        columns = list(dict.fromkeys([*columns, *_draw_columns(rows)]))
 
-    return result(found, renamed(key_types(rows, by)) | dict(inner or {}), extra, noise)
+    def rows_of(group: Group) -> Iterable[Result]:
+        sample = group.rows.select(columns).drop_nulls(needed)
+        need(len(sample), "every value is missing", n=0)
+        if units and label_columns:
+            sample = sample.group_by(label_columns).mean()
+        sample = sample.with_columns(_tied(sample[name]) for name in measures).sort(columns)
+
+        if merge_draws and len(values) == 1:
+            results = _with_draws_merged(compute, sample, values[0], label_columns)
+        else:
+            results = compute(sample)
+        if estimates is None:
+            return results
+        limits = range_of(group.rows, values[0])
+        if estimates == "difference":
+            limits = difference_limits(limits)
+        return [row.within(limits) for row in results]
+
+    if defaults.unit is None:
+        defaults = replace(defaults, unit=" and ".join(units) or "row")
+    noise = _noise(rows.drop_nulls(needed), keys, measures)
+    return per_group(rows, keys, rows_of, defaults, inner=inner, extra=extra, noise=noise)
+
+
+def _draw_columns(rows: pl.DataFrame) -> list[str]:
+    """What tells the draws apart."""
+    if "draw" not in rows:
+        return []
+    return ["draw", *varying(rows, [name for name in DRAW_KEYS if name in rows])]
 
 
 def _tied(column: pl.Series) -> pl.Series:
     return pl.Series(column.name, tied(column.to_numpy()), nan_to_null=True)
 
 
-def _over_draws_if_shared(compute: Compute, value: str, labels: Sequence[str]) -> Compute:
+def _noise(rows: pl.DataFrame, keys: Sequence[str], measures: Sequence[str]) -> float:
+    """What rounding leaves over. It is less than usual if all of some group's values are tiny."""
+    if not measures:
+        return TIE
+    largest = pl.max_horizontal(pl.col(measures).abs()).max().over(window(keys))
+    least_scale = rows.select(largest.filter(largest > 0).min()).item()
+    return TIE * min(float(least_scale or 1), 1)
+
+
+def _with_draws_merged(
+    compute: RowsOfSample, sample: pl.DataFrame, value: str, labels: Sequence[str]
+) -> Iterable[Result]:
     """A value per draw is one unit, and is not compared between rows that share the draw."""
+    draws = draws_of(sample, value)
+    if draws is None:
+        return compute(sample)
+    within_draws = varying_within(sample, labels, draws)
+    if not within_draws:
+        return [replace(row, unit="draw") for row in compute(first_rows(sample, draws))]
 
-    def each(part: pl.DataFrame) -> Iterable[Row]:
-        draws = shared_draws(draw_codes(part), part[value].to_numpy())
-        if draws is None:
-            return compute(part)
-        if inside := varying_within(part, labels, draws):
-            return [
-                {name: row[name] for name in ("term", *CONTRAST) if name in row}
-                | {"reason": cannot_vary_with(inside[0])}
-                for row in compute(part)
-            ]
-        return [row | {"unit": "draw"} for row in compute(first_rows(part, draws))]
+    def refuse() -> NoReturn:
+        raise Undefined(cannot_vary_with(within_draws[0]))
 
-    return each
+    return [replace(attempt(refuse), term=row.term, columns=row.columns) for row in compute(sample)]
 
 
-def single(compute: Callable[[pl.DataFrame], Row]) -> Compute:
-    return lambda part: [attempt(compute, part)]
+def one_row(estimate: Callable[[pl.DataFrame], Result]) -> RowsOfSample:
+    return lambda sample: [attempt(estimate, sample)]
 
 
 def contrasts(
-    group: str,
-    levels: Sequence[Any] | None,
-    compute: Callable[[pl.DataFrame, pl.DataFrame], Row],
-) -> Compute:
-    """Call `compute` on the rows of two `levels` of `group`, or by default of every two levels."""
+    group: str, levels: Sequence[Any] | None, comparisons: Mapping[str, Comparison]
+) -> RowsOfSample:
+    """A row for each term of `comparisons`: of two `levels` of `group`, or else of every two."""
     if levels is not None and len(levels) != 2:
         raise InputError(f"levels must be two values of {group}: one, and its reference")
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        present = [str(level) for level in sorted(part[group].unique(), key=natural)]
-        labelled = pl.Series([str(level) for level in part[group]])
+    def rows_of(sample: pl.DataFrame) -> Iterator[Result]:
+        present = [str(level) for level in sorted(sample[group].unique(), key=natural)]
+        level_of_row = pl.Series([str(level) for level in sample[group]])
+
+        def row_of(pair: tuple[str, ...], compare: Comparison) -> Result:
+            need(pair, f"{group} has only one level")
+            need(set(pair) <= set(present), f"{group} has only the levels {', '.join(present)}")
+            first, second = (sample.filter(level_of_row == level) for level in pair)
+            return compare(first, second)
+
         pairs = [tuple(map(str, levels))] if levels else list(combinations(present, 2))
-        for level, reference in pairs:
-            row = {"reason": f"{group} has only the levels {', '.join(present)}"}
-            if {level, reference} <= set(present):
-                row = attempt(compute, *(part.filter(labelled == x) for x in (level, reference)))
-            yield {"level": level, "reference": reference} | row
-        if not pairs:
-            yield {"reason": f"{group} has only one level"}
+        for pair in pairs or [()]:  # with no pair, each term still has a row that says why
+            names_of_pair = dict(zip(CONTRAST, pair, strict=False))
+            for term, compare in comparisons.items():
+                yield replace(attempt(row_of, pair, compare), term=term, columns=names_of_pair)
 
-    return each
+    return rows_of
 
 
-def differences(first: pl.DataFrame, second: pl.DataFrame, value: str, pair: str) -> Floats:
+def paired_differences(first: pl.DataFrame, second: pl.DataFrame, value: str, pair: str) -> Floats:
     """First minus second for each `pair` that both have, with its repeats averaged."""
-    a, b = (part.group_by(pair).agg(pl.col(value).mean()) for part in (first, second))
+    a, b = (rows.group_by(pair).agg(pl.col(value).mean()) for rows in (first, second))
     both = a.join(b, pair).sort(pair).drop(pair).to_numpy()
     need(len(both), f"no {pair} has both levels")
-    return tied(both[:, 0] - both[:, 1], np.abs(both).max())
+    minuend, subtrahend = both.T
+    return tied(minuend - subtrahend, np.abs(both).max())
+
+
+def with_jackknife_interval(row: Result, fit: Fit, conf_level: float, too_few: str) -> Result:
+    """The row of a correlation with its interval, or with the reason why there is none."""
+    if not fit.df:
+        return row.noted(too_few)
+    if fit.std_error < TIE:
+        return row.noted(NO_WIDTH)
+    row = row.with_interval(t_interval(*fit, conf_level))
+    return row.within(SIGNED_SHARE).reconciled(conf_level)
+
+
+def method_of(test: str, alternative: Alternative, interval: str) -> str:
+    """A row's `method`, where the test and the interval are separate procedures."""
+    if alternative == "two-sided":
+        return f"{test}; {interval}"
+    return f"{test}, one-sided; two-sided {interval}"
+
+
+def check_alternative(alternative: str) -> None:
+    check_choice("alternative", alternative, get_args(Alternative))
+
+
+def check_resamples(n: int) -> None:
+    if not 1 < n <= MAX_RESAMPLES:
+        raise InputError(f"{n} resamples were asked for; choose from 2 to {MAX_RESAMPLES:,}")

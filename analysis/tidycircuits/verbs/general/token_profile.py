@@ -1,14 +1,18 @@
 """What differs between the frequency bands' tokens, other than frequency?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Row, check_level, require, result
-from tidycircuits.core.groups import groups
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, require
+from tidycircuits.core.groups import Group
+from tidycircuits.core.means import mean_row
+from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.stats.arrays import NOT_NEGATIVE
-from tidycircuits.stats.resampling import bounded, wilson_interval
-from tidycircuits.verbs.general.mean import mean_row
+from tidycircuits.stats.intervals import wilson_interval
+from tidycircuits.stats.libraries import quietly
 
 _TEXT = pl.col("text")
 _WORD_START = _TEXT.str.contains(r"^ \p{L}+$")
@@ -35,26 +39,27 @@ def token_profile(tokens: Frame, *, conf_level: float = 0.95) -> pl.DataFrame:
     `fragment` (letters with no space before them), and among word starts `whole_word` (in the
     corpus, mostly followed by no letter). The unit is the token.
     """
-    check_level(conf_level)
     rows = require(tokens, ["band", "text", "pooled"], ["rank", "log_frequency", "standalone"])
     rows = rows.cast({"text": pl.String}).select("rank", "band", "pooled", **_MEASURES)
+    everything = rows.with_columns(scope=pl.lit("all"))
+    pool = rows.filter("pooled").with_columns(scope=pl.lit("pool"))
 
-    def terms() -> Iterator[Row]:
-        for scope, members in (("all", rows), ("pool", rows.filter("pooled"))):
-            for key, part in groups(members, ["rank", "band"]):
-                labels = {"scope": scope, "unit": "token", "conf_level": conf_level}
-                for term in _MEASURES:
-                    yield key | labels | _estimate(part[term].drop_nulls(), conf_level)
+    def rows_of(band: Group) -> Iterator[Result]:
+        for term in _MEASURES:
+            yield replace(attempt(_estimate, band.rows[term].drop_nulls(), conf_level), term=term)
 
-    return result(terms(), {"scope": pl.String, "band": pl.String})
+    defaults = Result(conf_level=conf_level, unit="token")
+    profile = per_group(pl.concat([everything, pool]), ["scope", "rank", "band"], rows_of, defaults)
+    return profile.drop("rank").cast({"band": pl.String})  # the rank only orders the bands
 
 
-def _estimate(values: pl.Series, conf_level: float) -> Row:
-    row = {"term": values.name, "n": (n := len(values))}
-    if not n:
-        return row | {"reason": _LACKING.get(values.name, "no token has a printable text")}
+def _estimate(values: pl.Series, conf_level: float) -> Result:
+    n = len(values)
+    need(n, _LACKING.get(values.name, "no token has a printable text"), n=0)
     if values.dtype == pl.Boolean:
-        found = wilson_interval(int(values.sum()), n, conf_level)
-        return row | found | {"method": "Wilson interval"}
-    mean = mean_row(values.sort().to_numpy(), conf_level, "token")
-    return row | (bounded(mean, *NOT_NEGATIVE) if values.name == "length" else mean)
+        with quietly():
+            interval = wilson_interval(int(values.sum()), n, conf_level)
+        row = Result(n=n, method="Wilson interval").with_interval(interval)
+        return row.holding_estimate("rounding")
+    row = mean_row(values.sort().to_numpy(), conf_level, "token")
+    return row.within(NOT_NEGATIVE) if values.name == "length" else row

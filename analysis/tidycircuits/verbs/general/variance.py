@@ -1,29 +1,37 @@
 """Where a measure's variance comes from, and what predicts it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
-from tidycircuits.core.caveats import holding_estimate, noted, reconciled
-from tidycircuits.core.frames import Frame, Names, Row, names
-from tidycircuits.stats.arrays import Floats, Ints
-from tidycircuits.stats.intervals import too_few_to_bootstrap
-from tidycircuits.stats.resampling import percentile_interval, resampled_means, share_interval
-from tidycircuits.verbs.general.samples import CONSTANT, apply, attempt, need
-from tidycircuits.verbs.general.units import (
+from tidycircuits.core.frames import Frame, Names, names
+from tidycircuits.core.result import Result, Undefined, attempt, need
+from tidycircuits.stats.arrays import TIE, Floats, Ints
+from tidycircuits.stats.intervals import (
+    percentile_interval,
+    too_few_to_bootstrap,
+    variance_share_interval,
+)
+from tidycircuits.stats.least_squares import Factor, FTest, anova, held_out_errors
+from tidycircuits.stats.resampling import resampled_means
+from tidycircuits.verbs.general.draws import (
     LEAST_DRAWS,
     TOO_FEW_DRAWS,
     cannot_vary_with,
-    draw_codes,
+    draw_numberings,
+    draws_of,
     first_rows,
+    numbered,
     shared_draws,
     varying_within,
 )
+from tidycircuits.verbs.general.samples import CONSTANT, per_sample
 
 _RESTATED = "the factors restate each other"
 _INFLATED = "a sample's share includes noise, and overstates the true one that the interval is for"
+_N_RESAMPLES = 2_000
 
 
 def variance_decomposition(
@@ -43,78 +51,87 @@ def variance_decomposition(
     come from the noncentral F, with the other factors' sums taken as known. Of a measure that has
     one value per draw, the draw is the unit, and factors that vary within draws have no share.
     """
-    asked = {factor: frozenset(factor.split(":")) for factor in names(factors)}
+    asked = {name: frozenset(name.split(":")) for name in names(factors)}
     labels = sorted(frozenset().union(*asked.values()))
 
-    def compute(part: pl.DataFrame) -> Iterator[Row]:
-        draws = shared_draws(draw_codes(part), part[value].to_numpy())
+    def rows_of(sample: pl.DataFrame) -> list[Result]:
+        draws = draws_of(sample, value)
         if draws is None:
-            yield from shares(part, asked)
-            return
-        inside = set(varying_within(part, labels, draws))
-        between = {name: term for name, term in asked.items() if not term & inside}
-        found = {row["term"]: row for row in shares(first_rows(part, draws), between)}
-        for name in (*asked, "residual"):
-            row = found.get(name) or {"reason": cannot_vary_with(min(asked[name] & inside))}
-            yield row | {"term": name, "unit": "draw"}
+            return _shares(sample, value, asked, one_way, conf_level)
 
-    def shares(part: pl.DataFrame, terms: dict[str, frozenset[str]]) -> Iterator[Row]:
-        y, n = part[value].to_numpy(), len(part)
-        y = y - y.mean()
+        within_draws = set(varying_within(sample, labels, draws))
+        between_draws = {name: asked[name] for name in asked if not asked[name] & within_draws}
+        shares = _shares(first_rows(sample, draws), value, between_draws, one_way, conf_level)
+        share_of = {row.term: row for row in shares}
 
-        def fit(chosen: list[frozenset[str]]) -> tuple[float, int]:
-            """The residual sum of squares and degrees of freedom."""
-            codes = (part.select(pl.struct(*t).rank("dense")).to_numpy() for t in chosen)
-            design = np.hstack([np.ones((n, 1)), *(c == np.unique(c) for c in codes)])
-            coefficients, _, rank, _ = np.linalg.lstsq(design, y, rcond=None)
-            return float(np.sum((y - design @ coefficients) ** 2)), n - int(rank)
+        def row_of(term: str) -> Result:
+            if term not in share_of:
+                raise Undefined(cannot_vary_with(min(asked[term] & within_draws)))
+            return share_of[term]
 
-        found = {}
-        for name, term in terms.items():
-            others = [] if one_way else [t for t in terms.values() if not term <= t]
-            (without, df_without), (with_, df_with) = fit(others), fit([*others, term])
-            error = (with_, df_with) if one_way else fit(list(terms.values()))
-            found[name] = max(without - with_, 0), df_without - df_with, error
-        explained = sum(squares for squares, *_ in found.values())
-        total = n * y.var() if one_way else explained + fit(list(terms.values()))[0]
-
-        def row(squares: float, df: int, error: tuple[float, int]) -> Row:
-            need(np.ptp(y) > 0, CONSTANT)
-            need(df, "it has one level, or none that the other factors leave free")
-            need(df < n - 1, "each unit is a level of its own, so the share could only be 1")
-            need(total > 1e-12 * n * y.var(), _RESTATED)
-            share: Row = {"estimate": min(squares / total, 1)}
-            if not error[1] or error[0] < 1e-12 * total:
-                return share | {"reason": "no residual variation is left to test against"}
-            variance = error[0] / error[1]
-            f = squares / df / variance
-            # The other sums lack the noise of the df + 1 units that this factor and the mean take.
-            rest = (total - squares) / variance + df + 1
-            share |= share_interval(f, df, error[1], rest, conf_level)
-            share |= {"statistic": f, "p_value": stats.f.sf(f, df, error[1])}
-            return reconciled(holding_estimate(share, _INFLATED), conf_level)
-
-        def remainder() -> Row:
-            need(np.ptp(y) > 0, CONSTANT)
-            need(fit(list(terms.values()))[1], "the factors leave no degree of freedom")
-            need(total > 1e-12 * n * y.var(), _RESTATED)
-            rest = max(0, 1 - explained / total)
-            return {"estimate": rest, "reason": "the remainder has no interval"}
-
-        yield from ({"term": name, "n": n} | attempt(row, *parts) for name, parts in found.items())
-        yield {"term": "residual", "n": n} | attempt(remainder)
+        terms = [*asked, "residual"]
+        return [replace(attempt(row_of, term), term=term, unit="draw") for term in terms]
 
     method = f"{'one-way' if one_way else 'type II'} ANOVA; two-sided noncentral F interval"
-    return apply(
+    return per_sample(
         data,
-        compute,
+        rows_of,
+        Result(conf_level=conf_level, method=method),
         values=[value],
         labels=labels,
         unit=unit,
         by=by,
-        constants={"conf_level": conf_level, "method": method},
         merge_draws=False,
     )
+
+
+def _shares(
+    sample: pl.DataFrame,
+    value: str,
+    factors: Mapping[str, Factor],
+    one_way: bool,
+    conf_level: float,
+) -> list[Result]:
+    """A row for each factor, and one for the residual."""
+    n = len(sample)
+    y = sample[value].to_numpy()
+    y = y - y.mean()
+    levels = {factor: numbered(sample, sorted(factor)) for factor in factors.values()}
+    tests, residual = anova(y, levels, one_way=one_way)
+    explained = sum(tests[factor].explained.sum for factor in factors.values())
+    all_squares = n * y.var()
+    total = all_squares if one_way else explained + residual.sum
+
+    def share(test: FTest) -> Result:
+        need(np.ptp(y), CONSTANT)
+        need(test.explained.df, "it has one level, or none that the other factors leave free")
+        need(
+            test.explained.df < n - 1,
+            "each unit is a level of its own, so the share could only be 1",
+        )
+        need(total > TIE * all_squares, _RESTATED)
+        return _tested_share(test, total, conf_level)
+
+    def remainder() -> Result:
+        need(np.ptp(y), CONSTANT)
+        need(residual.df, "the factors leave no degree of freedom")
+        need(total > TIE * all_squares, _RESTATED)
+        return Result(estimate=max(0, 1 - explained / total)).noted("the remainder has no interval")
+
+    rows = [replace(attempt(share, tests[factors[name]]), term=name, n=n) for name in factors]
+    return [*rows, replace(attempt(remainder), term="residual", n=n)]
+
+
+def _tested_share(test: FTest, total: float, conf_level: float) -> Result:
+    explained, error, f, p_value = test
+    share = min(explained.sum / total, 1)
+    if not error.df or error.sum < TIE * total:
+        return Result(estimate=share).noted("no residual variation is left to test against")
+    # The other sums lack the noise of the df + 1 units that this factor and the mean take.
+    rest = (total - explained.sum) / (error.sum / error.df) + explained.df + 1
+    interval = variance_share_interval(share, f, explained.df, error.df, rest, conf_level)
+    row = Result(statistic=f, p_value=p_value).with_interval(interval)
+    return row.holding_estimate(_INFLATED).reconciled(conf_level)
 
 
 def loo_prediction(
@@ -135,54 +152,51 @@ def loo_prediction(
     predictor has one value per draw, a whole draw is left out at a time, unless `as_published`.
     """
     predictors = names(predictors)
+    predictors_of = {name: [name] for name in predictors}
+    if len(predictors) > 1:
+        predictors_of["all"] = predictors
 
-    def score(part: pl.DataFrame, chosen: list[str]) -> Row:
-        part = part.drop_nulls([value, *chosen])
-        y, x = part[value].to_numpy(), part.select(chosen).to_numpy()
+    def score(sample: pl.DataFrame, chosen: list[str]) -> Result:
+        sample = sample.drop_nulls([value, *chosen])
+        y = sample[value].to_numpy()
         need(len(y) > 2 and np.ptp(y), "needs three units whose values vary")
+        x = sample.select(chosen).to_numpy()
         x = x[:, np.ptp(x, axis=0) > 0]
         need(x.size, "degenerate: no predictor varies")
-        draws = None if as_published else shared_draws(draw_codes(part), y, *x.T)
-        units = np.arange(len(y)) if draws is None else draws
-        need(draws is None or draws.max() + 1 >= LEAST_DRAWS, TOO_FEW_DRAWS)
-        design = np.c_[np.ones(len(y)), (x - x.mean(0)) / x.std(0)]
-        squares = np.square([_held_out_errors(design, y, units), y - y.mean()])
-        errors = np.column_stack([np.bincount(units, each) for each in squares]).astype(float)
-        row: Row = {"n": len(errors), "estimate": 1 - errors[:, 0].sum() / errors[:, 1].sum()}
-        if draws is not None:
-            row["unit"] = "draw"
-        if row["estimate"] > 1 - 1e-12:
-            return row | {"reason": "degenerate: the prediction is perfect"}
-        means = resampled_means(errors, np.random.default_rng(seed), 2_000)
-        means = means[means[:, 1] > 1e-12 * errors[:, 1].mean()]  # others have no variance
-        row |= percentile_interval(row["estimate"], 1 - means[:, 0] / means[:, 1], conf_level)
-        row = holding_estimate(row, "resampling biases R²")
-        return noted(row, too_few_to_bootstrap(len(errors)))
+        draws = None if as_published else shared_draws(draw_numberings(sample), y, *x.T)
+        if draws is None:
+            return _r_squared(x, y, np.arange(len(y)), conf_level, seed)
+        need(draws.max() + 1 >= LEAST_DRAWS, TOO_FEW_DRAWS)
+        return replace(_r_squared(x, y, draws, conf_level, seed), unit="draw")
 
-    def compute(part: pl.DataFrame) -> Iterator[Row]:
-        models = {name: [name] for name in predictors} | (
-            {"all": predictors} if predictors[1:] else {}
-        )
-        return ({"term": term} | attempt(score, part, chosen) for term, chosen in models.items())
+    def rows_of(sample: pl.DataFrame) -> Iterator[Result]:
+        for term, chosen in predictors_of.items():
+            yield replace(attempt(score, sample, chosen), term=term)
 
-    constants = {"conf_level": conf_level, "method": "leave-one-out least squares; bootstrap"}
-    return apply(
+    return per_sample(
         data,
-        compute,
+        rows_of,
+        Result(conf_level=conf_level, method="leave-one-out least squares; bootstrap"),
         values=[value, *predictors],
         unit=unit,
         by=by,
-        constants=constants,
         complete=False,
     )
 
 
-def _held_out_errors(design: Floats, y: Floats, units: Ints) -> Floats:
-    """Each row's error under a fit without its unit, which follows from the fit to all rows."""
-    inverse = np.linalg.pinv(design, rcond=1e-10)
-    errors = y - design @ (inverse @ y)
-    for rows in np.split(np.argsort(units), np.bincount(units).cumsum()[:-1]):
-        free = np.eye(len(rows)) - design[rows] @ inverse[:, rows]
-        need(np.linalg.eigvalsh(free).min() > 1e-9, "there are too many predictors for the units")
-        errors[rows] = np.linalg.solve(free, errors[rows])
-    return errors
+def _r_squared(x: Floats, y: Floats, units: Ints, conf_level: float, seed: int) -> Result:
+    errors = held_out_errors(x, y, units)
+    need(np.isfinite(errors).all(), "there are too many predictors for the units")
+    missed = np.bincount(units, np.square(errors))
+    spread = np.bincount(units, np.square(y - y.mean()))
+    r_squared = 1 - missed.sum() / spread.sum()
+    row = Result(n=len(missed), estimate=r_squared)
+    if r_squared > 1 - TIE:
+        return row.noted("degenerate: the prediction is perfect")
+
+    random = np.random.default_rng(seed)
+    mean_missed, mean_spread = resampled_means(np.c_[missed, spread], random, _N_RESAMPLES).T
+    varies = mean_spread > TIE * spread.mean()
+    resampled = 1 - mean_missed[varies] / mean_spread[varies]
+    row = row.with_interval(percentile_interval(r_squared, resampled, conf_level))
+    return row.holding_estimate("resampling biases R²").noted(too_few_to_bootstrap(len(missed)))
