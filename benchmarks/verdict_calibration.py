@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 import simulated_studies as sim
 import tidycircuits as tc
-from simulated_studies import Study, finding, level
+from simulated_studies import Simulation, finding, level
 from tidycircuits.verbs.verdict.pairs import interchangeable
 
 MOST_ERRORS = 0.07
@@ -35,18 +35,18 @@ def show(title, rows, headers):
 
 def designs(n_runs=400):
     """Through `tc.verdict`, under both rules."""
-    shared = Study(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True)
+    shared = Simulation(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True)
     never, errors, always = (0, 0), (0, MOST_ERRORS), (0.95, 1)
     cases = {  # the study, and the range of its rates of equivalence and of `genuine`
-        "one failure, 3 draws": (Study(sim.ONE_FAILURE, 3), never, (0, 1)),
-        "one failure, 10 draws": (Study(sim.ONE_FAILURE, 10), never, always),
-        "one hard condition": (Study(sim.ONE_HARD_CONDITION, 10), never, always),
-        "one noisy condition": (Study(sim.ONE_NOISY_CONDITION, 3), errors, errors),
-        "one impossible condition": (Study(sim.ONE_IMPOSSIBLE_CONDITION, 10), never, never),
-        "two-way, at chance": (Study(level(3, 0.5), 10, two_way=True), never, never),
-        "a feeble model": (Study(sim.FEEBLE_MODEL, 3, model=0.04), never, never),
-        "one prompt a set": (Study(level(5, 1.0), 3, 1), never, never),
-        "one better circuit": (Study(sim.ONE_BETTER_CIRCUIT, 10), always, never),
+        "one failure, 3 draws": (Simulation(sim.ONE_FAILURE, 3), never, (0, 1)),
+        "one failure, 10 draws": (Simulation(sim.ONE_FAILURE, 10), never, always),
+        "one hard condition": (Simulation(sim.ONE_HARD_CONDITION, 10), never, always),
+        "one noisy condition": (Simulation(sim.ONE_NOISY_CONDITION, 3), errors, errors),
+        "one impossible condition": (Simulation(sim.ONE_IMPOSSIBLE_CONDITION, 10), never, never),
+        "two-way, at chance": (Simulation(level(3, 0.5), 10, two_way=True), never, never),
+        "a feeble model": (Simulation(sim.FEEBLE_MODEL, 3, model=0.04), never, never),
+        "one prompt a set": (Simulation(level(5, 1.0), 3, 1), never, never),
+        "one better circuit": (Simulation(sim.ONE_BETTER_CIRCUIT, 10), always, never),
         "one test set": (shared, errors, errors),
     }
     rows = []
@@ -58,7 +58,7 @@ def designs(n_runs=400):
         for rate, (low, high) in zip(rates, ranges, strict=True):
             require(low <= rate <= high, f"{name}: {rate}")
 
-    random, study = np.random.default_rng(0), Study(sim.AT_THE_MARGIN, 10)
+    random, study = np.random.default_rng(0), Simulation(sim.AT_THE_MARGIN, 10)
     runs = [study.answers(random) for _ in range(10 * n_runs)]
     for name, looks, stated in (
         ("a look after each draw from 3 to 10", range(3, 11), False),
@@ -97,7 +97,7 @@ def most_wrong(k, n_draws, n_prompts, noises):
     levels = [0.25, 0.6, 0.95, 1.0, MIXED_LEVELS] if k == 2 else [1.0, MIXED_LEVELS]
     # Every circuit is faithful to a model of accuracy 0.3, so no error is spared by that test.
     studies = [
-        Study(means, n_draws, n_prompts, 0.3, **noise, options={"margin": margin})
+        Simulation(means, n_draws, n_prompts, 0.3, **noise, options={"margin": margin})
         for means, noise in product(at_the_margin(k, margin, levels), noises)
     ]
     if k > 2:
@@ -139,7 +139,7 @@ def chances(n_runs=500):
         rows.append([str(margin), str(noise)])
         for n_draws, n_prompts in sizes:
             study, random = (
-                Study(level(5), n_draws, n_prompts, noise=noise),
+                Simulation(level(5), n_draws, n_prompts, noise=noise),
                 np.random.default_rng(0),
             )
             runs = (study.judged(study.answers(random), margin=margin)[0] for _ in range(n_runs))
@@ -164,10 +164,10 @@ def on_simulated_studies(n_runs):
     random = np.random.default_rng(1)
     unequal = {"noise": np.array([0.15, 0.0, 0.05, 0.0, 0.1]), "agreement": 0.6}
     for name, study, term in (
-        ("no difference", Study(level(5), 5, **unequal), "equivalence"),
-        ("one weak pair", Study(level(5, cells={(0, 1): 0.84}), 10, **unequal), "equivalence"),
-        ("one failure", Study(sim.ONE_FAILURE, 3, **unequal), "genuine"),
-        ("one hard condition", Study(sim.ONE_HARD_CONDITION, 4, 100, **unequal), "genuine"),
+        ("no difference", Simulation(level(5), 5, **unequal), "equivalence"),
+        ("one weak pair", Simulation(level(5, cells={(0, 1): 0.84}), 10, **unequal), "equivalence"),
+        ("one failure", Simulation(sim.ONE_FAILURE, 3, **unequal), "genuine"),
+        ("one hard condition", Simulation(sim.ONE_HARD_CONDITION, 4, 100, **unequal), "genuine"),
     ):
         pilot = replace(study, n_draws=200, n_prompts=225)
         tables = pilot.tables(pilot.answers(random))

@@ -9,10 +9,10 @@ from scipy import special
 import tidycircuits as tc
 from designs import edge_frame, random_circuits
 from tidycircuits.verbs.function.cube import Cube
+from tidycircuits.verbs.verdict.answers import Answers
 from tidycircuits.verbs.verdict.criteria import Case, checked_criteria
 from tidycircuits.verbs.verdict.evidence import Condition, Evidence
 from tidycircuits.verbs.verdict.pairs import bar_of, judge_pairs
-from tidycircuits.verbs.verdict.prompts import Answers
 
 
 def level(k, accuracy=0.9, cells=None):
@@ -24,7 +24,7 @@ def level(k, accuracy=0.9, cells=None):
 
 
 @dataclass(frozen=True)
-class Study:
+class Simulation:
     means: np.ndarray  # the true accuracy [circuit, test]
     n_draws: int
     n_prompts: int = 225
@@ -120,9 +120,9 @@ class Study:
         ]
         unused = np.full((n_draws, k), np.nan)
         names = [condition.name for condition in conditions]
-        cube = Cube(names, list(range(n_draws)), answers.mean(-1), unused, unused)
+        cube = Cube(names, list(range(n_draws)), answers.mean(-1), core=unused)
         evidence = Evidence(criteria.metric, cube, conditions)
-        case = Case(evidence, None, [], criteria.margin or criteria.metric.margin, None)
+        case = Case(evidence, None, [], criteria.margin, None)
         return judge_pairs(case, criteria), bar_of(case, criteria)
 
 

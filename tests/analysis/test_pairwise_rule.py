@@ -13,7 +13,7 @@ from scipy import stats
 
 import tidycircuits as tc
 from designs import edge_frame, metric_frame, random_circuits, random_results
-from simulated_studies import ONE_FAILURE, Study, level
+from simulated_studies import ONE_FAILURE, Simulation, level
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 DIFFERENT = edge_frame(random_circuits(4, 6, specific=0.6))
@@ -48,7 +48,7 @@ def test_a_crossover_and_its_losses_are_t_intervals_over_draws():
 
 
 def test_draws_that_agree_by_luck_leave_the_noise_of_their_prompts():
-    study, n = Study(level(2, 0.7), 3, 200), 600
+    study, n = Simulation(level(2, 0.7), 3, 200), 600
     one_draw = study.answers(np.random.default_rng(0))[0]
     answers = np.stack([np.roll(one_draw, draw, axis=-1) for draw in range(3)]).astype(int)
     tables = study.tables(answers.astype(bool))
@@ -78,7 +78,7 @@ def test_near_the_ceiling_a_loss_is_bounded_by_the_spread_that_it_would_have_at_
 @given(seed=st.integers(0, 99), kept=st.sets(st.sampled_from(["c2", "c3"])))
 def test_a_pair_is_the_same_beside_other_conditions_and_in_any_order_of_rows(seed, kept):
     means = np.random.default_rng(seed).uniform(0.75, 0.85, (4, 4))
-    _, tables = simulated(Study(means, 6, 30, agreement=0.9), seed)
+    _, tables = simulated(Simulation(means, 6, 30, agreement=0.9), seed)
     is_kept = pl.all_horizontal(pl.col("^(test_)?condition$").is_in(["c0", "c1", *kept]))
     fewer = {
         name: rows.filter(is_kept.fill_null(True)).sample(fraction=1, shuffle=True, seed=seed)
@@ -156,7 +156,7 @@ def test_a_verdict_is_given_only_at_a_stated_look_and_with_wider_intervals():
 
 
 def test_one_test_set_is_recognised_by_its_prompts_its_draw_or_its_outcomes():
-    _, tables = simulated(Study(level(2, 0.7), 6, agreement=0.8, one_test_set=True))
+    _, tables = simulated(Simulation(level(2, 0.7), 6, agreement=0.8, one_test_set=True))
     edges, metrics, outcomes, prompts = tables.values()
     one_draw = [rows.with_columns(test_draw=1).unique() for rows in (metrics, outcomes)]
 
@@ -172,7 +172,7 @@ def test_one_test_set_is_recognised_by_its_prompts_its_draw_or_its_outcomes():
 
 
 def test_the_advantage_also_widens_when_only_the_outcomes_show_one_test_set():
-    _, tables = simulated(Study(level(2, 0.7), 6, agreement=0.8, one_test_set=True))
+    _, tables = simulated(Simulation(level(2, 0.7), 6, agreement=0.8, one_test_set=True))
     del tables["prompts"]
 
     row = tc.verdict(**tables).row(0, named=True)
@@ -183,7 +183,7 @@ def test_the_advantage_also_widens_when_only_the_outcomes_show_one_test_set():
 
 
 def test_a_pair_on_one_test_set_is_the_same_beside_a_condition_with_other_draws_and_sets():
-    _, tables = simulated(Study(level(3, 0.8), 9, agreement=0.5, one_test_set=True))
+    _, tables = simulated(Simulation(level(3, 0.8), 9, agreement=0.5, one_test_set=True))
     outcomes, of_pair = tables["outcomes"], pl.col("condition", "test_condition") != "c2"
     outcomes = outcomes.filter((pl.col("draw") <= 4) | (pl.col("condition") == "c2"))
     outcomes = outcomes.with_columns(
@@ -200,7 +200,7 @@ def test_a_pair_on_one_test_set_is_the_same_beside_a_condition_with_other_draws_
 
 def test_the_advised_number_of_draws_is_the_first_that_decides_at_the_ceiling():
     def verdict(n_draws):
-        return Study(level(2, 1.0), n_draws, 5).verdicts(1, structure=False).row(0, named=True)
+        return Simulation(level(2, 1.0), n_draws, 5).verdicts(1, structure=False).row(0, named=True)
 
     needed = int(re.search(r"about (\d+) draws", verdict(3)["reason"])[1])
 
@@ -280,7 +280,9 @@ def test_lower_is_better_in_kl_and_accuracy_then_shows_that_the_circuits_do_the_
 
 @pytest.mark.parametrize("two_way", [False, True])
 def test_the_command_and_the_verb_agree_and_both_know_chance(cli, tmp_path, two_way):
-    _, tables = simulated(Study(level(3, 0.55), 10, model=0.95, agreement=0.9, two_way=two_way))
+    _, tables = simulated(
+        Simulation(level(3, 0.55), 10, model=0.95, agreement=0.9, two_way=two_way)
+    )
     for name, rows in tables.items():
         rows.drop("chance", strict=False).write_parquet(tmp_path / f"{name}.parquet")
     tc.import_files(tmp_path / "store", sorted(tmp_path.glob("*.parquet")))
@@ -297,7 +299,7 @@ def test_the_command_and_the_verb_agree_and_both_know_chance(cli, tmp_path, two_
 
 
 def test_the_quick_route_of_the_simulations_is_the_verb():
-    study = Study(ONE_FAILURE, 3, 40, agreement=0.5)
+    study = Simulation(ONE_FAILURE, 3, 40, agreement=0.5)
     answers, tables = simulated(study)
 
     pairs, bar = study.judged(answers)

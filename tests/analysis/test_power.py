@@ -8,7 +8,7 @@ from scipy import stats
 
 import tidycircuits as tc
 from designs import edge_frame, metric_frame, random_circuits, random_results, term
-from simulated_studies import ONE_FAILURE, Study, finding
+from simulated_studies import ONE_FAILURE, Simulation, finding
 
 
 def test_structural_power_is_the_tests_size_at_no_gap_and_near_the_normal_formula_otherwise():
@@ -53,7 +53,7 @@ def test_predicted_power_is_the_rate_at_which_the_verdict_is_given(rule, advanta
 
 
 def test_a_pilots_one_failing_pair_stays_in_every_simulated_study():
-    study, random = Study(ONE_FAILURE, 3), np.random.default_rng(0)
+    study, random = Simulation(ONE_FAILURE, 3), np.random.default_rng(0)
     pilot = replace(study, n_draws=30)
 
     predicted = tc.power(**pilot.tables(pilot.answers(random)), n_draws=[3], n_prompts=[225])

@@ -6,20 +6,24 @@ import pytest
 import simulated_studies as sim
 import tidycircuits as tc
 from designs import edge_frame, random_circuits
-from simulated_studies import Study, finding, level
+from simulated_studies import Simulation, finding, level
 
 
 @pytest.mark.parametrize(
     ("study", "allowed", "said"),
     [
-        (Study(sim.ONE_FAILURE, 3), {"genuine", "inconclusive"}, "c0 .* stand in for that of c1"),
-        (Study(sim.ONE_FAILURE, 10), {"genuine"}, "c0 and c1 are specialised"),
-        (Study(sim.ONE_HARD_CONDITION, 10), {"genuine"}, "stand in for that of c0"),
-        (Study(sim.ONE_IMPOSSIBLE_CONDITION, 10), {"inconclusive"}, "unfaithful on c2"),
-        (Study(level(3, 0.5), 10, two_way=True), {"inconclusive"}, r"from chance \(0.5\)"),
-        (Study(sim.FEEBLE_MODEL, 3, model=0.04), {"inconclusive"}, "The margin is too wide"),
-        (Study(level(5, 1.0), 3, 1), {"inconclusive"}, "Equivalence is shown for 0 of 10"),
-        (Study(sim.ONE_BETTER_CIRCUIT, 10), {"phantom"}, "cannot stand in for that of c0"),
+        (
+            Simulation(sim.ONE_FAILURE, 3),
+            {"genuine", "inconclusive"},
+            "c0 .* stand in for that of c1",
+        ),
+        (Simulation(sim.ONE_FAILURE, 10), {"genuine"}, "c0 and c1 are specialised"),
+        (Simulation(sim.ONE_HARD_CONDITION, 10), {"genuine"}, "stand in for that of c0"),
+        (Simulation(sim.ONE_IMPOSSIBLE_CONDITION, 10), {"inconclusive"}, "unfaithful on c2"),
+        (Simulation(level(3, 0.5), 10, two_way=True), {"inconclusive"}, r"from chance \(0.5\)"),
+        (Simulation(sim.FEEBLE_MODEL, 3, model=0.04), {"inconclusive"}, "The margin is too wide"),
+        (Simulation(level(5, 1.0), 3, 1), {"inconclusive"}, "Equivalence is shown for 0 of 10"),
+        (Simulation(sim.ONE_BETTER_CIRCUIT, 10), {"phantom"}, "cannot stand in for that of c0"),
     ],
     ids=[
         "one failure in three draws",
@@ -43,7 +47,7 @@ def test_designs_on_which_a_mean_misleads(study, allowed, said, leave_out):
 
 
 def test_equal_scores_from_an_unknown_number_of_prompts_prove_nothing():
-    study = Study(level(5, 1.0), 3, 1)
+    study = Simulation(level(5, 1.0), 3, 1)
     metrics = study.tables(study.answers(np.random.default_rng(0)))["metrics"].drop("n")
     edges = edge_frame(random_circuits(5, specific=0.7))
 
@@ -57,12 +61,12 @@ def test_equal_scores_from_an_unknown_number_of_prompts_prove_nothing():
 @pytest.mark.parametrize(
     "study",
     [
-        Study(level(3, 0.995, {(0, 0): 0.6, (1, 0): 0.5, (2, 0): 0.5}), 3),
-        Study(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True),
-        Study(sim.AT_THE_MARGIN, 2, noise=np.array([0.3, 0.0]), agreement=0.6),
-        Study(sim.AT_THE_MARGIN, 10, noise=0.15),
-        Study(level(2, 1.0, {(0, 1): 0.9}), 5, noise=0.3),
-        Study(level(2, 0.95) + 0.05 * np.eye(2), 5, 20),
+        Simulation(level(3, 0.995, {(0, 0): 0.6, (1, 0): 0.5, (2, 0): 0.5}), 3),
+        Simulation(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True),
+        Simulation(sim.AT_THE_MARGIN, 2, noise=np.array([0.3, 0.0]), agreement=0.6),
+        Simulation(sim.AT_THE_MARGIN, 10, noise=0.15),
+        Simulation(level(2, 1.0, {(0, 1): 0.9}), 5, noise=0.3),
+        Simulation(level(2, 0.95) + 0.05 * np.eye(2), 5, 20),
     ],
     ids=[
         "one noisy condition",
@@ -85,7 +89,7 @@ def test_each_side_of_a_crossovers_interval_misses_at_most_7_percent(study):
 
 
 def test_stated_looks_hold_the_error_that_peeking_exceeds():
-    study, random = Study(sim.AT_THE_MARGIN, 10, 100, noise=0.3), np.random.default_rng(0)
+    study, random = Simulation(sim.AT_THE_MARGIN, 10, 100, noise=0.3), np.random.default_rng(0)
     runs = [study.answers(random) for _ in range(500)]
 
     peeking = [sim.stopped(study, answers, range(3, 11), stated=False) for answers in runs]
@@ -96,7 +100,7 @@ def test_stated_looks_hold_the_error_that_peeking_exceeds():
 
 
 def test_three_draws_of_five_alike_conditions_are_shown_equivalent_within_a_tenth():
-    study, random = Study(level(5), 3), np.random.default_rng(0)
+    study, random = Simulation(level(5), 3), np.random.default_rng(0)
 
     found = [finding(study.judged(study.answers(random), margin=0.1)[0]) for _ in range(200)]
 

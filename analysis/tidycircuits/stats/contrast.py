@@ -90,7 +90,8 @@ class Contrast:
         total, shared, unseen, n_prompts = self.noise
         old = self.n_draws / n_draws  # the share of the draws that are there already
         if unseen:
-            unseen *= unseen_variance(n_prompts / 2 / old, 1) / unseen_variance(n_prompts / 2, 1)
+            per_loss = n_prompts / 2  # a crossover is the mean of two
+            unseen *= unseen_variance(per_loss / old, span=1) / unseen_variance(per_loss, span=1)
         noise = PromptNoise(total * old, shared * old**2, unseen, n_prompts / old)
         return replace(self, n_draws=n_draws, noise=noise)
 
@@ -103,7 +104,7 @@ def mean_of(losses: Sequence[Loss]) -> Contrast:
     noise = PromptNoise(weight * total, weight * shared, weight * unseen, n_prompts)
     if np.ptp(by_draw) > TIE and not all(loss.counted for loss in losses):
         noise = PromptNoise(shared=noise.shared)  # the draws do vary, so they can speak
-    estimate = round(float(by_draw.mean()), 12) + 0.0
+    estimate = round(float(by_draw.mean()), 12) + 0.0  # adding 0 turns -0 into 0
     tilt = tilt_of([loss.room for loss in losses])
     return Contrast(estimate, len(by_draw), float(by_draw.var(ddof=1)), noise, tilt)
 
@@ -135,11 +136,14 @@ def noise_of_prompts(differences: Floats, prompts: Ints) -> tuple[float, float]:
 
     Both arrays are [draw, place]. NaN pads the first, and the second numbers the distinct prompts.
     """
-    known, n_draws = ~np.isnan(differences), len(differences)
+    n_draws = len(differences)
+    known = ~np.isnan(differences)
     counts = known.sum(1, keepdims=True)
     residuals = differences - np.nanmean(differences, axis=1, keepdims=True)
     terms = (residuals / np.sqrt(counts * np.maximum(counts - 1, 1)) / n_draws)[known]
-    prompt, draw = prompts[known], np.nonzero(known)[0]
+    prompt = prompts[known]
+    draw, _ = np.nonzero(known)
+    # A sandwich estimate whose clusters are the distinct prompts, across draws and then within.
     total = np.square(np.bincount(prompt, terms)).sum()
     within_draws = np.square(np.bincount(prompt * n_draws + draw, terms)).sum()
     # What the products across draws add is (D - 1) / D of the covariance of two draws.

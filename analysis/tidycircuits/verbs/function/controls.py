@@ -1,34 +1,29 @@
-"""Controls: the core and its sweep, random circuits, and other ways of ablating."""
-
-from functools import partial
+"""Controls: the edges that circuits share, random circuits, and evaluation by source."""
 
 import polars as pl
 
-from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, measured, metric_rows, parent_keys
+from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, measured, parent_keys
 from tidycircuits.core.frames import Frame, Names
-from tidycircuits.core.groups import CELL, REPLICATES, SETTINGS, group_keys, groups
+from tidycircuits.core.groups import CELL, REPLICATES, SETTINGS, group_keys
+from tidycircuits.core.means import Term
 from tidycircuits.core.scale import metric_named
-from tidycircuits.stats.arrays import SHARE, TIE, UNBOUNDED
+from tidycircuits.stats.arrays import SHARE, TIE, UNBOUNDED, Limits
 from tidycircuits.verbs.function.results import (
+    GAIN,
+    NAN,
     TEST,
+    UNDEFINED,
     VALUE,
     beside,
     measured_draws,
     own_results,
-    whole_mean,
-)
-from tidycircuits.verbs.function.terms import (
-    GAIN,
-    NAN,
-    UNDEFINED,
-    Term,
     ratio_limits,
     ratio_of,
     scores,
-    term_means,
+    whole_mean,
 )
-from tidycircuits.verbs.function.transfer import transfer
-from tidycircuits_schemas.tables import ABLATIONS
+from tidycircuits.verbs.function.terms import term_means
+from tidycircuits.verbs.function.transfer import ablation_effects as ablation_effects
 
 _NEEDS_OWN = "needs results of the own circuits, above 0"
 
@@ -43,16 +38,19 @@ def k_sweep(
     split: str = "test",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """Results of the edges that at least `sharing` of a draw's circuits hold. The unit is the draw.
+    """Results of the edges that at least `sharing` of a draw's circuits hold.
 
     value        the metric in its own units, averaged over test conditions
     recovery     that as a share of the own circuit's result (the mean over draws), per test
                  condition; in KL, of their gains over the empty circuit
     gap_closed   its gain over the core, as a share of the own circuit's gain
+
+    A row per group, level of sharing and term. The unit is the draw.
     """
     declared = metric_named(metric)
-    swept, keys = _swept(scores(metrics, declared, ablation, granularity, split), by)
-    own, core = pl.col("own"), pl.col("core")
+    levels, keys = _sharing_levels(scores(metrics, declared, ablation, granularity, split), by)
+    own = pl.col("own")
+    core = pl.col("core")
     closed = pl.when((own - core).abs() > TIE).then((VALUE - core) / (own - core))
     terms = {
         "value": Term(VALUE.mean(), declared.limits),
@@ -61,7 +59,7 @@ def k_sweep(
             whole_mean(closed), lacking="the own circuit's result is missing, or equals the core's"
         ),
     }
-    return term_means(swept, [*keys, "sharing"], terms, conf_level)
+    return term_means(levels, [*keys, "sharing"], terms, conf_level)
 
 
 def critical_sharing(
@@ -80,13 +78,16 @@ def critical_sharing(
     The row holds that recovery, with the draw as its unit.
     """
     declared = metric_named(metric)
-    swept, keys = _swept(scores(metrics, declared, ablation, granularity, split), by)
-    cell, recovery, level = [*keys, "test_condition"], pl.col("recovery"), pl.col("sharing")
+    levels, keys = _sharing_levels(scores(metrics, declared, ablation, granularity, split), by)
+    per_test = [*keys, "test_condition"]
+    recovery = pl.col("recovery")
+    level = pl.col("sharing")
     reaches = pl.col("reaches")
-    swept = swept.with_columns(reaches=recovery.drop_nans().mean().over(*cell, "sharing") >= target)
+    mean_recovery = recovery.drop_nans().mean().over(*per_test, "sharing")
+    levels = levels.with_columns(reaches=mean_recovery >= target)
     # A level without a recovery may be the one, so no lower level is named in its place.
-    highest = level.filter(reaches.fill_null(True)).max().over(cell)
-    chosen = swept.filter((level == highest).fill_null(True)).with_columns(
+    highest = level.filter(reaches.fill_null(True)).max().over(per_test)
+    chosen = levels.filter((level == highest).fill_null(True)).with_columns(
         sharing=pl.when(reaches).then(level),
         recovery=pl.when(~reaches).then(NAN).otherwise(recovery),
         undefined=pl.when(~reaches)
@@ -94,19 +95,19 @@ def critical_sharing(
         .otherwise(UNDEFINED),
     )
     terms = {"recovery": Term(recovery.mean(), ratio_limits(declared), _NEEDS_OWN)}
-    return term_means(chosen, [*cell, "sharing"], terms, conf_level)
+    return term_means(chosen, [*per_test, "sharing"], terms, conf_level)
 
 
-def _swept(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
+def _sharing_levels(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
     """Each level's results, with its `core`'s, the `own` circuits' mean, and its `recovery`."""
     own, keys = own_results(rows, by)
     cores = rows.filter(OWN_DRAW, kind="core")
     keys = parent_keys(keys if len(own) else group_keys(by, cores))
-    cores = (
-        cores.with_columns(core=VALUE.get(pl.col("sharing").arg_max()).over(*keys, *TEST))
-        if len(cores)
-        else cores.with_columns(core=VALUE)
-    )
+    if cores.is_empty():
+        cores = cores.with_columns(core=VALUE)
+    else:
+        at_highest_level = VALUE.get(pl.col("sharing").arg_max())
+        cores = cores.with_columns(core=at_highest_level.over(*keys, *TEST))
     cores = beside(cores, own, [*keys, *TEST], own=VALUE.mean(), own_gain=GAIN.mean())
 
     def mean_over_draws(own: pl.Expr, level: pl.Expr) -> pl.Expr:
@@ -114,10 +115,11 @@ def _swept(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:
         mean = own.filter(~undefined).mean().over(*keys, "sharing", "test_condition")
         return pl.when(undefined).then(NAN).otherwise(mean)
 
-    return cores.with_columns(
+    levels = cores.with_columns(
         own=mean_over_draws(pl.col("own"), VALUE),
         recovery=ratio_of(GAIN, mean_over_draws(pl.col("own_gain"), GAIN)),
-    ), keys
+    )
+    return levels, keys
 
 
 def random_baselines(
@@ -130,7 +132,7 @@ def random_baselines(
     split: str = "test",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """Discovered circuits against random edges, on their own condition. The unit is the draw.
+    """Discovered circuits against random edges, on their own condition: a row per group and term.
 
     excess         how much better it is than the mean of its size-matched samples (kind `random`)
     percentile     the share of those samples that it strictly beats
@@ -138,7 +140,7 @@ def random_baselines(
     own_boost      how much better it is than the core
     random_boost   the same for the core plus random edges (kind `core_plus_random`)
 
-    Higher is better in each, also where lower is in the metric, as in KL.
+    Higher is better in each, also where lower is in the metric, as in KL. The unit is the draw.
     """
     declared = metric_named(metric)
     rows = scores(metrics, declared, ablation, granularity, split)
@@ -149,24 +151,28 @@ def random_baselines(
     own = beside(own, rows.filter(OWN_DRAW, kind="core_plus_random"), on, padded=VALUE.mean())
     own = beside(own, rows.filter(OWN_DRAW, kind="core"), on, core=VALUE.sort_by("sharing").last())
     own = measured_draws(own, keys, "samples", "padded")
-    excess, spread = VALUE - pl.col("samples").list.mean(), pl.col("samples").list.std(ddof=0)
-    beaten = (VALUE - pl.col("samples")).list.eval(pl.element() > TIE).list.mean()
+    samples = pl.col("samples")
+    excess = VALUE - samples.list.mean()
+    beaten = (VALUE - samples).list.eval(pl.element() > TIE).list.mean()
     own = own.with_columns(
         excess=excess,
         percentile=pl.when(excess.is_nan()).then(NAN).otherwise(beaten),
-        z=ratio_of(excess, spread),
+        z=ratio_of(excess, samples.list.std(ddof=0)),
         own_boost=VALUE - pl.col("core"),
         random_boost=pl.col("padded") - pl.col("core"),
     )
-    limits, needs_random = declared.difference_limits, "needs results of the kind random"
-    described = {
-        "excess": (limits, needs_random),
-        "percentile": (SHARE, needs_random),
-        "z": (UNBOUNDED, f"{needs_random}, whose samples vary"),
-        "own_boost": (limits, "needs results of the kind core"),
-        "random_boost": (limits, "needs results of the kinds core and core_plus_random"),
+
+    def mean(column: str, limits: Limits, needed: str) -> Term:
+        return Term(whole_mean(pl.col(column)), limits, f"needs results of the {needed}")
+
+    limits = declared.difference_limits
+    terms = {
+        "excess": mean("excess", limits, "kind random"),
+        "percentile": mean("percentile", SHARE, "kind random"),
+        "z": mean("z", UNBOUNDED, "kind random, whose samples vary"),
+        "own_boost": mean("own_boost", limits, "kind core"),
+        "random_boost": mean("random_boost", limits, "kinds core and core_plus_random"),
     }
-    terms = {name: Term(whole_mean(pl.col(name)), *rest) for name, rest in described.items()}
     return term_means(own, keys, terms, conf_level)
 
 
@@ -190,10 +196,11 @@ def derived_results(
     """
     declared = metric_named(metric)
     rows = scores(metrics, declared, ablation, granularity, split)
-    apart = ["full", "empty", "curve", "sweep"]
-    rows = rows.filter(OWN_DRAW.fill_null(True), ~pl.col("kind").is_in(apart))
-    found = rows.filter(kind="discovered")
-    keys = [*parent_keys(group_keys(by, found if len(found) else rows)), "kind", "sharing"]
+    shown_elsewhere = ["full", "empty", "curve", "sweep"]
+    rows = rows.filter(OWN_DRAW.fill_null(True), ~pl.col("kind").is_in(shown_elsewhere))
+    discovered = rows.filter(kind="discovered")
+    settings = group_keys(by, discovered if len(discovered) else rows)
+    keys = [*parent_keys(settings), "kind", "sharing"]
     own = OWN_CONDITION.fill_null(True)
     lacking = "it has no such test conditions, or was not evaluated on them"
     terms = {
@@ -214,7 +221,8 @@ def granularity_gap(
     """Each kind of circuit at `edge` and at `source` level, and the `inflation` between them.
 
     The inflation is positive when source level is the better, also where lower is, as in KL.
-    Only circuits evaluated both ways under one ablation count. The unit is the draw.
+    Only circuits evaluated both ways under one ablation count. A row per group, kind, ablation and
+    term. The unit is the draw.
     """
     declared = metric_named(metric)
     rows = measured(metrics, metric, split).with_columns(VALUE.fill_null(NAN))
@@ -230,29 +238,3 @@ def granularity_gap(
         "inflation": Term(inflation.mean(), declared.difference_limits),
     }
     return term_means(both, keys, terms, conf_level)
-
-
-def ablation_effects(
-    metrics: Frame,
-    *,
-    by: Names = None,
-    metric: str = "accuracy",
-    granularity: str = "edge",
-    split: str = "test",
-    conf_level: float = 0.95,
-    seed: int = 0,
-) -> pl.DataFrame:
-    """`transfer` under each `ablation` that the table has.
-
-    Read an advantage of 0 beside `own`: circuits that all fail are alike only at the floor.
-    """
-    rows = metric_rows(metrics)
-    keys = group_keys(by, rows.filter(kind="discovered", test_split=split))
-    under = partial(transfer, rows, by=keys, metric=metric, granularity=granularity, split=split)
-    parts = [
-        under(ablation=ablation, conf_level=conf_level, seed=seed).insert_column(
-            len(keys), pl.lit(ablation).alias("ablation")
-        )
-        for ablation in ABLATIONS
-    ]
-    return pl.concat([part for _, part in groups(pl.concat(parts), keys)] or parts[:1])

@@ -5,14 +5,22 @@ import polars as pl
 from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, refuse_repeats, view
 from tidycircuits.core.frames import Frame, Names
 from tidycircuits.core.groups import CELL, group_keys
+from tidycircuits.core.means import Term
 from tidycircuits.core.scale import metric_named
 from tidycircuits.core.shapes import shapes
 from tidycircuits.stats.arrays import NOT_NEGATIVE, UNBOUNDED
-from tidycircuits.verbs.function.results import TEST, beside, whole_mean
-from tidycircuits.verbs.function.terms import NAN, Term, term_means, with_scaled
+from tidycircuits.verbs.function.results import (
+    NAN,
+    TEST,
+    UNDEFINED,
+    VALUE,
+    beside,
+    whole_mean,
+    with_scaled,
+)
+from tidycircuits.verbs.function.terms import term_means
 from tidycircuits_schemas.graph import curve_sizes
 
-_F, _FRACTION = pl.col("value"), pl.col("fraction")
 _LACKING = "needs the model's shape, and every size of the curve"
 
 
@@ -28,10 +36,10 @@ def faithfulness_curve(
 
     It is the `metric` on the circuit's own condition, scaled so that the empty circuit gives 0 and
     the model 1; by default the logit difference, or KL for a task without wrong answers.
-    Conditions are averaged, and the unit is the draw.
+    A row per group and fraction. Conditions are averaged, and the unit is the draw.
     """
     points, keys = _points(metrics, models, by, metric)
-    terms = {"faithfulness": Term(whole_mean(_F), lacking=_LACKING)}
+    terms = {"faithfulness": Term(whole_mean(VALUE), lacking=_LACKING)}
     return term_means(points, [*keys, "fraction"], terms, conf_level)
 
 
@@ -48,25 +56,24 @@ def curve_areas(
     cpr   under the faithfulness f; higher is better
     cmd   under |1 − f|; lower is better
 
-    Each circuit has its own areas. Conditions are averaged, and the unit is the draw.
+    A row per group and area. Each circuit has its own areas. Conditions are averaged, and the unit
+    is the draw.
     """
     points, keys = _points(metrics, models, by, metric)
-    heights: dict[str, pl.Expr] = {"cpr": _F, "cmd": (1 - _F).abs()}
     curves = points.group_by(*dict.fromkeys([*keys, *CELL])).agg(
-        *(
-            pl.when(_F.is_not_null().all())
-            .then((_FRACTION.diff() * (y + y.shift()) / 2).sum())
-            .alias(name)
-            for name, y in heights.items()
-        ),
-        _F.mean(),
-        pl.min("undefined"),
+        VALUE.mean(), UNDEFINED.min(), cpr=_area_under(VALUE), cmd=_area_under((1 - VALUE).abs())
     )
     terms = {
         "cpr": Term(whole_mean(pl.col("cpr")), UNBOUNDED, _LACKING),
         "cmd": Term(whole_mean(pl.col("cmd")), NOT_NEGATIVE, _LACKING),
     }
     return term_means(curves, keys, terms, conf_level)
+
+
+def _area_under(height: pl.Expr) -> pl.Expr:
+    """Null if a point is missing."""
+    trapezoids = pl.col("fraction").diff() * (height + height.shift()) / 2
+    return pl.when(height.is_not_null().all()).then(trapezoids.sum())
 
 
 def _points(
@@ -88,9 +95,9 @@ def _points(
         {"model": pl.String, "fraction": pl.Float64, "size": pl.Int64},
         orient="row",
     )
-    curves = measured.group_by(curve).agg(pl.min("undefined"), has_scale=_F.is_not_nan().any())
+    curves = measured.group_by(curve).agg(UNDEFINED.min(), has_scale=VALUE.is_not_nan().any())
     points = curves.join(grid, "model", "left")
-    points = beside(points, measured, [*curve, "size"], value=_F.mean())
+    points = beside(points, measured, [*curve, "size"], value=VALUE.mean())
     # All edges are the model and none the empty circuit, so these two need no results of their own.
     ends = pl.when(~pl.col("has_scale")).then(NAN).when(fraction=1).then(1).when(size=0).then(0)
-    return points.with_columns(_F.fill_null(ends)).sort("fraction"), keys
+    return points.with_columns(VALUE.fill_null(ends)).sort("fraction"), keys

@@ -5,25 +5,25 @@ import polars as pl
 from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, parent_keys
 from tidycircuits.core.frames import Frame, Names
 from tidycircuits.core.groups import CELL, groups
+from tidycircuits.core.means import Term
 from tidycircuits.core.scale import best_score, metric_named
 from tidycircuits.stats.arrays import SHARE, UNBOUNDED
 from tidycircuits.verbs.function.results import (
+    GAIN,
     VALUE,
     beside,
     measured_draws,
     own_results,
-    with_model,
-)
-from tidycircuits.verbs.function.terms import (
-    GAIN,
-    Term,
     ratio_limits,
     ratio_of,
     scores,
-    term_means,
     with_gains,
+    with_model,
 )
+from tidycircuits.verbs.function.terms import term_means
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, Metric
+
+_AS_GOOD_AS_BEST = 1e-6  # what float32 leaves of the model's KL from itself
 
 
 def faithfulness(
@@ -45,12 +45,17 @@ def faithfulness(
                      from 0 at the best score to 1 at chance or below; in any other it is 1 minus
                      their faithfulness, which needs the empty circuit
 
-    Higher is better in the last two. Means with t intervals, whose unit is the draw.
+    Higher is better in the last two. A row per group, condition and term holds a mean with a t
+    interval, whose unit is the draw.
+
+    >>> rows = tc.faithfulness(tc.open("two-route").metrics)
+    >>> rows.filter(term="retention").select("condition", pl.col("estimate").round(2)).rows()
+    [('lookup', 0.98), ('recall', 0.97)]
     """
     declared = metric_named(metric)
     own, keys = _beside_model(scores(metrics, declared, ablation, granularity, split), by, declared)
     low, high = ratio_limits(declared)
-    model_is_best = ((own["whole"] - best_score(declared)).abs() < 1e-6).all()
+    model_is_best = ((own["whole"] - best_score(declared)).abs() < _AS_GOOD_AS_BEST).all()
     if model_is_best:  # as in KL
         high = 1
     needs_model = "needs results of the full model"
@@ -64,12 +69,14 @@ def faithfulness(
         SHARE if declared.is_bounded else UNBOUNDED,
         "needs results of the complement",
     )
-    cell, with_rest = [*keys, "condition"], measured_draws(own, keys, "completeness")
-    parts = [
-        term_means(own, cell, terms, conf_level),
-        term_means(with_rest, cell, {"completeness": completeness}, conf_level),
-    ]
-    return pl.concat([part for _, part in groups(pl.concat(parts), cell)] or parts)
+    per_condition = [*keys, "condition"]
+    with_complement = measured_draws(own, keys, "completeness")
+    of_circuits = term_means(own, per_condition, terms, conf_level)
+    of_rest = term_means(with_complement, per_condition, {"completeness": completeness}, conf_level)
+    both = pl.concat([of_circuits, of_rest])
+    if both.is_empty():
+        return both
+    return pl.concat(group.rows for group in groups(both, per_condition))  # a condition's together
 
 
 def faithfulness_rows(rows: pl.DataFrame, by: Names) -> tuple[pl.DataFrame, list[str]]:

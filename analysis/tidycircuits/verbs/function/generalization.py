@@ -1,40 +1,41 @@
 """Do circuits carry over to other conditions in one direction only, and to other draws?"""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
-from tidycircuits.core.caveats import named
 from tidycircuits.core.design import HOW_TO_RANK, OWN_CONDITION, OWN_DRAW, ranks_of, view
-from tidycircuits.core.frames import Frame, Names, Row, window
-from tidycircuits.core.groups import CELL
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names, window
+from tidycircuits.core.groups import CELL, Group, group_keys
+from tidycircuits.core.means import Term
+from tidycircuits.core.result import Result
 from tidycircuits.core.scale import metric_named
 from tidycircuits.stats.advantage import own_and_cross
 from tidycircuits.stats.arrays import Floats
-from tidycircuits.verbs.function.cube import Cube, per_cube
+from tidycircuits.verbs.function.cube import complete_cube
 from tidycircuits.verbs.function.results import (
+    GAIN,
+    NAN,
     TEST,
     VALUE,
     beside,
     measured_draws,
     own_results,
-    whole_mean,
-)
-from tidycircuits.verbs.function.terms import (
-    GAIN,
-    NAN,
-    Term,
-    finished,
-    mean_of_draws,
     ratio_limits,
     ratio_of,
     scores,
-    term_means,
+    whole_mean,
 )
+from tidycircuits.verbs.function.terms import TIE_DECIMALS, finished, mean_of_draws, term_means
 from tidycircuits.verbs.general.permutation import blocked_contrast
+
+_PAPER_METHODS = {
+    "greater": "as published: Mann-Whitney of cells, one-sided; two-sided t interval over draws",
+    "two-sided": "as published: Mann-Whitney of cells; t interval over draws",
+}
 
 
 def generalization_gap(
@@ -55,21 +56,26 @@ def generalization_gap(
     mixes in their difficulty, and adds a row with the paper's Mann-Whitney test of all cells.
     """
     declared = metric_named(metric)
-    mean = partial(mean_of_draws, conf_level=conf_level, limits=declared.difference_limits)
+    limits = declared.difference_limits
+    rows = view(metrics, metric, ablation, granularity, split)
 
-    def terms(cube: Cube) -> Iterator[Row]:
+    def gaps(group: Group) -> Iterator[Result]:
+        cube = complete_cube(group, rows)
         values = declared.sign * cube.values
         own, cross = own_and_cross(values.transpose(0, 2, 1) if as_published else values)
-        for condition, gaps in zip(cube.conditions, (own - cross).T, strict=True):
-            yield {"condition": condition} | mean(gaps)
+        gap = own - cross  # [draw, condition]
+        for i, condition in enumerate(cube.conditions):
+            row = mean_of_draws(gap[:, i], conf_level, limits)
+            yield row.with_columns(condition=condition).noted(cube.note)
         if as_published:
-            others = values[:, ~np.eye(len(cube.conditions), dtype=bool)]
-            yield mean((own - cross).mean(1)) | _paper_test(own, others, "greater")
+            off_diagonal = values[:, ~np.eye(len(cube.conditions), dtype=bool)]
+            overall = mean_of_draws(gap.mean(1), conf_level, limits)
+            yield _with_paper_test(overall, own, off_diagonal, "greater").noted(cube.note)
 
-    rows = view(metrics, metric, ablation, granularity, split)
-    return per_cube(
-        rows, by, terms, {"term": "gap", "conf_level": conf_level}, {"condition": pl.String}
-    )
+    discovered = rows.filter(kind="discovered")
+    defaults = Result(term="gap", conf_level=conf_level)
+    keys = group_keys(by, discovered)
+    return per_group(discovered, keys, gaps, defaults, inner={"condition": pl.String})
 
 
 def asymmetry(
@@ -99,28 +105,36 @@ def asymmetry(
     ranks = ranks_of(conditions)
     declared = metric_named(metric)
     limits = declared.difference_limits
-
-    def terms(cube: Cube) -> Iterator[Row]:
-        ranked = sorted((ranks[c], i) for i, c in enumerate(cube.conditions) if c in ranks)
-        if not (half := len(ranked) // 2):
-            yield {"reason": f"needs two conditions with ranks; {HOW_TO_RANK}"}
-            return
-        order = [i for _, i in ranked[:half] + ranked[-half:]]
-        block = declared.sign * cube.values[:, order][:, :, order]
-        up, down = block[:, :half, half:], block[:, half:, :half]
-        total = mean_of_draws(up.mean((1, 2)) - down.mean((1, 2)), conf_level, limits)
-        yield (
-            {"term": "total"} | total | (_paper_test(up, down, "two-sided") if as_published else {})
-        )
-        easier = block[:, :, half:].mean((1, 2)) - block[:, :, :half].mean((1, 2))
-        yield {"term": "test_set"} | mean_of_draws(easier, conf_level, limits)
-        contrast = blocked_contrast(
-            [(m, half) for m in block.mean(2)], "two-sided", conf_level, seed
-        )
-        yield {"term": "circuit", "unit": "circuit"} | finished(contrast, limits)
-
     rows = view(metrics, metric, ablation, granularity, split)
-    return per_cube(rows, by, terms, {"term": "circuit", "conf_level": conf_level}, {})
+
+    def terms(group: Group) -> Iterator[Result]:
+        cube = complete_cube(group, rows)
+        ranked = [i for i, condition in enumerate(cube.conditions) if condition in ranks]
+        ranked.sort(key=lambda i: ranks[cube.conditions[i]])
+        cube.need(len(ranked) > 1, f"needs two conditions with ranks; {HOW_TO_RANK}")
+        half = len(ranked) // 2
+        order = ranked[:half] + ranked[-half:]
+        values = declared.sign * cube.values[:, order][:, :, order]
+        lower = slice(None, half)
+        upper = slice(half, None)
+
+        upwards = values[:, lower, upper]
+        downwards = values[:, upper, lower]
+        total = mean_of_draws(upwards.mean((1, 2)) - downwards.mean((1, 2)), conf_level, limits)
+        if as_published:
+            total = _with_paper_test(total, upwards, downwards, "two-sided")
+        yield replace(total, term="total").noted(cube.note)
+
+        easier = values[:, :, upper].mean((1, 2)) - values[:, :, lower].mean((1, 2))
+        yield replace(mean_of_draws(easier, conf_level, limits), term="test_set").noted(cube.note)
+
+        blocks = [(circuit_means, half) for circuit_means in values.mean(2)]
+        contrast = Result(**blocked_contrast(blocks, "two-sided", conf_level, seed))
+        yield replace(finished(contrast, limits), term="circuit", unit="circuit").noted(cube.note)
+
+    discovered = rows.filter(kind="discovered")
+    keys = group_keys(by, discovered)
+    return per_group(discovered, keys, terms, Result(conf_level=conf_level), terms=["circuit"])
 
 
 def cross_draw(
@@ -156,7 +170,8 @@ def cross_draw(
     both = measured_draws(both, keys, "other")
 
     # The ratio of the two means, linearised so that each draw has a share in it.
-    other, other_gain = pl.col("other"), pl.col("other_gain")
+    other = pl.col("other")
+    other_gain = pl.col("other_gain")
     kept = pl.col("kept")
     both = both.with_columns(kept=(GAIN + other_gain).is_not_nan().all().over(*keys, "draw"))
     level = GAIN.filter(kept).mean().over(window(keys))
@@ -183,9 +198,10 @@ def _in_kept_draws(score: pl.Expr, own_score: pl.Expr) -> pl.Expr:
     return score.filter(own_score.is_not_nan().fill_null(True)).mean().fill_null(NAN)
 
 
-def _paper_test(first: Floats, second: Floats, alternative: str) -> Row:
-    u, p_value = stats.mannwhitneyu(
-        first.ravel().round(12), second.ravel().round(12), alternative=alternative
-    )
-    method = named("as published: Mann-Whitney of cells", alternative, "t interval over draws")
-    return {"statistic": u, "p_value": p_value, "method": method}
+def _with_paper_test(row: Result, first: Floats, second: Floats, alternative: str) -> Result:
+    from scipy.stats import mannwhitneyu
+
+    samples = [sample.ravel().round(TIE_DECIMALS) for sample in (first, second)]
+    test = mannwhitneyu(*samples, alternative=alternative)
+    method = _PAPER_METHODS[alternative]
+    return replace(row, statistic=test.statistic, p_value=test.pvalue, method=method)

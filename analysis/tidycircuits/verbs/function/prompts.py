@@ -1,17 +1,20 @@
 """Do circuits get the same prompts right?"""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import polars as pl
 
 from tidycircuits.core.design import OWN_DRAW, outcome_view, refuse_repeats
-from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons, require
-from tidycircuits.core.groups import CELL, group_keys, groups
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names, require
+from tidycircuits.core.groups import CELL, Group, group_keys, groups
+from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.core.scale import LACKS_METRIC, metric_named
 from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, TIE, Floats
-from tidycircuits.stats.intervals import too_few_to_bootstrap
-from tidycircuits.stats.resampling import percentile_interval
+from tidycircuits.stats.intervals import percentile_interval, too_few_to_bootstrap
 from tidycircuits.verbs.function.results import TEST, VALUE
 from tidycircuits.verbs.function.terms import finished, left_out, mean_of_draws
 from tidycircuits.verbs.general.fdr import adjust_fdr
@@ -19,6 +22,8 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.metrics import Metric
 
 _LIMITS = {"agreement": SHARE, "kappa": SIGNED_SHARE, "always_right": SHARE, "always_wrong": SHARE}
+_LEAST_PROMPTS = 4  # for the dip test
+_N_RESAMPLES = 500  # of the bimodality coefficient
 
 
 def agreement(
@@ -31,50 +36,39 @@ def agreement(
     split: str = "test",
     conf_level: float = 0.95,
 ) -> pl.DataFrame:
-    """How alike circuits answer the same prompts. The unit is the draw of the test prompts.
+    """How alike circuits answer the same prompts: a row per group and term.
 
     agreement                    share of prompts on which two circuits are both right or both wrong
     kappa                        Cohen's kappa of the same; pairs that never vary are left out
     always_right, always_wrong   share of prompts on which all circuits are
 
-    The `metric` must be right or wrong on each prompt, as the accuracies are. Prompts are matched
-    by their whole key. The paper matches them by number across draws, which pairs unrelated ones.
+    The unit is the draw of the test prompts. The `metric` must be right or wrong on each prompt, as
+    the accuracies are. Prompts are matched by their whole key. The paper matches them by number
+    across draws, which pairs unrelated ones.
     """
     declared = metric_named(metric)
     rows = _per_prompt(outcomes, declared, ablation, granularity, split)
     keys = group_keys(by, rows)
     refuse_repeats(rows, [*keys, *CELL, *TEST, "prompt"])
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        lacking = part.filter(VALUE.is_null())["test_draw"].unique()
-        part = part.filter(~pl.col("test_draw").is_in(lacking.to_list()))
-        if part.is_empty() or not _is_right_or_wrong(part):
-            graded = f"needs answers that are right or wrong, and {declared.label} is graded"
-            reason = graded if len(part) else _why_undefined(declared)
-            yield from ({"term": term, "reason": reason} for term in _LIMITS)
-            return
-        sets = [
-            (key["test_draw"], *_agreement(answers))
-            for key, test in groups(part.with_columns(correct=VALUE), TEST)
-            if len(answers := answer_matrix(test)) > 1
-        ]
-        by_draw = (
-            pl.DataFrame(sets, ["draw", *_LIMITS], orient="row")
-            .fill_nan(None)
-            .group_by("draw")
-            .mean()
-        )
-        notes = {left_out(_why_undefined(declared)): len(lacking)}
-        for term, limits in _LIMITS.items():
-            if len(values := by_draw[term].drop_nulls().to_numpy()):
-                row = mean_of_draws(values, conf_level, limits)
-            elif sets:
-                row = {"reason": "no circuit's answers vary"}
-            else:
-                row = {"reason": "no two circuits share a test set"}
-            yield row | {"term": term, "reason": reasons(notes, row["reason"])}
+    def mean_of(per_draw: pl.DataFrame, term: str) -> Result:
+        need(len(per_draw), "no two circuits share a test set")
+        values = per_draw[term].drop_nulls().to_numpy()
+        need(len(values), "no circuit's answers vary")
+        return mean_of_draws(values, conf_level, _LIMITS[term])
 
-    return per_group(rows, keys, each, conf_level)
+    def terms(group: Group) -> Iterator[Result]:
+        incomplete = group.rows.filter(VALUE.is_null())["test_draw"].unique().to_list()
+        complete = group.rows.filter(~pl.col("test_draw").is_in(incomplete))
+        need(len(complete), _why_undefined(declared))
+        graded = f"needs answers that are right or wrong, and {declared.label} is graded"
+        need(_is_right_or_wrong(complete), graded)
+        per_draw = _agreement_per_draw(complete)
+        note = left_out(_why_undefined(declared)) if incomplete else None
+        for term in _LIMITS:
+            yield replace(attempt(mean_of, per_draw, term), term=term).noted(note)
+
+    return per_group(rows, keys, terms, Result(conf_level=conf_level), terms=list(_LIMITS))
 
 
 def _per_prompt(
@@ -100,24 +94,42 @@ def _is_right_or_wrong(rows: pl.DataFrame) -> bool:
     return rows["value"].is_in([0.0, 1.0]).all()
 
 
-def answer_matrix(test: pl.DataFrame) -> Floats:
+def _agreement_per_draw(outcomes: pl.DataFrame) -> pl.DataFrame:
+    """Each term's mean over those test sets of a draw that two circuits share."""
+    per_set = []
+    for test_set in groups(outcomes, TEST):
+        answers = _answer_matrix(test_set)
+        if len(answers) > 1:
+            per_set.append({"draw": test_set.key["test_draw"], **_agreement(answers)})
+    schema = {"draw": outcomes.schema["test_draw"], **dict.fromkeys(_LIMITS, pl.Float64)}
+    return pl.DataFrame(per_set, schema).group_by("draw").mean()
+
+
+def _answer_matrix(test_set: Group) -> Floats:
     """Right and wrong as 1 and 0 [circuits, prompts], on the prompts that all circuits have."""
-    n = test.n_unique(CELL)
-    shared = test.filter(pl.len().over("prompt") == n).sort(*CELL, "prompt")
+    n_circuits = test_set.rows.n_unique(CELL)
+    shared = test_set.rows.filter(pl.len().over("prompt") == n_circuits).sort(*CELL, "prompt")
     if shared.is_empty():
-        condition, draw = test.select(TEST).row(0)
+        condition, draw = test_set.key.values()
         raise InputError(f"the circuits tested on {condition}, draw {draw} share no prompts")
-    return shared["correct"].cast(pl.Float64).to_numpy().reshape(n, -1)
+    return shared["value"].to_numpy().reshape(n_circuits, -1)
 
 
-def _agreement(answers: Floats) -> tuple[float, ...]:
-    i, j = np.triu_indices(len(answers), 1)
-    rate = answers.mean(1)
-    observed = (answers[i] == answers[j]).mean(1)
-    chance = rate[i] * rate[j] + (1 - rate[i]) * (1 - rate[j])
-    kappa = (observed - chance)[chance < 1] / (1 - chance[chance < 1])
-    always = (answers.all(0).mean(), (answers == 0).all(0).mean())
-    return tuple(map(float, (observed.mean(), kappa.mean() if len(kappa) else np.nan, *always)))
+def _agreement(answers: Floats) -> dict[str, float | None]:
+    """The terms on one test set."""
+    from statsmodels.stats.inter_rater import cohens_kappa
+
+    marks = np.stack([answers, 1 - answers], axis=1)  # [circuit, right or wrong, prompt]
+    tables = [first @ second.T for first, second in combinations(marks, 2)]
+    # A pair has no kappa if both circuits are always right, or both always wrong.
+    varied = [table for table in tables if table.diagonal().max() < table.sum()]
+    kappas = [cohens_kappa(table, return_results=False) for table in varied]
+    return {
+        "agreement": float(np.mean([table.trace() / table.sum() for table in tables])),
+        "kappa": float(np.mean(kappas)) if kappas else None,
+        "always_right": float((answers == 1).all(0).mean()),
+        "always_wrong": float((answers == 0).all(0).mean()),
+    }
 
 
 def bimodality(
@@ -141,35 +153,43 @@ def bimodality(
 
     declared = metric_named(metric)
     rows = _per_prompt(outcomes, declared, ablation, granularity, split).filter(OWN_DRAW)
-    keys, random = group_keys(by, rows), np.random.default_rng(seed)
+    keys = group_keys(by, rows)
+    random = np.random.default_rng(seed)
 
-    def coefficient(x: Floats) -> Floats:
-        x = x - x.mean(-1, keepdims=True)
-        m2, m3, m4 = (np.mean(x * x * power, -1) for power in (1, x, x * x))
-        with np.errstate(all="ignore"):
-            return np.asarray((m3**2 / m2**3 + 1) / (m4 / m2**2))
-
-    def each(part: pl.DataFrame) -> list[Row]:
-        x = np.sort(part["value"].drop_nulls().to_numpy())
-        method = "dip test of a single mode; bootstrap interval of the bimodality coefficient"
-        row = {"term": "bimodality", "n": len(x), "unit": "prompt", "method": method}
-        if not len(x):
-            return [row | {"reason": _why_undefined(declared)}]
-        if len(x) < 4 or np.ptp(x) < TIE or _is_right_or_wrong(part):
-            return [
-                row | {"reason": "needs four prompts whose scores vary, and not only as 0 or 1"}
-            ]
-        dip, p_value = diptest(x)
-        resampled = coefficient(random.choice(x, (500, len(x))))
-        interval = percentile_interval(
-            float(coefficient(x)), resampled[np.isfinite(resampled)], conf_level
+    def modes(circuit: Group) -> Iterator[Result]:
+        scores = np.sort(circuit.rows["value"].drop_nulls().to_numpy())
+        n = len(scores)
+        need(n, _why_undefined(declared), n=n)
+        need(
+            n >= _LEAST_PROMPTS and np.ptp(scores) >= TIE and not _is_right_or_wrong(circuit.rows),
+            "needs four prompts whose scores vary, and not only as 0 or 1",
+            n=n,
         )
-        notes = {f"{len(part) - len(x)} prompts without a score are left out": len(x) < len(part)}
-        reason = reasons(notes, too_few_to_bootstrap(len(x), "prompt"))
-        test = {"statistic": dip, "p_value": p_value, "reason": reason}
-        return [finished(row | interval | test, SHARE)]
+        dip, p_value = diptest(scores)
+        estimate = float(_bimodality_coefficient(scores))
+        resampled = _bimodality_coefficient(random.choice(scores, (_N_RESAMPLES, n)))
+        interval = percentile_interval(estimate, resampled[np.isfinite(resampled)], conf_level)
+        row = Result(n=n, statistic=dip, p_value=p_value).with_interval(interval)
+        row = row.noted(too_few_to_bootstrap(n, "prompt"))
+        if n < len(circuit.rows):
+            row = row.noted(f"{len(circuit.rows) - n} prompts without a score are left out")
+        yield finished(row, SHARE)
 
-    return adjust_fdr(
-        per_group(rows, [*keys, "condition", "test_condition", "draw"], each, conf_level),
-        family=keys,
+    defaults = Result(
+        term="bimodality",
+        conf_level=conf_level,
+        method="dip test of a single mode; bootstrap interval of the bimodality coefficient",
+        unit="prompt",
     )
+    tests = per_group(rows, [*keys, "condition", "test_condition", "draw"], modes, defaults)
+    return adjust_fdr(tests, family=keys)
+
+
+def _bimodality_coefficient(samples: Floats) -> Floats:
+    """Along the last axis. SciPy's moments would warn of every resample that is constant."""
+    centred = samples - samples.mean(-1, keepdims=True)
+    squares = centred * centred
+    variance = squares.mean(-1)
+    squared_skewness = (squares * centred).mean(-1) ** 2 / variance**3
+    kurtosis = (squares * squares).mean(-1) / variance**2
+    return np.asarray((squared_skewness + 1) / kurtosis)

@@ -1,83 +1,23 @@
-"""The terms of a functional verb in any metric: their direction, their range and their gaps.
+"""The terms of a functional verb: means over the draws in which the metric has a value.
 
-Here null marks an evaluation that was not made, and NaN one that has no value in the metric. A
-mean skips a null but never a NaN, and the column `undefined` carries its reason to the result.
+A mean skips a null but never a NaN, and the column `undefined` carries its reason to the result.
 """
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import polars as pl
 
-from tidycircuits.core.caveats import NO_WIDTH, holding_estimate, noted
-from tidycircuits.core.design import evaluated_under, measured
-from tidycircuits.core.frames import Frame, Row, per_group
-from tidycircuits.core.scale import metric_values
-from tidycircuits.stats.arrays import NOT_NEGATIVE, TIE, UNBOUNDED, Floats, Limits
-from tidycircuits.stats.resampling import bounded
-from tidycircuits.verbs.function.results import TEST, VALUE
-from tidycircuits.verbs.general.mean import over_draws
-from tidycircuits_schemas.kinds.metrics import Metric
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.groups import Group
+from tidycircuits.core.means import Term as Term
+from tidycircuits.core.means import over_draws
+from tidycircuits.core.result import NO_WIDTH, Result, attempt, need
+from tidycircuits.stats.arrays import TIE, UNBOUNDED, Floats, Limits
+from tidycircuits.verbs.function.results import UNDEFINED, VALUE, first_undefined
+from tidycircuits.verbs.function.results import scores as scores
 
-NAN = pl.lit(math.nan)
-GAIN = pl.col("gain")
-UNDEFINED = pl.col("undefined")
-
-
-class Term(NamedTuple):
-    per_draw: pl.Expr  # aggregates the rows of one draw
-    limits: Limits = UNBOUNDED
-    lacking: str = "it is undefined for these circuits"  # why it would be null
-
-
-def scores(
-    metrics: Frame, metric: Metric, ablation: str, granularity: str, split: str
-) -> pl.DataFrame:
-    """The rows of `design.view`, with NaN for a value that is undefined, and `with_gains`."""
-    rows = measured(metrics, metric.name, split).with_columns(VALUE.fill_null(NAN))
-    return with_gains(rows, metric).filter(evaluated_under(ablation, granularity))
-
-
-def with_gains(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
-    """`rows` with the columns of which ratios are taken. In each, higher is better.
-
-    scaled   for a metric that is not bounded, the value from the empty circuit (0) to the model (1)
-    chance   the test set's chance level, or else the metric's
-    gain     the value, so that a ratio of accuracies is a plain one; in KL, where 0 is the best
-             score and not the lack of any, `scaled`
-    """
-    if not metric.is_bounded:
-        rows = with_scaled(rows, metric)
-    chance = pl.lit(metric.chance, pl.Float64)
-    if "chance" in rows.columns:
-        chance = pl.col("chance").cast(pl.Float64).mean().over("model", *TEST).fill_null(chance)
-    rows = rows.with_columns(chance=chance)
-    return rows.with_columns(gain="scaled" if metric.chance is None else "value")
-
-
-def with_scaled(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
-    """`rows` with the faithfulness in their own metric as `scaled`."""
-    if metric.bases:
-        return rows.with_columns(scaled=VALUE)
-    rows = rows.with_row_index("_row")
-    known = rows.filter(VALUE.is_not_nan()).drop("undefined")
-    scaled = metric_values(known, replace(metric, bases=(metric.name,)))
-    scaled = scaled.select("_row", scaled=VALUE, _why=UNDEFINED)
-    rows = rows.join(scaled, "_row", "left", maintain_order="left")
-    rows = rows.with_columns(pl.col("scaled").fill_null(NAN), UNDEFINED.fill_null(pl.col("_why")))
-    return rows.drop("_row", "_why")
-
-
-def ratio_of(gain: pl.Expr, reference: pl.Expr) -> pl.Expr:
-    """One gain over another, or null unless that is positive. NaN passes, as the largest float."""
-    return pl.when(reference > TIE).then(gain / reference)
-
-
-def ratio_limits(metric: Metric) -> Limits:
-    """A ratio of gains cannot be negative where no gain can be."""
-    return NOT_NEGATIVE if metric.low == metric.chance else UNBOUNDED
+TIE_DECIMALS = 12  # the paper's tests rank scores, which are first rounded so that ties hold
 
 
 def term_means(
@@ -85,8 +25,8 @@ def term_means(
 ) -> pl.DataFrame:
     """Per group and term, the mean over the draws in which it has a value, with a t interval.
 
-    A draw is left out, as the reason then says, if the term or all of its `value`s are NaN. A null
-    in any other draw makes the term null.
+    Unlike in `draw_means`, a draw is left out, as the reason then says, if the term or all of its
+    `value`s are NaN. A null in any other draw makes the term null. Only fixed `limits` apply.
     """
     per_draw = rows.group_by(*keys, "draw").agg(
         *(term.per_draw.cast(pl.Float64).alias(f"_{name}") for name, term in terms.items()),
@@ -94,43 +34,42 @@ def term_means(
         valueless=VALUE.is_nan().all(),
     )
 
-    def each(draws: pl.DataFrame) -> Iterator[Row]:
-        for name, term in terms.items():
-            yield {"term": name} | _mean(draws, pl.col(f"_{name}"), term, conf_level)
+    def mean_of(draws: pl.DataFrame, name: str) -> Result:
+        term = terms[name]
+        is_undefined = (pl.col(f"_{name}").is_nan() | pl.col("valueless")).fill_null(False)
+        why = first_undefined(draws.filter(is_undefined)) or term.lacking
+        values = draws.filter(~is_undefined)[f"_{name}"]
+        need(len(values), why)
+        need(not values.has_nulls(), term.lacking)
+        row = mean_of_draws(values.to_numpy(), conf_level, term.limits)
+        if len(values) < len(draws):
+            return row.noted(left_out(why))
+        return row
 
-    return per_group(per_draw, keys, each, conf_level)
+    def means(group: Group) -> Iterator[Result]:
+        for name in terms:
+            yield replace(attempt(mean_of, group.rows, name), term=name)
 
-
-def _mean(draws: pl.DataFrame, value: pl.Expr, term: Term, conf_level: float) -> Row:
-    is_undefined = (value.is_nan() | pl.col("valueless")).fill_null(False)
-    undefined = draws.filter(is_undefined)["undefined"].sort(nulls_last=True).first()
-    values = draws.filter(~is_undefined).select(value).to_series()
-    if values.is_empty():
-        return {"reason": undefined or term.lacking}
-    if values.has_nulls():
-        return {"reason": term.lacking}
-    row = mean_of_draws(values.to_numpy(), conf_level, term.limits)
-    if len(values) < len(draws):
-        return noted(row, left_out(str(undefined or term.lacking)))
-    return row
+    return per_group(per_draw, keys, means, Result(conf_level=conf_level))
 
 
 def left_out(why: str) -> str:
     return f"incomplete draws are left out: {why}"
 
 
-def mean_of_draws(values: Floats, conf_level: float, limits: Limits = UNBOUNDED) -> Row:
+def mean_of_draws(values: Floats, conf_level: float, limits: Limits = UNBOUNDED) -> Result:
     """The result row for the mean of one value per draw."""
     return finished(over_draws(values, conf_level), limits)
 
 
-def finished(row: Row, limits: Limits = UNBOUNDED) -> Row:
+def finished(row: Result, limits: Limits = UNBOUNDED) -> Result:
     """A row whose interval lies within `limits` and holds the estimate.
 
     If the interval has no width, the reason says so.
     """
-    row = holding_estimate(bounded(row, *limits), "the resamples are skewed")
-    is_point = row.get("conf_high", math.inf) - row.get("conf_low", 0) < TIE
-    if is_point and "degenerate" not in (row.get("reason") or ""):
-        return noted(row, NO_WIDTH)
+    row = row.within(limits).holding_estimate("the resamples are skewed")
+    if row.conf_low is None or row.conf_high is None or "degenerate" in (row.reason or ""):
+        return row
+    if row.conf_high - row.conf_low < TIE:
+        return row.noted(NO_WIDTH)
     return row

@@ -1,17 +1,15 @@
-"""Size against faithfulness, and whether the conclusions depend on the threshold."""
+"""Size against faithfulness, over a sweep of thresholds."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
 from tidycircuits.core.design import CIRCUIT, view
-from tidycircuits.core.frames import Frame, Names, key_columns, names, require, window
+from tidycircuits.core.frames import Frame, Names, names, require, window
 from tidycircuits.core.groups import SETTINGS
 from tidycircuits.verbs.function.results import VALUE, beside, with_model
-from tidycircuits.verbs.verdict.verbs import verdict
+from tidycircuits.verbs.verdict.verbs import threshold_robustness as threshold_robustness
 from tidycircuits_schemas.errors import InputError
-
-_SWEPT = ("threshold", "size")
 
 
 def pareto_front(
@@ -32,20 +30,25 @@ def pareto_front(
     """
     if size_range is not None and len(size_range) != 2:
         raise InputError("size_range must be two fractions of the graph, such as 0.15 and 0.35")
-    rows = require(
-        sweep, names(by), ["n_edges", "kl", "retention", *["edge_fraction"] * bool(size_range)]
-    )
-    scope = window(names(by) or ["model"] * ("model" in rows))
-    ties = [name for name in _SWEPT if name in rows.columns]
+    numbers = ["n_edges", "kl", "retention"]
+    if size_range:
+        numbers.append("edge_fraction")
+    rows = require(sweep, names(by), numbers)
+    keys = names(by)
+    if not keys and "model" in rows:
+        keys = ["model"]
+    scope = window(keys)
+    ties = [name for name in ("threshold", "size") if name in rows.columns]
     rows = rows.with_row_index("_row").drop_nulls(["n_edges", "kl"]).sort("n_edges", "kl", *ties)
-    kl, retention = pl.col("kl"), pl.col("retention")
+
+    kl = pl.col("kl")
+    retention = pl.col("retention")
     faithful = ((retention >= min_retention) & (kl < max_kl)).fill_null(False)
     best = pl.lit(None, pl.Boolean)
     if size_range:
-        inside = pl.when(pl.col("edge_fraction").is_between(size_range[0], size_range[1])).then(
-            retention
-        )
-        best = pl.int_range(pl.len()).eq_missing(inside.arg_max()).over(scope)
+        smallest, largest = size_range
+        in_range = pl.when(pl.col("edge_fraction").is_between(smallest, largest)).then(retention)
+        best = pl.int_range(pl.len()).eq_missing(in_range.arg_max()).over(scope)
     marked = rows.with_columns(
         on_front=(kl < kl.cum_min().shift(fill_value=float("inf"))).over(scope),
         smallest_faithful=(faithful & (faithful.cum_sum() == 1)).over(scope),
@@ -56,9 +59,12 @@ def pareto_front(
 
 def swept_thresholds(metrics: Frame, circuits: pl.DataFrame, models: pl.DataFrame) -> pl.DataFrame:
     """The input of `pareto_front` from a study's sweeps, which are judged on validation prompts."""
-    accuracy, kl = (view(metrics, m, "resample", "edge", "validation") for m in ("accuracy", "kl"))
-    on, whole = list(CIRCUIT), pl.col("whole")
-    rows = beside(with_model(accuracy.filter(kind="sweep"), accuracy), kl, on, kl=VALUE.mean())
+    accuracy = view(metrics, "accuracy", "resample", "edge", "validation")
+    kl = view(metrics, "kl", "resample", "edge", "validation")
+    on = list(CIRCUIT)
+    whole = pl.col("whole")
+    rows = with_model(accuracy.filter(kind="sweep"), accuracy)
+    rows = beside(rows, kl, on, kl=VALUE.mean())
     rows = beside(rows, circuits.rename({"method": "discovery"}), on, n_edges=pl.max("n_edges"))
     return (
         beside(rows, models, ["model"], total=pl.max("n_edges"))
@@ -70,43 +76,4 @@ def swept_thresholds(metrics: Frame, circuits: pl.DataFrame, models: pl.DataFram
             kl="kl",
             retention=pl.when(whole > 0).then(VALUE / whole),
         )
-    )
-
-
-def threshold_robustness(
-    edges: Frame,
-    metrics: Frame,
-    *,
-    by: Names = None,
-    circuits: Frame | None = None,
-    outcomes: Frame | None = None,
-    prompts: Frame | None = None,
-    metric: str = "accuracy",
-    rule: str = "pairwise",
-    margin: float | None = None,
-    chance: float | None = None,
-    ablation: str = "resample",
-    seed: int = 0,
-) -> pl.DataFrame:
-    """The `verdict` at each threshold or size, for methods that were run at more than one.
-
-    `holds` says whether all of a model's and method's verdicts are the same.
-    """
-    rows = verdict(
-        edges,
-        metrics,
-        by=by,
-        circuits=circuits,
-        outcomes=outcomes,
-        prompts=prompts,
-        metric=metric,
-        rule=rule,
-        margin=margin,
-        chance=chance,
-        ablation=ablation,
-        seed=seed,
-    )
-    scope = window([name for name in key_columns(rows) if name not in _SWEPT])
-    return rows.filter(pl.len().over(scope) > 1).with_columns(
-        holds=pl.col("verdict").n_unique().over(scope) == 1
     )

@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.groups import CELL
-from tidycircuits.stats.advantage import own_and_cross
+from tidycircuits.stats.advantage import advantages
 from tidycircuits.stats.arrays import TIE, UNBOUNDED, Floats, Ints, Limits
 from tidycircuits.stats.gap import pair_regression
 from tidycircuits.verbs.structure.sets import overlaps
 from tidycircuits.verbs.verdict.criteria import Case, inabilities
 from tidycircuits.verbs.verdict.evidence import Evidence
 
-Noise = dict[str, float]
+Noise = dict[str, float]  # the parts that are known, by the names of `power`'s arguments
 
 _PRIOR_DRAWS = 2  # the weight of the pooled noise against each pair's own, in a pilot's draws
 
@@ -35,10 +35,13 @@ class Truth:
 
 
 def simulate_similarity(noise: Noise, k: int, n_draws: int, random: np.random.Generator) -> Floats:
-    """Overlaps of circuits ordered by draw, then condition. Whatever is common to one circuit's
-    pairs cancels in the test, so only the noise of single pairs is simulated."""
+    """Overlaps of circuits ordered by draw, then condition.
+
+    Whatever is common to one circuit's pairs cancels in the test, so only the noise of single pairs
+    is simulated.
+    """
     condition = np.tile(np.arange(k), n_draws)
-    errors = np.triu(random.normal(0, noise["pair_sd"], (k * n_draws,) * 2), 1)
+    errors = np.triu(random.normal(0, noise["pair_sd"], (len(condition), len(condition))), 1)
     return np.asarray(noise["gap"] * (condition[:, None] == condition) + errors + errors.T)
 
 
@@ -46,7 +49,8 @@ def simulate_results(
     truth: Truth, k: int, n_draws: int, prompts: int | None, random: np.random.Generator
 ) -> Floats:
     """Scores [draw, circuit, test]. The test sets' difficulty cancels, and is not simulated."""
-    noise, pilot = truth.noise, truth.pilot
+    noise = truth.noise
+    pilot = truth.pilot
     errors = random.normal(0, noise["circuit_sd"], (n_draws, k, 1))
     errors = errors + random.normal(0, _cell_sd(noise, prompts), (n_draws, k, k))
     if pilot is not None and truth.hold_spread:
@@ -54,10 +58,11 @@ def simulate_results(
         residuals = (pilot - pilot.mean(0))[random.integers(len(pilot), size=n_draws)]
         if pilot_sd := _cell_sd(noise, truth.pilot_prompts):
             residuals *= _cell_sd(noise, prompts) / pilot_sd
+        # The pilot's variance and the pooled one, each weighted by its degrees of freedom.
         weighted = residuals * np.sqrt(len(pilot)) + errors * np.sqrt(_PRIOR_DRAWS)
         errors = weighted / np.sqrt(len(pilot) - 1 + _PRIOR_DRAWS)
     if pilot is not None and truth.hold_effects:
-        shift = noise["advantage"] - np.subtract(*own_and_cross(pilot)).mean()
+        shift = noise["advantage"] - advantages(pilot).mean()
         return np.asarray(pilot.mean(0) + np.eye(k) * shift + errors)
     spread = random.normal(0, noise["condition_sd"], k)
     return np.asarray(np.eye(k) * (noise["advantage"] + spread - spread.mean()) + errors)
@@ -71,19 +76,20 @@ def _cell_sd(noise: Noise, prompts: float | None) -> float:
 
 def structure_noise(edges: pl.DataFrame) -> Noise:
     """`gap` and `pair_sd` of a pilot; nothing if it is too small."""
-    found = overlaps(edges, list(CELL))
-    condition, draw = (found.codes(name) for name in CELL)
+    overlap = overlaps(edges, list(CELL))
+    condition = overlap.codes("condition")
+    draw = overlap.codes("draw")
     first, second = np.nonzero(draw[:, None] < draw)
-    values, same = found.jaccard()[first, second], condition[first] == condition[second]
+    values = overlap.jaccard()[first, second]
+    same = condition[first] == condition[second]
     if same.all() or not same.any() or np.isnan(values).any():
         return {}
     fit = pair_regression(values, first, second, same.astype(float))
+    if not fit.df:
+        return {}
     # In a complete design, the gap's variance is the pairs' divided by this sum of squares.
-    return (
-        {"gap": fit.estimate, "pair_sd": fit.std_error * np.sqrt(same.var() * len(same))}
-        if fit.df
-        else {}
-    )
+    sum_of_squares = same.var() * len(same)
+    return {"gap": fit.estimate, "pair_sd": fit.std_error * np.sqrt(sum_of_squares)}
 
 
 def pilot_truth(case: Case) -> Truth:
@@ -95,25 +101,32 @@ def pilot_truth(case: Case) -> Truth:
     n_draws, k, _ = values.shape
     if min(n_draws, k) < 2:
         return Truth({})
+
+    # Variance components by the method of moments. What varies over draws, less each test set's
+    # difficulty, is split into each circuit's overall quality and the rest.
     varying = values - values.mean(0)
     varying -= varying.mean(1, keepdims=True)
     quality = varying.mean(2, keepdims=True)
-    cell = np.square(varying - quality).sum() / ((n_draws - 1) * (k - 1) ** 2)
-    circuit = np.square(quality).sum() / ((n_draws - 1) * (k - 1)) - cell / k
-    advantage = np.subtract(*own_and_cross(values))
-    condition = advantage.mean(0).var(ddof=1) - advantage.var(0, ddof=1).mean() / n_draws
+    cell_variance = np.square(varying - quality).sum() / ((n_draws - 1) * (k - 1) ** 2)
+    circuit_variance = np.square(quality).sum() / ((n_draws - 1) * (k - 1)) - cell_variance / k
+    advantage = advantages(values)
+    condition_variance = advantage.mean(0).var(ddof=1) - advantage.var(0, ddof=1).mean() / n_draws
 
     noise = {"advantage": float(advantage.mean())}
     counts = np.mean([c.counts[draws] for c in evidence.conditions])
     n_prompts = None if np.isnan(counts) else float(counts)
-    if n_prompts is None and cell < TIE:  # as for the verdict, that proves little
+    if n_prompts is None and cell_variance < TIE:  # as for the verdict, that proves little
         return Truth({})
     disagreements = _disagreements(evidence, draws)
     if n_prompts and disagreements is not None:
         noise["disagreement"] = float(disagreements.sum() / (k * (k - 1)))
-        cell -= noise["disagreement"] / 2 / n_prompts
-    spreads = {"cell_sd": cell, "circuit_sd": circuit, "condition_sd": condition}
-    noise |= {name: float(np.sqrt(max(variance, 0))) for name, variance in spreads.items()}
+        cell_variance -= noise["disagreement"] / 2 / n_prompts
+    variances = {
+        "cell_sd": cell_variance,
+        "circuit_sd": circuit_variance,
+        "condition_sd": condition_variance,
+    }
+    noise |= {name: float(np.sqrt(max(variance, 0))) for name, variance in variances.items()}
     return Truth(
         noise,
         values,
@@ -135,7 +148,8 @@ def _disagreements(evidence: Evidence, draws: Ints) -> Floats | None:
     k = len(evidence.conditions)
     variances = np.full((k, k), np.nan)
     for s, t in permutations(range(k), 2):
-        if (losses := evidence.differences([s], t, draws)) is not None:
+        losses = evidence.differences([s], t, draws)
+        if losses is not None:
             variances[s, t] = np.nanvar(losses, axis=1).mean()
     if np.isnan(variances).all():
         return None

@@ -1,31 +1,24 @@
 """How many draws, conditions and prompts a study needs, by simulating our own tests."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Names, Row, check_level, reasons, result
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names, check_level
+from tidycircuits.core.groups import Group
+from tidycircuits.core.result import Result, Undefined, attempt, need
 from tidycircuits.stats.arrays import SHARE
-from tidycircuits.stats.gap import within_draw_test
-from tidycircuits.stats.resampling import wilson_interval
+from tidycircuits.stats.intervals import wilson_interval
 from tidycircuits.verbs.general.samples import check_resamples
-from tidycircuits.verbs.power.formula import by_formula, pair_spread
-from tidycircuits.verbs.power.noise import (
-    Noise,
-    Truth,
-    pilot_truth,
-    simulate_similarity,
-    structure_noise,
-)
-from tidycircuits.verbs.power.simulated import FINDINGS, count_findings
+from tidycircuits.verbs.power.formula import PairSpread, formula_columns, pair_spread
+from tidycircuits.verbs.power.noise import Noise, Truth, pilot_truth, structure_noise
+from tidycircuits.verbs.power.simulated import FINDINGS, Simulations, count_findings, count_gaps
 from tidycircuits.verbs.verdict.criteria import Criteria, case_of, checked_criteria
-from tidycircuits.verbs.verdict.tables import Group, Tables
-from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.kinds.design_limits import ALPHA
+from tidycircuits.verbs.verdict.tables import CircuitGroup, VerdictTables
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.kinds.metrics import Metric
 
 _DESIGN = dict.fromkeys(["n_conditions", "n_draws", "n_prompts"], pl.Int64)
@@ -38,22 +31,36 @@ _EXTRA = {
     **dict.fromkeys([*_STRUCTURE, *_FUNCTION], pl.Float64),
     "scale": pl.String,
 }
+_ONE_GROUP = pl.DataFrame({"pilot": [None]})  # what is grouped where there are no tables
 _MAX_CIRCUITS = 1_000
-_HUGE = 1e6
+_HUGE = 1e6  # no stated effect or noise can be larger
 _USUAL_CONDITIONS = 5
 _USUAL_DRAWS = (2, 3, 5, 8)
 
 
-class Pilot(NamedTuple):
-    """What one group of the pilot tables shows."""
+@dataclass(frozen=True)
+class Pilot:
+    """What one group of the pilot tables shows. Without tables, that is nothing."""
 
-    key: Row
-    n_conditions: int
     scale: Metric
     margin: float | None
-    truth: Truth
-    structure: Noise
-    pair_spread: tuple[float, float, float] | None = None  # for the paper's formula
+    n_conditions: int = _USUAL_CONDITIONS
+    truth: Truth = field(default_factory=lambda: Truth({}))
+    structure: Noise = field(default_factory=dict)
+    pair_spread: PairSpread | None = None  # for the paper's formula
+
+
+@dataclass(frozen=True)
+class Goal:
+    """How a count of findings becomes a row."""
+
+    target: float
+    conf_level: float
+
+    def row(self, hits: int, n_simulations: int) -> Result:
+        row = Result(n=n_simulations, method="simulation, Wilson interval", unit="simulated study")
+        row = row.with_interval(wilson_interval(hits, n_simulations, self.conf_level))
+        return row.with_columns(enough=bool(hits / n_simulations >= self.target))
 
 
 def power(
@@ -83,8 +90,11 @@ def power(
     conf_level: float = 0.95,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """Per design, the chance of detecting a gap (`structure`), and of each finding of `verdict`:
-    the `equivalence` of all conditions, and `genuine` specialisation.
+    """The chance of each finding: a row per group, design and term.
+
+    structure     a gap is detected
+    equivalence   `verdict` finds all conditions equivalent
+    genuine       `verdict` finds specialisation
 
     `enough` marks a power of at least `target`. The unit is the simulated study. With `looks`
     in place of `n_draws`, a row has the chance of having stopped with its finding by that look.
@@ -102,146 +112,161 @@ def power(
 
     A small pilot's effects are a noisy guide, so state the smallest that would matter. The
     `formula_` columns are the paper's formula, which takes pairs of circuits for independent.
+
+    >>> designs = tc.power(cell_sd=0.03, n_conditions=[3], n_draws=[3, 8])
+    >>> designs.filter(term="equivalence").select("n_draws", "enough").rows()
+    [(3, False), (8, True)]
     """
     check_level(conf_level)
     check_resamples(n_simulations)
-    given = (gap, pair_sd, advantage, cell_sd, circuit_sd, condition_sd, disagreement)
-    stated = {
-        name: x for name, x in zip(_STRUCTURE + _FUNCTION, given, strict=True) if x is not None
+    parts = {
+        "gap": gap,
+        "pair_sd": pair_sd,
+        "advantage": advantage,
+        "cell_sd": cell_sd,
+        "circuit_sd": circuit_sd,
+        "condition_sd": condition_sd,
+        "disagreement": disagreement,
     }
+    stated = {name: value for name, value in parts.items() if value is not None}
     criteria = checked_criteria(metric, margin, chance, rule, looks)
     if criteria.looks and tuple(n_draws) not in (_USUAL_DRAWS, criteria.looks):
-        raise InputError("looks are the numbers of draws, so leave out n_draws")
+        raise InputError(f"looks are the numbers of draws, so leave out {option('n_draws')}")
     n_draws = criteria.looks or n_draws
-    _check(stated, criteria.metric, n_conditions or [_USUAL_CONDITIONS], n_draws, n_prompts)
+    _check_stated(stated, criteria.metric)
+    _check_designs(n_conditions or [_USUAL_CONDITIONS], n_draws, n_prompts)
+    goal = Goal(target, conf_level)
 
     results = outcomes if metrics is None else metrics
-    usual_margin = criteria.margin or criteria.metric.margin
-    pilots = [Pilot({}, _USUAL_CONDITIONS, criteria.metric, usual_margin, Truth({}), {})]
-    key_types = {}
+    tables = None
     if edges is not None or results is not None:
-        tables = Tables(edges, results, outcomes, prompts, by=by)
-        pilots = [_pilot(group, criteria, results is not None) for group in tables.groups()]
-        key_types = tables.key_types
+        tables = VerdictTables(edges, results, outcomes, prompts, by=by)
 
-    found = []
-    for pilot in pilots:
-        spread = pilot.pair_spread
-        if spread and gap is not None:  # otherwise the formula gets the gap as the paper defines it
-            spread = (gap, *spread[1:])
+    def designs(cells: Group) -> Iterator[Result]:
+        pilot = Pilot(criteria.metric, criteria.margin)
+        if tables:
+            pilot = _pilot(CircuitGroup(tables, cells), criteria, has_results=results is not None)
         for k, draws in product(n_conditions or [pilot.n_conditions], n_draws):
-            rows = [_structure(pilot.structure | stated, spread, k, draws, n_simulations, seed)]
-            rows += _function(pilot, stated, criteria, k, draws, n_prompts, n_simulations, seed)
-            keys = pilot.key | {"n_conditions": k, "n_draws": draws, "conf_level": conf_level}
-            found += [row | _share(row, n_simulations, target, conf_level) | keys for row in rows]
-    extra = {name: dtype for name, dtype in _EXTRA.items() if name not in key_types}
-    return result(found, key_types | _DESIGN, extra)
+            studies = Simulations(n_simulations, seed, k, draws)
+            structure = _structure(pilot, stated, studies, goal)
+            function = _function(pilot, stated, criteria, studies, n_prompts, goal)
+            for row in (structure, *function):
+                yield row.with_columns(n_conditions=k, n_draws=draws)
+
+    cells = tables.cells if tables else _ONE_GROUP
+    keys = tables.keys if tables else []
+    defaults = Result(conf_level=conf_level)
+    return per_group(cells, keys, designs, defaults, inner=_DESIGN, extra=_EXTRA)
 
 
-def _check(
-    stated: Noise,
-    metric: Metric,
-    ks: Sequence[int],
-    n_draws: Sequence[int],
-    n_prompts: Sequence[int],
-) -> None:
+def _check_stated(stated: Noise, metric: Metric) -> None:
     for name, value in stated.items():
         is_fraction = name in _STRUCTURE or metric.limits == SHARE
         most = 1 if is_fraction else _HUGE
-        if not (-most if name in ("gap", "advantage") else 0) <= value <= most:
+        least = -most if name in ("gap", "advantage") else 0
+        if not least <= value <= most:
             kind = "a fraction" if is_fraction else f"an amount of {metric.label},"
             raise InputError(f"{name} is {value}, but must be {kind} such as 0.02")
-    if min(*ks, *n_draws) < 2 or min(n_prompts) < 1 or max(ks) * max(n_draws) > _MAX_CIRCUITS:
+
+
+def _check_designs(
+    n_conditions: Sequence[int], n_draws: Sequence[int], n_prompts: Sequence[int]
+) -> None:
+    too_small = min(*n_conditions, *n_draws) < 2 or min(n_prompts) < 1
+    if too_small or max(n_conditions) * max(n_draws) > _MAX_CIRCUITS:
         raise InputError(
             "a design needs 2 conditions, 2 draws and 1 prompt, and has at most "
             f"{_MAX_CIRCUITS} circuits"
         )
 
 
-def _pilot(group: Group, criteria: Criteria, has_results: bool) -> Pilot:
-    margin = criteria.margin or criteria.metric.margin
-    pilot = Pilot(group.key, max(2, len(group.conditions)), criteria.metric, margin, Truth({}), {})
+def _pilot(group: CircuitGroup, criteria: Criteria, *, has_results: bool) -> Pilot:
+    pilot = Pilot(criteria.metric, criteria.margin, max(2, len(group.conditions)))
     if group.edges is not None and len(group.edges):
-        pilot = pilot._replace(
-            structure=structure_noise(group.edges), pair_spread=pair_spread(group.edges)
+        pilot = replace(
+            pilot, structure=structure_noise(group.edges), pair_spread=pair_spread(group.edges)
         )
-    if has_results and (case := case_of(group, criteria)):
-        evidence = case.evidence
-        pilot = pilot._replace(
-            n_conditions=max(2, len(evidence.conditions)),
-            scale=evidence.metric,
-            margin=case.margin,
-            truth=pilot_truth(case),
-        )
-    return pilot
+    case = case_of(group, criteria) if has_results else None
+    if case is None:
+        return pilot
+    return replace(
+        pilot,
+        n_conditions=max(2, len(case.evidence.conditions)),
+        scale=case.evidence.metric,
+        margin=case.margin,
+        truth=pilot_truth(case),
+    )
 
 
-def _structure(
-    noise: Noise, spread: tuple[float, float, float] | None, k: int, n_draws: int, n: int, seed: int
-) -> Row:
-    row: Row = {"term": "structure"} | {name: noise.get(name) for name in _STRUCTURE}
-    if None in row.values():
-        return row | {
-            "reason": "needs gap and pair_sd, or a pilot's edges in two conditions and draws"
-        }
-    random, (draw, condition) = np.random.default_rng(seed), np.divmod(np.arange(k * n_draws), k)
-    tests = [
-        within_draw_test(
-            simulate_similarity(noise, k, n_draws, random), condition, draw, seed + i, quick=True
+def _structure(pilot: Pilot, stated: Noise, studies: Simulations, goal: Goal) -> Result:
+    noise = pilot.structure | stated
+
+    def simulated() -> Result:
+        need(
+            all(name in noise for name in _STRUCTURE),
+            "needs gap and pair_sd, or a pilot's edges in two conditions and draws",
         )
-        for i in range(n)
-    ]
-    hits = sum(p <= ALPHA and least <= ALPHA for p, least in tests)
-    row["reason"] = "untestable: the design has too few labellings" if tests[0][1] > ALPHA else None
-    spread = spread or (noise["gap"], noise["pair_sd"], noise["pair_sd"])
-    return row | {"hits": hits} | by_formula(*spread, k, n_draws)
+        n_detected, testable = count_gaps(noise, studies)
+        row = goal.row(n_detected, studies.n)
+        if not testable:
+            row = row.noted("untestable: the design has too few labellings")
+        spread = pilot.pair_spread or PairSpread(noise["gap"], noise["pair_sd"], noise["pair_sd"])
+        if "gap" in stated:  # otherwise the formula gets the gap as the paper defines it
+            spread = spread._replace(gap=stated["gap"])
+        return row.with_columns(**formula_columns(spread, studies.n_conditions, studies.n_draws))
+
+    row = replace(attempt(simulated), term="structure")
+    return row.with_columns(**{name: noise.get(name) for name in _STRUCTURE})
 
 
 def _function(
     pilot: Pilot,
     stated: Noise,
     criteria: Criteria,
-    k: int,
-    n_draws: int,
+    studies: Simulations,
     n_prompts: Sequence[int],
-    n_simulations: int,
-    seed: int,
-) -> Iterator[Row]:
+    goal: Goal,
+) -> list[Result]:
+    """A row for each finding and, if the noise of the prompts is known, each number of them."""
     known = pilot.truth.noise | stated
-    if pilot.margin is None or not {"cell_sd", "disagreement"} & known.keys():
-        reason = "needs cell_sd or disagreement, or a pilot whose results vary over two draws"
-        if pilot.margin is None:
-            reason = f"needs a margin, of which {criteria.metric.label} has no natural one"
-        yield from ({"term": term, "margin": pilot.margin, "reason": reason} for term in FINDINGS)
-        return
-
-    truth = _stated_truth(pilot.truth, stated, k)
-    notes = {
-        "the pilot has another number of conditions, so their effects are drawn at random": (
-            pilot.truth.pilot is not None and truth.pilot is None
-        ),
-        "the pilot's draws share test prompts, but each simulated draw has its own": (
-            pilot.truth.pilot is not None and not pilot.truth.hold_spread
-        ),
-        "some of the pilot's conditions can have no verdict; its `verdict` says why": (
-            criteria.rule == "pairwise" and any(truth.unable)
-        ),
-    }
-    shared = {"scale": pilot.scale.name, **{name: truth.noise[name] for name in _FUNCTION}}
-    for prompts in n_prompts if "disagreement" in known else [None]:
-        counts = count_findings(
-            truth,
-            criteria,
-            pilot.margin,
-            k=k,
-            n_draws=n_draws,
-            prompts=prompts,
-            n_simulations=n_simulations,
-            seed=seed,
+    margin = pilot.margin
+    try:
+        if margin is None:
+            raise Undefined(f"needs a margin, of which {criteria.metric.label} has no natural one")
+        need(
+            "cell_sd" in known or "disagreement" in known,
+            "needs cell_sd or disagreement, or a pilot whose results vary over two draws",
         )
+    except Undefined as undefined:
+        return [replace(undefined.row, term=term).with_columns(margin=margin) for term in FINDINGS]
+
+    truth = _stated_truth(pilot.truth, stated, studies.n_conditions)
+    notes = _departures(pilot.truth, truth, criteria)
+    assumed = {name: truth.noise[name] for name in _FUNCTION}
+    rows = []
+    for per_set in n_prompts if "disagreement" in known else [None]:
+        counts = count_findings(truth, criteria, margin, replace(studies, n_prompts=per_set))
         for term in FINDINGS:
-            row = {"term": term, "n_prompts": prompts, "hits": counts[term], "margin": pilot.margin}
-            yield row | shared | {"reason": reasons(notes)}
+            row = replace(goal.row(counts[term], studies.n), term=term).noted(*notes)
+            row = row.with_columns(n_prompts=per_set, margin=margin, scale=pilot.scale.name)
+            rows.append(row.with_columns(**assumed))
+    return rows
+
+
+def _departures(as_found: Truth, simulated: Truth, criteria: Criteria) -> list[str]:
+    """What a reader must know of how the simulated studies relate to the pilot."""
+    if as_found.pilot is None:
+        return []
+    notes = []
+    if simulated.pilot is None:
+        notes.append(
+            "the pilot has another number of conditions, so their effects are drawn at random"
+        )
+    if not as_found.hold_spread:
+        notes.append("the pilot's draws share test prompts, but each simulated draw has its own")
+    if criteria.rule == "pairwise" and any(simulated.unable):
+        notes.append("some of the pilot's conditions can have no verdict; its `verdict` says why")
+    return notes
 
 
 def _stated_truth(truth: Truth, stated: Noise, k: int) -> Truth:
@@ -256,13 +281,3 @@ def _stated_truth(truth: Truth, stated: Noise, k: int) -> Truth:
         hold_effects="condition_sd" not in stated,
         hold_spread=truth.hold_spread and not states_spread,
     )
-
-
-def _share(row: Row, n: int, target: float, conf_level: float) -> Row:
-    if "hits" not in row:
-        return {}
-    return wilson_interval(int(row["hits"]), n, conf_level) | {
-        "enough": bool(row["hits"] / n >= target),
-        "unit": "simulated study",
-        "method": "simulation, Wilson interval",
-    }

@@ -10,7 +10,7 @@ from tidycircuits.core.frames import check_choice
 from tidycircuits.core.scale import best_score, faithfulness_in, metric_named
 from tidycircuits.stats.arrays import TIE
 from tidycircuits.verbs.verdict.evidence import Evidence
-from tidycircuits.verbs.verdict.tables import Group
+from tidycircuits.verbs.verdict.tables import CircuitGroup
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, Metric
@@ -20,13 +20,18 @@ RULES = ("pairwise", "mean")
 
 @dataclass(frozen=True)
 class Criteria:
-    """As the caller gave them. A `margin` or `chance` of None is left to the metric and data."""
+    """As the caller gave them. A margin or chance of None is left to the metric and the data."""
 
     metric: Metric
-    margin: float | None
+    stated_margin: float | None
     chance: float | None
     rule: str
     looks: tuple[int, ...]  # the numbers of draws at which the study may stop
+
+    @property
+    def margin(self) -> float | None:
+        """The caller's, or else the metric's. Logits and nats have none of their own."""
+        return self.metric.margin if self.stated_margin is None else self.stated_margin
 
     @property
     def alpha(self) -> float:
@@ -95,29 +100,32 @@ def _check_chance(chance: float, metric: Metric, margin: float | None) -> None:
         )
 
 
-def case_of(group: Group, criteria: Criteria) -> Case | None:
+def case_of(group: CircuitGroup, criteria: Criteria) -> Case | None:
     """None if the circuits have not been evaluated.
 
     Logits and nats have no natural margin, so without the caller's they are judged as faithfulness.
     """
     metric = criteria.metric
-    margin = metric.margin if criteria.margin is None else criteria.margin
+    margin = criteria.margin
     no_margin = None
     if margin is None:
         scale = faithfulness_in(metric.name)
         if group.has(scale):
-            metric, margin = scale, scale.margin
+            metric = scale
+            margin = scale.margin
         else:
             no_margin = (
                 f"There is no natural margin in {metric.label}, so state one. It would be judged "
                 f"as faithfulness, but {group.undefined(scale)}."
             )
-    if (evidence := group.evidence(metric)) is None:
+    evidence = group.evidence(metric)
+    if evidence is None:
         return None
     if criteria.chance is not None:
         conditions = [replace(c, chance=criteria.chance) for c in evidence.conditions]
         evidence = replace(evidence, conditions=conditions)
-    in_accuracy, accuracy = None, METRIC_NAMED["accuracy"]
+    accuracy = METRIC_NAMED["accuracy"]
+    in_accuracy = None
     if np.isnan([c.chance for c in evidence.conditions]).any() and group.has(accuracy):
         in_accuracy = group.evidence(accuracy)
     unevaluated = [name for name in group.conditions if name not in evidence.cube.conditions]
@@ -126,14 +134,23 @@ def case_of(group: Group, criteria: Criteria) -> Case | None:
 
 def inabilities(case: Case) -> list[str | None]:
     """For each condition, why its pairs can have no verdict, if so."""
-    found = []
+    reasons = []
     for t, condition in enumerate(case.evidence.conditions):
-        gauge, needed_gain = case.evidence, 2 * (case.margin or 0)
+        gauge = case.evidence
+        needed_gain = 2 * (case.margin or 0)
         if np.isnan(condition.chance) and case.in_accuracy:
-            gauge, needed_gain = case.in_accuracy, 0
-        scores = gauge.own_score(t), gauge.conditions[t].model, gauge.conditions[t].chance
-        found.append(inability(gauge.metric, *scores, needed_gain, f" on {condition.name}"))
-    return found
+            gauge = case.in_accuracy
+            needed_gain = 0  # the margin is in another metric
+        reason = inability(
+            gauge.metric,
+            own=gauge.own_score(t),
+            model=gauge.conditions[t].model,
+            chance=gauge.conditions[t].chance,
+            needed_gain=needed_gain,
+            where=f" on {condition.name}",
+        )
+        reasons.append(reason)
+    return reasons
 
 
 def inability(
@@ -149,7 +166,8 @@ def inability(
             f"The circuits may be unfaithful{where}: there are no results of the empty circuit "
             f"(kind empty), and no accuracy, to compare their {label} with."
         )
-    own_gain, gain = metric.sign * (own - chance), metric.sign * (model - chance)
+    own_gain = metric.sign * (own - chance)
+    gain = metric.sign * (model - chance)
     if np.isnan(model):
         if own_gain < abs(best_score(metric) - chance) / 2:
             return (

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import polars as pl
 
 from tidycircuits.stats.arrays import TIE, Floats, Ints, Limits
 from tidycircuits.stats.contrast import (
@@ -19,12 +18,12 @@ from tidycircuits.stats.contrast import (
     unseen_variance,
 )
 from tidycircuits.verbs.function.cube import Cube
-from tidycircuits.verbs.verdict.prompts import Answers, distinct_share
+from tidycircuits.verbs.verdict.answers import Answers, distinct_share
 from tidycircuits_schemas.kinds.metrics import Metric
 from tidycircuits_schemas.tables import FLAG, OUTCOMES
 
 _NOTABLY_SHARED = 0.25  # of the prompts' variance
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS = 2.5  # by which a shared variance must exceed what chance gives
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class Evidence:
+    """Methods take conditions by their places: `t` is that of the test prompts."""
+
     metric: Metric
     cube: Cube
     conditions: list[Condition]
@@ -61,9 +62,14 @@ class Evidence:
     def mean_crossover(self) -> Contrast | None:
         """The advantage, on the draws that are complete for all conditions, if there are two."""
         everyone = range(len(self.conditions))
-        if len(draws := self.complete_draws(everyone)) < 2:
+        draws = self.complete_draws(everyone)
+        if len(draws) < 2:
             return None
-        return mean_of([self.loss([s for s in everyone if s != t], t, draws) for t in everyone])
+        losses = []
+        for t in everyone:
+            others = [s for s in everyone if s != t]
+            losses.append(self.loss(others, t, draws))
+        return mean_of(losses)
 
     @property
     def shares_prompts(self) -> bool:
@@ -71,16 +77,18 @@ class Evidence:
         if self.mean_crossover is None:
             return False
         total, shared, _, n_prompts = self.mean_crossover.noise
-        notable, n_draws = _NOTABLY_SHARED, self.mean_crossover.n_draws
+        n_draws = self.mean_crossover.n_draws
+        notable = _NOTABLY_SHARED
         if all(distinct_share(c.prompt_sets) == 1 for c in self.conditions):
-            # Only the outcomes speak of it, and those of unrelated prompts show some by chance.
+            # Only the outcomes speak of it, and those of unrelated prompts show some by chance:
+            # this is the standard error of shared / total when no prompt is shared.
             by_chance = n_draws * np.sqrt(2 / (n_draws - 1) / n_prompts)
             notable = max(notable, _STANDARD_ERRORS * by_chance)
         return bool(np.isnan(shared) or shared > notable * total + TIE)
 
     def own_score(self, t: int) -> float:
         """The mean score of a condition's own circuits, in the metric's own units."""
-        return _known_mean(self.cube.values[:, t, t])
+        return known_mean(self.cube.values[:, t, t])
 
     def complete_draws(self, among: Sequence[int]) -> Ints:
         """The draws in which each of these conditions' circuits has a score on each of them."""
@@ -89,7 +97,8 @@ class Evidence:
 
     def loss(self, others: Sequence[int], t: int, draws: Ints) -> Loss:
         """What the circuits of `others` lose on average against condition t's own, on t."""
-        scores, condition = self.values[draws, :, t], self.conditions[t]
+        condition = self.conditions[t]
+        scores = self.values[draws, :, t]
         by_draw = scores[:, t] - scores[:, others].mean(1)
         differences = self.differences(others, t, draws)
         counts = condition.counts[draws]
@@ -102,13 +111,15 @@ class Evidence:
         n_prompts = max(np.nan_to_num(counts, nan=1).sum() * distinct, 1)
         noise = PromptNoise(total, shared, unseen_variance(n_prompts, self.span(t)), n_prompts)
         counted = not np.isnan(counts).any()
-        means = scores[:, t].mean(), scores[:, others].mean()
-        room = room_of(*means, self.limits, n_prompts if counted else MANY_PROMPTS)
+        own = scores[:, t].mean()
+        other = scores[:, others].mean()
+        room = room_of(own, other, self.limits, n_prompts if counted else MANY_PROMPTS)
         return Loss(by_draw, noise, room, counted)
 
     def differences(self, others: Sequence[int], t: int, draws: Ints) -> Floats | None:
         """That loss on each prompt [draw, place], if every one of the draws has outcomes."""
-        if (answers := self.conditions[t].answers) is None:
+        answers = self.conditions[t].answers
+        if answers is None:
             return None
         scores = self.metric.sign * answers.scores[draws]
         differences: Floats = scores[:, t] - scores[:, others].mean(1)
@@ -124,10 +135,11 @@ class Evidence:
         self, others: Sequence[int], t: int, draws: Ints, distinct: float
     ) -> tuple[float, float]:
         """Without outcomes: the least that the total variance can be, and the most the shared."""
-        metric, condition = self.metric, self.conditions[t]
+        metric = self.metric
         means = self.cube.values[draws, :, t].mean(0)
-        own, other = means[t], means[others].mean()
-        n_prompts = np.nan_to_num(condition.counts[draws], nan=1).sum()
+        own = means[t]
+        other = means[others].mean()
+        n_prompts = np.nan_to_num(self.conditions[t].counts[draws], nan=1).sum()
         total = 0.0
         if metric.column and OUTCOMES.schema.field(metric.column).type == FLAG:
             least_disagreement = abs(own - other)
@@ -140,10 +152,12 @@ class Evidence:
         most_sd = sum(np.sqrt(max((metric.high - m) * (m - metric.low), 0)) for m in (own, other))
         # There are at most D / 2 pairs of draws for each repeat of a prompt, and each pair adds
         # its covariance twice.
-        repeated, n_draws = 1 - distinct, len(draws)
+        repeated = 1 - distinct
+        n_draws = len(draws)
         return total, most_sd**2 * repeated * n_draws**2 / (n_draws - 1) / n_prompts
 
 
-def _known_mean(values: Floats) -> float:
-    mean = pl.Series(values, nan_to_null=True).mean()
-    return mean if isinstance(mean, float) else np.nan
+def known_mean(values: Floats) -> float:
+    """The mean of the values that are not NaN, or NaN if there are none."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else np.nan

@@ -13,8 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tidycircuits.core.result import Result
 from tidycircuits.stats.contrast import Contrast, mean_of
+from tidycircuits.stats.intervals import Interval
 from tidycircuits.verbs.verdict.criteria import Case, Criteria, inabilities
+from tidycircuits_schemas.kinds.metrics import Metric
 
 MOST_DRAWS = 100  # that are still worth advising
 SHARED_WITHOUT_OUTCOMES = (
@@ -70,8 +73,10 @@ class Bar:
         return None
 
 
-@dataclass(frozen=True)
-class Pair:
+@dataclass(frozen=True, eq=False)
+class JudgedPair:
+    """Two conditions, and what is shown of their crossover."""
+
     a: str
     b: str
     obstacles: tuple[str, ...]  # why there can be no verdict on it, whatever its crossover
@@ -80,23 +85,29 @@ class Pair:
     genuine: bool = False
     equivalent: bool = False
 
+    @property
+    def is_open(self) -> bool:
+        """Whether more data could still show it to be equivalent."""
+        return not (self.obstacles or self.equivalent)
+
 
 def bar_of(case: Case, criteria: Criteria) -> Bar:
     """Without a margin, no comparison with it holds."""
     margin = np.nan if case.margin is None else case.margin
-    return Bar(
-        margin, criteria.alpha, comb(len(case.evidence.conditions) + len(case.unevaluated), 2)
-    )
+    n_conditions = len(case.evidence.conditions) + len(case.unevaluated)
+    return Bar(margin, criteria.alpha, n_pairs=comb(n_conditions, 2))
 
 
-def judge_pairs(case: Case, criteria: Criteria) -> list[Pair]:
+def judge_pairs(case: Case, criteria: Criteria) -> list[JudgedPair]:
     """Every pair of conditions. Other conditions enter only through their number."""
-    names, bar, unable = case.evidence.cube.conditions, bar_of(case, criteria), inabilities(case)
+    names = case.evidence.cube.conditions
+    bar = bar_of(case, criteria)
+    unable = inabilities(case)
     pairs = []
     for a, b in combinations(sorted([*names, *case.unevaluated]), 2):
         if lacking := [name for name in (a, b) if name in case.unevaluated]:
-            said = tuple(f"The circuits of {name} have not been evaluated." for name in lacking)
-            pairs.append(Pair(a, b, said))
+            obstacles = [f"The circuits of {name} have not been evaluated." for name in lacking]
+            pairs.append(JudgedPair(a, b, tuple(obstacles)))
         else:
             pairs.append(_judge(case, names.index(a), names.index(b), bar, unable, criteria.looks))
     return pairs
@@ -104,38 +115,54 @@ def judge_pairs(case: Case, criteria: Criteria) -> list[Pair]:
 
 def _judge(
     case: Case, s: int, t: int, bar: Bar, unable: list[str | None], looks: tuple[int, ...]
-) -> Pair:
+) -> JudgedPair:
     evidence = case.evidence
-    a, b = evidence.conditions[s].name, evidence.conditions[t].name
-    if len(draws := evidence.complete_draws([s, t])) < 2:
-        return Pair(a, b, (_too_few_draws(case, s, t, len(draws)),))
-    on_b, on_a = evidence.loss([s], t, draws), evidence.loss([t], s, draws)
+    a = evidence.conditions[s].name
+    b = evidence.conditions[t].name
+    draws = evidence.complete_draws([s, t])
+    if len(draws) < 2:
+        return JudgedPair(a, b, (_too_few_draws(case, s, t, len(draws)),))
+    on_b = evidence.loss([s], t, draws)
+    on_a = evidence.loss([t], s, draws)
     crossover = mean_of([on_b, on_a])
     if np.isnan(crossover.std_error):
-        return Pair(a, b, (SHARED_WITHOUT_OUTCOMES,))
+        return JudgedPair(a, b, (SHARED_WITHOUT_OUTCOMES,))
     swaps = Swap(a, b, mean_of([on_b])), Swap(b, a, mean_of([on_a]))
 
-    found = [case.no_margin] if case.no_margin else [unable[s], unable[t]]
-    if obstacles := tuple(filter(None, [*found, _between_looks(len(draws), looks)])):
-        return Pair(a, b, obstacles, crossover, swaps)
-    genuine, equivalent = bool(bar.is_genuine(crossover)), bool(bar.is_equivalent(crossover))
+    reasons = [case.no_margin] if case.no_margin else [unable[s], unable[t]]
+    reasons.append(_between_looks(len(draws), looks))
+    obstacles = tuple(reason for reason in reasons if reason)
+    if obstacles:
+        return JudgedPair(a, b, obstacles, crossover, swaps)
+    genuine = bool(bar.is_genuine(crossover))
+    equivalent = bool(bar.is_equivalent(crossover))
     is_guess = crossover.noise.unseen and not (on_b.counted and on_a.counted)
     if is_guess and not (genuine or equivalent):
-        return Pair(a, b, (_UNCOUNTED,), crossover, swaps)
-    return Pair(a, b, (), crossover, swaps, genuine, equivalent)
+        return JudgedPair(a, b, (_UNCOUNTED,), crossover, swaps)
+    return JudgedPair(a, b, (), crossover, swaps, genuine, equivalent)
 
 
-def interchangeable(pairs: list[Pair], bar: Bar) -> bool | None:
+def interchangeable(pairs: list[JudgedPair], bar: Bar) -> bool | None:
     """True if every loss is shown to be below the margin, and False if one is shown above it."""
     losses = [swap.loss for pair in pairs if not pair.obstacles for swap in pair.swaps]
     if any(map(bar.is_lost, losses)):
         return False
-    all_small = all(map(bar.is_small, losses))
-    return True if all_small and all(pair.equivalent for pair in pairs) else None
+    if all(map(bar.is_small, losses)) and all(pair.equivalent for pair in pairs):
+        return True
+    return None
+
+
+def contrast_row(contrast: Contrast, alpha: float, metric: Metric) -> Result:
+    """A loss or a crossover, between its two one-sided bounds at level `alpha`."""
+    interval = Interval(
+        contrast.estimate, contrast.lower(alpha), contrast.upper(alpha), contrast.std_error
+    )
+    return Result(conf_level=1 - 2 * alpha).with_interval(interval).within(metric.difference_limits)
 
 
 def _too_few_draws(case: Case, s: int, t: int, n_complete: int) -> str:
-    a, b = case.evidence.conditions[s], case.evidence.conditions[t]
+    a = case.evidence.conditions[s]
+    b = case.evidence.conditions[t]
     if undefined := a.undefined or b.undefined:
         return f"There is no verdict in this metric, since {undefined}."
     draws = "only one draw has" if n_complete else "no draw has"

@@ -1,8 +1,7 @@
 """From a caller's tables to the groups that get a verdict, and to each group's evidence."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,25 +15,29 @@ from tidycircuits.core.design import (
     metric_rows,
     outcome_rows,
 )
-from tidycircuits.core.frames import Frame, Names, Row, key_types, require
-from tidycircuits.core.groups import CELL, group_keys, groups
+from tidycircuits.core.frames import Frame, Names, require
+from tidycircuits.core.groups import CELL, Group, group_keys
+from tidycircuits.core.result import Undefined
 from tidycircuits.core.scale import faithfulness_in
-from tidycircuits.verbs.function.cube import cube_of
-from tidycircuits.verbs.function.results import TEST
-from tidycircuits.verbs.structure.jaccard import gap_row
-from tidycircuits.verbs.verdict.evidence import Condition, Evidence
-from tidycircuits.verbs.verdict.prompts import (
+from tidycircuits.verbs.function.cube import Cube, cube_of
+from tidycircuits.verbs.function.results import TEST, first_undefined
+from tidycircuits.verbs.structure.jaccard import Gap, gap_of
+from tidycircuits.verbs.verdict.answers import (
     answers_of,
     faithfulness_scores,
     identities,
     prompt_scores,
     prompt_sets,
 )
+from tidycircuits.verbs.verdict.evidence import Condition, Evidence, known_mean
 from tidycircuits_schemas.kinds.metrics import Metric
 
 
-class Tables:
-    """The tables under one way of evaluating. One of `edges` and `metrics` is needed."""
+class VerdictTables:
+    """The tables under one way of evaluating. One of `edges` and `metrics` is needed.
+
+    `cells` has the `keys`, condition and draw of every circuit in either, and is what is grouped.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,9 @@ class Tables:
         granularity: str = "edge",
         split: str = "test",
     ) -> None:
-        self.prompts, self.circuits, self.split = prompts, circuits, split
+        self.prompts = prompts
+        self.circuits = circuits
+        self.split = split
         self._under = evaluated_under(ablation, granularity)
         self._outcomes = metrics if outcomes is None and _are_outcomes(metrics) else outcomes
         self._measured: dict[str, pl.DataFrame] = {}
@@ -60,17 +65,9 @@ class Tables:
         if self.metrics is not None:
             frames.append(self.metrics.filter(self._under, kind="discovered", test_split=split))
         self.keys = group_keys(by, *frames)
-        self._cells = pl.concat(
+        self.cells = pl.concat(
             [frame.select(*self.keys, *CELL).unique() for frame in frames], how="vertical_relaxed"
         )
-
-    @property
-    def key_types(self) -> dict[str, Any]:
-        return key_types(self._cells, self.keys)
-
-    def groups(self) -> Iterator["Group"]:
-        for key, cells in groups(self._cells, self.keys):
-            yield Group(self, key, cells)
 
     def measured(self, metric: Metric) -> pl.DataFrame:
         """The results in one metric, as `view` gives them."""
@@ -94,24 +91,30 @@ class Tables:
         return identities(self.prompts, self.split)
 
 
-class Group:
-    """The circuits that get one verdict."""
+class CircuitGroup:
+    """The circuits that get one verdict: a group of the tables' `cells`."""
 
-    def __init__(self, tables: Tables, key: Row, cells: pl.DataFrame) -> None:
-        self.key, self._tables = key, tables
-        self.edges = None if tables.edges is None else matching(tables.edges, key)
-        self.conditions = cells["condition"].drop_nulls().unique().sort().to_list()
+    def __init__(self, tables: VerdictTables, cells: Group) -> None:
+        self._tables = tables
+        self._key = cells.key
+        self.edges = None if tables.edges is None else matching(tables.edges, cells.key)
+        self.conditions = cells.rows["condition"].drop_nulls().unique().sort().to_list()
 
     def gap(
-        self, conf_level: float, seed: int, as_published: bool, among: list[str] | None = None
-    ) -> Row:
+        self,
+        conf_level: float,
+        seed: int,
+        *,
+        as_published: bool = False,
+        among: list[str] | None = None,
+    ) -> Gap:
         """The structural test, of all conditions or `among` some."""
         edges = self.edges
         if edges is not None and among:
             edges = edges.filter(pl.col("condition").is_in(among))
         if edges is None or edges.is_empty():
-            return {"reason": "the circuits' edges are missing"}
-        row = gap_row(
+            return Gap(Undefined("the circuits' edges are missing").row, caveat=None)
+        row, caveat = gap_of(
             edges,
             circuits=self._tables.circuits,
             prompts=self._tables.prompts,
@@ -119,7 +122,7 @@ class Group:
             seed=seed,
             as_published=as_published,
         )
-        return row | {"conf_level": conf_level}
+        return Gap(replace(row, conf_level=conf_level), caveat)
 
     @cached_property
     def sizes(self) -> dict[str, float]:
@@ -131,59 +134,76 @@ class Group:
 
     def has(self, metric: Metric) -> bool:
         """Whether any of the circuits has a value in this metric."""
-        return bool(self._found(self._tables.measured(metric))["value"].count())
+        return bool(self._discovered(self._tables.measured(metric))["value"].count())
 
     def undefined(self, metric: Metric) -> str | None:
         """Why some of the circuits have no value in this metric."""
-        return _first(self._found(self._tables.measured(metric))["undefined"])
+        return first_undefined(self._discovered(self._tables.measured(metric)))
 
     def evidence(self, metric: Metric) -> Evidence | None:
         """None if the circuits have not been evaluated."""
         rows = self._tables.measured(metric)
-        if (found := self._found(rows)).is_empty():
-            return None
         # One test set of a condition may serve all draws. Otherwise, each draw has its own.
         serves_all = pl.col("test_draw").n_unique().over("test_condition") == 1
-        found = found.filter(OWN_DRAW | serves_all)
-        if found.is_empty():
+        results = self._discovered(rows).filter(OWN_DRAW | serves_all)
+        if results.is_empty():
             return None
-        cube = cube_of(found.with_columns(test_draw="draw"), rows, self.key)
-        anchors = self._of_model(rows).join(found, TEST, "semi")
+        cube = cube_of(Group(self._key, results.with_columns(test_draw="draw")), rows)
+        anchors = self._anchors(rows).join(results, TEST, "semi")
+        outcomes = self._outcomes_behind(results)
+        conditions = [
+            self._condition(name, metric, cube, results, anchors, outcomes)
+            for name in cube.conditions
+        ]
+        if metric.bases and results["base"].n_unique() == 1:  # so that the verdict names it
+            metric = faithfulness_in(results["base"][0])
+        return Evidence(metric, cube, conditions)
+
+    def _outcomes_behind(self, results: pl.DataFrame) -> pl.DataFrame | None:
+        """The outcomes of these evaluations, and those of the anchors."""
         outcomes = self._tables.outcomes
-        if outcomes is not None:
-            own = self._found(require(outcomes, self.key)).join(found, [*CELL, *TEST], "semi")
-            outcomes = pl.concat([own, self._of_model(outcomes)])
+        if outcomes is None:
+            return None
+        of_circuits = self._discovered(require(outcomes, self._key))
+        of_results = of_circuits.join(results, [*CELL, *TEST], "semi")
+        return pl.concat([of_results, self._anchors(outcomes)])
 
-        def condition(name: str) -> Condition:
-            results, fixed = (frame.filter(test_condition=name) for frame in (found, anchors))
-            counts = dict(results.group_by("draw").agg(pl.min("n")).rows())
-            used = dict(results.select("draw", "test_draw").rows())
-            test_draws = [used.get(draw) for draw in cube.draws]
-            answers = None
-            if outcomes is not None and len(results):
-                scored = _scored(outcomes.filter(test_condition=name), metric, results)
-                counts |= dict(scored.group_by("draw").agg(pl.n_unique("prompt")).rows())
-                answers = answers_of(scored, self._tables.identities, cube.conditions, cube.draws)
-            return Condition(
-                name,
-                model=_mean(fixed.filter(kind="full")["value"]),
-                chance=_chance(metric, results, fixed),
-                counts=np.array([counts.get(draw) for draw in cube.draws], dtype=float),
-                prompt_sets=prompt_sets(self._tables.identities, name, test_draws),
-                answers=answers,
-                undefined=_first(results["undefined"]),
-            )
+    def _condition(
+        self,
+        name: str,
+        metric: Metric,
+        cube: Cube,
+        results: pl.DataFrame,
+        anchors: pl.DataFrame,
+        outcomes: pl.DataFrame | None,
+    ) -> Condition:
+        """What the three tables say of one test condition."""
+        results = results.filter(test_condition=name)
+        anchors = anchors.filter(test_condition=name)
+        counts = dict(results.group_by("draw").agg(pl.min("n")).rows())
+        answers = None
+        if outcomes is not None and len(results):
+            scored = _scored(outcomes.filter(test_condition=name), metric, results)
+            counts |= dict(scored.group_by("draw").agg(pl.n_unique("prompt")).rows())
+            answers = answers_of(scored, self._tables.identities, cube.conditions, cube.draws)
+        test_draw_of = dict(results.select("draw", "test_draw").rows())
+        test_draws = [test_draw_of.get(draw) for draw in cube.draws]
+        return Condition(
+            name,
+            model=known_mean(anchors.filter(kind="full")["value"].to_numpy()),
+            chance=_chance(metric, results, anchors),
+            counts=np.array([counts.get(draw) for draw in cube.draws], dtype=float),
+            prompt_sets=prompt_sets(self._tables.identities, name, test_draws),
+            answers=answers,
+            undefined=first_undefined(results),
+        )
 
-        if metric.bases and found["base"].n_unique() == 1:  # so that the verdict names it
-            metric = faithfulness_in(found["base"][0])
-        return Evidence(metric, cube, [condition(name) for name in cube.conditions])
+    def _discovered(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return matching(rows, self._key | {"kind": "discovered"})
 
-    def _found(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return matching(rows, self.key | {"kind": "discovered"})
-
-    def _of_model(self, rows: pl.DataFrame) -> pl.DataFrame:
+    def _anchors(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The results of the model and of the empty circuit, under whichever method."""
-        of_model = matching(rows, {"model": self.key.get("model")})
+        of_model = matching(rows, {"model": self._key.get("model")})
         return of_model.filter(pl.col("kind").is_in(["full", "empty"]))
 
 
@@ -193,25 +213,16 @@ def _are_outcomes(metrics: Frame | None) -> bool:
 
 
 def _scored(outcomes: pl.DataFrame, metric: Metric, results: pl.DataFrame) -> pl.DataFrame:
-    found = outcomes.filter(kind="discovered")
+    discovered = outcomes.filter(kind="discovered")
     if metric.bases:
-        return faithfulness_scores(found, outcomes, results["base"][0])
-    return prompt_scores(found, metric.name)
+        return faithfulness_scores(discovered, outcomes, results["base"][0])
+    return prompt_scores(discovered, metric.name)
 
 
 def _chance(metric: Metric, results: pl.DataFrame, anchors: pl.DataFrame) -> float:
     """As the results state it, or as the metric declares it, or else the empty circuit's score."""
     if results["chance"].count():
-        return _mean(results["chance"])
+        return known_mean(results["chance"].to_numpy())
     if metric.chance is not None:
         return metric.chance
-    return _mean(anchors.filter(kind="empty")["value"])
-
-
-def _first(reasons: pl.Series) -> str | None:
-    """In the order of the alphabet, so that the order of the rows does not matter."""
-    return min(reasons.drop_nulls().unique(), default=None)
-
-
-def _mean(values: pl.Series) -> float:
-    return float(values.drop_nulls().to_numpy().mean()) if values.count() else np.nan
+    return known_mean(anchors.filter(kind="empty")["value"].to_numpy())

@@ -1,48 +1,40 @@
 """The verbs that give verdicts."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Names, Row, result
-from tidycircuits.verbs.verdict.criteria import Case, Criteria, case_of, checked_criteria
-from tidycircuits.verbs.verdict.rules import (
-    advantage,
-    by_mean,
-    by_pairs,
-    design_fault,
-    each_pair,
-    inconclusive,
-)
-from tidycircuits.verbs.verdict.tables import Group, Tables
-from tidycircuits.verbs.verdict.wording import structure
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names, key_columns, window
+from tidycircuits.core.groups import Group
+from tidycircuits.core.result import Result
+from tidycircuits.verbs.verdict.criteria import checked_criteria
+from tidycircuits.verbs.verdict.rules import pair_rows, study_row
+from tidycircuits.verbs.verdict.tables import CircuitGroup, VerdictTables
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
-_UNEVALUATED = (
-    "The circuits have not been evaluated under this ablation, granularity and split, and "
-    "structure alone does not show a different mechanism."
-)
-_GAP = {"gap": "estimate", "gap_low": "conf_low", "gap_high": "conf_high", "gap_p_value": "p_value"}
-
-
-def _typed(dtype: Any, *names: str) -> dict[str, Any]:
-    return dict.fromkeys(names, dtype)
-
-
 _OF_A_STUDY = {
-    **_typed(pl.String, "worst_condition"),
-    **_typed(pl.Float64, "worst_bound", "margin", "least_margin", *_GAP),
-    **_typed(pl.String, "rule", "metric", "scale", "condition_a", "condition_b"),
-    **_typed(pl.Float64, "crossover", "crossover_low", "crossover_high"),
-    **_typed(pl.Int64, "n_pairs", "n_decided"),
-    **_typed(pl.Boolean, "interchangeable"),
+    "worst_condition": pl.String,
+    "worst_bound": pl.Float64,
+    "margin": pl.Float64,
+    "least_margin": pl.Float64,
+    **dict.fromkeys(["gap", "gap_low", "gap_high", "gap_p_value"], pl.Float64),
+    **dict.fromkeys(["rule", "metric", "scale", "condition_a", "condition_b"], pl.String),
+    **dict.fromkeys(["crossover", "crossover_low", "crossover_high"], pl.Float64),
+    "n_pairs": pl.Int64,
+    "n_decided": pl.Int64,
+    "interchangeable": pl.Boolean,
 }
 _OF_A_PAIR = {
-    **_typed(pl.String, "metric", "scale"),
-    **_typed(pl.Float64, "margin", "a_on_b", "a_on_b_low", "a_on_b_high"),
-    **_typed(pl.Float64, "b_on_a", "b_on_a_low", "b_on_a_high", "gap", "gap_p_value"),
-    **_typed(pl.Boolean, "equivalent", "interchangeable"),
+    "metric": pl.String,
+    "scale": pl.String,
+    "margin": pl.Float64,
+    **dict.fromkeys(["a_on_b", "a_on_b_low", "a_on_b_high"], pl.Float64),
+    **dict.fromkeys(["b_on_a", "b_on_a_low", "b_on_a_high"], pl.Float64),
+    "gap": pl.Float64,
+    "gap_p_value": pl.Float64,
+    "equivalent": pl.Boolean,
+    "interchangeable": pl.Boolean,
 }
 
 
@@ -91,15 +83,24 @@ def verdict(
     `rule="mean"` judges the advantage alone, in which one circuit's failure is diluted; the
     `worst_` columns are then of the largest advantage on one condition. The paper has no rule:
     `as_published` takes its interval for the advantage, and its structural test.
+
+    >>> store = tc.open("two-route")
+    >>> rows = tc.verdict(store.edges, store.metrics)
+    >>> rows.select("verdict", pl.col("crossover").round(2), "margin").rows()
+    [('genuine', 0.98, 0.05)]
     """
     criteria = checked_criteria(metric, margin, chance, rule, looks)
     view = {"ablation": ablation, "granularity": granularity, "split": split}
-    tables = Tables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
-    rows = []
-    for group in tables.groups():
-        gap = group.gap(criteria.conf_level, seed, as_published)
-        rows.append((group, _study_row(group, criteria, gap, seed, as_published)))
-    return _result(rows, tables, ["verdict"], _OF_A_STUDY)
+    tables = VerdictTables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
+
+    def judge(cells: Group) -> Iterator[Result]:
+        group = CircuitGroup(tables, cells)
+        gap = group.gap(criteria.conf_level, seed, as_published=as_published)
+        yield study_row(group, criteria, gap, seed, as_published=as_published)
+
+    defaults = Result(term="advantage", conf_level=criteria.conf_level)
+    inner = {"verdict": pl.String}
+    return per_group(tables.cells, tables.keys, judge, defaults, inner=inner, extra=_OF_A_STUDY)
 
 
 def pair_verdicts(
@@ -130,19 +131,22 @@ def pair_verdicts(
     Intervals are 90%, and the unit is the draw. Other conditions affect a pair in one way only:
     to be `genuine`, it must clear the margin at a level divided by the number of pairs. The gap
     and its p-value are those of the pair alone, and need six draws. The arguments are `verdict`'s.
+
+    >>> store = tc.open("two-route")
+    >>> pairs = tc.pair_verdicts(store.edges, store.metrics)
+    >>> pairs.select("condition_a", "condition_b", "verdict", pl.col("a_on_b").round(2)).rows()
+    [('lookup', 'recall', 'genuine', 0.97)]
     """
     criteria = checked_criteria(metric, margin, chance, looks=looks)
     view = {"ablation": ablation, "granularity": granularity, "split": split}
-    tables = Tables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
-    rows = []
-    for group in tables.groups():
-        case = case_of(group, criteria)
-        if case and len(case.evidence.conditions) > 1:
-            found = each_pair(group, case, criteria, seed)
-        else:
-            found = [inconclusive(design_fault(case.evidence) if case else _UNEVALUATED)]
-        rows += [(group, _heading(criteria, case) | {"term": "crossover"} | row) for row in found]
-    return _result(rows, tables, ["condition_a", "condition_b", "verdict"], _OF_A_PAIR)
+    tables = VerdictTables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
+
+    def judge(cells: Group) -> list[Result]:
+        return pair_rows(CircuitGroup(tables, cells), criteria, seed)
+
+    defaults = Result(term="crossover", conf_level=criteria.conf_level)
+    inner = dict.fromkeys(["condition_a", "condition_b", "verdict"], pl.String)
+    return per_group(tables.cells, tables.keys, judge, defaults, inner=inner, extra=_OF_A_PAIR)
 
 
 def metric_verdicts(
@@ -167,47 +171,60 @@ def metric_verdicts(
     choose the metric that you will report before you look.
     """
     view = {"ablation": ablation, "granularity": granularity, "split": split}
-    tables = Tables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
+    tables = VerdictTables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
     in_accuracy = checked_criteria("accuracy", margin, chance)
-    others = [m for m in METRIC_NAMED.values() if m.column and m is not in_accuracy.metric]
-    each = [in_accuracy, *(checked_criteria(metric.name) for metric in others)]
-    rows = []
-    for group in tables.groups():
-        gap = group.gap(in_accuracy.conf_level, seed, False)
-        found = [_study_row(group, c, gap, seed, False) for c in each if group.has(c.metric)]
-        agree = len({row["verdict"] for row in found if row["margin"]}) < 2
-        rows += [(group, row | {"agree": agree}) for row in found]
-    return _result(rows, tables, ["metric", "verdict"], _OF_A_STUDY | {"agree": pl.Boolean})
+    all_criteria = [in_accuracy]
+    for metric in METRIC_NAMED.values():
+        if metric.column and metric is not in_accuracy.metric:
+            all_criteria.append(checked_criteria(metric.name))
+
+    def judge(cells: Group) -> list[Result]:
+        group = CircuitGroup(tables, cells)
+        gap = group.gap(in_accuracy.conf_level, seed)
+        applicable = [criteria for criteria in all_criteria if group.has(criteria.metric)]
+        rows = [study_row(group, criteria, gap, seed) for criteria in applicable]
+        verdicts = {row.columns["verdict"] for row in rows if row.columns["margin"]}
+        return [row.with_columns(agree=len(verdicts) < 2) for row in rows]
+
+    defaults = Result(term="advantage", conf_level=in_accuracy.conf_level)
+    inner = {"metric": pl.String, "verdict": pl.String}
+    extra = {**_OF_A_STUDY, "agree": pl.Boolean}
+    return per_group(tables.cells, tables.keys, judge, defaults, inner=inner, extra=extra)
 
 
-def _result(
-    rows: list[tuple[Group, Row]], tables: Tables, inner: list[str], extra: dict[str, Any]
+def threshold_robustness(
+    edges: Frame,
+    metrics: Frame,
+    *,
+    by: Names = None,
+    circuits: Frame | None = None,
+    outcomes: Frame | None = None,
+    prompts: Frame | None = None,
+    metric: str = "accuracy",
+    rule: str = "pairwise",
+    margin: float | None = None,
+    chance: float | None = None,
+    ablation: str = "resample",
+    seed: int = 0,
 ) -> pl.DataFrame:
-    """A caller's `by` column keeps its values, even if it has the name of one of ours."""
-    keys = tables.key_types
-    extra = {name: dtype for name, dtype in extra.items() if name not in keys}
-    keyed = (row | group.key for group, row in rows)
-    return result(keyed, keys | _typed(pl.String, *inner), extra)
+    """The row of `verdict` at each threshold or size, for methods that were run at several.
 
-
-def _heading(criteria: Criteria, case: Case | None) -> Row:
-    """The columns that say what was judged, and by what."""
-    row: Row = {"conf_level": criteria.conf_level, "metric": criteria.metric.name}
-    if case is None:
-        return row | {"margin": criteria.margin or criteria.metric.margin}
-    return row | {"margin": case.margin, "scale": case.evidence.metric.name}
-
-
-def _study_row(group: Group, criteria: Criteria, gap: Row, seed: int, as_published: bool) -> Row:
-    case = case_of(group, criteria)
-    row = _heading(criteria, case) | {"term": "advantage", "rule": criteria.rule}
-    row |= {name: gap.get(source) for name, source in _GAP.items()}
-    if case is None:
-        edges_alone = None if gap.get("p_value") is None else structure(gap)
-        return row | inconclusive(_UNEVALUATED, edges_alone, gap.get("caveat"))
-    if fault := design_fault(case.evidence):
-        return row | inconclusive(fault)
-    row |= advantage(case.evidence, criteria, seed, as_published)
-    if criteria.rule == "mean":
-        return row | by_mean(case, row, gap)
-    return row | by_pairs(group, case, criteria, gap)
+    `holds` says whether all of a model's and method's verdicts are the same.
+    """
+    rows = verdict(
+        edges,
+        metrics,
+        by=by,
+        circuits=circuits,
+        outcomes=outcomes,
+        prompts=prompts,
+        metric=metric,
+        rule=rule,
+        margin=margin,
+        chance=chance,
+        ablation=ablation,
+        seed=seed,
+    )
+    method = window([name for name in key_columns(rows) if name not in ("threshold", "size")])
+    swept = rows.filter(pl.len().over(method) > 1)
+    return swept.with_columns(holds=pl.col("verdict").n_unique().over(method) == 1)

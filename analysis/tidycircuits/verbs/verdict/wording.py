@@ -2,10 +2,15 @@
 
 from itertools import chain
 
-from tidycircuits.core.frames import Row
+from tidycircuits.core.result import Result
 from tidycircuits.stats.contrast import Contrast
-from tidycircuits.stats.resampling import bounded
-from tidycircuits.verbs.verdict.pairs import MOST_DRAWS, Bar, Pair, interchangeable
+from tidycircuits.verbs.verdict.pairs import (
+    MOST_DRAWS,
+    Bar,
+    JudgedPair,
+    contrast_row,
+    interchangeable,
+)
 from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.metrics import Metric
@@ -18,30 +23,25 @@ def paragraph(*sentences: str | None) -> str:
     return " ".join(filter(None, sentences))
 
 
-def interval_row(contrast: Contrast, alpha: float, metric: Metric) -> Row:
-    """The result columns of a difference between scores."""
-    ends = {"conf_low": contrast.lower(alpha), "conf_high": contrast.upper(alpha)}
-    row = {"estimate": contrast.estimate, "std_error": contrast.std_error, **ends}
-    return {**bounded(row, *metric.difference_limits), "conf_level": 1 - 2 * alpha}
+def effect(row: Result) -> str:
+    return f"{row.estimate:z.3f} ({_interval(row)})"
 
 
-def interval(row: Row) -> str:
-    bounds = f"{row['conf_low']:z.3f} to {row['conf_high']:z.3f}"
-    return f"{round(100 * row['conf_level'], 1):g}% interval {bounds}"
+def _interval(row: Result) -> str:
+    assert row.conf_level is not None
+    percent = round(100 * row.conf_level, 1)
+    return f"{percent:g}% interval {row.conf_low:z.3f} to {row.conf_high:z.3f}"
 
 
-def effect(row: Row) -> str:
-    return f"{row['estimate']:z.3f} ({interval(row)})"
-
-
-def structure(gap: Row) -> str:
+def structure(gap: Result) -> str:
     """What the structural test found, as a sentence."""
-    if gap.get("p_value") is None:
-        return f"Whether the edges differ is not known ({gap['reason']})."
-    figures = [f"Jaccard gap {gap['estimate']:z.3f}", f"p = {gap['p_value']:.2g}"]
-    if gap.get("conf_low") is not None:
-        figures.insert(1, interval(gap))
-    if gap["p_value"] <= ALPHA:
+    if gap.p_value is None:
+        return f"Whether the edges differ is not known ({gap.reason})."
+    figures = [f"Jaccard gap {gap.estimate:z.3f}"]
+    if gap.conf_low is not None:
+        figures.append(_interval(gap))
+    figures.append(f"p = {gap.p_value:.2g}")
+    if gap.p_value <= ALPHA:
         return f"The edges differ between conditions ({', '.join(figures)})."
     return f"No difference in edges was detected between conditions ({', '.join(figures)})."
 
@@ -50,9 +50,11 @@ class PairWording:
     """The sentences of the pairwise rule, on a study's pairs or on one of them."""
 
     def __init__(self, metric: Metric, bar: Bar, sizes: dict[str, float]) -> None:
-        self._metric, self._bar, self._sizes = metric, bar, sizes
+        self._metric = metric
+        self._bar = bar
+        self._sizes = sizes  # each condition's mean number of edges
 
-    def specialised(self, pair: Pair, n_others: int) -> str:
+    def specialised(self, pair: JudgedPair, n_others: int) -> str:
         text = (
             f"The circuits of {pair.a} and {pair.b} are specialised: their crossover in "
             f"{self._metric.label} is {self._effect(pair.crossover)}, above the margin of "
@@ -64,8 +66,9 @@ class PairWording:
             text += f". So are those of {counted(n_others, 'other pair')}"
         return f"{text}."
 
-    def equivalent(self, furthest: Pair, n_pairs: int) -> str:
-        margin, label = f"the margin of {self._bar.margin:g}", self._metric.label
+    def equivalent(self, furthest: JudgedPair, n_pairs: int) -> str:
+        margin = f"the margin of {self._bar.margin:g}"
+        label = self._metric.label
         if n_pairs == 1:
             return (
                 f"The circuits of {furthest.a} and {furthest.b} are not specialised beyond "
@@ -77,28 +80,30 @@ class PairWording:
             f"for {furthest.a} and {furthest.b}."
         )
 
-    def undecided(self, pairs: list[Pair], furthest: Pair | None) -> str:
+    def undecided(self, pairs: list[JudgedPair], furthest: JudgedPair | None) -> str:
         """How many pairs are decided, and what it would take to decide the rest.
 
         `furthest` is among those that more data could decide.
         """
-        margin, said = f"{self._bar.margin:g}", []
+        margin = f"{self._bar.margin:g}"
+        sentences = []
         blocked = [pair.obstacles for pair in pairs if pair.obstacles]
         if len(blocked) < len(pairs):
-            said.append(f"Neither specialisation nor equivalence within {margin} is shown.")
+            sentences.append(f"Neither specialisation nor equivalence within {margin} is shown.")
             if len(pairs) > 1:
                 n_decided = sum(pair.equivalent for pair in pairs)
-                said.append(f"Equivalence is shown for {n_decided} of {len(pairs)} pairs.")
+                sentences.append(f"Equivalence is shown for {n_decided} of {len(pairs)} pairs.")
         if furthest:
-            said += [self._crossover(furthest), self._advice(pairs)]
-        if blocked and said:
-            said.append(f"No verdict is possible on {counted(len(blocked), 'pair')}.")
+            sentences += [self._crossover(furthest), self._advice(pairs)]
+        if blocked and sentences:
+            sentences.append(f"No verdict is possible on {counted(len(blocked), 'pair')}.")
         obstacles = list(dict.fromkeys(chain(*blocked)))
-        if unnamed := obstacles[_OBSTACLES_NAMED:]:
-            obstacles[_OBSTACLES_NAMED:] = [f"The pairs' verdicts name {len(unnamed)} more."]
-        return paragraph(*said, *obstacles)
+        sentences += obstacles[:_OBSTACLES_NAMED]
+        if len(obstacles) > _OBSTACLES_NAMED:
+            sentences.append(f"The pairs' verdicts name {len(obstacles) - _OBSTACLES_NAMED} more.")
+        return paragraph(*sentences)
 
-    def losses(self, pairs: list[Pair]) -> str | None:
+    def losses(self, pairs: list[JudgedPair]) -> str | None:
         """That the circuits are interchangeable, or else the worst loss that is in the way."""
         bar = self._bar
         if interchangeable(pairs, bar):
@@ -117,12 +122,13 @@ class PairWording:
             f"The circuit of {found_on} {claim} for that of {tested_on}: "
             f"its loss on {tested_on} is {self._effect(loss)}"
         )
-        sizes = self._sizes.get(found_on, 0), self._sizes.get(tested_on, 0)
-        if 0 < min(sizes) < _NOTABLY_SMALLER * max(sizes):
-            text += f", with {sizes[0]:,.0f} edges against {sizes[1]:,.0f}"
+        swapped_size = self._sizes.get(found_on, 0)
+        own_size = self._sizes.get(tested_on, 0)
+        if 0 < min(swapped_size, own_size) < _NOTABLY_SMALLER * max(swapped_size, own_size):
+            text += f", with {swapped_size:,.0f} edges against {own_size:,.0f}"
         return f"{text}."
 
-    def _crossover(self, pair: Pair) -> str:
+    def _crossover(self, pair: JudgedPair) -> str:
         assert pair.crossover
         bar = self._bar
         text = (
@@ -135,10 +141,8 @@ class PairWording:
             text += ", so on average the swapped circuits do better than the own ones"
         return f"{text}."
 
-    def _advice(self, pairs: list[Pair]) -> str:
-        undecided = [
-            p.crossover for p in pairs if p.crossover and not (p.obstacles or p.equivalent)
-        ]
+    def _advice(self, pairs: list[JudgedPair]) -> str:
+        undecided = [pair.crossover for pair in pairs if pair.crossover and pair.is_open]
         needed = [n for n in map(self._bar.draws_needed, undecided) if n]
         them = "it" if len(undecided) == 1 else f"the {len(undecided)} that are open"
         if not needed:
@@ -149,4 +153,4 @@ class PairWording:
 
     def _effect(self, contrast: Contrast | None) -> str:
         assert contrast
-        return effect(interval_row(contrast, self._bar.alpha, self._metric))
+        return effect(contrast_row(contrast, self._bar.alpha, self._metric))

@@ -47,7 +47,8 @@ def prompt_sets(
     if known is not None:
         of_condition = known.filter(test_condition=str(condition))
         listed = dict(of_condition.group_by("test_draw").agg("identity").rows())
-    return [np.array(listed.get(str(draw), [-1 - test_draws.index(draw)])) for draw in test_draws]
+    stand_ins = {draw: [-1 - test_draws.index(draw)] for draw in test_draws}  # known ones are >= 0
+    return [np.array(listed.get(str(draw), stand_ins[draw])) for draw in test_draws]
 
 
 def distinct_share(sets: Sequence[Ints]) -> float:
@@ -57,25 +58,27 @@ def distinct_share(sets: Sequence[Ints]) -> float:
     return share if share < _AS_GOOD_AS_DISTINCT else 1.0
 
 
-def prompt_scores(found: pl.DataFrame, metric: str) -> pl.DataFrame:
+def prompt_scores(outcomes: pl.DataFrame, metric: str) -> pl.DataFrame:
     """The outcomes that have a stored metric, with it as their `score`."""
     column = METRIC_SOURCES[metric]
-    if column not in found:
-        return found.clear().with_columns(score=pl.lit(None, pl.Float64))
-    scored = require(found, finite=[column]).with_columns(score=pl.col(column).cast(pl.Float64))
+    if column not in outcomes:
+        return outcomes.clear().with_columns(score=pl.lit(None, pl.Float64))
+    scored = require(outcomes, finite=[column]).with_columns(score=pl.col(column).cast(pl.Float64))
     return scored.drop_nulls("score")
 
 
-def faithfulness_scores(found: pl.DataFrame, anchors: pl.DataFrame, base: str) -> pl.DataFrame:
+def faithfulness_scores(outcomes: pl.DataFrame, anchors: pl.DataFrame, base: str) -> pl.DataFrame:
     """Each prompt's share in a faithfulness, which is a ratio of means, by the delta method.
 
     `anchors` has the outcomes of the model and of the empty circuit.
     """
-    rows, anchors = prompt_scores(found, base), prompt_scores(anchors, base)
+    rows = prompt_scores(outcomes, base)
+    anchors = prompt_scores(anchors, base)
     for kind in ("full", "empty"):
         of_kind = anchors.filter(kind=kind).group_by(_PROMPT).agg(pl.mean("score").alias(kind))
         rows = rows.join(of_kind, _PROMPT)
-    above, gain = pl.col("score") - pl.col("empty"), pl.col("full") - pl.col("empty")
+    above = pl.col("score") - pl.col("empty")
+    gain = pl.col("full") - pl.col("empty")
     evaluation = [*CELL, *TEST]
     mean_gain = gain.mean().over(evaluation)
     ratio = above.mean().over(evaluation) / mean_gain
@@ -106,8 +109,11 @@ def answers_of(
         prompt=identity.rank("dense") - 1,
         score="score",
     )
-    shape = len(draws), len(conditions), int(place.to_numpy().max()) + 1
-    answers = Answers(np.full(shape, np.nan), np.zeros(shape[::2], dtype=np.int64))
+    n_places = int(place.to_numpy().max()) + 1
+    answers = Answers(
+        scores=np.full((len(draws), len(conditions), n_places), np.nan),
+        prompts=np.zeros((len(draws), n_places), dtype=np.int64),
+    )
     answers.scores[draw, circuit, place] = score
     answers.prompts[draw, place] = prompt
     return answers
