@@ -13,15 +13,26 @@ from tidycircuits.stats.intervals import Fit, jackknife
 from tidycircuits.stats.resampling import MAX_ENUMERATED, n_relabellings, relabellings, upper_tail
 
 LEAST_DRAWS = 3  # for an interval: with one left out, a pair of draws must remain
+_QUICK_SAMPLE = 199
+
+
+def all_pairs(n: int) -> tuple[Ints, Ints]:
+    """The first and the second member of every pair among `n`, each pair once."""
+    first, second = np.triu_indices(n, 1)
+    return first, second
 
 
 def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> Fit:
     """The coefficient of `same`, beside one effect for each circuit in the pairs it belongs to.
 
     Its standard error takes the pairs' residuals as independent, which holds only without a gap.
+    The normal equations are summed directly: a design matrix of pairs by circuits, which
+    statsmodels would need, grows with the cube of the circuits.
     """
     n = max(first.max(), second.max()) + 1
-    gram, sums, both = np.zeros((n, n)), np.zeros((n, 2)), np.column_stack([values, same])
+    both = np.column_stack([values, same])
+    gram = np.zeros((n, n))
+    sums = np.zeros((n, 2))
     for end, other in ((first, second), (second, first)):
         np.add.at(gram, (end, end), 1)
         np.add.at(gram, (end, other), 1)
@@ -30,7 +41,8 @@ def pair_regression(values: Floats, first: Ints, second: Ints, same: Floats) -> 
     y, x = (both - effects[first] - effects[second]).T  # Frisch-Waugh: the effects are taken out
     if x @ x < 1e-9:
         return Fit(np.nan, np.nan, 0)
-    estimate, df = x @ y / (x @ x), len(values) - int(rank) - 1
+    estimate = x @ y / (x @ x)
+    df = len(values) - int(rank) - 1
     variance = np.sum((y - estimate * x) ** 2) / df if df else np.nan
     return Fit(estimate, np.sqrt(variance / (x @ x)), df)
 
@@ -43,10 +55,14 @@ def jackknife_gap(values: Floats, first: Ints, second: Ints, same: Floats, draw:
     `benchmarks/structure_calibration.py`, and not derived.
     """
     estimate = pair_regression(values, first, second, same).estimate
-    if len(draws := np.unique(draw)) < LEAST_DRAWS:
+    draws = np.unique(draw)
+    if len(draws) < LEAST_DRAWS:
         return Fit(estimate, np.nan, 0)
-    kept = [(draw[first] != d) & (draw[second] != d) for d in draws]
-    left_out = [pair_regression(values[k], first[k], second[k], same[k]).estimate for k in kept]
+    left_out = []
+    for dropped in draws:
+        kept = (draw[first] != dropped) & (draw[second] != dropped)
+        rest = pair_regression(values[kept], first[kept], second[kept], same[kept])
+        left_out.append(rest.estimate)
     fit = jackknife(estimate, np.array(left_out))
     return fit._replace(df=2 * fit.df)
 
@@ -57,12 +73,28 @@ def jackknife_mean(values: Floats, first: Ints, second: Ints) -> Fit:
     `first` and `second` number the two different units of each pair: its circuits, or their draws.
     """
     ends = np.concatenate([first, second])
-    counts, sums = np.bincount(ends), np.bincount(ends, np.tile(values, 2))
-    counts, sums = counts[counts > 0], sums[counts > 0]
+    _, unit, counts = np.unique(ends, return_inverse=True, return_counts=True)
+    sums = np.bincount(unit, np.tile(values, 2))
     if (counts == len(values)).any():
         return Fit(values.mean(), np.nan, 0)
     left_out = (values.sum() - sums) / (len(values) - counts)
     return jackknife(values.mean(), left_out)
+
+
+def pseudovalues(similarity: Floats, condition: Ints, draw: Ints) -> Floats:
+    """[draws, conditions]: Tukey's jackknife stand-in for each draw's self-overlap, or NaN."""
+    table = np.full((draw.max() + 1, condition.max() + 1), np.nan)
+    for code in np.unique(condition):
+        members = np.flatnonzero(condition == code)
+        n = len(members)
+        if n < LEAST_DRAWS:
+            continue
+        pairs = similarity[np.ix_(members, members)]
+        np.fill_diagonal(pairs, 0)
+        mean = pairs.sum() / (n * (n - 1))
+        left_out = (pairs.sum() - 2 * pairs.sum(axis=1)) / ((n - 1) * (n - 2))
+        table[draw[members], code] = n * mean - (n - 1) * left_out
+    return table
 
 
 def within_draw_test(
@@ -74,12 +106,14 @@ def within_draw_test(
     """
     members = [np.flatnonzero(draw == d) for d in np.unique(draw)]
     n_conditions = condition.max() + 1
+    sizes = [len(circuits) for circuits in members]
     # In a complete design only relative labels matter, so the first draw can stay as it is.
-    fixed = int(all(len(circuits) == n_conditions for circuits in members))
-    sizes = [1] * fixed + [len(circuits) for circuits in members[fixed:]]
-    orders, exact = (
-        relabellings(sizes, 199, seed, 199) if quick else relabellings(sizes, MAX_ENUMERATED, seed)
-    )
+    first_stays = all(size == n_conditions for size in sizes)
+    permuted_sizes = [1, *sizes[1:]] if first_stays else sizes
+    if quick:
+        orders, exact = relabellings(permuted_sizes, _QUICK_SAMPLE, seed, _QUICK_SAMPLE)
+    else:
+        orders, exact = relabellings(permuted_sizes, MAX_ENUMERATED, seed)
 
     # Per draw, the circuit that bears each label: one row per labelling, the observed one first.
     # An absent label points at an added circuit that is similar to nothing.
@@ -87,7 +121,7 @@ def within_draw_test(
     for i, (circuits, order) in enumerate(zip(members, orders, strict=True)):
         bearer = np.full((len(order) + 1, n_conditions), len(similarity))
         bearer[:, condition[circuits]] = circuits
-        if i >= fixed:
+        if i > 0 or not first_stays:
             bearer[1:, condition[circuits]] = circuits[order]
         bearers.append(bearer)
     padded = np.pad(similarity, (0, 1))
@@ -95,6 +129,6 @@ def within_draw_test(
 
     # Labels that occur in the same draws can trade places without changing the gap.
     occurrence = np.array([bearer[0] < len(similarity) for bearer in bearers])
-    alike = np.unique(occurrence, axis=1, return_counts=True)[1].tolist()
-    least = n_relabellings(alike) / n_relabellings([len(circuits) for circuits in members])
+    _, n_alike = np.unique(occurrence, axis=1, return_counts=True)
+    least = n_relabellings(n_alike.tolist()) / n_relabellings(sizes)
     return upper_tail(within[1:], within[0], exact=exact), least

@@ -1,19 +1,26 @@
 """The noise floor: how much circuits differ only because of the order of the search."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tidycircuits.core.design import edge_rows
-from tidycircuits.core.frames import Frame, Names, Row, per_group
-from tidycircuits.core.groups import CELL, REPLICATES, group_keys
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import CELL, REPLICATES, Group, group_keys
+from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
 from tidycircuits.stats.intervals import Fit, jackknife
 from tidycircuits.verbs.structure.confounds import find_confounds
-from tidycircuits.verbs.structure.jaccard import checked_gap
-from tidycircuits.verbs.structure.rows import interval_row
-from tidycircuits.verbs.structure.sets import cell_codes, distinct_rows, overlaps
+from tidycircuits.verbs.structure.estimates import interval_row
+from tidycircuits.verbs.structure.gap_rows import checked_gap
+from tidycircuits.verbs.structure.sets import cell_codes, distinct_rows, number_rows, overlaps
+
+_FEW_CELLS = "too few cells for an interval"
+_NO_REPLICATES = "no cell has replicates; repeat an ACDC search with another seed"
 
 
 def noise_floor(
@@ -37,60 +44,58 @@ def noise_floor(
     rows = edge_rows(edges, circuits, "discovered")
     keys = [name for name in group_keys(by, rows) if name not in REPLICATES]
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        found = overlaps(part, [*CELL, *REPLICATES])
-        cells, cell = distinct_rows(found.circuits, CELL)
-        order = np.unique(
-            np.c_[found.codes("seed"), found.codes("replicate")], axis=0, return_inverse=True
-        )[1]
-        index, unlike = found.jaccard(), order[:, None] != order
-        across, overall = (
-            _cell_means(index, cell, pairs) for pairs in (unlike, np.ones_like(unlike))
-        )
-        similarity = np.where(np.isnan(across), overall, across)
-        condition, draw = cell_codes(cells)
+    def compute(group: Group) -> Iterator[Result]:
+        overlap = overlaps(group.rows, [*CELL, *REPLICATES])
+        cells, cell = distinct_rows(overlap.circuits, CELL)
+        index = overlap.jaccard()
+        order = number_rows(overlap.circuits, REPLICATES)
+        different_order = order[:, None] != order
+        across_orders = _cell_means(index, cell, different_order)
+        overall = _cell_means(index, cell, np.ones_like(different_order))
+        similarity = np.where(np.isnan(across_orders), overall, across_orders)
+        floor = 1 - across_orders.diagonal()  # NaN for a cell without replicates
 
-        floor = 1 - across.diagonal()
-        same = (condition[:, None] == condition) & (draw[:, None] != draw)
-        rows = _order_and_draw(floor, np.where(same, 1 - similarity, np.nan), conf_level)
-        confounds = find_confounds(part, circuits, prompts)
-        rows.append(checked_gap(similarity, cells, confounds, conf_level, seed)[-1])
-        for term, row in zip(("order", "draw", "condition"), rows, strict=True):
-            yield row | {"term": term, "unit": "cell"}
+        yield replace(attempt(_order_row, floor, conf_level), term="order")
+        yield replace(attempt(_draw_row, floor, similarity, cells, conf_level), term="draw")
+        confounds = find_confounds(group.rows, circuits, prompts)
+        gap = checked_gap(similarity, cells, confounds, conf_level, seed).rows.gap
+        yield replace(gap, term="condition", unit="cell")
 
-    return per_group(rows, keys, each, conf_level)
+    return per_group(rows, keys, compute, Result(conf_level=conf_level, unit="cell"))
 
 
-def _cell_means(
-    index: Floats, cell: Ints, pairs: np.ndarray[tuple[int, ...], np.dtype[np.bool_]]
-) -> Floats:
+def _cell_means(index: Floats, cell: Ints, pairs: NDArray[np.bool_]) -> Floats:
+    """[cells, cells]: the mean index over the chosen `pairs` of circuits; NaN without any."""
     member = (cell[:, None] == np.unique(cell)).astype(float)
     counted = pairs & ~np.isnan(index)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(
-            member.T @ np.where(counted, index, 0) @ member / (member.T @ counted @ member)
-        )
+    sums = member.T @ np.where(counted, index, 0) @ member
+    counts = member.T @ counted @ member
+    return np.asarray(sums / counts)
 
 
-def _order_and_draw(floor: Floats, within: Floats, conf_level: float) -> list[Row]:
+def _order_row(floor: Floats, conf_level: float) -> Result:
+    values = floor[~np.isnan(floor)]
+    n = len(values)
+    need(n, _NO_REPLICATES)
+    std_error = values.std(ddof=1) / np.sqrt(n) if n > 1 else np.nan
+    row = interval_row(Fit(values.mean(), std_error, n - 1), conf_level, SHARE, _FEW_CELLS)
+    return replace(row, n=n, method="t interval")
+
+
+def _draw_row(floor: Floats, similarity: Floats, cells: pl.DataFrame, conf_level: float) -> Result:
+    """The dissimilarity of a condition's draws, above the `floor`, jackknifed over cells."""
     replicated = ~np.isnan(floor)
-    if not replicated.any():
-        return [{"reason": "no cell has replicates; repeat an ACDC search with another seed"}] * 2
-    few = "too few cells for an interval"
-    order = interval_row(_mean(floor[replicated]), conf_level, SHARE, few)
-    order |= {"n": int(replicated.sum()), "method": "t interval"}
-    if np.isnan(within).all():
-        return [order, {"reason": "no condition has circuits in two draws"}]
+    need(replicated.any(), _NO_REPLICATES)
+    condition, draw = cell_codes(cells)
+    counted = (condition[:, None] == condition) & (draw[:, None] != draw) & ~np.isnan(similarity)
+    need(counted.any(), "no condition has circuits in two draws")
 
-    counts, sums = (~np.isnan(within)).sum(1), np.nansum(within, 1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        pairs_left = (sums.sum() - 2 * sums) / (counts.sum() - 2 * counts)
-        floor_left = (np.nansum(floor) - np.nan_to_num(floor)) / (replicated.sum() - replicated)
-    fit = jackknife(sums.sum() / counts.sum() - order["estimate"], pairs_left - floor_left)
-    draw = interval_row(fit, conf_level, SIGNED_SHARE, few)
-    return [order, draw | {"n": len(floor), "method": "jackknife"}]
-
-
-def _mean(values: Floats) -> Fit:
-    df = len(values) - 1
-    return Fit(values.mean(), values.std(ddof=1) / np.sqrt(len(values)) if df else np.nan, df)
+    counts = counted.sum(axis=1)
+    sums = np.where(counted, 1 - similarity, 0).sum(axis=1)
+    estimate = sums.sum() / counts.sum() - floor[replicated].mean()
+    # Leaving out a cell takes both its row and its column out of the matrix.
+    pairs_left = (sums.sum() - 2 * sums) / (counts.sum() - 2 * counts)
+    floor_left = (np.nansum(floor) - np.nan_to_num(floor)) / (replicated.sum() - replicated)
+    fit = jackknife(estimate, pairs_left - floor_left)
+    row = interval_row(fit, conf_level, SIGNED_SHARE, _FEW_CELLS)
+    return replace(row, n=len(floor), method="jackknife")

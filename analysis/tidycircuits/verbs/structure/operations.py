@@ -1,17 +1,35 @@
 """Set operations that give new circuits, as flat edges that can be imported and evaluated."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import polars as pl
 
 from tidycircuits.core.design import CIRCUIT, edge_rows, parent_keys
 from tidycircuits.core.frames import Frame, check_choice, require
-from tidycircuits.core.groups import CELL, SETTINGS, group_keys, groups, refuse_mixed_ports
+from tidycircuits.core.groups import (
+    CELL,
+    REPLICATES,
+    SETTINGS,
+    group_keys,
+    groups,
+    refuse_mixed_ports,
+)
 from tidycircuits.core.shapes import NO_SHAPE, every_edge, graph_of, shapes
 from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import EDGES
+
+
+class _Combination(NamedTuple):
+    within: str  # the label of a cell that the new circuit keeps
+    kind: str
+
+
+_COMBINED_OVER = {
+    "condition": _Combination(within="draw", kind="core"),
+    "draw": _Combination(within="condition", kind="consensus"),
+}
 
 
 def combine_circuits(
@@ -26,19 +44,25 @@ def combine_circuits(
     Over conditions this gives each draw's `core`, or the circuits of the k-sweep. Over draws it
     gives each condition's `consensus`: its intersection, majority vote or union.
     """
-    check_choice("over", over, ["condition", "draw"])
+    check_choice("over", over, list(_COMBINED_OVER))
+    combination = _COMBINED_OVER[over]
     rows = edge_rows(edges, circuits, "discovered")
-    keys = [*group_keys(None, rows), "draw" if over == "condition" else "condition"]
-    n = pl.col(over).n_unique().over(keys)
-    rules = {"all": n, "majority": n // 2 + 1, "any": pl.lit(1)}
-    if not isinstance(at_least, int) or at_least < 1:
-        check_choice("at_least", str(at_least), [*rules, "a number from 1"])
-    rows = rows.with_columns(sharing=rules.get(str(at_least), pl.lit(at_least)).cast(pl.Int64))
+    keys = [*group_keys(None, rows), combination.within]
+    needed = _circuits_needed(at_least, pl.col(over).n_unique().over(keys))
+    rows = rows.with_columns(sharing=needed.cast(pl.Int64))
     kept = rows.filter(pl.col("src").count().over(*keys, *EDGE) >= pl.col("sharing"))
     # A setting that is no key, such as a seed per draw, is kept only if the parents agree on it.
-    agreed = [pl.when(pl.col(c).n_unique().over(keys) == 1).then(c) for c in ("seed", "replicate")]
-    kind = "core" if over == "condition" else "consensus"
-    return _flat(kept.with_columns(*agreed, pl.lit(None, rows.schema[over]).alias(over)), kind)
+    agreed = [pl.when(pl.col(name).n_unique().over(keys) == 1).then(name) for name in REPLICATES]
+    combined = kept.with_columns(*agreed, pl.lit(None, rows.schema[over]).alias(over))
+    return _flat(combined, combination.kind)
+
+
+def _circuits_needed(at_least: int | str, n_circuits: pl.Expr) -> pl.Expr:
+    if isinstance(at_least, int) and at_least >= 1:
+        return pl.lit(at_least)
+    rules = {"all": n_circuits, "majority": n_circuits // 2 + 1, "any": pl.lit(1)}
+    check_choice("at_least", str(at_least), [*rules, "a number from 1"])
+    return rules[str(at_least)]
 
 
 def subtract_circuits(edges: Frame, other: Frame, *, kind: str = "difference") -> pl.DataFrame:
@@ -47,11 +71,12 @@ def subtract_circuits(edges: Frame, other: Frame, *, kind: str = "difference") -
     Circuits are matched on their settings, and on condition and draw if `other` has them. A core
     has no condition, so it is taken from every circuit of its draw.
     """
-    rows, removed = edge_rows(edges, None, None), edge_rows(other, None, None)
+    rows = edge_rows(edges, None, None)
+    removed = edge_rows(other, None, None)
     cell = [name for name in CELL if removed[name].is_not_null().any()]
     on = [*parent_keys(group_keys(None, rows)), *cell]
     both = pl.concat(
-        [f.select(*SETTINGS, "dst", "port") for f in (rows, removed)], how="vertical_relaxed"
+        [side.select(*SETTINGS, "dst", "port") for side in (rows, removed)], how="vertical_relaxed"
     )
     refuse_mixed_ports(both, [name for name in on if name in SETTINGS])
     removed = removed.select(*on, *EDGE).cast({name: rows.schema[name] for name in on})
@@ -67,14 +92,18 @@ def outside_core(edges: Frame, *, circuits: Frame | None = None) -> pl.DataFrame
 def complement_circuits(edges: Frame, *, models: Frame | None = None) -> pl.DataFrame:
     """For each discovered circuit, all other edges of its model's graph."""
     rows = edge_rows(edges, None, "discovered")
-    graphs = {m["model"]: graph_of(m) for m in shapes(rows["model"].unique(), models).to_dicts()}
+    known = shapes(rows["model"].unique(), models).to_dicts()
+    graphs = {shape["model"]: graph_of(shape) for shape in known}
+    keys = list(dict.fromkeys(["model", *group_keys(None, rows)]))
     parts = [rows.select(*CIRCUIT, *EDGE).clear()]
-    for key, part in groups(rows, list(dict.fromkeys(["model", *group_keys(None, rows)]))):
-        if (graph := graphs.get(key["model"])) is None:
+    for key, kept in groups(rows, keys):
+        graph = graphs.get(key["model"])
+        if graph is None:
             raise InputError(f"{key['model']}: {NO_SHAPE}")
-        every = every_edge(graph, (part["port"] != "joint").any()).select(EDGE)
-        every = part.select(CIRCUIT).unique().join(every, how="cross")
-        parts.append(every.join(part, every.columns, "anti", nulls_equal=True))
+        split_ports = (kept["port"] != "joint").any()
+        whole_graph = every_edge(graph, split_ports).select(EDGE)
+        possible = kept.select(CIRCUIT).unique().join(whole_graph, how="cross")
+        parts.append(possible.join(kept, possible.columns, "anti", nulls_equal=True))
     return _flat(pl.concat(parts), "complement")
 
 

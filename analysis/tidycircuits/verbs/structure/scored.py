@@ -1,29 +1,41 @@
 """Comparing scored edges, without settling on one size of circuit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
 from tidycircuits.core.design import edge_rows, refuse_repeats
-from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons, require
-from tidycircuits.core.groups import CELL, group_keys
-from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Limits
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names, require
+from tidycircuits.core.groups import CELL, Group, group_keys
+from tidycircuits.core.result import Result, need
+from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
 from tidycircuits.verbs.structure.confounds import Confounds, find_confounds
-from tidycircuits.verbs.structure.jaccard import TERMS, checked_gap
+from tidycircuits.verbs.structure.estimates import attempt_rows
+from tidycircuits.verbs.structure.gap_rows import TERMS, checked_gap
 from tidycircuits.verbs.structure.selection import Selection, merit, tie_order
 from tidycircuits.verbs.structure.sets import EDGE, distinct_rows
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.graph import curve_sizes
+
+_BLANKS = [Result(term=term) for term in TERMS]
 
 
 class _Scored(NamedTuple):
+    """The scored circuits of one group."""
+
     # [circuits, edges], NaN where unscored, with edges in the order that breaks ties
     merits: Floats
     cells: pl.DataFrame
     confounds: Confounds
+    note: str | None  # what every row must say
+
+    @property
+    def fewest(self) -> int:
+        """The least number of edges that a circuit scores."""
+        return int((~np.isnan(self.merits)).sum(axis=1).min())
 
 
 def overlap_by_size(
@@ -43,34 +55,48 @@ def overlap_by_size(
     among the scored edges. The unit is the circuit; the sizes' p-values are not independent.
     """
     if top_k is not None and min(top_k, default=0) < 1:
-        raise InputError("top_k must list sizes from 1 up")
+        raise InputError(f"{option('top_k')} must list sizes from 1 up")
+    rows = _score_rows(scores)
 
-    def each(found: _Scored) -> Iterator[Row]:
-        n, fewest = found.merits.shape[1], int((~np.isnan(found.merits)).sum(1).min())
-        order = np.argsort(-found.merits, axis=1, kind="stable")
-        top = np.zeros(order.shape, dtype=np.float32)
-        usual = {max(size, 1) for share, size in curve_sizes(fewest).items() if share < 1}
-        for k in sorted(set(top_k or usual)):
-            if k > fewest:
-                reason = f"a circuit has only {fewest:,} scored edges"
-                yield from ({"top_k": k, "term": term, "reason": reason} for term in TERMS)
-                continue
-            np.put_along_axis(top, order[:, :k], 1, axis=1)
-            shared = (top @ top.T).astype(float)
-            for row in _terms(shared / (2 * k - shared), found, SHARE, conf_level, seed):
-                yield row | {"top_k": k, "chance": 0 if row["term"] == "gap" else k / (2 * n - k)}
+    def compute(group: Group) -> Iterator[Result]:
+        scored = _scored(group.rows, selection, circuits, prompts)
+        ranking = np.argsort(-scored.merits, axis=1, kind="stable")
+        for k in sorted(set(top_k or _usual_sizes(scored.fewest))):
+            for row in attempt_rows(_BLANKS, _overlap_rows, scored, ranking, k, conf_level, seed):
+                yield row.noted(scored.note).with_columns(top_k=k)
 
-    return _per_group(
-        scores,
-        circuits,
-        prompts,
-        by,
-        selection,
-        each,
-        conf_level,
-        {"top_k": pl.Int64},
-        {"chance": pl.Float64},
+    return per_group(
+        rows,
+        group_keys(by, rows),
+        compute,
+        Result(conf_level=conf_level, unit="circuit").with_columns(ranked_by=selection),
+        inner={"top_k": pl.Int64},
+        extra={"chance": pl.Float64, "ranked_by": pl.String},
     )
+
+
+def _usual_sizes(n_edges: int) -> list[int]:
+    return [max(size, 1) for share, size in curve_sizes(n_edges).items() if share < 1]
+
+
+def _overlap_rows(
+    scored: _Scored, ranking: Ints, k: int, conf_level: float, seed: int
+) -> list[Result]:
+    need(k <= scored.fewest, f"a circuit has only {scored.fewest:,} scored edges")
+    in_top = np.zeros(ranking.shape, dtype=np.float32)
+    np.put_along_axis(in_top, ranking[:, :k], 1, axis=1)
+    shared = (in_top @ in_top.T).astype(float)
+    index = shared / (2 * k - shared)
+    rows = checked_gap(index, scored.cells, scored.confounds, conf_level, seed, SHARE).rows
+
+    # Two random sets of k among n edges share k * k / n on average, which gives this index.
+    n_edges = ranking.shape[1]
+    chance = k / (2 * n_edges - k)
+    return [
+        rows.within.with_columns(chance=chance),
+        rows.between.with_columns(chance=chance),
+        rows.gap.with_columns(chance=0),
+    ]
 
 
 def score_correlation(
@@ -88,61 +114,54 @@ def score_correlation(
     It is over the `n_edges` that all of a group's circuits score, ranked by `selection`. The unit
     is the circuit, and the intervals and the test of the `gap` are those of `jaccard_gap`.
     """
+    rows = _score_rows(scores)
 
-    def each(found: _Scored) -> Iterator[Row]:
-        common = found.merits[:, ~np.isnan(found.merits).any(0)]
-        if common.shape[1] < 3 or not np.ptp(common, axis=1).all():
-            reason = "needs three edges that every circuit scores, and scores that vary"
-            yield from ({"term": term, "reason": reason} for term in TERMS)
-            return
-        similarity = np.atleast_2d(np.corrcoef([stats.rankdata(values) for values in common]))
-        for row in _terms(similarity, found, SIGNED_SHARE, conf_level, seed):
-            yield row | {"n_edges": common.shape[1]}
+    def compute(group: Group) -> Iterator[Result]:
+        scored = _scored(group.rows, selection, circuits, prompts)
+        for row in attempt_rows(_BLANKS, _correlation_rows, scored, conf_level, seed):
+            yield row.noted(scored.note)
 
-    return _per_group(
-        scores, circuits, prompts, by, selection, each, conf_level, {}, {"n_edges": pl.Int64}
+    return per_group(
+        rows,
+        group_keys(by, rows),
+        compute,
+        Result(conf_level=conf_level, unit="circuit").with_columns(ranked_by=selection),
+        extra={"n_edges": pl.Int64, "ranked_by": pl.String},
     )
 
 
-def _terms(
-    similarity: Floats, found: _Scored, limits: Limits, conf_level: float, seed: int
-) -> Iterator[Row]:
-    rows = checked_gap(similarity, found.cells, found.confounds, conf_level, seed, limits)
-    for term, row in zip(TERMS, rows, strict=True):
-        yield row | {"term": term}
+def _correlation_rows(scored: _Scored, conf_level: float, seed: int) -> list[Result]:
+    from scipy import stats
+
+    common = scored.merits[:, ~np.isnan(scored.merits).any(axis=0)]
+    n_edges = common.shape[1]
+    need(
+        n_edges >= 3 and np.ptp(common, axis=1).all(),
+        "needs three edges that every circuit scores, and scores that vary",
+    )
+    spearman = np.atleast_2d(np.corrcoef([stats.rankdata(values) for values in common]))
+    checked = checked_gap(spearman, scored.cells, scored.confounds, conf_level, seed, SIGNED_SHARE)
+    return [row.with_columns(n_edges=n_edges) for row in checked.rows]
 
 
-def _per_group(
-    scores: Frame,
-    circuits: Frame | None,
-    prompts: Frame | None,
-    by: Names,
-    selection: str,
-    compute: Callable[[_Scored], Iterator[Row]],
-    conf_level: float,
-    inner: Mapping[str, Any],
-    extra: Mapping[str, Any],
-) -> pl.DataFrame:
+def _score_rows(scores: Frame) -> pl.DataFrame:
     rows = edge_rows(require(scores, finite=["score"]), None, None)
-    rows = rows.filter(
+    return rows.filter(
         pl.col("kind").is_in(["scored", "discovered"]), pl.col("score").is_not_null()
     )
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        mixed = "meaning" in part and part["meaning"].n_unique() > 1
-        found = _Scored(*_matrix(part, selection), find_confounds(part, circuits, prompts))
-        for row in compute(found):
-            reason = reasons({"the scores differ in meaning": mixed}, row.get("reason"))
-            yield row | {"unit": "circuit", "ranked_by": selection, "reason": reason}
 
-    extra = {**extra, "ranked_by": pl.String}
-    return per_group(rows, group_keys(by, rows), each, conf_level, inner, extra)
-
-
-def _matrix(rows: pl.DataFrame, selection: str) -> tuple[Floats, pl.DataFrame]:
-    (circuits, circuit), (edges, edge) = distinct_rows(rows, CELL), distinct_rows(rows, EDGE)
-    merits = np.full((len(circuits), len(edges)), np.nan)
-    merits[circuit, edge] = merit(rows["score"].cast(pl.Float64).to_numpy(), selection)
+def _scored(
+    rows: pl.DataFrame, selection: str, circuits: Frame | None, prompts: Frame | None
+) -> _Scored:
+    cells, cell = distinct_rows(rows, CELL)
+    edges, edge = distinct_rows(rows, EDGE)
+    merits = np.full((len(cells), len(edges)), np.nan)
+    merits[cell, edge] = merit(rows["score"].cast(pl.Float64).to_numpy(), selection)
     if (~np.isnan(merits)).sum() < len(rows):
         refuse_repeats(rows, [*CELL, *EDGE])
-    return merits[:, tie_order(edges)], circuits
+    note = None
+    if "meaning" in rows and rows["meaning"].n_unique() > 1:
+        note = "the scores differ in meaning"
+    confounds = find_confounds(rows, circuits, prompts)
+    return _Scored(merits[:, tie_order(edges)], cells, confounds, note)

@@ -1,6 +1,7 @@
 """From scored edges to a circuit."""
 
-from typing import Literal, get_args
+from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -12,36 +13,52 @@ from tidycircuits_schemas.graph import prune_dead_ends
 
 Selection = Literal["magnitude", "signed", "negated"]
 
+_MERITS: dict[str, Callable[[Floats], Floats]] = {
+    "magnitude": np.abs,
+    "signed": np.positive,
+    "negated": np.negative,  # for scores of a loss
+}
+_PORT_ORDER = {"k": 1, "v": 2}  # after q, or a joint port
+_N_PORTS = 3
+_ABOVE_EVERY_NODE = 2**30  # in `running_order`
+
 
 def merit(scores: Floats, selection: str) -> Floats:
-    """What edges are ranked by, the highest first. `negated` is for scores of a loss."""
-    check_choice("selection", selection, get_args(Selection))
-    return (
-        np.abs(scores) if selection == "magnitude" else scores if selection == "signed" else -scores
-    )
+    """What edges are ranked by, the highest first."""
+    check_choice("selection", selection, list(_MERITS))
+    return _MERITS[selection](scores)
 
 
 def tie_order(edges: pl.DataFrame) -> Ints:
     """The rows by destination, port and source. Of tied edges, the earlier in this order wins."""
-    port = edges["port"].cast(pl.String).replace_strict({"k": 1, "v": 2}, default=0)
-    place = (running_order(edges["dst"]) * 3 + port) * 2**30 + running_order(edges["src"])
-    return np.argsort(place.to_numpy(), kind="stable")
+    port = edges["port"].cast(pl.String).replace_strict(_PORT_ORDER, default=0)
+    # One number for the three, so that one sort does.
+    into = running_order(edges["dst"]) * _N_PORTS + port
+    position = into * _ABOVE_EVERY_NODE + running_order(edges["src"])
+    return np.argsort(position.to_numpy(), kind="stable")
 
 
 def best(edges: pl.DataFrame, size: int, selection: str) -> pl.DataFrame:
     """Exactly `size` of the edges."""
-    values = merit(edges["score"].to_numpy(), selection)
-    contenders = edges.filter(values >= np.partition(values, -size)[-size])
+    merits = merit(edges["score"].to_numpy(), selection)
+    cutoff = np.partition(merits, -size)[-size]
+    contenders = edges.filter(merits >= cutoff)
     contenders = contenders[tie_order(contenders)]
     ranking = np.argsort(-merit(contenders["score"].to_numpy(), selection), kind="stable")
     return contenders[ranking[:size]]
 
 
 def without_dead_ends(edges: pl.DataFrame) -> pl.DataFrame:
-    """The edges that lie on a path from `input` to `logits`, through any port."""
-    ends = pl.concat([edges["src"], edges["dst"], pl.Series(["input", "logits"])])
-    numbers = np.unique(running_order(ends).to_numpy(), return_inverse=True)[1]
-    src, dst = numbers[:-2].reshape(2, -1)
-    keep = np.zeros((numbers[-1] + 1,) * 2, dtype=bool)
+    """The edges that lie on a path from `input` to `logits`, through any port.
+
+    The walk is the one that discovery uses, and not networkx's, so that both prune alike.
+    """
+    src_order = running_order(edges["src"]).to_numpy()
+    dst_order = running_order(edges["dst"]).to_numpy()
+    ends = running_order(pl.Series(["input", "logits"])).to_numpy()
+    nodes = np.unique(np.concatenate([src_order, dst_order, ends]))
+    src = np.searchsorted(nodes, src_order)
+    dst = np.searchsorted(nodes, dst_order)
+    keep = np.zeros((len(nodes), len(nodes)), dtype=bool)
     keep[dst, src] = True
     return edges.filter(prune_dead_ends(keep)[dst, src])

@@ -35,15 +35,20 @@ class Overlaps:
         return np.where(union > 0, self.shared / np.maximum(union, 1), both_empty)
 
 
-def overlaps(edges: pl.DataFrame, key: list[str]) -> Overlaps:
+def overlaps(edges: pl.DataFrame, key: Sequence[str]) -> Overlaps:
     """Count the edges shared by every two circuits, each of which is one value of `key`."""
     circuits, circuit = distinct_rows(edges, key)
     real = edges["src"].is_not_null()  # an empty circuit has one row, without an edge
-    circuit, edge = circuit[real.to_numpy()], number_rows(edges.select(EDGE).filter(real), EDGE)
+    circuit = circuit[real.to_numpy()]
+    edge = number_rows(edges.select(EDGE).filter(real), EDGE)
 
-    bits = np.zeros((len(circuits), int(edge.max(initial=0)) // 64 + 1), dtype=np.uint64)
+    # A circuit is a row of 64-bit words, with a bit for each edge.
+    n_words = int(edge.max(initial=0)) // 64 + 1
+    bits = np.zeros((len(circuits), n_words), dtype=np.uint64)
+    word = edge >> 6  # edge // 64 and edge % 64, several times as fast
+    bit = edge & 63
     masks = np.uint64(1) << np.arange(64, dtype=np.uint64)
-    np.add.at(bits.ravel(), circuit * bits.shape[1] + (edge >> 6), masks.take(edge & 63))
+    np.add.at(bits.ravel(), circuit * n_words + word, masks.take(bit))
     shared = _count_shared(bits)
     if shared.trace() != len(edge):
         refuse_repeats(edges, [*key, *EDGE])
@@ -76,11 +81,14 @@ def number_rows(rows: pl.DataFrame, columns: Sequence[str]) -> Ints:
             codes = rows[name].replace_strict(levels, range(len(levels)), default=None)
         numbers *= len(levels) + 1
         numbers += (codes.cast(pl.Int32) + 1).fill_null(0).to_numpy()
-        numbers = (np.cumsum(np.bincount(numbers) > 0, dtype=np.int64) - 1).take(numbers)
+        # Close the gaps that absent combinations leave, so that the numbers stay small.
+        occurs = np.bincount(numbers) > 0
+        numbers = (np.cumsum(occurs, dtype=np.int64) - 1).take(numbers)
     return numbers
 
 
 def _count_shared(bits: np.ndarray[tuple[int, int], np.dtype[np.uint64]]) -> Ints:
+    """[circuits, circuits]: how many bits are set in both rows."""
     n = len(bits)
     shared = np.zeros((n, n), dtype=np.int64)
     step = max(1, _WORDS_PER_BLOCK // bits.shape[1])

@@ -1,27 +1,30 @@
 """Which edges do conditions share, and which come back in every draw?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import polars as pl
-from scipy import stats
 
 from tidycircuits.core.design import edge_rows
-from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons
-from tidycircuits.core.groups import CELL, group_keys
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import CELL, Group, group_keys
+from tidycircuits.core.means import Term, draw_means, over_draws
 from tidycircuits.core.nodes import component
-from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
+from tidycircuits.core.result import Result, attempt, need
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, Limits
+from tidycircuits.stats.gap import all_pairs
 from tidycircuits.stats.intervals import jackknife
-from tidycircuits.verbs.general.mean import draw_means, over_draws
-from tidycircuits.verbs.structure.rows import interval_row
+from tidycircuits.verbs.structure.estimates import attempt_rows, interval_row
 from tidycircuits.verbs.structure.sets import EDGE, overlaps
 
-# Each term's range, and why it may be undefined.
-_CORE_TERMS = {
-    "core_edges": (NOT_NEGATIVE, None),
-    "core_fraction": (SHARE, "a draw has one circuit, or empty ones"),
-    "majority_jaccard": (SHARE, "a draw has fewer than three circuits, or empty ones"),
-}
+Statistic = Callable[[pl.DataFrame], float]
+
+# The columns that `with_sharing` adds.
+LEVEL = pl.col("_level")
+N_CONDITIONS = pl.col("_k")
 
 
 def with_sharing(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
@@ -43,16 +46,17 @@ def sharing_levels(
     counts = distinct.group_by(*keys, "draw", "_k", "_level").agg(
         n=pl.col("src").count(), heads=(component("dst") == "head").sum()
     )
-    levels = counts.with_columns(level=pl.int_ranges(1, pl.col("_k") + 1)).explode("level")
-    here, above = pl.col("_level") == pl.col("level"), pl.col("_level") >= pl.col("level")
-    terms = {
-        "edges": pl.col("n").filter(here).sum(),
-        "edges_at_least": pl.col("n").filter(above).sum(),
-        "into_heads": pl.col("heads").filter(here).sum() / pl.col("n").filter(here).sum(),
-    }
-    limits = {"edges": NOT_NEGATIVE, "edges_at_least": NOT_NEGATIVE, "into_heads": SHARE}
+    levels = counts.with_columns(level=pl.int_ranges(1, N_CONDITIONS + 1)).explode("level")
+    exactly = pl.col("level") == LEVEL
+    at_least = pl.col("level") <= LEVEL
+    n_edges = pl.col("n").filter(exactly).sum()
     lacking = "a draw has no such edges"
-    return draw_means(levels, [*keys, "level"], terms, conf_level, lacking, limits)
+    terms = {
+        "edges": Term(n_edges, NOT_NEGATIVE, lacking),
+        "edges_at_least": Term(pl.col("n").filter(at_least).sum(), NOT_NEGATIVE, lacking),
+        "into_heads": Term(pl.col("heads").filter(exactly).sum() / n_edges, SHARE, lacking),
+    }
+    return draw_means(levels, [*keys, "level"], terms, conf_level)
 
 
 def core_summary(
@@ -68,41 +72,54 @@ def core_summary(
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        per_draw = [_core_of(draw) for draw in part.partition_by("draw")]
-        for term, (limits, lacking) in _CORE_TERMS.items():
-            values = np.array([core.get(term, np.nan) for core in per_draw])
-            if np.isfinite(values).all():
-                yield {"term": term} | over_draws(values, conf_level, limits)
-            else:
-                yield {"term": term, "reason": lacking}
-        n, kept = part.n_unique(CELL), part.drop_nulls("src")
-        common = (kept.group_by(EDGE).len()["len"] == n).sum()
-        row = {
-            "term": "common_fraction",
-            "n": n,
-            "unit": "circuit",
-            "reason": "it describes these draws only",
-        }
-        if n > 1 and len(kept):
-            yield row | {"estimate": common * n / len(kept)}
-        else:
-            yield row | {"reason": "there is one circuit, or only empty ones"}
+    def mean_row(draws: list[pl.DataFrame], statistic: Statistic, limits: Limits) -> Result:
+        return over_draws(np.array([statistic(draw) for draw in draws]), conf_level, limits)
 
-    return per_group(with_sharing(rows, keys), keys, each, conf_level)
+    def compute(group: Group) -> Iterator[Result]:
+        draws = group.rows.partition_by("draw")
+        for term, (statistic, limits) in _CORE_TERMS.items():
+            yield replace(attempt(mean_row, draws, statistic, limits), term=term)
+        yield replace(attempt(_common_fraction, group.rows), term="common_fraction", unit="circuit")
+
+    return per_group(with_sharing(rows, keys), keys, compute, Result(conf_level=conf_level))
 
 
-def _core_of(draw: pl.DataFrame) -> dict[str, float]:
-    """One draw's terms, without those that could only be 1."""
-    k, kept = draw["_k"][0], draw.drop_nulls("src")
-    terms = {"core_edges": (kept["_level"] == k).sum() / k}
-    if k > 1 and len(kept):
-        terms["core_fraction"] = terms["core_edges"] * k / len(kept)
-    if k > 2:  # a majority of two is both
-        majority = draw.with_columns(pl.when(pl.col("_level") > k / 2).then("src"))
-        index = overlaps(majority, ["condition"]).jaccard()
-        terms["majority_jaccard"] = index[np.triu_indices(k, 1)].mean()
-    return terms
+def _core_edges(draw: pl.DataFrame) -> float:
+    n_circuits: int = draw["_k"][0]
+    return len(draw.drop_nulls("src").filter(LEVEL == N_CONDITIONS)) / n_circuits
+
+
+def _core_fraction(draw: pl.DataFrame) -> float:
+    n_circuits: int = draw["_k"][0]
+    n_edges = draw["src"].count()
+    need(n_circuits > 1 and n_edges, "a draw has one circuit, or empty ones")
+    return _core_edges(draw) * n_circuits / n_edges
+
+
+def _majority_jaccard(draw: pl.DataFrame) -> float:
+    lacking = "a draw has fewer than three circuits, or empty ones"
+    n_circuits: int = draw["_k"][0]
+    need(n_circuits > 2, lacking)  # a majority of two is both, whose index could only be 1
+    majority = draw.with_columns(pl.when(LEVEL > N_CONDITIONS / 2).then("src"))
+    indices = overlaps(majority, ["condition"]).jaccard()[all_pairs(n_circuits)]
+    need(np.isfinite(indices).all(), lacking)
+    return float(indices.mean())
+
+
+# Each term's value in one draw, and its range.
+_CORE_TERMS: dict[str, tuple[Statistic, Limits]] = {
+    "core_edges": (_core_edges, NOT_NEGATIVE),
+    "core_fraction": (_core_fraction, SHARE),
+    "majority_jaccard": (_majority_jaccard, SHARE),
+}
+
+
+def _common_fraction(rows: pl.DataFrame) -> Result:
+    n = rows.n_unique(CELL)
+    edges = rows.drop_nulls("src")
+    need(n > 1 and len(edges), "there is one circuit, or only empty ones", n=n)
+    n_common = len(edges.group_by(EDGE).len().filter(len=n))
+    return Result(n=n, estimate=n_common * n / len(edges)).noted("it describes these draws only")
 
 
 def draw_stability(
@@ -124,60 +141,91 @@ def draw_stability(
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        n_draws, k = part["draw"].n_unique(), part["condition"].n_unique()
-        n_cells = part.n_unique(CELL)
-        if n_cells == k:
-            reason = "each condition has one draw, so no edge could come back"
-            yield {"scope": "all", "in_draws": 1, "term": "share", "reason": reason}
-            yield {"scope": "all", "term": "cramers_v", "reason": reason}
-            return
-        notes = {"cells are missing, so some edges had fewer draws": n_cells < k * n_draws}
-        first = pl.col("draw") == part["draw"].min()
-        kept = part.drop_nulls("src")
-        levels = (
-            kept.unique(["draw", *EDGE])
-            .group_by(EDGE)
-            .agg(mean=pl.col("_level").mean(), first=pl.col("_level").filter(first).first())
-        )
-        seen = kept.group_by("condition", *EDGE).agg(draws=pl.len()).join(levels, EDGE)
-        scopes = {
-            "all": pl.lit(True),
-            "universal": pl.col("mean") >= k - 0.5,
-            "specific": pl.col("mean") < 1.5,
-        }
-        if as_published:
-            scopes |= {
-                "one condition": pl.len().over(EDGE) == 1,
-                "every condition": pl.len().over(EDGE) == k,
-            }
-        conditions = seen["condition"].unique().sort().to_list()
-
-        def jackknifed(values: list[float]) -> Row:
-            fit = jackknife(values[0], np.array(values[1:]))
-            row = interval_row(fit, conf_level, SHARE, "too few conditions for an interval")
-            reason = "no such edges" if np.isnan(values[0]) else reasons(notes, row["reason"])
-            return row | {"n": k, "unit": "condition", "method": "jackknife", "reason": reason}
-
-        def subsets(rows: pl.DataFrame) -> list[pl.DataFrame]:
-            return [rows, *(rows.filter(pl.col("condition") != c) for c in conditions)]
-
-        for scope, chosen in scopes.items():
-            samples = [some["draws"].to_numpy() for some in subsets(seen.filter(chosen))]
-            for n in range(1, n_draws + 1):
-                shares = [np.mean(x == n) if len(x) else np.nan for x in samples]
-                yield {"scope": scope, "in_draws": n, "term": "share"} | jackknifed(shares)
-        yield {"scope": "all", "term": "cramers_v"} | jackknifed(
-            [_cramers_v(s) for s in subsets(seen.drop_nulls("first"))]
-        )
+    def compute(group: Group) -> list[Result]:
+        blanks = [
+            Result(term="share").with_columns(scope="all", in_draws=1),
+            Result(term="cramers_v").with_columns(scope="all"),
+        ]
+        return attempt_rows(blanks, _stability_rows, group.rows, conf_level, as_published)
 
     return per_group(
-        with_sharing(rows, keys), keys, each, conf_level, {"scope": pl.String, "in_draws": pl.Int64}
+        with_sharing(rows, keys),
+        keys,
+        compute,
+        Result(conf_level=conf_level),
+        inner={"scope": pl.String, "in_draws": pl.Int64},
     )
 
 
-def _cramers_v(seen: pl.DataFrame) -> float:
-    if min(seen["draws"].n_unique(), seen["first"].n_unique()) < 2:
+def _stability_rows(rows: pl.DataFrame, conf_level: float, as_published: bool) -> Iterator[Result]:
+    n_draws = rows["draw"].n_unique()
+    n_conditions = rows["condition"].n_unique()
+    n_cells = rows.n_unique(CELL)
+    need(n_cells > n_conditions, "each condition has one draw, so no edge could come back")
+    seen = _edges_seen(rows)
+    conditions = seen["condition"].unique().sort().to_list()
+
+    def estimate(statistic: Statistic, samples: list[pl.DataFrame]) -> Result:
+        whole, *left_out = (statistic(sample) for sample in samples)
+        need(not np.isnan(whole), "no such edges")
+        fit = jackknife(whole, np.array(left_out))
+        row = interval_row(fit, conf_level, SHARE, "too few conditions for an interval")
+        if n_cells < n_conditions * n_draws:
+            return row.noted("cells are missing, so some edges had fewer draws")
+        return row
+
+    def labelled(row: Result, term: str, **columns: object) -> Result:
+        row = replace(row, term=term, n=n_conditions, unit="condition", method="jackknife")
+        return row.with_columns(**columns)
+
+    for scope, chosen in _scopes(n_conditions, as_published).items():
+        samples = _whole_and_left_out(seen.filter(chosen), conditions)
+        for in_draws in range(1, n_draws + 1):
+            row = attempt(estimate, partial(_share, in_draws=in_draws), samples)
+            yield labelled(row, "share", scope=scope, in_draws=in_draws)
+    samples = _whole_and_left_out(seen.drop_nulls("first_level"), conditions)
+    yield labelled(attempt(estimate, _cramers_v, samples), "cramers_v", scope="all")
+
+
+def _edges_seen(rows: pl.DataFrame) -> pl.DataFrame:
+    """A row per condition and edge: in how many `draws` it has it, and how widely it is shared."""
+    in_first_draw = pl.col("draw") == rows["draw"].min()
+    edges = rows.drop_nulls("src")
+    levels = (
+        edges.unique(["draw", *EDGE])
+        .group_by(EDGE)
+        .agg(mean_level=LEVEL.mean(), first_level=LEVEL.filter(in_first_draw).first())
+    )
+    return edges.group_by("condition", *EDGE).agg(draws=pl.len()).join(levels, EDGE)
+
+
+def _scopes(n_conditions: int, as_published: bool) -> dict[str, pl.Expr]:
+    """Which rows of `_edges_seen` each scope holds."""
+    scopes = {
+        "all": pl.lit(True),
+        "universal": pl.col("mean_level") >= n_conditions - 0.5,
+        "specific": pl.col("mean_level") < 1.5,
+    }
+    if as_published:
+        scopes["one condition"] = pl.len().over(EDGE) == 1
+        scopes["every condition"] = pl.len().over(EDGE) == n_conditions
+    return scopes
+
+
+def _whole_and_left_out(seen: pl.DataFrame, conditions: list[str]) -> list[pl.DataFrame]:
+    return [seen, *(seen.filter(pl.col("condition") != name) for name in conditions)]
+
+
+def _share(seen: pl.DataFrame, in_draws: int) -> float:
+    if seen.is_empty():
         return np.nan
-    table = stats.contingency.crosstab(seen["draws"].to_numpy(), seen["first"].to_numpy()).count
-    return float(stats.contingency.association(table))
+    return float(np.mean(seen["draws"].to_numpy() == in_draws))
+
+
+def _cramers_v(seen: pl.DataFrame) -> float:
+    from scipy.stats import contingency
+
+    if min(seen["draws"].n_unique(), seen["first_level"].n_unique()) < 2:
+        return np.nan
+    table = contingency.crosstab(seen["draws"].to_numpy(), seen["first_level"].to_numpy()).count
+    return float(contingency.association(table))

@@ -1,14 +1,19 @@
 """Do circuits drift apart along ordered conditions, such as checkpoints?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from tidycircuits.core.design import HOW_TO_RANK, edge_rows, ranks_of
-from tidycircuits.core.frames import Frame, Names, Row, per_group, reasons
-from tidycircuits.core.groups import group_keys, groups
+from tidycircuits.core.driver import per_group
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import Group, group_keys, groups
+from tidycircuits.core.means import over_draws
+from tidycircuits.core.result import Result, joined, need
 from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
+from tidycircuits.stats.gap import all_pairs
 from tidycircuits.stats.intervals import jackknife
 from tidycircuits.stats.resampling import (
     MAX_ENUMERATED,
@@ -17,13 +22,12 @@ from tidycircuits.stats.resampling import (
     untestable,
     upper_tail,
 )
-from tidycircuits.verbs.general.mean import over_draws
 from tidycircuits.verbs.structure.confounds import find_confounds
-from tidycircuits.verbs.structure.rows import interval_row
+from tidycircuits.verbs.structure.estimates import FEW_CIRCUITS, interval_row
 from tidycircuits.verbs.structure.sets import overlaps
 from tidycircuits_schemas.kinds.design_limits import ALPHA
 
-_Draw = tuple[Floats, Floats]  # Jaccard index and distance in steps, each [circuits, circuits]
+_BATCH = 1_000_000  # indices held at once
 
 
 def overlap_trend(
@@ -47,73 +51,108 @@ def overlap_trend(
     rows = edge_rows(edges, circuits, "discovered")
     rank = ranks_of(conditions)
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        part = part.filter(pl.col("condition").is_in(list(rank)))
-        levels = sorted({rank[condition] for condition in part["condition"].unique()})
-        draws = []
-        for _, draw in groups(part, ["draw"]):
-            found = overlaps(draw, ["condition"])
-            step = np.searchsorted(levels, [rank[c] for c in found.circuits["condition"]])
-            index, distance = found.jaccard(), np.abs(step[:, None] - step).astype(float)
-            if len(step) > 2 and np.ptp(_pairs(distance)):
-                draws.append((index, distance))
-        if not draws:
-            yield {
-                "term": "slope",
-                "reason": f"needs three conditions with ranks; {HOW_TO_RANK}",
-            }
-        elif any(np.isnan(_pairs(index)).any() for index, _ in draws):
-            yield {"term": "slope", "reason": "two circuits are empty, so their index is undefined"}
-        else:
-            confounds = find_confounds(part, circuits, prompts)
-            yield {"term": "slope"} | confounds.applied_to(_slope_row(draws, conf_level, seed))
-            yield from _by_distance(draws, conf_level)
+    def compute(group: Group) -> Iterator[Result]:
+        ranked = group.rows.filter(pl.col("condition").is_in(list(rank)))
+        draws = _usable_draws(ranked, rank)
+        need(draws, f"needs three conditions with ranks; {HOW_TO_RANK}")
+        need(
+            not any(np.isnan(draw.pair_indices).any() for draw in draws),
+            "two circuits are empty, so their index is undefined",
+        )
+        confounds = find_confounds(ranked, circuits, prompts)
+        yield confounds.applied_to(_slope_row(draws, conf_level, seed))
+        yield from _by_distance(draws, conf_level)
 
-    return per_group(rows, group_keys(by, rows), each, conf_level, {"steps": pl.Int64})
+    return per_group(
+        rows,
+        group_keys(by, rows),
+        compute,
+        Result(conf_level=conf_level),
+        terms=["slope"],
+        inner={"steps": pl.Int64},
+    )
 
 
-def _pairs(matrix: Floats) -> Floats:
-    return matrix[np.triu_indices(len(matrix), 1)]
+@dataclass(frozen=True)
+class _RankedCircuits:
+    """The circuits of one draw."""
+
+    index: Floats  # [circuits, circuits]: Jaccard's
+    step: Ints  # [circuits]: where each one's rank stands among the distinct ranks
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    @property
+    def pair_indices(self) -> Floats:
+        return self.index[all_pairs(len(self))]
+
+    @property
+    def pair_distances(self) -> Ints:
+        first, second = all_pairs(len(self))
+        return np.abs(self.step[first] - self.step[second])
+
+    def without(self, circuit: int) -> "_RankedCircuits":
+        others = np.delete(np.arange(len(self)), circuit)
+        return _RankedCircuits(self.index[np.ix_(others, others)], self.step[others])
+
+    def slope(self) -> float:
+        as_observed = np.arange(len(self))[None]
+        return float(self.slopes(as_observed)[0])
+
+    def slopes(self, orders: Ints) -> Floats:
+        """The least-squares slope with the circuits in each of these orders."""
+        x = self.pair_distances - self.pair_distances.mean()
+        first, second = all_pairs(len(self))
+        batches = np.array_split(orders, 1 + len(orders) * len(x) // _BATCH)
+        products = [self.index[batch[:, first], batch[:, second]] @ x for batch in batches]
+        return np.asarray(np.concatenate(products) / (x @ x))
 
 
-def _slopes(draw: _Draw, orders: Ints) -> Floats:
-    """The least-squares slope with the circuits in each of these orders."""
-    index, distance = draw
-    x = _pairs(distance) - _pairs(distance).mean()
-    first, second = np.triu_indices(len(index), 1)
-    batches = np.array_split(orders, 1 + len(orders) * len(x) // 1_000_000)
-    with np.errstate(invalid="ignore"):
-        return np.concatenate([index[o[:, first], o[:, second]] @ x / (x @ x) for o in batches])
+def _usable_draws(edges: pl.DataFrame, rank: Mapping[str, float]) -> list[_RankedCircuits]:
+    """The draws with three circuits or more, not all equally far apart."""
+    ranks = sorted({rank[condition] for condition in edges["condition"].unique()})
+    draws = []
+    for group in groups(edges, ["draw"]):
+        overlap = overlaps(group.rows, ["condition"])
+        step = np.searchsorted(ranks, [rank[name] for name in overlap.circuits["condition"]])
+        draw = _RankedCircuits(overlap.jaccard(), step)
+        if len(draw) > 2 and np.ptp(draw.pair_distances):
+            draws.append(draw)
+    return draws
 
 
-def _slope(draw: _Draw) -> float:
-    return float(_slopes(draw, np.arange(len(draw[0]))[None])[0])
-
-
-def _slope_row(draws: list[_Draw], conf_level: float, seed: int) -> Row:
-    slopes, sizes = np.array([_slope(draw) for draw in draws]), [len(index) for index, _ in draws]
+def _slope_row(draws: list[_RankedCircuits], conf_level: float, seed: int) -> Result:
+    slopes = np.array([draw.slope() for draw in draws])
     if len(draws) > 1:
         row = over_draws(slopes, conf_level, SIGNED_SHARE)
     else:
-        others = (np.delete(np.arange(sizes[0]), i) for i in range(sizes[0]))
-        left_out = [_slope((draws[0][0][o][:, o], draws[0][1][o][:, o])) for o in others]
-        fit = jackknife(slopes[0], np.array(left_out))
-        row = {"n": sizes[0], "unit": "circuit", "method": "jackknife"}
-        row |= interval_row(fit, conf_level, SIGNED_SHARE, "too few circuits for an interval")
+        row = _slope_of_one_draw(draws[0], conf_level)
 
+    sizes = [len(draw) for draw in draws]
     orders, exact = relabellings(sizes, MAX_ENUMERATED, seed)
-    null = np.mean([_slopes(*both) for both in zip(draws, orders, strict=True)], axis=0)
-    least = 2 ** len(draws) / n_relabellings(sizes)  # a draw's reversal has the same distances
-    return row | {
-        "p_value": upper_tail(-null, -slopes.mean(), exact=exact) if least <= ALPHA else None,
-        "method": f"two-sided {row['method']}; one-sided permutation within draws",
-        "reason": reasons({row["reason"]: row["reason"]}, untestable(least)),
-    }
+    null = np.mean([draw.slopes(order) for draw, order in zip(draws, orders, strict=True)], axis=0)
+    least_p = 2 ** len(draws) / n_relabellings(sizes)  # a draw's reversal has the same distances
+    return replace(
+        row,
+        term="slope",
+        p_value=upper_tail(-null, -slopes.mean(), exact=exact) if least_p <= ALPHA else None,
+        method=f"two-sided {row.method}; one-sided permutation within draws",
+        reason=joined(untestable(least_p), row.reason),
+    )
 
 
-def _by_distance(draws: list[_Draw], conf_level: float) -> Iterator[Row]:
-    pairs = [(_pairs(index), _pairs(distance)) for index, distance in draws]
-    for steps in np.unique(np.concatenate([distance for _, distance in pairs])):
-        means = [index[d == steps].mean() for index, d in pairs if steps in d]
+def _slope_of_one_draw(draw: _RankedCircuits, conf_level: float) -> Result:
+    left_out = np.array([draw.without(circuit).slope() for circuit in range(len(draw))])
+    row = interval_row(jackknife(draw.slope(), left_out), conf_level, SIGNED_SHARE, FEW_CIRCUITS)
+    return replace(row, n=len(draw), unit="circuit", method="jackknife")
+
+
+def _by_distance(draws: list[_RankedCircuits], conf_level: float) -> Iterator[Result]:
+    pairs = [(draw.pair_indices, draw.pair_distances) for draw in draws]
+    for steps in np.unique(np.concatenate([distances for _, distances in pairs])):
+        means = [
+            indices[distances == steps].mean() for indices, distances in pairs if steps in distances
+        ]
         row = over_draws(np.array(means), conf_level, SHARE)
-        yield {"steps": int(steps), "term": "jaccard"} | row
+        yield replace(row, term="jaccard").with_columns(steps=int(steps))
