@@ -9,7 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import Recipe, digest, unit_name
+from tidycircuits_schemas.store.entries import digest, entry_name
+from tidycircuits_schemas.store.jobs import Recipe
 
 N_JOBS = 10_000
 
@@ -30,12 +31,12 @@ with tempfile.TemporaryDirectory() as name:
     commit(store := DiskStore(Path(name), create=True), "first")
     (first,) = (job.folder for job in store.jobs.values())
     record = json.loads((first / "job.json").read_text())
-    for i in range(N_JOBS - 1):  # each as large as an evaluation: three parts and six units
+    for i in range(N_JOBS - 1):  # each as large as an evaluation: three parts and six entries
         (folder := first.with_name(f"conditions-{digest(i)}")).mkdir()
         parts = dict.fromkeys(["circuits", "outcomes", "metrics"], 1)
         for part in parts:
             os.link(first / "conditions.parquet", folder / f"{part}.parquet")
-        claims = {unit_name("conditions", f"{i}-{j}"): digest(j) for j in range(6)}
+        claims = {entry_name("conditions", f"{i}-{j}"): digest(j) for j in range(6)}
         (folder / "job.json").write_text(json.dumps(record | {"claims": claims, "n_rows": parts}))
 
     store = timed("open", lambda _: DiskStore(Path(name)))

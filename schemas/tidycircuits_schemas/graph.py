@@ -62,17 +62,21 @@ class Graph:
     def n_edges(self, *, split: bool = False) -> int:
         """Size of the full graph; with `split`, a head has three ports (q, k, v) and not one."""
         into_heads = self.fan_in[1:-1].reshape(self.n_layers, -1)[:, :-1].sum()
-        return int(self.fan_in.sum() + 2 * (split or self.split) * into_heads)
+        further_ports = len(PORTS) - 1 if split or self.split else 0
+        return int(self.fan_in.sum() + further_ports * into_heads)
 
     @cached_property
     def row_ports(self) -> list[str]:
         """The port of each row of a mask; empty for the rows that are not used."""
-        head, other = (PORTS, ("", "", "joint")) if self.split else (("joint",),) * 2
-        return [port for name in self.nodes for port in (head if name[0] == "a" else other)]
+        if not self.split:
+            return ["joint"] * len(self.nodes)
+        of_others = ("", "", "joint")
+        return [port for name in self.nodes for port in (PORTS if _is_head(name) else of_others)]
 
     def full(self) -> Mask:
         """The circuit that keeps every edge."""
-        fan_in = np.repeat(self.fan_in, self.ports) * (np.array(self.row_ports) != "")
+        is_used = np.array(self.row_ports) != ""
+        fan_in = np.where(is_used, np.repeat(self.fan_in, self.ports), 0)
         keep: Mask = np.arange(len(self.nodes)) < fan_in[:, None]
         return keep
 
@@ -80,10 +84,11 @@ class Graph:
         """Where a mask holds the edges into `dst`. A split head's joint port is all three."""
         stop = (self.index[dst] + 1) * self.ports
         if port == "joint":
-            return slice(stop - (self.ports if dst[0] == "a" else 1), stop)
-        if not self.split or dst[0] != "a":
+            return slice(stop - (self.ports if _is_head(dst) else 1), stop)
+        if not self.split or not _is_head(dst):
             raise InputError(f"it has q, k and v ports, and {dst} has a joint one")
-        return slice(row := stop - len(PORTS) + PORTS.index(port), row + 1)
+        row = stop - len(PORTS) + PORTS.index(port)
+        return slice(row, row + 1)
 
     def mask(self, edges: Iterable[tuple[str, ...]]) -> Mask:
         """The circuit that keeps these (src, dst) or (src, dst, port) edges."""
@@ -154,7 +159,9 @@ def reaches_logits(keep: Mask) -> Mask:
 def prune_dead_ends(keep: Mask) -> Mask:
     """The edges of a circuit that lie on a path from `input` to `logits`."""
     fed = reaches_logits(joined(keep)[::-1, ::-1].T)[::-1]  # the same walk on the reversed graph
-    return keep & reaches_logits(keep).repeat(len(keep) // len(fed))[:, None] & fed
+    rows_per_node = len(keep) // len(fed)
+    read = reaches_logits(keep).repeat(rows_per_node)
+    return keep & read[:, None] & fed
 
 
 def edge_fault(src: str, dst: str, graph: Graph | None) -> str | None:
@@ -174,7 +181,12 @@ def edge_fault(src: str, dst: str, graph: Graph | None) -> str | None:
     return None
 
 
+def _is_head(name: str) -> bool:
+    return name.startswith("a")
+
+
 def _depth(name: str) -> float:
+    """A node's layer, with its MLP half a layer after its heads."""
     match = _NODE.fullmatch(name)
     if match is None:
         return -1 if name == "input" else np.inf

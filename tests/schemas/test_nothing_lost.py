@@ -15,7 +15,8 @@ import pytest
 
 import tidycircuits as tc
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import Recipe, unit_name
+from tidycircuits_schemas.store.entries import entry_name
+from tidycircuits_schemas.store.jobs import Recipe
 
 WRITERS = Path(__file__).with_name("writers.py")
 put = runpy.run_path(WRITERS)["put"]
@@ -41,8 +42,8 @@ def store(tmp_path):
     """An import of two circuits, and a job that was computed from the first."""
     tc.import_files(tmp_path / "store", edges_file(tmp_path))
     disk = DiskStore(tmp_path / "store")
-    unit = unit_name("edges", disk.read("circuits")["circuit_id"][0].as_py())
-    disk.commit(Recipe("derived", {}, {unit: disk.digest_of(unit)}), {}, {})
+    entry = entry_name("edges", disk.read("circuits")["circuit_id"][0].as_py())
+    disk.commit(Recipe("derived", {}, {entry: disk.digest_of(entry)}), {}, {})
     assert state(disk.path) == BEFORE
     return disk.path
 
@@ -72,12 +73,12 @@ def test_of_writers_at_once_all_succeed_but_those_that_disagree(tmp_path):
     assert state(tmp_path / "store")[0] == [*own, ("shared", f"m{statuses.index('0')}")]
 
 
-def test_a_second_removal_of_the_same_units_is_no_error(store):
+def test_a_second_removal_of_the_same_entries_is_no_error(store):
     first, second = DiskStore(store), DiskStore(store)
-    units = list(first.jobs[min(first.jobs)].recipe.inputs)
+    entries = list(first.jobs[min(first.jobs)].recipe.inputs)
 
-    first.remove(units)
-    second.remove(units)
+    first.remove(entries)
+    second.remove(entries)
 
     assert state(store) == ([("b", "m1")], 0)
     assert second.jobs.keys() == first.jobs.keys()

@@ -2,6 +2,8 @@ import hashlib
 import json
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -15,7 +17,7 @@ from hypothesis import strategies as st
 import tidycircuits as tc
 from tidycircuits_schemas.store import json_lists
 from tidycircuits_schemas.store.circuits import circuit_row
-from tidycircuits_schemas.store.jobs import claims_of
+from tidycircuits_schemas.store.entries import claims_of
 from tidycircuits_schemas.tables import TABLES
 
 FORMAT_1 = Path(__file__).parent / "format-1"
@@ -136,7 +138,7 @@ def test_long_columns_are_digested_as_the_json_module_spells_them(floats, words)
     assert json_lists.json_list(pa.chunked_array([words], pa.string())) == json.dumps(words)
 
 
-def test_a_long_unit_has_the_digest_that_format_1_defined():
+def test_a_long_entry_has_the_digest_that_format_1_defined():
     columns = {"src": [f"é{i:04}" for i in range(3000)], "dst": ["m0"] * 3000}
     columns |= {"port": ["joint"] * 3000, "score": np.geomspace(1e-9, 5, 3000).tolist()}
     rows = pa.table(columns | {"circuit_id": ["x"] * 3000, "meaning": [None] * 3000})
@@ -162,3 +164,17 @@ def test_the_docs_read_a_store_from_duckdb_and_pandas():
         sorted(map(tuple, scope["metrics"].query("kind == 'discovered'")[columns].values))
         == expected
     )
+
+
+def test_reading_a_store_imports_nothing_heavy():
+    script = """
+import sys
+from pathlib import Path
+from tidycircuits_schemas.store.disk import DiskStore
+store = DiskStore(Path(sys.argv[1]))
+assert all(len(store.read(name)) for name in ("circuits", "edges", "metrics"))
+print(*{"filelock", "pandas", "pyarrow.compute", "tidycircuits_schemas.reading"} & set(sys.modules))
+"""
+    store = Path(__file__).parent / "format-1"
+
+    assert subprocess.check_output([sys.executable, "-c", script, store], text=True).split() == []

@@ -18,7 +18,7 @@ import pyarrow as pa
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
 from tidycircuits_schemas.store.disk import DiskStore, import_recipe
-from tidycircuits_schemas.store.jobs import claims_of
+from tidycircuits_schemas.store.entries import claims_of
 
 
 def put(path, condition, dst, *, replace=False):

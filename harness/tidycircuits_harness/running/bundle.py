@@ -15,7 +15,7 @@ from tidycircuits_harness.running.local import do_in_turn
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.ledger import Entry, Ledger
+from tidycircuits_schemas.store.ledger import Ledger, Undone
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Bundle:
                 raise InputError(f"{self.study} or its data changed while it was being run")
         except InputError as error:
             for makes in self.work:
-                Ledger(store).fail(Entry("", makes, str(error), final=True))
+                Ledger(store).fail(Undone("", makes, str(error), final=True))
             return
         bench = Bench(store, device, self.chunk, say if self.progress else lambda line: None)
         do_in_turn(plan, bench, works, bars=False, go_on=True)

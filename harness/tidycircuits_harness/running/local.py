@@ -10,7 +10,7 @@ from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.memory import cure, is_out_of_memory, require_room
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.ledger import Entry, Ledger
+from tidycircuits_schemas.store.ledger import Ledger, Undone
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
 
@@ -33,7 +33,7 @@ def do_in_turn(
             except Exception as error:
                 final = isinstance(error, InputError)
                 cause = str(error) if final else f"{type(error).__name__}: {error}"
-                ledger.fail(Entry(work.label, work.makes, cause, final))
+                ledger.fail(Undone(work.label, work.makes, cause, final))
                 if not (final and go_on):
                     raise
 

@@ -7,7 +7,7 @@ from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.stages import Stages
-from tidycircuits_schemas.store.ledger import Entry, Ledger
+from tidycircuits_schemas.store.ledger import Ledger, Undone
 
 
 def work_off(
@@ -21,7 +21,7 @@ def work_off(
     unjudged = dict(plan.setting.models)
     while True:
         plan.refresh()
-        entries = [Entry(work.label, work.makes) for work in plan.missing()]
+        entries = [Undone(work.label, work.makes) for work in plan.missing()]
         Ledger(plan.store).expect(plan.path, entries)
         mine = [work for work in shard.share(plan.work) if not plan.is_done(work)]
         given_up = {work.id for work in mine if stages and not stages.may_try(work)}

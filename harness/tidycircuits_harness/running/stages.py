@@ -10,7 +10,7 @@ from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.bundle import Bundle
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import counted
-from tidycircuits_schemas.store.ledger import Entry, Ledger
+from tidycircuits_schemas.store.ledger import Ledger, Undone
 
 # Runs bundles side by side until all have ended, and says for each where to read what happened.
 Launch = Callable[[Sequence[Bundle]], list[str]]
@@ -42,7 +42,7 @@ class Stages:
         for part, log in zip(parts, logs, strict=True):
             undone = [work for work in part if not self.plan.is_done(work)]
             for work in undone:
-                killed = Entry("", work.makes, f"its task ended early; {log}")
+                killed = Undone("", work.makes, f"its task ended early; {log}")
                 failure = ledger.failure(work.makes) or killed
                 ledger.fail(replace(failure, label=work.label))
                 self._failures[work.id] += self.attempts if failure.final else 1

@@ -30,6 +30,8 @@ ALPHA = 0.05
 N_NULLS = 19  # of each null family, so that 1 / (1 + N_NULLS) is ALPHA
 MARGIN = 0.1  # bits per tuple
 
+_QUANTIZED_BITS = 16  # per parameter
+
 
 def sha(*parts: object) -> str:
     return hashlib.sha256("||".join(map(str, parts)).encode()).hexdigest()
@@ -49,7 +51,8 @@ def hyper_value(hyper: str) -> float:
 
 def n_parameters(hyper: str, in_dim: int, n_classes: int, nnz: int | None) -> int:
     """The parameters of one readout. `nnz` counts the non-zero weights of a sparse one."""
-    family, inner = MAPS[hyper], int(hyper_value(hyper))
+    family = MAPS[hyper]
+    inner = int(hyper_value(hyper))  # the rank, or the hidden width
     if family == "linear_lowrank":
         return inner * (in_dim + n_classes) + n_classes
     if family == "mlp1_relu":
@@ -72,7 +75,8 @@ def structural_bits(
     families = list(MAPS.values())
     choices = n_hypotheses * len(BUDGETS) * len(set(families)) * families.count(MAPS[hyper])
     sites = sum(log2(comb(n_sites - i * budget, budget)) for i in range(n_variables))
-    per_parameter = log2(n_train) / 2 if codebook == "primary" else 16
+    # Half of log2(n) is the usual price of a parameter in a two-part code, as in BIC.
+    per_parameter = log2(n_train) / 2 if codebook == "primary" else _QUANTIZED_BITS
     return log2(choices) + sites + per_parameter * parameters
 
 

@@ -23,6 +23,10 @@ class Metric:
     high: float = inf
     chance: float | None = 0.0  # the score without the task; None if only the empty circuit tells
     margin: float | None = None  # the default for equivalence; logits and nats have none
+    description: str = ""  # of its column
+    is_flag: bool = False  # its column is true or false for each prompt
+    required: bool = False  # every row of `outcomes` has its column
+    needs_wrong: bool = False  # its column is null for a prompt that has no wrong answer
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -45,12 +49,62 @@ def _faithfulness(name: str, label: str, *bases: str, high: float = inf) -> Metr
 METRIC_NAMED = {
     metric.name: metric
     for metric in (
-        Metric("accuracy", "accuracy", "correct", low=0, high=1, margin=0.05),
-        Metric("top5_accuracy", "top-5 accuracy", "top5", low=0, high=1, margin=0.05),
-        Metric("prob", "answer probability", "prob", low=0, high=1, margin=0.05),
-        Metric("kl", "KL", "kl", sign=-1, low=0, chance=None),
-        Metric("logit_diff", "logit difference", "logit_diff"),
-        Metric("prob_diff", "probability difference", "prob_diff", low=-1, high=1, margin=0.05),
+        Metric(
+            "accuracy",
+            "accuracy",
+            "correct",
+            low=0,
+            high=1,
+            margin=0.05,
+            description="Whether the answer is the likeliest token.",
+            is_flag=True,
+            required=True,
+        ),
+        Metric(
+            "top5_accuracy",
+            "top-5 accuracy",
+            "top5",
+            low=0,
+            high=1,
+            margin=0.05,
+            description="Whether it is among the five likeliest.",
+            is_flag=True,
+        ),
+        Metric(
+            "prob",
+            "answer probability",
+            "prob",
+            low=0,
+            high=1,
+            margin=0.05,
+            description="Its probability.",
+        ),
+        Metric(
+            "kl",
+            "KL",
+            "kl",
+            sign=-1,
+            low=0,
+            chance=None,
+            description="KL(model ‖ circuit) at the last position, in nats.",
+        ),
+        Metric(
+            "logit_diff",
+            "logit difference",
+            "logit_diff",
+            description="The answer's logit minus the wrong token's.",
+            needs_wrong=True,
+        ),
+        Metric(
+            "prob_diff",
+            "probability difference",
+            "prob_diff",
+            low=-1,
+            high=1,
+            margin=0.05,
+            description="The probability of the right tokens minus that of the wrong ones.",
+            needs_wrong=True,
+        ),
         _faithfulness("faithfulness", "faithfulness", "logit_diff", "prob_diff", "kl"),
         _faithfulness("faithfulness_logit_diff", "faithfulness of logit difference", "logit_diff"),
         _faithfulness(

@@ -8,7 +8,10 @@ from numpy.typing import NDArray
 ROLES = ("bos_sink", "previous_token", "duplicate_token", "induction", "diffuse")
 ROLE_SCORES = ("bos", "previous", "duplicate", "induction", "entropy")  # columns of `attention`
 
-_CUT_OFFS = np.array([0.30, 0.20, 0.15, 0.15])
+_CUT_OFFS = np.array([0.30, 0.20, 0.15, 0.15])  # of the scores before the entropy
+_DUPLICATE = ROLE_SCORES.index("duplicate")
+_INDUCTION = ROLE_SCORES.index("induction")
+_ENTROPY = ROLE_SCORES.index("entropy")
 _LEAD = 1.5
 _FOCUSED_BITS = 3
 
@@ -20,9 +23,11 @@ def roles_of(scores: NDArray[np.floating[Any]], *, as_published: bool = False) -
     either leads the next by half or the head is focused. The paper has no score for induction,
     and gives that name to duplicate-token heads.
     """
-    ratios = scores[:, :4] / _CUT_OFFS
+    ratios = scores[:, :_ENTROPY] / _CUT_OFFS
     if as_published:
-        ratios[:, 3], ratios[:, 2] = ratios[:, 2], 0
+        ratios[:, _INDUCTION] = ratios[:, _DUPLICATE]
+        ratios[:, _DUPLICATE] = 0
     second, first = np.sort(ratios)[:, -2:].T
-    named = (first >= 1) & ((first >= _LEAD * second) | (scores[:, 4] < _FOCUSED_BITS))
-    return [ROLES[i] for i in np.where(named, ratios.argmax(1), -1)]
+    is_focused = scores[:, _ENTROPY] < _FOCUSED_BITS
+    has_role = (first >= 1) & ((first >= _LEAD * second) | is_focused)
+    return [ROLES[i] for i in np.where(has_role, ratios.argmax(1), ROLES.index("diffuse"))]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, Table
 
 Row = dict[str, Any]

@@ -5,22 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.folder import DAMAGED, FORMAT, MARKER, Folder, sync
-from tidycircuits_schemas.store.jobs import (
+from tidycircuits_schemas.errors import InputError, option
+from tidycircuits_schemas.store.entries import (
     Claims,
-    Job,
-    Recipe,
     claims_of,
     digest,
-    unit_key,
-    unit_name,
-    without_units,
-    write_job,
+    entry_key,
+    entry_name,
+    without_entries,
 )
+from tidycircuits_schemas.store.folder import DAMAGED, FORMAT, MARKER, StoreFolder, sync
+from tidycircuits_schemas.store.jobs import Job, Recipe, write_job
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, TABLES
 from tidycircuits_schemas.tables.checks import describe
 
@@ -38,67 +36,76 @@ class DiskStore:
         self.path = path
         self.jobs: dict[str, Job] = {}
         self.unreadable: dict[str, str] = {}
-        self._folder, self._strict = Folder(path, create=create), strict
+        self._folder = StoreFolder(path, create=create)
+        self._strict = strict
         self._owners: dict[str, Job] = {}
         self._expected: dict[str, set[str]] = {}  # the digests that jobs were computed from
         self.refresh()
 
-    def owner(self, unit: str) -> Job | None:
-        return self._owners.get(unit)
+    def __fspath__(self) -> str:
+        return str(self.path)
 
-    def digest_of(self, unit: str) -> str | None:
-        return self._owners[unit].claims[unit] if unit in self._owners else None
+    def owner(self, entry: str) -> Job | None:
+        return self._owners.get(entry)
+
+    def digest_of(self, entry: str) -> str | None:
+        return self._owners[entry].claims[entry] if entry in self._owners else None
 
     def read(self, name: str) -> pa.Table:
         """A whole table. Rows that several jobs hold alike come once."""
         table = TABLES[name]
-        parts = [table.schema.empty_table()]
+        parts = [table.empty()]
         for job in self.jobs.values():
             if name in job.n_rows:
-                repeats = {unit for unit in job.claims if self._owners[unit] is not job}
                 rows = job.read(name)
-                parts.append(
-                    without_units(table, rows, repeats) if repeats and table.unit else rows
-                )
+                repeats = {entry for entry in job.claims if self._owners[entry] is not job}
+                if repeats and table.entry:
+                    rows = without_entries(table, rows, repeats)
+                parts.append(rows)
         rows = pa.concat_tables(parts, promote_options="default")
-        if table is CIRCUITS:  # every job lists the circuits that it names; some know their sizes
-            merged = rows.group_by(["circuit_id", *IDENTITY], use_threads=False)
-            return merged.aggregate([("n_edges", "max")]).rename_columns(table.names)
-        return rows
+        return _each_circuit_once(rows) if table is CIRCUITS else rows
 
-    def read_unit(self, unit: str) -> pa.Table:
-        (name, key), job = unit_key(unit), self._owners[unit]
-        rows = job.read(name) if name in job.n_rows else TABLES[name].schema.empty_table()
+    def read_entry(self, entry: str) -> pa.Table:
+        import pyarrow.compute as pc
+
+        name, key = entry_key(entry)
+        job = self._owners[entry]
+        rows = job.read(name) if name in job.n_rows else TABLES[name].empty()
         for column, value in key.items():
             rows = rows.filter(pc.field(column) == value)
         return rows
 
-    def name(self, unit: str) -> str:
-        """A unit that the store holds, in words."""
-        table, key = unit_key(unit)
+    read_unit = read_entry  # its earlier name
+
+    def name(self, entry: str) -> str:
+        """An entry that the store holds, in words."""
+        table, key = entry_key(entry)
         if circuit_id := key.pop("circuit_id", None):
-            circuits = self._owners[unit].read("circuits").to_pylist()
+            circuits = self._owners[entry].read("circuits").to_pylist()
             circuit = next(row for row in circuits if row["circuit_id"] == circuit_id)
             key = {column: circuit[column] for column in IDENTITY} | key
         return f"{table} of ({describe(key)})"
 
     def clashes(self, claims: Claims) -> list[str]:
-        return [unit for unit, new in claims.items() if self.digest_of(unit) not in (None, new)]
+        return [entry for entry, new in claims.items() if self.digest_of(entry) not in (None, new)]
 
-    def refusal(self, unit: str, recipe: Recipe) -> InputError:
-        """The error for a job that would put other data in the place of `unit`."""
-        old = self._owners[unit].recipe
+    def refusal(self, entry: str, recipe: Recipe) -> InputError:
+        """The error for a job that would put other data in the place of `entry`."""
+        old = self._owners[entry].recipe
+        before, now = old.settings, recipe.settings
+        if old.version != recipe.version:  # the first may not be among the settings
+            before, now = before | {"version": old.version}, now | {"version": recipe.version}
         changes = [
-            f"{name} was {old.settings.get(name)} and is now {recipe.settings.get(name)}"
-            for name in dict.fromkeys([*old.settings, *recipe.settings])
-            if name != "content" and old.settings.get(name) != recipe.settings.get(name)
+            f"{name} was {before.get(name)} and is now {now.get(name)}"
+            for name in dict.fromkeys([*before, *now])
+            if name != "content" and before.get(name) != now.get(name)
         ]
-        if "import" in (old.kind, recipe.kind):
+        if old.is_import or recipe.is_import:
             changes = [f"they come from {', '.join(old.settings.get('files', ['extract']))}"]
         return InputError(
-            f"{self.path} already holds different {self.name(unit)}: "
+            f"{self.path} already holds different {self.name(entry)}: "
             f"{'; '.join(changes) or 'the data have changed'}. Use another store, or pass "
-            "--replace to remove the old data and all that was derived from them"
+            f"{option('replace', True)} to remove the old data and all that was derived from them"
         )
 
     def commit(
@@ -112,21 +119,21 @@ class DiskStore:
     ) -> None:
         """Write a job elsewhere, then move it into place by one rename.
 
-        The units that it is `replacing` go in the same step. `claims` are as in `write_job`.
+        The entries that it is `replacing` go in the same step. `claims` are as in `write_job`.
         """
         with self._folder.scratch() as scratch:
             job = _written(scratch, recipe, tables, provenance, claims)
             self._change(scratch, job, replacing)
 
-    def remove(self, units: Collection[str]) -> None:
-        """Remove units and all that was derived from them. An import keeps its other units."""
-        if units:
+    def remove(self, entries: Collection[str]) -> None:
+        """Remove entries and all that was derived from them. An import keeps its other entries."""
+        if entries:
             with self._folder.scratch() as scratch:
-                self._change(scratch, None, units)
+                self._change(scratch, None, entries)
 
     def dependants(self, name: str) -> set[str]:
-        """The jobs that were computed from units that only the job `name` holds."""
-        others = {unit for id_, job in self.jobs.items() if id_ != name for unit in job.claims}
+        """The jobs that were computed from entries that only the job `name` holds."""
+        others = {entry for id_, job in self.jobs.items() if id_ != name for entry in job.claims}
         return set(self._fallout(self.jobs[name].claims.keys() - others)) - {name}
 
     def remove_job(self, name: str) -> None:
@@ -149,7 +156,8 @@ class DiskStore:
         What was derived from them stays, unless they then give another result. An import can be
         done again only from its files, so one that is not among `imports` is an error.
         """
-        if not (faults := self.damaged()):
+        faults = self.damaged()
+        if not faults:
             return []
         for name, fault in faults.items():
             if name.startswith("import-") and name not in imports:
@@ -163,14 +171,14 @@ class DiskStore:
             f"{name} was damaged, and is now in {self.path / DAMAGED}" for name in sorted(names)
         ]
 
-    def lost_with(self, units: Collection[str]) -> set[str]:
-        """All the units that `remove` would take."""
-        return {unit for lost in self._fallout(units).values() for unit in lost}
+    def lost_with(self, entries: Collection[str]) -> set[str]:
+        """All the entries that `remove` would take."""
+        return {entry for lost in self._fallout(entries).values() for entry in lost}
 
-    def forget(self, units: Collection[str]) -> None:
+    def forget(self, entries: Collection[str]) -> None:
         """Act as if `remove` had been called, but leave the disk alone."""
-        lost = self.lost_with(units)
-        self._owners = {unit: job for unit, job in self._owners.items() if unit not in lost}
+        lost = self.lost_with(entries)
+        self._owners = {entry: job for entry, job in self._owners.items() if entry not in lost}
 
     def work_file(self, name: str) -> Path:
         """A path for unfinished work, which readers of the store ignore."""
@@ -178,10 +186,12 @@ class DiskStore:
 
     def refresh(self) -> None:
         """Catch up with the jobs that have come and gone, and check the new against the rest."""
-        names, self.unreadable = self._folder.job_names(self.jobs), {}
+        names = self._folder.job_names(self.jobs)
+        self.unreadable = {}
         if self.jobs.keys() - names:
             self.jobs = {name: job for name, job in self.jobs.items() if name in names}
-            self._owners, self._expected = {}, {}
+            self._owners = {}
+            self._expected = {}
             self._index(self.jobs.values())
         for name in sorted(names - self.jobs.keys()):
             try:
@@ -204,28 +214,31 @@ class DiskStore:
 
     def _index(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            for unit in job.claims:
-                self._owners.setdefault(unit, job)
-            for unit, content in job.recipe.inputs.items():
-                self._expected.setdefault(unit, set()).add(content)
+            for entry in job.claims:
+                self._owners.setdefault(entry, job)
+            for entry, content in job.recipe.inputs.items():
+                self._expected.setdefault(entry, set()).add(content)
 
     def _change(self, scratch: Path, new: Job | None, replacing: Collection[str]) -> None:
         with self._folder.locked(scratch):
             self.refresh()
-            removed, added, stale = self._fallout(replacing), [], []
+            removed = self._fallout(replacing)
+            added = []
+            stale = []
             if new and new.recipe.id in removed:  # a folder cannot take its own place
                 self._swap(scratch, [], removed, {})
                 removed = {}
             if new and new.recipe.id not in self.jobs:
-                lost = {unit for units in removed.values() for unit in units}
-                if clashing := [unit for unit in self.clashes(new.claims) if unit not in lost]:
+                lost = {entry for entries in removed.values() for entry in entries}
+                clashing = [entry for entry in self.clashes(new.claims) if entry not in lost]
+                if clashing:
                     raise self.refusal(clashing[0], new.recipe)
                 added = [new]
-                # Units that were lost to damage have come back, but not as they were.
+                # Entries that were lost to damage have come back, but not as they were.
                 stale = [
-                    unit
-                    for unit, content in new.claims.items()
-                    if unit not in self._owners and self._expected.get(unit, set()) - {content}
+                    entry
+                    for entry, content in new.claims.items()
+                    if entry not in self._owners and self._expected.get(entry, set()) - {content}
                 ]
             self._swap(scratch, added, removed, self._fallout(stale))
 
@@ -239,9 +252,10 @@ class DiskStore:
         """What survives of an import comes in as an import of its own."""
         survivors: dict[str, Job] = {}
         for name, lost in (aside | removed).items():
-            if (job := self.jobs[name]).recipe.kind == "import" and lost != set(job.claims):
+            job = self.jobs[name]
+            if job.recipe.is_import and lost != set(job.claims):
                 rest = trimmed({table: job.read(table) for table in job.n_rows}, lost)
-                claims = {unit: job.claims[unit] for unit in job.claims.keys() - lost}
+                claims = {entry: job.claims[entry] for entry in job.claims.keys() - lost}
                 recipe = import_recipe(job.recipe.settings["files"], rest, claims)
                 if recipe.id not in (*self.jobs, *survivors, *(new.recipe.id for new in added)):
                     survivors[recipe.id] = _written(scratch, recipe, rest, job.provenance, claims)
@@ -254,16 +268,37 @@ class DiskStore:
             self.jobs[job.recipe.id] = job
             self._index([job])
 
-    def _fallout(self, units: Collection[str]) -> dict[str, set[str]]:
-        """The jobs that lose units, each with those units."""
-        gone, hit, before = set(units), {}, 0
+    def _fallout(self, entries: Collection[str]) -> dict[str, set[str]]:
+        """The jobs that lose entries, each with those entries."""
+        gone = set(entries)
+        hit = {}
+        before = 0
         while len(gone) > before:
             before = len(gone)
             for name, job in self.jobs.items():
                 if not (gone.isdisjoint(job.claims) and gone.isdisjoint(job.recipe.inputs)):
                     hit[name] = job
-                    gone |= set() if job.recipe.kind == "import" else set(job.claims)
+                    if not job.recipe.is_import:  # an import keeps its other entries
+                        gone |= set(job.claims)
         return {name: gone.intersection(job.claims) for name, job in hit.items()}
+
+
+def _each_circuit_once(rows: pa.Table) -> pa.Table:
+    """Every job lists the circuits that it names, and only some know their sizes.
+
+    Arrow's `group_by` and `take` would be shorter, but loading them takes longer than `status` may.
+    """
+    sizes = [-1 if size is None else size for size in rows["n_edges"].to_pylist()]
+    best: dict[str, int] = {}  # for each circuit, the row that tells most
+    for i, circuit_id in enumerate(rows["circuit_id"].to_pylist()):
+        if circuit_id not in best or sizes[i] > sizes[best[circuit_id]]:
+            best[circuit_id] = i
+    rows = rows.select(CIRCUITS.names).combine_chunks()
+    if len(best) == len(rows):
+        return rows
+    chosen = np.array(list(best.values()))
+    stretches = np.split(chosen, np.flatnonzero(np.diff(chosen) != 1) + 1)
+    return pa.concat_tables(rows.slice(some[0], len(some)) for some in stretches).combine_chunks()
 
 
 def _written(
@@ -273,7 +308,8 @@ def _written(
     provenance: Mapping[str, Any],
     claims: Claims | None,
 ) -> Job:
-    (folder := scratch / recipe.id).mkdir()
+    folder = scratch / recipe.id
+    folder.mkdir()
     write_job(folder, recipe, tables, provenance, claims)
     for path in (*folder.iterdir(), folder):
         sync(path)
@@ -289,14 +325,16 @@ def import_recipe(
     return Recipe("import", {"files": files, "content": content})
 
 
-def trimmed(tables: Mapping[str, pa.Table], units: Collection[str]) -> dict[str, pa.Table]:
-    """A job's tables without these units. A circuit whose edges go no longer has a size."""
+def trimmed(tables: Mapping[str, pa.Table], entries: Collection[str]) -> dict[str, pa.Table]:
+    """A job's tables without these entries. A circuit whose edges go no longer has a size."""
+    import pyarrow.compute as pc
+
     kept = {}
     for name, rows in tables.items():
         if name == "circuits":
-            gone = [unit_name("edges", id_) in units for id_ in rows["circuit_id"].to_pylist()]
+            gone = [entry_name("edges", id_) in entries for id_ in rows["circuit_id"].to_pylist()]
             sizes = pc.if_else(pa.array(gone, pa.bool_()), None, rows["n_edges"])
             kept[name] = rows.drop_columns("n_edges").append_column("n_edges", sizes)
         else:
-            kept[name] = without_units(TABLES[name], rows, units)
+            kept[name] = without_entries(TABLES[name], rows, entries)
     return {name: rows for name, rows in kept.items() if len(rows)}

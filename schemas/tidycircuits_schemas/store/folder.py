@@ -15,8 +15,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.jobs import RECORD
 
@@ -44,18 +42,22 @@ def is_stray(name: str) -> bool:
     return bool(_STRAY.fullmatch(name))
 
 
-class Folder:
+class StoreFolder:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
-        entries = [entry.name for entry in path.iterdir()] if path.is_dir() else None
-        if entries and MARKER in entries:
-            _check_format(path / MARKER)
-        elif entries is None and not path.exists():
+        if not path.exists():
             if not create:
                 raise InputError(f"{path}: no such store; `import` and `extract` make one")
-        elif not (create and entries is not None and all(map(is_stray, entries))):
-            cure = "; name a new or empty folder" if create else ""
-            raise InputError(f"{path} is not a tidycircuits store: it has no {MARKER}{cure}")
+            return
+        if path.is_dir():
+            names = [child.name for child in path.iterdir()]
+            if MARKER in names:
+                _check_format(path / MARKER)
+                return
+            if create and all(map(is_stray, names)):
+                return
+        cure = "; name a new or empty folder" if create else ""
+        raise InputError(f"{path} is not a tidycircuits store: it has no {MARKER}{cure}")
 
     def job(self, name: str) -> Path:
         return self.path / "jobs" / name
@@ -101,6 +103,8 @@ class Folder:
     @contextmanager
     def locked(self, scratch: Path) -> Iterator[None]:
         """One writer at a time checks and moves jobs. The lock dies with its process."""
+        from filelock import FileLock
+
         with FileLock(self.path / ".lock"):
             self._settle(scratch)
             yield
@@ -123,7 +127,8 @@ class Folder:
 
     def _settle(self, scratch: Path) -> None:
         """Finish the pending change if it has taken effect, and otherwise forget it."""
-        if not (change := self._pending()):
+        change = self._pending()
+        if not change:
             return
         if change["job"] is None or self.job(change["job"]).is_dir():
             for key, where in (("remove", scratch), ("set_aside", self.path / DAMAGED)):
@@ -166,11 +171,11 @@ def sync(path: Path) -> None:
 
 def _check_format(marker: Path) -> None:
     try:
-        found = int(json.loads(marker.read_bytes())["format"])
+        stated = int(json.loads(marker.read_bytes())["format"])
     except (ValueError, KeyError, TypeError):
         raise InputError(f'{marker} is damaged: it should read {{"format": {FORMAT}}}') from None
-    if found > FORMAT:
+    if stated > FORMAT:
         raise InputError(
-            f"{marker.parent} has store format {found}, and this release reads up to format "
+            f"{marker.parent} has store format {stated}, and this release reads up to format "
             f"{FORMAT}; upgrade tidycircuits"
         )

@@ -1,114 +1,39 @@
-"""A job: a folder of tables, with a record of what made them and of what they claim.
+"""A job: a folder of tables, with a record of what made them and of the entries that they claim."""
 
-A *unit* is a set of rows that stands or falls together, such as the edges of one circuit. It is
-named by a string that holds its table and key. A job claims each unit that it writes, with a
-digest of the rows, so that stores can be compared and merged without reading any table.
-"""
-
-import hashlib
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.json_lists import json_list
+from tidycircuits_schemas.store import entries
+from tidycircuits_schemas.store.entries import Claims as Claims
+from tidycircuits_schemas.store.entries import claims_of as claims_of
+from tidycircuits_schemas.store.entries import digest as digest
 from tidycircuits_schemas.tables import TABLES, Table
 from tidycircuits_schemas.tables.checks import check_rows
 
 RECORD = "job.json"
-Claims = dict[str, str]  # from unit to digest
 
 _ROWS_PER_GROUP = 250_000
-_MANY_ROWS = 2_000
+_PARQUET_MARK = b"PAR1"  # the first and the last bytes of a whole file
 
-
-def digest(value: object) -> str:
-    """A short hash of anything that JSON can hold. Stores keep these, so it must never change."""
-    return _hash(json.dumps(value, sort_keys=True))
-
-
-def _hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def unit_name(table: str, *key: object) -> str:
-    return json.dumps([table, *key])
-
-
-def unit_key(unit: str) -> tuple[str, dict[str, Any]]:
-    """The table and the key columns that a unit's name holds."""
-    table, *key = json.loads(unit)
-    return table, dict(zip(TABLES[table].unit, key, strict=True))
-
-
-def rows_by_unit(table: Table, rows: pa.Table) -> dict[str, np.ndarray[Any, Any]]:
-    """The indices of each unit's rows."""
-    numbered = rows.select(table.unit).append_column("rows", pa.array(np.arange(len(rows))))
-    groups = numbered.group_by(table.unit, use_threads=False).aggregate([("rows", "list")])
-    keys = zip(*groups.select(table.unit).to_pydict().values(), strict=True)
-    return {
-        unit_name(table.name, *key): members.values.to_numpy()
-        for key, members in zip(keys, groups["rows_list"], strict=True)
-    }
-
-
-def without_units(table: Table, rows: pa.Table, units: Collection[str]) -> pa.Table:
-    wanted = np.ones(len(rows), dtype=bool)
-    for unit, members in rows_by_unit(table, rows).items():
-        wanted[members] = unit not in units
-    return rows.filter(wanted)
-
-
-def claims_of(tables: Mapping[str, pa.Table]) -> Claims:
-    """Digests depend on neither row order nor all-null columns, which later releases may add."""
-    claims = {}
-    for name, rows in tables.items():
-        table = TABLES[name]
-        if not table.unit:
-            continue
-        ordered = rows.sort_by([(column, "ascending") for column in table.key])
-        for unit, members in rows_by_unit(table, ordered).items():
-            claims[unit] = unit_digest(table, ordered.slice(members[0], len(members)))
-    for circuit in tables["circuits"].to_pylist() if "circuits" in tables else []:
-        if circuit["n_edges"] == 0:  # an empty circuit has no rows, yet its edges are known
-            claims[unit_name("edges", circuit["circuit_id"])] = digest({})
-    return claims
-
-
-def unit_digest(table: Table, ordered: pa.Table) -> str:
-    """The digest of one unit's rows, which are in the order of the table's key."""
-    names = sorted(set(ordered.column_names) - set(table.unit))
-    filled = {name: ordered[name] for name in names if ordered[name].null_count < len(ordered)}
-    if table.bulky:
-        return digest({name: _hash_values(v.combine_chunks()) for name, v in filled.items()})
-    if len(ordered) < _MANY_ROWS:
-        return digest({name: values.to_pylist() for name, values in filled.items()})
-    columns = (f"{json.dumps(name)}: {json_list(values)}" for name, values in filled.items())
-    return _hash(f"{{{', '.join(columns)}}}")
-
-
-def _hash_values(values: pa.Array) -> object:
-    """A column of a bulky table: numbers as their bytes, anything else as itself."""
-    if pa.types.is_nested(values.type):
-        return [_hash_values(pc.list_value_length(values)), _hash_values(values.flatten())]
-    if values.null_count or not pa.types.is_primitive(values.type):
-        return values.to_pylist()
-    return hashlib.sha256(values.to_numpy(zero_copy_only=False).tobytes()).hexdigest()
+# Earlier names.
+unit_name = entries.entry_name
+unit_key = entries.entry_key
+unit_digest = entries.entry_digest
+rows_by_unit = entries.rows_by_entry
+without_units = entries.without_entries
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a job's result: its settings, and the units that it reads."""
+    """All that decides a job's result: its settings, and the entries that it reads."""
 
     kind: str
     settings: dict[str, Any]
@@ -118,10 +43,19 @@ class Recipe:
     def id(self) -> str:
         return f"{self.kind}-{digest([self.settings, self.inputs])}"
 
+    @property
+    def version(self) -> int:
+        """Of the code that gives the result. The first need not be among the settings."""
+        return int(self.settings.get("version", 1))
+
+    @property
+    def is_import(self) -> bool:
+        return self.kind == "import"
+
 
 @dataclass(frozen=True)
 class Job:
-    """A finished job on disk."""
+    """A finished job on disk. Its `provenance` is for people: no result may depend on it."""
 
     folder: Path
     recipe: Recipe
@@ -141,16 +75,20 @@ class Job:
     def damage(self) -> str | None:
         """A part that is missing or cut short. Only its last bytes are read."""
         for name in self.n_rows:
+            path = self.folder / f"{name}.parquet"
             try:
-                with (path := self.folder / f"{name}.parquet").open("rb", buffering=0) as file:
-                    file.seek(max(file.seek(0, os.SEEK_END) - 4, 4))
-                    if file.read() != b"PAR1":
+                with path.open("rb", buffering=0) as file:
+                    size = file.seek(0, os.SEEK_END)
+                    file.seek(max(size - len(_PARQUET_MARK), len(_PARQUET_MARK)))
+                    if file.read() != _PARQUET_MARK:
                         return str(_damaged(path, "it is cut short"))
             except FileNotFoundError as error:
                 return str(_damaged(path, error))
         return None
 
     def read(self, name: str) -> pa.Table:
+        import pyarrow.parquet as pq
+
         path = self.folder / f"{name}.parquet"
         try:
             with pa.OSFile(bytes(path)) as source:
@@ -158,7 +96,8 @@ class Job:
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path, error) from None
         rows = _with_optional_columns(TABLES[name], rows)
-        if lacking := [column for column in TABLES[name].names if column not in rows.column_names]:
+        lacking = [column for column in TABLES[name].names if column not in rows.column_names]
+        if lacking:
             raise _damaged(path, f"it lacks the column {lacking[0]}")
         if len(rows) != self.n_rows[name]:
             raise _damaged(path, f"it has {len(rows)} of its {self.n_rows[name]} rows")
@@ -184,24 +123,22 @@ def write_job(
 
     A caller that passes their `claims` has checked them, and may hold their text as dictionaries.
     """
-    found: Claims = {}
+    from importlib.metadata import version
+
+    computed: Claims = {}
     for name, rows in tables.items():
         table = TABLES[name]
         rows = _with_optional_columns(table, rows)
-        own = [rows.field(column) for column in rows.column_names if column not in table.names]
-        schema = pa.schema([*table.schema, *own])
+        extra = [rows.field(column) for column in rows.column_names if column not in table.names]
+        schema = pa.schema([*table.schema, *extra])
         rows = rows.select(schema.names)
         if claims is None:
             check_rows(table, rows, f"{recipe.id}, {name}, row {{}}".format)
-            found |= claims_of({name: (rows := rows.cast(schema))})
-        path = folder / f"{name}.parquet"
-        repetitive = [field_.name for field_ in schema if not pa.types.is_floating(field_.type)]
-        options = {"compression": "zstd", "use_dictionary": repetitive, "write_page_checksum": True}
-        # Arrow itself would take some paths for URIs, and refuse those that are not UTF-8.
-        with path.open("wb") as sink, pq.ParquetWriter(sink, schema, **options) as file:
-            for start in range(0, len(rows), _ROWS_PER_GROUP):
-                file.write_table(rows.slice(start, _ROWS_PER_GROUP).cast(schema))
-    claims = found if claims is None else claims
+            rows = rows.cast(schema)
+            computed |= claims_of({name: rows})
+        _write_table(folder / f"{name}.parquet", rows, schema)
+    if claims is None:
+        claims = computed
     record = asdict(recipe) | {
         "claims": claims,
         "n_rows": {name: len(rows) for name, rows in tables.items()},
@@ -213,6 +150,17 @@ def write_job(
     }
     (folder / RECORD).write_text(json.dumps(record, indent=1), encoding="utf-8")
     return claims
+
+
+def _write_table(path: Path, rows: pa.Table, schema: pa.Schema) -> None:
+    import pyarrow.parquet as pq
+
+    repetitive = [field_.name for field_ in schema if not pa.types.is_floating(field_.type)]
+    options = {"compression": "zstd", "use_dictionary": repetitive, "write_page_checksum": True}
+    # Arrow itself would take some paths for URIs, and refuse those that are not UTF-8.
+    with path.open("wb") as sink, pq.ParquetWriter(sink, schema, **options) as file:
+        for start in range(0, len(rows), _ROWS_PER_GROUP):
+            file.write_table(rows.slice(start, _ROWS_PER_GROUP).cast(schema))
 
 
 def _damaged(path: Path, error: Exception | str) -> InputError:

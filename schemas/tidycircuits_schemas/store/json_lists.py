@@ -1,6 +1,7 @@
 """The text that `json.dumps` gives a long column, made without a Python object for each value.
 
 Digests are hashes of that text, and stores keep them, so it must be the same to the byte.
+With the `json` module alone, the largest imports of `benchmarks/importing.py` exceed their limit.
 """
 
 import json
@@ -23,12 +24,14 @@ def json_list(column: pa.ChunkedArray) -> str:
         items = words.take(codes.indices).fill_null("null")
     else:
         return json.dumps(values.to_pylist())
-    return f"[{pc.binary_join(pa.ListArray.from_arrays([0, len(items)], items), ', ')[0].as_py()}]"
+    as_one_list = pa.ListArray.from_arrays([0, len(items)], items)
+    return f"[{pc.binary_join(as_one_list, ', ')[0].as_py()}]"
 
 
 def _floats(values: pa.Array) -> pa.Array:
     """Both print the shortest digits, but Arrow has 0.000012 and 1e-7 for 1.2e-05 and 1e-07."""
-    numbers, text = values.to_numpy(), values.cast(pa.string())
+    numbers = values.to_numpy()
+    text = values.cast(pa.string())
     size = np.abs(numbers)
 
     def amend(chosen: np.ndarray[tuple[int, ...], np.dtype[np.bool_]], new: pa.Array) -> pa.Array:

@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A piece of work. It is done once the store has the units that it `makes`."""
+class Undone:
+    """A note on a piece of work. It is done once the store has the entries that it `makes`."""
 
     label: str
     makes: Sequence[str]
@@ -27,47 +27,47 @@ class Ledger:
     def __init__(self, store: DiskStore) -> None:
         self._store = store
 
-    def expect(self, study: Path, missing: Sequence[Entry]) -> None:
+    def expect(self, study: Path, missing: Sequence[Undone]) -> None:
         self._write(f"missing-{digest(study.name)}", missing)
 
-    def fail(self, entry: Entry) -> None:
-        self._write(f"failed-{digest(entry.makes)}", [entry])
+    def fail(self, note: Undone) -> None:
+        self._write(f"failed-{digest(note.makes)}", [note])
 
     def clear(self, makes: Sequence[str]) -> None:
         """Forget a failure."""
         self._write(f"failed-{digest(makes)}", [])
 
-    def failure(self, makes: Sequence[str]) -> Entry | None:
+    def failure(self, makes: Sequence[str]) -> Undone | None:
         return next(self._read(f"failed-{digest(makes)}"), None)
 
     def announce(self, label: str | None) -> None:
         """Note where work has been sent, or with None that it is back."""
-        self._write("sent", [Entry(label, [])] if label else [])
+        self._write("sent", [Undone(label, [])] if label else [])
 
     def announced(self) -> str | None:
-        return next((entry.label for entry in self._read("sent")), None)
+        return next((note.label for note in self._read("sent")), None)
 
-    def undone(self) -> list[Entry]:
+    def undone(self) -> list[Undone]:
         """What the studies last run lack, each with its cause if it failed."""
-        failed = {tuple(entry.makes): entry for entry in self._read("failed-*")}
-        wanted = {tuple(entry.makes): entry for entry in self._read("missing-*")}
+        failed = {tuple(note.makes): note for note in self._read("failed-*")}
+        wanted = {tuple(note.makes): note for note in self._read("missing-*")}
         return [
-            failed.get(makes, entry)
-            for makes, entry in wanted.items()
+            failed.get(makes, note)
+            for makes, note in wanted.items()
             if not all(map(self._store.owner, makes))
         ]
 
-    def _read(self, pattern: str) -> Iterator[Entry]:
+    def _read(self, pattern: str) -> Iterator[Undone]:
         for path in sorted((self._store.path / ".work").glob(f"{pattern}.json")):
             try:
-                yield from [Entry(**entry) for entry in json.loads(path.read_bytes())]
+                yield from [Undone(**note) for note in json.loads(path.read_bytes())]
             except (OSError, ValueError, TypeError):  # removed meanwhile, or cut short by a crash
                 continue
 
-    def _write(self, name: str, entries: Sequence[Entry]) -> None:
-        if not entries:
+    def _write(self, name: str, notes: Sequence[Undone]) -> None:
+        if not notes:
             (self._store.path / ".work" / f"{name}.json").unlink(missing_ok=True)
             return
         partial = self._store.work_file(uuid.uuid4().hex)
-        partial.write_text(json.dumps([asdict(entry) for entry in entries]), encoding="utf-8")
+        partial.write_text(json.dumps([asdict(note) for note in notes]), encoding="utf-8")
         partial.replace(self._store.work_file(f"{name}.json"))

@@ -11,14 +11,18 @@ def _count(name: str, description: str, low: int = 0) -> Column:
 
 
 def _table(
-    name: str, row: str, *columns: Column, key: int, unit: int, bulky: bool = False
+    name: str, row: str, *columns: Column, key: str = "", entry: str = "", bulky: bool = False
 ) -> Table:
-    """After `run_id`, the first `key` columns complete the key, and the first `unit` the unit."""
+    """A table of runs. `key` and `entry` name their columns after `run_id`, with spaces between."""
     run = Column("run_id", TEXT, "The run: one model, task and design.")
-    names = (run.name, *(column.name for column in columns))
-    required = tuple(column.name for column in (run, *columns) if not column.nullable)
     return Table(
-        name, row, (run, *columns), names[: key + 1], names[: unit + 1], required, bulky=bulky
+        name,
+        row,
+        (run, *columns),
+        key=(run.name, *key.split()),
+        entry=(run.name, *entry.split()),
+        signature=tuple(column.name for column in (run, *columns) if not column.nullable),
+        bulky=bulky,
     )
 
 
@@ -50,8 +54,6 @@ MDL_RUNS = _table(
     optional("model_seed", WHOLE, "The seed of a network that the harness built.", 0),
     optional("untrained_seed", WHOLE, "The seed of its copy for `untrained_model`.", 0),
     _count("seed", "The seed of splits, readouts and nulls, and by default of the bootstrap."),
-    key=0,
-    unit=0,
 )
 MDL_VARIABLES = _table(
     "mdl_variables",
@@ -60,8 +62,7 @@ MDL_VARIABLES = _table(
     _count("z", "The value's number."),
     Column("label", TEXT, "The value as text."),
     _count("stride", "What `z` is multiplied by in a `combination`.", 1),
-    key=2,
-    unit=0,
+    key="variable z",
 )
 MDL_HYPOTHESES = _table(
     "mdl_hypotheses",
@@ -69,8 +70,7 @@ MDL_HYPOTHESES = _table(
     Column("hypothesis", TEXT, "The high-level model."),
     _COMBINATION,
     _Y,
-    key=2,
-    unit=0,
+    key="hypothesis combination",
 )
 MDL_INPUTS = _table(
     "mdl_inputs",
@@ -83,8 +83,7 @@ MDL_INPUTS = _table(
     optional("n2", WHOLE, "In IOI, the second name's number.", 0),
     optional("r", WHOLE, "In IOI, which of them is repeated: 1 or 2.", 1),
     optional("readout_split", TEXT, "Under `calibrated`: `train`, `val`, `test` or `shift`."),
-    key=1,
-    unit=0,
+    key="input_id",
 )
 MDL_TUPLES = _table(
     "mdl_tuples",
@@ -96,8 +95,7 @@ MDL_TUPLES = _table(
     replace(_VARIABLE, description="The variable that is swapped."),
     _count("base_input_id", "The prompt that is run."),
     _count("source_input_id", "The prompt whose vectors are patched in."),
-    key=2,
-    unit=0,
+    key="pairing tuple_id",
 )
 MDL_CELLS = _table(
     "mdl_cells",
@@ -123,8 +121,8 @@ MDL_CELLS = _table(
     optional("answer_permutation", IDS, "For `permuted_answer`, what each answer must become."),
     optional("n_proposals", WHOLE, "Under `locked`, the combinations of groups proposed.", 0),
     optional("n_disjoint", WHOLE, "Those whose groups do not overlap.", 0),
-    key=6,
-    unit=2,
+    key="arm part replicate hypothesis hyper budget",
+    entry="arm part",
 )
 MDL_SITES = _table(
     "mdl_sites",
@@ -133,8 +131,8 @@ MDL_SITES = _table(
     _VARIABLE,
     _count("layer", "0 is the embedding, and l the output of block l."),
     _count("token", "The position, from 0."),
-    key=4,
-    unit=1,
+    key="record_id variable layer token",
+    entry="record_id",
 )
 MDL_READOUTS = _table(
     "mdl_readouts",
@@ -145,8 +143,8 @@ MDL_READOUTS = _table(
     _count("n_classes", "The values that it tells apart.", 2),
     optional("nnz", WHOLE, "For a sparse map, its weights above 1e-8 in size.", 0),
     Column("val_nll", REAL, "Its mean cross-entropy on validation, in nats."),
-    key=2,
-    unit=1,
+    key="record_id variable",
+    entry="record_id",
 )
 MDL_STATES = _table(
     "mdl_states",
@@ -155,8 +153,8 @@ MDL_STATES = _table(
     _VARIABLE,
     _INPUT,
     _count("z", "The value that is read."),
-    key=3,
-    unit=1,
+    key="record_id variable input_id",
+    entry="record_id",
     bulky=True,
 )
 MDL_OUTCOMES = _table(
@@ -165,11 +163,19 @@ MDL_OUTCOMES = _table(
     _RECORD,
     _TUPLE,
     _Y,
-    key=2,
-    unit=1,
+    key="record_id tuple_id",
+    entry="record_id",
     bulky=True,
 )
-MDL_CLEAN = _table("mdl_clean", "network and prompt, unpatched", _MODEL, _INPUT, _Y, key=2, unit=1)
+MDL_CLEAN = _table(
+    "mdl_clean",
+    "network and prompt, unpatched",
+    _MODEL,
+    _INPUT,
+    _Y,
+    key="model_id input_id",
+    entry="model_id",
+)
 
 TABLES = (
     MDL_RUNS,
@@ -200,7 +206,7 @@ RECORDS = Table(
         _count("n_test", "The test tuples.", 1),
     ),
     key=("run_id", "record_id"),
-    unit=(),
+    entry=(),
     signature=("l_struct",),
 )
 GROUP_BITS = Table(
@@ -213,6 +219,6 @@ GROUP_BITS = Table(
         Column("bits", REAL, "The record's residual bits on the group.", low=0),
     ),
     key=("run_id", "record_id", "group_id"),
-    unit=(),
+    entry=(),
     signature=("bits",),
 )

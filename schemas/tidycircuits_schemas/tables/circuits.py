@@ -1,6 +1,9 @@
 """The tables of models, circuits and their evaluations."""
 
-from tidycircuits_schemas.kinds.metrics import METRIC_SOURCES
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, METRIC_SOURCES, Metric
 from tidycircuits_schemas.tables.spec import (
     CIRCUIT_ID,
     FLAG,
@@ -33,6 +36,23 @@ _EDGE = (
     word("port", "Which input of a head is fed.", "joint", ("joint", "q", "k", "v")),
 )
 
+
+def _column_of(metric: Metric, name: str) -> Column:
+    if metric.is_flag:
+        return Column(name, FLAG, metric.description, nullable=not metric.required)
+    column = Column(name, REAL, metric.description, nullable=not metric.required)
+    # One that is bounded on one side only, as KL is, can cross that bound by rounding.
+    return replace(column, low=metric.low, high=metric.high) if metric.is_bounded else column
+
+
+def _outcome_columns() -> Iterator[Column]:
+    """A column for each stored metric, and the prediction beside the answer's probability."""
+    for metric, name in METRIC_SOURCES.items():
+        yield _column_of(METRIC_NAMED[metric], name)
+        if name == "prob":
+            yield optional("prediction", WHOLE, "The likeliest token.", 0)
+
+
 MODELS = Table(
     "models",
     "model",
@@ -47,7 +67,7 @@ MODELS = Table(
         optional("n_parameters", WHOLE, "Parameters, embeddings included.", 0),
     ),
     key=("model",),
-    unit=("model",),
+    entry=("model",),
     signature=("n_layers", "n_heads"),
 )
 CIRCUITS = Table(
@@ -59,7 +79,7 @@ CIRCUITS = Table(
         optional("n_edges", WHOLE, "Edges kept; null if only the circuit's results are known.", 0),
     ),
     key=("circuit_id",),
-    unit=(),
+    entry=(),
     signature=("kind", "n_edges"),
 )
 EDGES = Table(
@@ -67,7 +87,7 @@ EDGES = Table(
     "edge in a circuit",
     (CIRCUIT_ID, *_EDGE),
     key=("circuit_id", "src", "dst", "port"),
-    unit=("circuit_id",),
+    entry=("circuit_id",),
     signature=("src", "dst"),
 )
 SCORES = Table(
@@ -80,7 +100,7 @@ SCORES = Table(
         Column("meaning", TEXT, "What the score measures."),
     ),
     key=EDGES.key,
-    unit=EDGES.unit,
+    entry=EDGES.entry,
     signature=("src", "dst", "score"),
 )
 OUTCOMES = Table(
@@ -90,20 +110,7 @@ OUTCOMES = Table(
         CIRCUIT_ID,
         *_EVALUATION,
         Column("prompt", WHOLE, "The prompt's number in `prompts`."),
-        Column("correct", FLAG, "Whether the answer is the likeliest token."),
-        optional("top5", FLAG, "Whether it is among the five likeliest."),
-        Column("prob", REAL, "Its probability.", nullable=True, low=0, high=1),
-        optional("prediction", WHOLE, "The likeliest token.", 0),
-        optional("kl", REAL, "KL(model ‖ circuit) at the last position, in nats."),
-        optional("logit_diff", REAL, "The answer's logit minus the wrong token's."),
-        Column(
-            "prob_diff",
-            REAL,
-            "The probability of the right tokens minus that of the wrong ones.",
-            nullable=True,
-            low=-1,
-            high=1,
-        ),
+        *_outcome_columns(),
         Column(
             "chance",
             REAL,
@@ -114,7 +121,7 @@ OUTCOMES = Table(
         ),
     ),
     key=("circuit_id", *EVALUATION, "prompt"),
-    unit=("circuit_id", *EVALUATION),
+    entry=("circuit_id", *EVALUATION),
     signature=("prompt", "correct"),
 )
 METRICS = Table(
@@ -129,7 +136,7 @@ METRICS = Table(
         optional("chance", REAL, "The score of guessing, if it is not the metric's usual one."),
     ),
     key=("circuit_id", *EVALUATION, "metric"),
-    unit=("circuit_id", *EVALUATION, "metric"),
+    entry=("circuit_id", *EVALUATION, "metric"),
     signature=("metric", "value"),
 )
 

@@ -21,7 +21,7 @@ CONDITIONS = Table(
         optional("rank", WHOLE, "Its place, if conditions are ordered."),
     ),
     key=("condition",),
-    unit=("condition",),
+    entry=("condition",),
     signature=("condition", "rank"),
     has_user_columns=True,
 )
@@ -42,7 +42,7 @@ PROMPTS = Table(
         optional("two_way", FLAG, "True if the right tokens need only beat the wrong ones."),
     ),
     key=("condition", "draw", "split", "prompt"),
-    unit=("condition", "draw", "split"),
+    entry=("condition", "draw", "split"),
     signature=("clean", "corrupt"),
 )
 TOKENS = Table(
@@ -65,7 +65,7 @@ TOKENS = Table(
         Column("pooled", FLAG, "Whether it is in the band's pool, from which prompts are made."),
     ),
     key=("band", "token_id"),
-    unit=("band",),
+    entry=("band",),
     signature=("band", "token_id"),
 )
 

@@ -30,7 +30,7 @@ _POSITION = Column("position", WHOLE, "The position: from 0 at the start, or -1 
 
 _SET = ("model", "condition", "draw", "split")
 _OF_MODEL = (_MODEL, _CONDITION, _DRAW, _SPLIT, _PROMPT)
-_RUN = ("circuit_id", "test_condition", "test_draw", "test_split")
+_CIRCUIT_SET = ("circuit_id", "test_condition", "test_draw", "test_split")
 _OF_CIRCUIT = (
     CIRCUIT_ID,
     Column("test_condition", TEXT, "The prompt's condition."),
@@ -72,8 +72,8 @@ ACTIVATIONS = Table(
         optional("answer", WHOLE, "The prompt's answer, by which folds are grouped.", 0),
         Column("vector", VECTOR, "The activation."),
     ),
-    key=(*_RUN, "site", "layer", "position", "prompt"),
-    unit=(*_RUN, "site", "layer", "position"),
+    key=(*_CIRCUIT_SET, "site", "layer", "position", "prompt"),
+    entry=(*_CIRCUIT_SET, "site", "layer", "position"),
     signature=("site", "vector"),
     bulky=True,
 )
@@ -92,7 +92,7 @@ ATTENTION = Table(
         optional("weights", VECTOR, "The weight on each position."),
     ),
     key=(*_SET, "layer", "head", "prompt"),
-    unit=_SET,
+    entry=_SET,
     signature=("head", "bos", "previous"),
     bulky=True,
 )
@@ -107,8 +107,8 @@ LENS = Table(
         Column("prob", REAL, "The answer's probability.", low=0, high=1),
         optional("kl", REAL, "KL(last layer ‖ this layer), in nats."),
     ),
-    key=(*_RUN, "lens", "layer", "prompt"),
-    unit=(*_RUN, "lens"),
+    key=(*_CIRCUIT_SET, "lens", "layer", "prompt"),
+    entry=(*_CIRCUIT_SET, "lens"),
     signature=("lens", "layer", "prompt", "prob"),
 )
 ATTRIBUTION = Table(
@@ -123,7 +123,7 @@ ATTRIBUTION = Table(
         optional("logit_diff", REAL, "What it adds to the logit difference."),
     ),
     key=(*_SET, "layer", "component", "head", "prompt"),
-    unit=_SET,
+    entry=_SET,
     signature=("component", "logit"),
 )
 COPYING = Table(
@@ -139,7 +139,7 @@ COPYING = Table(
         Column("percentile", REAL, "The share of the others to which it adds less.", low=0, high=1),
     ),
     key=("model", "layer", "head", "token"),
-    unit=("model",),
+    entry=("model",),
     signature=("head", "percentile"),
 )
 INTERCHANGE = Table(
@@ -154,7 +154,7 @@ INTERCHANGE = Table(
         *_PATCHED,
     ),
     key=(*_BETWEEN, "site", "layer", "head", "position", "prompt"),
-    unit=_BETWEEN,
+    entry=_BETWEEN,
     signature=("source_prompt", "site", "success"),
 )
 DAS_BASES = Table(
@@ -169,7 +169,7 @@ DAS_BASES = Table(
         Column("vector", VECTOR, "The direction."),
     ),
     key=(*_BETWEEN, "layer", "position", "direction"),
-    unit=(*_BETWEEN, "layer", "position"),
+    entry=(*_BETWEEN, "layer", "position"),
     signature=("direction", "kept", "vector"),
     bulky=True,
 )
@@ -186,8 +186,8 @@ DAS = Table(
         Column("rank", WHOLE, "Its dimension.", low=0),
         *_PATCHED,
     ),
-    key=(*DAS_BASES.unit, "split", "subspace", "sample", "prompt"),
-    unit=DAS_BASES.unit,
+    key=(*DAS_BASES.entry, "split", "subspace", "sample", "prompt"),
+    entry=DAS_BASES.entry,
     signature=("source_prompt", "subspace", "success"),
 )
 LESIONS = Table(
@@ -203,7 +203,7 @@ LESIONS = Table(
         Column("prob", REAL, "The answer's probability.", low=0, high=1),
     ),
     key=("model", "draw", "condition", "lesion", "prompt"),
-    unit=("model", "draw"),
+    entry=("model", "draw"),
     signature=("lesion", "prompt", "correct"),
 )
 WEIGHTS = Table(
@@ -217,7 +217,7 @@ WEIGHTS = Table(
         Column("values", VECTOR, "Its values, row after row."),
     ),
     key=("model", "part", "name"),
-    unit=("model", "part"),
+    entry=("model", "part"),
     signature=("shape", "values"),
     bulky=True,
 )

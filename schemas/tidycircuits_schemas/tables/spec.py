@@ -21,16 +21,20 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """`unit` is the part of the key whose rows are written, compared and replaced together."""
+    """`entry` is the part of the key whose rows are written, compared and replaced together."""
 
     name: str
     row: str
     columns: tuple[Column, ...]
     key: tuple[str, ...]
-    unit: tuple[str, ...]
     signature: tuple[str, ...]  # the columns by which a flat file is recognised as this table
+    entry: tuple[str, ...] = ()
     has_user_columns: bool = False
-    bulky: bool = False  # numbers by the million: digested as bytes, and read a unit at a time
+    bulky: bool = False  # numbers by the million: digested as bytes, and read an entry at a time
+    unit: tuple[str, ...] = ()  # the earlier name of `entry`
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "unit", self.entry)
 
     @property
     def names(self) -> list[str]:
@@ -43,6 +47,10 @@ class Table:
             for c in self.columns
         )
 
+    def empty(self) -> pa.Table:
+        """With no rows. `Schema.empty_table` would import pandas, which takes long."""
+        return pa.Table.from_batches([], self.schema)
+
     @property
     def flat(self) -> "Table":
         """The form that is imported and exported, with the circuit's columns in place of its id."""
@@ -52,7 +60,10 @@ class Table:
         return replace(self, columns=(*IDENTITY_COLUMNS, *rest), key=(*IDENTITY, *self.key[1:]))
 
 
-TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+TEXT = pa.string()
+WHOLE = pa.int64()
+REAL = pa.float64()
+FLAG = pa.bool_()
 IDS = pa.list_(WHOLE)
 
 SPLITS = ("train", "validation", "test")
