@@ -5,23 +5,25 @@ import polars as pl
 from tidycircuits.core import nodes
 from tidycircuits.core.activations import collected
 from tidycircuits.core.design import edge_rows
-from tidycircuits.core.frames import Frame, Names, each_with, require
+from tidycircuits.core.frames import Frame, Names, each_with, key_columns, require
 from tidycircuits.core.groups import CELL, group_keys
+from tidycircuits.core.means import Term, draw_means
 from tidycircuits.core.scale import metric_named
 from tidycircuits.core.shapes import shapes
-from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
+from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, Limits
 from tidycircuits.verbs.function.results import (
     TEST,
     VALUE,
     beside,
     measured_draws,
     own_results,
+    scores,
     whole_mean,
 )
-from tidycircuits.verbs.function.terms import Term, scores, term_means
+from tidycircuits.verbs.function.terms import term_means
 from tidycircuits.verbs.general.effects import fisher_exact
-from tidycircuits.verbs.general.mean import draw_means, estimate_mean
-from tidycircuits.verbs.representation.views import first_draw, observed, row_keys
+from tidycircuits.verbs.general.mean import estimate_mean
+from tidycircuits.verbs.representation.measurements import first_draw, measurement_keys, observed
 from tidycircuits_schemas.kinds.roles import ROLE_SCORES, ROLES, roles_of
 
 HEAD = ("layer", "head")
@@ -36,11 +38,12 @@ def head_roles(
     `as_published` reads the first draw, and calls duplicate-token heads induction heads.
     """
     rows = _attention_rows(attention, split)
-    rows = first_draw(rows) if as_published else rows
-    keys = row_keys(rows, by, *HEAD, units=())
+    if as_published:
+        rows = first_draw(rows)
+    keys = measurement_keys(rows, by, *HEAD, units=())
     heads = rows.group_by(keys).agg(pl.col(ROLE_SCORES).mean()).sort(keys)
-    found = roles_of(heads.select(ROLE_SCORES).to_numpy(), as_published=as_published)
-    return heads.select(*keys, pl.Series("role", found, pl.String), *ROLE_SCORES)
+    roles = roles_of(heads.select(ROLE_SCORES).to_numpy(), as_published=as_published)
+    return heads.select(*keys, pl.Series("role", roles, pl.String), *ROLE_SCORES)
 
 
 def role_counts(
@@ -53,11 +56,13 @@ def role_counts(
 ) -> pl.DataFrame:
     """How many heads have each role of `head_roles`, a term per role. The unit is the draw."""
     rows = _attention_rows(attention, split)
-    keys = row_keys(rows, by)
+    keys = measurement_keys(rows, by)
     heads = head_roles(rows, by=[*keys, "draw"], split=split, as_published=as_published)
-    terms = {role: (pl.col("role") == role).sum() for role in _roles(as_published)}
-    limits, most = dict.fromkeys(terms, NOT_NEGATIVE), dict.fromkeys(terms, pl.len())
-    return draw_means(heads, keys, terms, conf_level, limits=limits, most=most)
+    terms = {
+        role: Term((pl.col("role") == role).sum(), NOT_NEGATIVE, most=pl.len())
+        for role in _roles(as_published)
+    }
+    return draw_means(heads, keys, terms, conf_level)
 
 
 def attention_profile(
@@ -69,9 +74,9 @@ def attention_profile(
 ) -> pl.DataFrame:
     """Each score of `attention`, averaged over heads, per condition. The unit is the draw."""
     rows = _attention_rows(attention, split)
-    terms = {name: pl.col(name).mean() for name in ROLE_SCORES}
-    limits = dict.fromkeys(terms, SHARE) | {"entropy": NOT_NEGATIVE}
-    return draw_means(rows, row_keys(rows, by, "condition"), terms, conf_level, limits=limits)
+    limits = dict.fromkeys(ROLE_SCORES, SHARE) | {"entropy": NOT_NEGATIVE}
+    terms = {name: Term(pl.col(name).mean(), limits[name]) for name in ROLE_SCORES}
+    return draw_means(rows, measurement_keys(rows, by, "condition"), terms, conf_level)
 
 
 def head_universality(
@@ -89,21 +94,22 @@ def head_universality(
     """
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
-    into = rows.with_columns(layer=nodes.layer("dst"), head=nodes.head("dst")).drop_nulls("head")
-    outer = list(dict.fromkeys(["model", *keys]))
-    into, found = into.select(*outer, *CELL, *HEAD).unique(), rows.select(*outer, *CELL).unique()
+    group = list(dict.fromkeys(["model", *keys]))
+    every_circuit = rows.select(*group, *CELL).unique()
+    targets = rows.with_columns(layer=nodes.layer("dst"), head=nodes.head("dst"))
+    uses = targets.drop_nulls("head").select(*group, *CELL, *HEAD).unique()
+
+    # A row per circuit and head: those of the model's shape, and any that a circuit uses.
     known = shapes(rows["model"].unique(), models).select(
         "model", layer=pl.int_ranges("n_layers"), head=pl.int_ranges("n_heads")
     )
-    every = found.join(known.explode("layer").explode("head"), "model")
-    seen = found.join(into.drop(CELL).unique(), outer, nulls_equal=True)
-    grid = pl.concat([every, seen]).unique()
-    grid = beside(grid, into, into.columns, used=pl.len()).with_columns(
-        pl.col("used").is_not_null()
-    )
-    used = pl.col("used")
-    terms = {"share": used.mean()}
-    shares = draw_means(grid, [*keys, *HEAD], terms, conf_level, limits={"share": SHARE})
+    of_the_shape = every_circuit.join(known.explode("layer").explode("head"), "model")
+    of_the_circuits = every_circuit.join(uses.drop(CELL).unique(), group, nulls_equal=True)
+    grid = pl.concat([of_the_shape, of_the_circuits]).unique()
+    grid = beside(grid, uses, uses.columns, used=pl.len())
+
+    used = pl.col("used").is_not_null()
+    shares = draw_means(grid, [*keys, *HEAD], {"share": Term(used.mean(), SHARE)}, conf_level)
     # Counted in whole numbers, since 12 / 15 may round to less than 0.8.
     return beside(shares, grid, [*keys, *HEAD], universal=5 * used.sum() >= 4 * pl.len())
 
@@ -121,13 +127,16 @@ def role_enrichment(
 ) -> pl.DataFrame:
     """The odds ratio of being universal for heads of a role, by Fisher's exact test.
 
-    The unit is the head. Heads of one model are not independent, so read it as a description.
+    A row per role. The unit is the head. Heads of one model are not independent, so read it as a
+    description.
     """
     roles = head_roles(attention, split=split, as_published=as_published)
     shares = head_universality(edges, by=by, models=models, circuits=circuits)
-    keys = shares.columns[: shares.columns.index("layer")]
-    model = [name for name in keys[:1] if name == "model" and name in roles]
-    heads = each_with(shares.select(keys).unique(), roles, model) if keys else roles
+    keys = [name for name in key_columns(shares) if name not in HEAD]
+    heads = roles
+    if keys:
+        on = ["model"] if "model" in keys and "model" in roles else []
+        heads = each_with(shares.select(keys).unique(), roles, on)
     heads = heads.join(
         shares.select(*keys, *HEAD, "universal"), [*keys, *HEAD], "left", nulls_equal=True
     )
@@ -155,7 +164,7 @@ def copy_score(
     """
     value = "mean_logit" if as_published else "percentile"
     rows = require(copying, [*HEAD, "token"], [value])
-    keys = row_keys(rows, by, *HEAD, units=["token"])
+    keys = measurement_keys(rows, by, *HEAD, units=["token"])
     means = estimate_mean(rows, value, unit="token", by=keys, conf_level=conf_level)
     if not as_published:
         means = means.with_columns(pl.col("conf_low", "conf_high").clip(*SHARE))
@@ -177,28 +186,35 @@ def sink_ablation(
     without_random          after deleting as many random edges, averaged over the samples
     difference              how much better without_sinks is; above 0, sinks matter less
 
-    The unit is the draw.
+    A row per group and term. The unit is the draw.
     """
     declared = metric_named(metric)
     rows = scores(metrics, declared, ablation, "edge", split)
-    own, keys = own_results(rows, by)
+    circuits, keys = own_results(rows, by)
     on = list(dict.fromkeys([*keys, *CELL, *TEST]))
-    for kind in ("without_sinks", "without_random"):
-        own = beside(own, rows.filter(kind=kind), on, **{kind: VALUE.mean()})
-    sinks, random = pl.col("without_sinks"), pl.col("without_random")
-    levels = {"intact": VALUE, "without_sinks": sinks, "without_random": random}
-    described = {name: (level, declared.limits) for name, level in levels.items()}
-    described["difference"] = declared.sign * (sinks - random), declared.difference_limits
-    lacking = "some circuit was not evaluated without its sinks; add [interventions.sinks]"
+    circuits = beside(circuits, rows.filter(kind="without_sinks"), on, without_sinks=VALUE.mean())
+    circuits = beside(circuits, rows.filter(kind="without_random"), on, without_random=VALUE.mean())
+    without_sinks = pl.col("without_sinks")
+    without_random = pl.col("without_random")
+
+    def term(value: pl.Expr, limits: Limits) -> Term:
+        lacking = "some circuit was not evaluated without its sinks; add [interventions.sinks]"
+        return Term(whole_mean(pl.when(without_sinks.is_not_null()).then(value)), limits, lacking)
+
+    difference = declared.sign * (without_sinks - without_random)
     terms = {
-        name: Term(whole_mean(pl.when(sinks.is_not_null()).then(value)), limits, lacking)
-        for name, (value, limits) in described.items()
+        "intact": term(VALUE, declared.limits),
+        "without_sinks": term(without_sinks, declared.limits),
+        "without_random": term(without_random, declared.limits),
+        "difference": term(difference, declared.difference_limits),
     }
-    return term_means(measured_draws(own, keys, "without_sinks"), keys, terms, conf_level)
+    return term_means(measured_draws(circuits, keys, "without_sinks"), keys, terms, conf_level)
 
 
 def _roles(as_published: bool) -> list[str]:
-    return [role for role in ROLES if not (as_published and role == "duplicate_token")]
+    if as_published:
+        return [role for role in ROLES if role != "duplicate_token"]
+    return list(ROLES)
 
 
 def _attention_rows(attention: Frame, split: str) -> pl.DataFrame:

@@ -1,4 +1,8 @@
-"""What a vector's nearest neighbours say: about its condition, and about the space's dimension."""
+"""What a vector's nearest neighbours say: about its condition, and about the space's dimension.
+
+The search is our own. scikit-learn's `NearestNeighbors` cannot pass over a prompt's own group, and
+breaks ties by the order of the rows; its `mutual_info_classif` takes one coordinate at a time.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,10 +12,10 @@ import polars as pl
 from scipy.special import digamma
 
 from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.result import Result, need
 from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, Floats, Ints
-from tidycircuits.verbs.general.samples import need
-from tidycircuits.verbs.representation.samples import Sample, Value, Vectors, summarise
-from tidycircuits_schemas.errors import InputError
+from tidycircuits.verbs.representation.samples import Sample, Vectors, draw_value, mean_over_draws
+from tidycircuits_schemas.errors import InputError, option
 
 _COMPONENTS = 10
 _DIMENSION_KS = np.arange(5, 21)
@@ -36,22 +40,10 @@ def knn_purity(
     `chance` is the mean over all shuffles of the vectors. The unit is the draw.
     """
     _check_k(k)
-
-    def kernel(sample: Sample) -> Iterator[Value]:
-        sample.need_conditions()
-        purity, chance = [], []
-        for rows, distances in _distances(sample.x, sample.groups):
-            alike = sample.labels[rows, None] == sample.labels
-            kth = _kth(distances, k, f"a prompt has fewer than {k} neighbours of other groups")
-            nearer, tied = distances < kth, distances == kth
-            left = (k - nearer.sum(1)) / tied.sum(1)  # ties share the places that are left
-            purity.append(((nearer & alike).sum(1) + left * (tied & alike).sum(1)) / k)
-            chance.append(alike.mean(1, where=np.isfinite(distances)))
-        yield Value("purity", np.concatenate(purity).mean(), np.concatenate(chance).mean())
-
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
-    values = vectors.values(kernel, grouped=not as_published)
-    return summarise(values, {"purity": SHARE}, f"{k} Euclidean neighbours; t interval", conf_level)
+    values = vectors.measure(partial(_purity, k=k), grouped=not as_published)
+    method = f"{k} Euclidean neighbours; t interval"
+    return mean_over_draws(values, {"purity": SHARE}, method, conf_level)
 
 
 def mutual_information(
@@ -76,10 +68,10 @@ def mutual_information(
     _check_k(k)
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
     kernel = partial(_information, k=k, as_published=as_published)
-    values = vectors.values(kernel, grouped=not as_published)
+    values = vectors.measure(kernel, grouped=not as_published)
     least = 0 if as_published else -np.inf
     terms = {"bits": (least, np.inf), "fraction": (least, 1)}
-    return summarise(values, terms, f"{k} neighbours; t interval", conf_level)
+    return mean_over_draws(values, terms, f"{k} neighbours; t interval", conf_level)
 
 
 def intrinsic_dimension(
@@ -96,53 +88,83 @@ def intrinsic_dimension(
     """Levina and Bickel's dimension of each condition's vectors, over 5 to 20 neighbours.
 
     Equal vectors count once, and neighbours are of other groups. `as_published` admits all
-    neighbours and keeps the paper's stray factor k - 1. The unit is the draw.
+    neighbours and keeps the paper's stray factor k - 1. A row per layer and condition; the unit is
+    the draw.
     """
-
-    def kernel(sample: Sample) -> Iterator[Value]:
-        x, first = np.unique(sample.x, axis=0, return_index=True)
-        ks, found = _DIMENSION_KS, []
-        for _, distances in _distances(x, sample.groups[first]):
-            _kth(distances, ks[-1], f"needs {ks[-1]} distinct neighbours of other groups")
-            logs = np.log(np.sort(np.partition(distances, ks[-1] - 1)[:, : ks[-1]])) / 2
-            spread = (ks - 1) * logs[:, ks - 1] - logs.cumsum(1)[:, ks - 2]
-            found.append(((ks - 1) ** 2 if as_published else ks - 2) / spread)
-        yield Value("dimension", np.concatenate(found).mean())
-
     vectors = Vectors(activations, by=by, site=site, kind=kind, split=split, group=group)
-    values = vectors.values(kernel, grouped=not as_published, per_condition=True)
-    return summarise(values, {"dimension": NOT_NEGATIVE}, "Levina-Bickel; t interval", conf_level)
+    kernel = partial(_dimension, as_published=as_published)
+    values = vectors.measure_each_condition(kernel, grouped=not as_published)
+    terms = {"dimension": NOT_NEGATIVE}
+    return mean_over_draws(values, terms, "Levina-Bickel; t interval", conf_level)
 
 
-def _information(sample: Sample, k: int, as_published: bool) -> Iterator[Value]:
+def _purity(sample: Sample, k: int) -> Iterator[Result]:
+    sample.need_conditions()
+    purities = []
+    chances = []
+    for rows, distances in _distances(sample.x, sample.groups):
+        alike = sample.labels[rows, None] == sample.labels
+        kth = _kth(distances, k, f"a prompt has fewer than {k} neighbours of other groups")
+        nearer = distances < kth
+        tied = distances == kth
+        tie_weight = (k - nearer.sum(axis=1)) / tied.sum(axis=1)  # ties share the places left
+        n_alike = (nearer & alike).sum(axis=1) + tie_weight * (tied & alike).sum(axis=1)
+        purities.append(n_alike / k)
+        chances.append(alike.mean(axis=1, where=np.isfinite(distances)))
+    chance = np.concatenate(chances).mean()
+    yield draw_value("purity", np.concatenate(purities).mean(), chance=chance)
+
+
+def _information(sample: Sample, k: int, as_published: bool) -> Iterator[Result]:
     from sklearn.decomposition import PCA
 
-    n_conditions, nats = sample.need_conditions(), []
-    components = PCA(min(_COMPONENTS, *sample.x.shape), svd_solver="covariance_eigh")
-    for rows, distances in _distances(
-        components.fit_transform(sample.x.astype(float)), sample.groups
-    ):
-        own = np.where(sample.labels[rows, None] == sample.labels, distances, np.inf)
-        kth = _kth(
-            own, k, f"a prompt has fewer than {k} neighbours of its condition in other groups"
-        )
-        everyone, alike = (np.isfinite(d).sum(1) + 1 for d in (distances, own))
+    n_conditions = sample.need_conditions()
+    pca = PCA(min(_COMPONENTS, *sample.x.shape), svd_solver="covariance_eigh")
+    components = pca.fit_transform(sample.x.astype(float))
+    lacking = f"a prompt has fewer than {k} neighbours of its condition in other groups"
+    nats = []
+    for rows, distances in _distances(components, sample.groups):
+        to_alike = np.where(sample.labels[rows, None] == sample.labels, distances, np.inf)
+        radius = _kth(to_alike, k, lacking)
+        n_all = np.isfinite(distances).sum(axis=1) + 1
+        n_alike = np.isfinite(to_alike).sum(axis=1) + 1
         if as_published:
-            near, near_alike = np.maximum((distances < kth).sum(1), 1), np.array(k)
+            near = np.maximum((distances < radius).sum(axis=1), 1)
+            near_alike = np.array(k)
         else:
-            near, near_alike = (distances <= kth).sum(1), (own <= kth).sum(1)
-        nats.append(digamma(everyone) - digamma(alike) + digamma(near_alike) - digamma(near))
+            near = (distances <= radius).sum(axis=1)
+            near_alike = (to_alike <= radius).sum(axis=1)
+        # Ross's estimator, for each prompt.
+        nats.append(digamma(n_all) - digamma(n_alike) + digamma(near_alike) - digamma(near))
     bits = np.concatenate(nats).mean() / np.log(2)
     most = np.log2(n_conditions)  # which the estimator passes slightly if conditions lie apart
     bits = max(bits, 0) if as_published else min(bits, most)
-    yield Value("bits", bits, 0, most)
-    yield Value("fraction", bits / most, 0)
+    yield draw_value("bits", bits, chance=0, most=most)
+    yield draw_value("fraction", bits / most, chance=0)
+
+
+def _dimension(sample: Sample, as_published: bool) -> Result:
+    x, first_row = np.unique(sample.x, axis=0, return_index=True)
+    ks = _DIMENSION_KS
+    most = ks.max()
+    # Levina and Bickel's estimator has k - 1 here, and is unbiased with k - 2.
+    numerators = (ks - 1) ** 2 if as_published else ks - 2
+    estimates = []
+    for _, distances in _distances(x, sample.groups[first_row]):
+        _need_neighbours(distances, most, f"needs {most} distinct neighbours of other groups")
+        nearest = np.sort(np.partition(distances, most - 1)[:, :most])
+        logs = np.log(nearest) / 2  # the distances are squared
+        # For each k, the sum over j < k of log(k-th distance / j-th distance).
+        log_ratios = (ks - 1) * logs[:, ks - 1] - logs.cumsum(axis=1)[:, ks - 2]
+        estimates.append(numerators / log_ratios)
+    return draw_value("dimension", np.concatenate(estimates).mean())
 
 
 def _distances(x: Floats, groups: Ints) -> Iterator[tuple[slice, Floats]]:
     """Squared distances from some rows to all, block by block; infinite within a group."""
     x = x - x.mean(0, dtype=np.float64)
-    norms, size = (x * x).sum(1), max(1, _BLOCK // len(x))
+    norms = (x * x).sum(axis=1)
+    size = max(1, _BLOCK // len(x))
     for start in range(0, len(x), size):
         rows = slice(start, start + size)
         # Rounded to single precision, the distances to equal vectors tie as they should.
@@ -154,10 +176,14 @@ def _distances(x: Floats, groups: Ints) -> Iterator[tuple[slice, Floats]]:
 
 def _kth(distances: Floats, k: int, lacking: str) -> Floats:
     """Each row's k-th smallest distance, as a column."""
-    need(np.isfinite(distances).sum(1).min() >= k, lacking)
+    _need_neighbours(distances, k, lacking)
     return np.partition(distances, k - 1)[:, k - 1 : k]
+
+
+def _need_neighbours(distances: Floats, k: int, lacking: str) -> None:
+    need(np.isfinite(distances).sum(axis=1).min() >= k, lacking)
 
 
 def _check_k(k: int) -> None:
     if k < 1:
-        raise InputError(f"k is {k}, but must be at least 1")
+        raise InputError(f"{option('k')} is {k}, but must be at least 1")

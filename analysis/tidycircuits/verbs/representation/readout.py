@@ -4,11 +4,12 @@ import polars as pl
 
 from tidycircuits.core.activations import collected
 from tidycircuits.core.frames import Frame, Names, require
+from tidycircuits.core.means import Term, draw_means
 from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE
-from tidycircuits.verbs.general.mean import draw_means
-from tidycircuits.verbs.representation.views import observed, row_keys
+from tidycircuits.verbs.representation.measurements import measurement_keys, observed
 
-_CONVERGED = 0.9
+_CONVERGED = 0.9  # of the final probability
+_COMPONENTS = ("attention", "mlp", "embedding")
 
 
 def lens_curve(
@@ -24,9 +25,12 @@ def lens_curve(
     A row per lens, condition, layer and term. The unit is the draw.
     """
     rows = _lens_rows(lens, kind, split)
-    terms = {"prob": pl.col("prob").mean(), "accuracy": pl.col("correct").mean()}
-    keys = row_keys(rows, by, "lens", "condition", "layer")
-    return draw_means(rows, keys, terms, conf_level, limits=dict.fromkeys(terms, SHARE))
+    terms = {
+        "prob": Term(pl.col("prob").mean(), SHARE),
+        "accuracy": Term(pl.col("correct").mean(), SHARE),
+    }
+    keys = measurement_keys(rows, by, "lens", "condition", "layer")
+    return draw_means(rows, keys, terms, conf_level)
 
 
 def convergence_depth(
@@ -42,14 +46,17 @@ def convergence_depth(
 
     Layers count from 0, and depth is the layer over their number. Only prompts that end up right
     count, since any layer reaches 0.9 of nearly nothing. `as_published` counts all prompts, and
-    takes the first layer to reach it, even if the next falls back. The unit is the draw.
+    takes the first layer to reach it, even if the next falls back. A row per lens, condition and
+    term; the unit is the draw.
     """
     rows, keys = converged(lens, by=by, kind=kind, split=split, as_published=as_published)
-    terms = {name: pl.col(name).mean() for name in ("depth", "layer")}
-    lacking, last = "in some draw no prompt ends up right", pl.col("last_layer").max()
-    most = {"depth": last / (last + 1), "layer": last}
-    limits = dict.fromkeys(terms, NOT_NEGATIVE)
-    return draw_means(rows, keys, terms, conf_level, lacking, limits, most)
+    lacking = "in some draw no prompt ends up right"
+    last = pl.col("last_layer").max()
+    terms = {
+        "depth": Term(pl.col("depth").mean(), NOT_NEGATIVE, lacking, most=last / (last + 1)),
+        "layer": Term(pl.col("layer").mean(), NOT_NEGATIVE, lacking, most=last),
+    }
+    return draw_means(rows, keys, terms, conf_level)
 
 
 def converged(
@@ -57,8 +64,9 @@ def converged(
 ) -> tuple[pl.DataFrame, list[str]]:
     """Each prompt's `layer` and `depth` of convergence and its final `prob`, and the group keys."""
     rows = _lens_rows(lens, kind, split)
-    keys = row_keys(rows, by, "lens", "condition", units=("draw", "prompt", "layer"))
-    layer, prob = pl.col("layer"), pl.col("prob")
+    keys = measurement_keys(rows, by, "lens", "condition", units=("draw", "prompt", "layer"))
+    layer = pl.col("layer")
+    prob = pl.col("prob")
     reached = prob >= _CONVERGED * prob.last()
     if as_published:
         first = layer.filter(reached).min()
@@ -81,12 +89,13 @@ def direct_attribution(
     """What `attention`, the `mlp`s and the `embedding` add directly to the answer's logit.
 
     `attention_share` is attention's part of the absolute contributions of all layers' attention
-    and MLPs. `as_published` averages each layer's share, however little the layer adds. With
-    by="layer", each layer has its rows. The unit is the draw.
+    and MLPs. `as_published` averages each layer's share, however little the layer adds. A row per
+    condition and term; with by="layer", each layer has its own. The unit is the draw.
     """
     rows, keys = attention_shares(attribution, by=by, split=split, as_published=as_published)
-    terms = {x: pl.col(x).mean() for x in ("attention", "mlp", "embedding", "attention_share")}
-    return draw_means(rows, keys, terms, conf_level, limits={"attention_share": SHARE})
+    terms = {name: Term(pl.col(name).mean()) for name in _COMPONENTS}
+    terms["attention_share"] = Term(pl.col("attention_share").mean(), SHARE)
+    return draw_means(rows, keys, terms, conf_level)
 
 
 def attention_shares(
@@ -94,20 +103,21 @@ def attention_shares(
 ) -> tuple[pl.DataFrame, list[str]]:
     """The terms of `direct_attribution` for each prompt, and the group keys."""
     needed = ["prompt", "layer", "component"]
-    rows = require(
-        collected(observed(attribution, needed, kind="full", split=split)), finite=["logit"]
-    )
-    keys, parts = row_keys(rows, by, "condition"), ("attention", "mlp", "embedding")
+    rows = collected(observed(attribution, needed, kind="full", split=split))
+    require(rows, finite=["logit"])
+    keys = measurement_keys(rows, by, "condition")
     layers = rows.group_by(list(dict.fromkeys([*keys, "draw", "prompt", "layer"]))).agg(
-        **{name: pl.col("logit").filter(pl.col("component") == name).sum() for name in parts}
+        pl.col("logit").filter(pl.col("component") == name).sum().alias(name)
+        for name in _COMPONENTS
     )
-    attention, mlp = pl.col("attention").abs(), pl.col("mlp").abs()
+    attention = pl.col("attention").abs()
+    mlp = pl.col("mlp").abs()
     if as_published:
         share = (attention / (attention + mlp)).fill_nan(None).mean()
     else:
         share = (attention.sum() / (attention + mlp).sum()).fill_nan(None)
     prompts = layers.group_by(*keys, "draw", "prompt")
-    return prompts.agg(pl.col(parts).sum(), attention_share=share), keys
+    return prompts.agg(pl.col(_COMPONENTS).sum(), attention_share=share), keys
 
 
 def _lens_rows(lens: Frame, kind: str, split: str) -> pl.DataFrame:

@@ -1,30 +1,37 @@
 """From a table of activations to one matrix at a time, and from what it yields to a result."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from scipy import special
 
 from tidycircuits.core.activations import collected
 from tidycircuits.core.design import refuse_repeats
-from tidycircuits.core.frames import Frame, Names, Row, key_types, names, per_group
-from tidycircuits.core.groups import groups
+from tidycircuits.core.driver import Columns, Compute, per_group
+from tidycircuits.core.frames import Frame, Names, names
+from tidycircuits.core.groups import Group, Key, groups
+from tidycircuits.core.means import over_draws
+from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.stats.arrays import Floats, Ints, Limits
-from tidycircuits.verbs.general.mean import over_draws
-from tidycircuits.verbs.general.samples import Undefined, need
-from tidycircuits.verbs.representation.views import INSIDE, first_draw, observed, row_keys
+from tidycircuits.verbs.representation.measurements import (
+    CIRCUIT_COLUMNS,
+    first_draw,
+    measurement_keys,
+    observed,
+)
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables.checks import describe
 
-PLACE = ("site", "position", "layer")
+LOCATION = ("site", "position", "layer")  # together, where a vector was read
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The vectors of one draw at one place in the model."""
+    """The vectors of one draw at one site, position and layer."""
 
     x: Floats  # [n, width]
     labels: Ints  # [n], each an index of `conditions`
@@ -32,21 +39,28 @@ class Sample:
     conditions: list[str]
 
     def need_conditions(self) -> int:
+        """The number of conditions, once there is something to tell them apart by."""
         need(len(self.conditions) > 1, "needs two conditions")
         need(np.ptp(self.x, axis=0).any(), "every prompt has the same vector here")
         return len(self.conditions)
 
 
-class Value(NamedTuple):
-    """What one draw gives for one term, and what pure noise would give on average."""
+def draw_value(
+    term: str, value: float, *, chance: float | None = None, most: float | None = None
+) -> Result:
+    """What one draw gives for one term.
 
-    term: str
-    value: float
-    chance: float | None = None
-    most: float | None = None  # its upper limit, if that depends on the sample
+    chance   what pure noise would give on average
+    most     the term's upper limit, if that depends on the sample
+    """
+    return Result(term=term, estimate=value).with_columns(chance=chance, most=most)
 
 
-Kernel = Callable[[Sample], Iterable[Value]]
+class DrawValues(NamedTuple):
+    """A `draw_value` for each group, draw and term, or the reason why the draw has none."""
+
+    rows: pl.DataFrame
+    keys: list[str]  # of the groups, as they stand in a result
 
 
 class Vectors:
@@ -72,47 +86,65 @@ class Vectors:
         if site is None and "site" in columns:  # several times as wide, and not in the stream
             self._rows = self._rows.filter(pl.col("site") != "mlp_pre")
         self._group = group
-        described = row_keys(columns.to_frame(), by, *PLACE, *INSIDE, "kind", "draw")
-        self.index = collected(self._rows.select(described).unique())
-        self.keys = row_keys(self.index, by, *PLACE)
+        labels = measurement_keys(
+            columns.to_frame(), by, *LOCATION, *CIRCUIT_COLUMNS, "kind", "draw"
+        )
+        self.index = collected(self._rows.select(labels).unique())
+        self.keys = measurement_keys(self.index, by, *LOCATION)
 
-    def slices(
-        self, keys: Sequence[str], *, one_draw: bool = False
-    ) -> Iterator[tuple[Row, pl.DataFrame]]:
-        """The key and the rows of each group of `keys`, in their order."""
-        for key, _ in groups(first_draw(self.index) if one_draw else self.index, keys):
-            same = (pl.col(n).is_null() if v is None else pl.col(n) == v for n, v in key.items())
-            yield key, collected(self._rows.filter(*same))
+    def read(self, key: Key) -> pl.DataFrame:
+        """The slice whose labels have these values."""
+        matches = (
+            pl.col(name).is_null() if value is None else pl.col(name) == value
+            for name, value in key.items()
+        )
+        return collected(self._rows.filter(*matches))
 
     def sample(self, rows: pl.DataFrame, *, grouped: bool = True) -> Sample:
-        """By default, prompts are grouped by their answer; at the embedding, by its token."""
+        """Without `grouped`, each prompt is a group of its own."""
         rows = in_prompt_order(rows)
         conditions, labels = np.unique(rows["condition"].cast(pl.String), return_inverse=True)
-        embedded = "token" in rows and "site" in rows and rows["site"][0] == "embedding"
-        group = self._group or ("token" if embedded else "answer")
-        shared = grouped and group in rows and group != "prompt"
-        codes = (
-            rows[group].rank("dense").fill_null(0).to_numpy() if shared else np.arange(len(rows))
-        )
-        return Sample(
-            matrix(rows), labels, np.unique(codes, return_inverse=True)[1], list(conditions)
-        )
+        column = self._group or _usual_group(rows)
+        if grouped and column in rows and column != "prompt":
+            ranks = rows[column].rank("dense").fill_null(0).to_numpy()
+            _, members = np.unique(ranks, return_inverse=True)
+        else:
+            members = np.arange(len(rows))
+        return Sample(matrix(rows), labels, members, list(conditions))
 
-    def values(
+    def measure(
         self,
-        kernel: Kernel,
+        kernel: Callable[[Sample], Iterable[Result]],
         *,
         grouped: bool = True,
         one_draw: bool = False,
-        per_condition: bool = False,
-    ) -> pl.DataFrame:
-        """What `kernel` gives for each draw at each place: the input of `summarise`."""
-        found = []
-        for key, rows in self.slices([*self.keys, "draw"], one_draw=one_draw):
-            for inner, part in groups(rows, ["condition"] * per_condition):
-                found += evaluated(key | inner, kernel, self.sample(part, grouped=grouped))
-        inner = {"condition": pl.String} if per_condition else {}
-        return draw_values(found, key_types(self.index, self.keys) | inner)
+    ) -> DrawValues:
+        """What `kernel` makes of each draw's vectors, at each site, position and layer."""
+
+        def compute(draw: Group) -> Iterable[Result]:
+            return kernel(self.sample(self.read(draw.key), grouped=grouped))
+
+        index = first_draw(self.index) if one_draw else self.index
+        return DrawValues(per_draw(index, self.keys, compute), self.keys)
+
+    def measure_each_condition(
+        self, kernel: Callable[[Sample], Result], *, grouped: bool = True
+    ) -> DrawValues:
+        """As `measure`, for a `kernel` that takes one condition's vectors and gives one value."""
+
+        def compute(draw: Group) -> Iterator[Result]:
+            for key, rows in groups(self.read(draw.key), ["condition"]):
+                yield attempt(kernel, self.sample(rows, grouped=grouped)).with_columns(**key)
+
+        values = per_draw(self.index, self.keys, compute, inner={"condition": pl.String})
+        return DrawValues(values, list(dict.fromkeys([*self.keys, "condition"])))
+
+
+def _usual_group(rows: pl.DataFrame) -> str:
+    """Prompts are grouped by their answer; at the embedding, by its token."""
+    if "token" in rows and "site" in rows and rows["site"][0] == "embedding":
+        return "token"
+    return "answer"
 
 
 def in_prompt_order(rows: pl.DataFrame) -> pl.DataFrame:
@@ -129,58 +161,61 @@ def matrix(rows: pl.DataFrame) -> Floats:
     """The column `vector` as an array [rows, width]."""
     vectors = rows["vector"].cast(pl.List(pl.Float32))
     widths = vectors.list.len().fill_null(0).to_numpy()
-    bad = (widths != widths[0]) | (widths == 0)
-    fault = "is empty, or not as long as the others"
-    if not bad.any():
-        x = vectors.list.to_array(int(widths[0])).to_numpy()
-        bad, fault = ~np.isfinite(x).all(1), "holds a value that is missing, NaN or infinite"
-    if bad.any():
-        named = rows.select(pl.col("^(model|site|layer|condition|draw|prompt)$"))
-        raise InputError(
-            f"the vector of ({describe(named.row(int(bad.argmax()), named=True))}) {fault}"
-        )
+    misfit = (widths != widths[0]) | (widths == 0)
+    _refuse_vectors(rows, misfit, "is empty, or not as long as the others")
+    x = vectors.list.to_array(int(widths[0])).to_numpy()
+    not_finite = ~np.isfinite(x).all(axis=1)
+    _refuse_vectors(rows, not_finite, "holds a value that is missing, NaN or infinite")
     return x
 
 
-def evaluated(key: Row, kernel: Callable[..., Iterable[Value]], *arguments: object) -> list[Row]:
-    """A row per value of the kernel, or one row with the reason why there is none."""
-    try:
-        with np.errstate(all="ignore"):
-            return [key | value._asdict() for value in kernel(*arguments)]
-    except Undefined as reason:
-        return [key | {"reason": str(reason)}]
+def _refuse_vectors(rows: pl.DataFrame, bad: NDArray[np.bool_], fault: str) -> None:
+    if bad.any():
+        labels = rows.select(pl.col("^(model|site|layer|condition|draw|prompt)$"))
+        first = labels.row(int(bad.argmax()), named=True)
+        raise InputError(f"the vector of ({describe(first)}) {fault}")
 
 
-def draw_values(rows: list[Row], keys: Row) -> pl.DataFrame:
-    """One value a row. A draw is only a label here, of whatever type the user gave it."""
-    rows = [row | {"draw": str(row["draw"])} for row in rows]
-    columns = {"draw": pl.String, "term": pl.String, "value": pl.Float64, "chance": pl.Float64}
-    schema = pl.Schema(keys | columns | {"most": pl.Float64, "reason": pl.String})
-    return pl.DataFrame([[row.get(name) for name in schema] for row in rows], schema, orient="row")
+def per_draw(
+    index: pl.DataFrame, keys: Sequence[str], compute: Compute, inner: Columns | None = None
+) -> pl.DataFrame:
+    """The rows of `DrawValues`. `compute` gets a draw of the `index`, and reads what it needs."""
+    extra = {"chance": pl.Float64, "most": pl.Float64}
+    return per_group(index, [*keys, "draw"], compute, Result(), inner=inner, extra=extra, noise=0)
 
 
-def summarise(
-    values: pl.DataFrame, terms: Mapping[str, Limits], method: str, conf_level: float
+def mean_over_draws(
+    values: DrawValues, terms: Mapping[str, Limits], method: str, conf_level: float
 ) -> pl.DataFrame:
     """Each term's mean over draws with a t interval, and a two-sided t test against `chance`.
 
     `terms` has the range of each, to which its interval is cut.
     """
 
-    def each(part: pl.DataFrame) -> Iterator[Row]:
-        for term, (low, high) in terms.items():
-            own = part.filter(term=term)
-            x, chance = own["value"].to_numpy(), own.select(pl.col("chance").mean()).item()
-            if len(own) < part["draw"].n_unique() or not np.isfinite(x).all():
-                reason = part["reason"].drop_nulls().min() or "it is undefined for these vectors"
-                yield {"term": term, "reason": reason}
-                continue
-            row = over_draws(x, conf_level, (low, own["most"].fill_null(high).to_numpy().max()))
-            row |= {"term": term, "method": method, "chance": chance}
-            if chance is not None and row["reason"] is None:
-                t = (row["estimate"] - chance) / row["std_error"]
-                row |= {"statistic": t, "p_value": 2 * special.stdtr(len(x) - 1, -abs(t))}
-            yield row
+    def mean_of(rows: pl.DataFrame, term: str) -> Result:
+        draws = rows.filter(term=term)
+        estimates = draws["estimate"].to_numpy()
+        in_every_draw = len(draws) >= rows["draw"].n_unique() and np.isfinite(estimates).all()
+        why = min(rows["reason"].drop_nulls(), default="it is undefined for these vectors")
+        need(in_every_draw, why)
 
-    keys = values.columns[: values.columns.index("draw")]
-    return per_group(values, keys, each, conf_level, extra={"chance": pl.Float64})
+        low, high = terms[term]
+        high = draws["most"].fill_null(high).to_numpy().max()
+        row = replace(over_draws(estimates, conf_level, (low, high)), method=method)
+        return _tested(row, draws.select(pl.col("chance").mean()).item())
+
+    def compute(group: Group) -> Iterator[Result]:
+        for term in terms:
+            yield replace(attempt(mean_of, group.rows, term), term=term)
+
+    defaults = Result(conf_level=conf_level)
+    return per_group(values.rows, values.keys, compute, defaults, extra={"chance": pl.Float64})
+
+
+def _tested(mean: Result, chance: float | None) -> Result:
+    """With its `chance` level and, unless the draws are too few or all alike, the t test."""
+    mean = mean.with_columns(chance=chance)
+    if chance is None or mean.estimate is None or not mean.n or not mean.std_error:
+        return mean
+    t = (mean.estimate - chance) / mean.std_error
+    return replace(mean, statistic=t, p_value=2 * special.stdtr(mean.n - 1, -abs(t)))
