@@ -25,7 +25,8 @@ def peak_gb():
 
 def random_edges(n_models, k, n_draws, n_edges):
     """Circuits on the graph of Pythia-410m, which together use all of its 80,581 edges."""
-    graph, random = known_graph("pythia-410m"), np.random.default_rng(0)
+    graph = known_graph("pythia-410m")
+    random = np.random.default_rng(0)
     every = pl.DataFrame(graph.edges(graph.full()), ["src", "dst"], orient="row")
     cells = np.indices((n_models, k, n_draws)).reshape(3, -1)
     picks = np.concatenate([random.choice(len(every), n_edges, replace=False) for _ in cells.T])
@@ -47,14 +48,22 @@ def report(store):
 def all_pairs():
     import tidycircuits as tc
 
-    edges, started = random_edges(1, 200, 10, 4000), time.perf_counter()
+    edges = random_edges(1, 200, 10, 4000)
+    tc.pairwise_overlap(edges.head(1))  # so that its imports are not timed
+    started = time.perf_counter()
     pairs = tc.pairwise_overlap(edges)
-    ours, started = time.perf_counter() - started, time.perf_counter()
+    ours = time.perf_counter() - started
+
+    started = time.perf_counter()
     parts = edges.sort("condition", "draw").partition_by("condition", "draw")
     sets = [set(part.select("src", "dst").rows()) for part in parts]
-    building, started = time.perf_counter() - started, time.perf_counter()
-    some = islice(combinations(sets, 2), 10_000)
-    sample = [(both := len(a & b)) / (len(a) + len(b) - both) for a, b in some]
+    building = time.perf_counter() - started
+
+    started = time.perf_counter()
+    sample = []
+    for a, b in islice(combinations(sets, 2), 10_000):
+        shared = len(a & b)
+        sample.append(shared / (len(a) + len(b) - shared))
     theirs = building + (time.perf_counter() - started) * len(pairs) / len(sample)
     assert np.allclose(sample, pairs["jaccard"][: len(sample)])
     return (
@@ -67,6 +76,7 @@ def many_models(n_models):
     import tidycircuits as tc
 
     edges = random_edges(n_models, 5, 3, 4000)
+    tc.jaccard_gap(edges.head(1))  # so that its imports are not timed
     started = time.perf_counter()
     tc.jaccard_gap(edges)
     return len(edges), time.perf_counter() - started, peak_gb()
@@ -98,10 +108,9 @@ def main():
         print(
             f"jaccard on {n} models of 15 circuits, {rows:,} rows: {seconds:.1f} s, {memory:.2f} GB"
         )
+    _, time_ratio, memory_ratio = np.divide(large, small)
     print(
-        "ten times the rows: {1:.1f} times the time, {2:.1f} times the memory".format(
-            *np.divide(large, small)
-        )
+        f"ten times the rows: {time_ratio:.1f} times the time, {memory_ratio:.1f} times the memory"
     )
 
 

@@ -72,23 +72,18 @@ def main(reference: Path, path: Path) -> None:
         flags = [True] if name == "cka" else [True, False]  # the default needs circuits
         results = [tc.analyze(store, name, as_published=flag, **options) for flag in flags]
         for published, value in values.items():
-            print(
-                name,
-                options or "",
-                "|",
-                published,
-                *(f"| {shown(r, value)}" for r in results),
-                flush=True,
-            )
+            ours = " | ".join(shown(rows, value) for rows in results)
+            print(f"{name} {options or ''} | {published} | {ours}", flush=True)
 
     tables = {"activations": store.activations, "lens": store.lens, "conditions": store.conditions}
-    ours = [tc.circuit_features(edges, **tables, as_published=flag) for flag in (True, False)]
+    features = [tc.circuit_features(edges, **tables, as_published=flag) for flag in (True, False)]
     for name, published in PEAKS.items():
-        print(name, "|", published, *(f"| {rows[name].mean():.3g}" for rows in ours))
+        print(name, "|", published, *(f"| {rows[name].mean():.3g}" for rows in features))
     theirs = pl.read_parquet(reference / "features.parquet").rename(
         {"final_prob_correct": "final_prob"}
     )
-    both = ours[0].join(theirs, ["model", "condition", "draw"])
+    as_published, _ = features
+    both = as_published.join(theirs, ["model", "condition", "draw"])
     for name in ("convergence_layer", "final_prob"):
         print(
             name,

@@ -33,15 +33,15 @@ def per_prompt_scores(reference):
 
     model = load_model(find_model("pythia-70m", Path()), torch.device("cpu"))[0]
     train = pl.read_parquet(reference / "prompts.parquet").filter(split="train", draw=1)
-    found = {band: [] for band in BANDS}
+    by_band = {band: [] for band in BANDS}
     for row in train.filter(pl.col("condition").is_in(BANDS)).sort("prompt").to_dicts():
         batches = prepare_chunks(model, [row["clean"]], [row["corrupt"]])
         scores = attribute(model, batches, [[row["answer"]]], [[row["wrong"]]])
-        found[row["condition"]].append(scores[model.graph.full()])
-    return found
+        by_band[row["condition"]].append(scores[model.graph.full()])
+    return by_band
 
 
-def intervals(low, high, runs):
+def intervals(low, high, n_studies):
     """Halves of a band's prompts are populations of their own, which gives up to five."""
     five = [low[:128], high[:128], low[128:], high[128:], np.vstack([low[:64], high[:64]])]
     designs = {
@@ -56,13 +56,13 @@ def intervals(low, high, runs):
     }
     for name, (design, limits) in designs.items():
         truth = design.truth()
-        covered = coverage(design.gaps(runs), truth)
+        covered = coverage(design.gaps(n_studies), truth)
         passed = limits[0] <= covered["gap"] <= limits[1] and min(covered.values()) >= limits[0]
         rates = {f"{term} covered": rate for term, rate in covered.items()}
         yield {"design": name, "true gap": truth["gap"], **rates, "passed": passed}
 
 
-def confounds(low, runs):
+def confounds(low, n_studies):
     """One population. The designs that keep their test lie just within the limits."""
     designs = {
         "256 against 64, 2 × 6": (Design([low] * 2, 6, [256, 64]), False),
@@ -75,10 +75,10 @@ def confounds(low, runs):
         "3 of 256 shared, 5 × 3": (Design([low] * 5, 3, [256] * 5, 3), True),
     }
     for name, (design, keeps_test) in designs.items():
-        # The most sharing that is allowed gives nearly 7%, which takes more runs to tell from it.
+        # The most sharing that is allowed gives nearly 7%, which takes more studies to tell.
         repeats = 5 if keeps_test and design.n_shared else 1
-        rejected = findings(design.gaps(repeats * runs))["rejected"].mean()
-        # The prompts alone decide whether there is a test, so a few runs show it.
+        rejected = findings(design.gaps(repeats * n_studies))["rejected"].mean()
+        # The prompts alone decide whether there is a test, so a few studies show it.
         tested = findings(design.gaps(10, prompts=design.prompts()))["tested"].mean()
         yield {
             "discovery prompts": name,
@@ -88,7 +88,7 @@ def confounds(low, runs):
         }
 
 
-def noise(low, runs):
+def noise(low, n_studies):
     """Equal counts. Some conditions have more noise around the same mean scores."""
     designs = {
         "equal, 2 × 6": (Design([low] * 2, 6, [256] * 2), True),
@@ -100,20 +100,21 @@ def noise(low, runs):
         "twice in two of 5 × 3": (Design([low] * 3 + [noisier(low, 2)] * 2, 3, [256] * 5), False),
     }
     for name, (design, equal) in designs.items():
-        found = findings(design.gaps(runs))
-        unwarned = (found["rejected"] & ~found["flagged"]).mean()
+        studies = findings(design.gaps(n_studies))
+        unwarned = (studies["rejected"] & ~studies["flagged"]).mean()
         row = {
             "noise": name,
-            "rejected": found["rejected"].mean(),
-            "flagged": found["flagged"].mean(),
-            "flagged, of rejected": found.filter("rejected")["flagged"].mean(),
+            "rejected": studies["rejected"].mean(),
+            "flagged": studies["flagged"].mean(),
+            "flagged, of rejected": studies.filter("rejected")["flagged"].mean(),
             "rejected unflagged": unwarned,
         }
-        passed = unwarned <= MOST_REJECTED
         if equal:
-            passed &= row["flagged"] <= MOST_REJECTED
+            passed = unwarned <= MOST_REJECTED and row["flagged"] <= MOST_REJECTED
         elif design.n_draws == 3:
             passed = unwarned <= MOST_UNFLAGGED_IN_THREE_DRAWS
+        else:
+            passed = unwarned <= MOST_REJECTED
         yield row | {"passed": passed}
 
 
@@ -121,7 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reference", type=Path, help="the folder of published tables")
     parser.add_argument("--scores", type=Path, required=True, help="a .npz file, made if missing")
-    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=1000, help="simulated studies per design")
     parser.add_argument("--only", choices=["intervals", "confounds", "noise"])
     options = parser.parse_args()
 
@@ -136,11 +137,14 @@ def main():
         "noise": noise(low, options.runs),
     }
     failed = []
-    for name in [options.only] if options.only else parts:
-        rows = list(parts[name])
+    for name, part in parts.items():
+        if options.only not in (None, name):
+            continue
+        rows = list(part)
         print(tabulate(rows, headers="keys", floatfmt=".3f", tablefmt="github"), "\n", flush=True)
         failed += [f"{name}: {next(iter(row.values()))}" for row in rows if not row["passed"]]
-    sys.exit("\n".join(["Outside the limits:", *failed]) if failed else 0)
+    if failed:
+        sys.exit("\n".join(["Outside the limits:", *failed]))
 
 
 if __name__ == "__main__":

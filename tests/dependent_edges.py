@@ -17,7 +17,8 @@ def stand_in(n_edges=300, n_prompts=256, seed=0):
     """Two populations whose scores have long tails, and noise that a few factors drive."""
     random = np.random.default_rng(seed)
     scale = np.exp(random.normal(0, 1.2, n_edges))
-    mean, loadings = random.normal(size=n_edges), random.normal(size=(4, n_edges))
+    mean = random.normal(size=n_edges)
+    loadings = random.normal(size=(4, n_edges))
     populations = []
     for _ in range(2):
         noise = random.normal(size=(n_prompts, 4)) @ loadings * 2
@@ -39,24 +40,26 @@ class Design:
     n_shared: int = 0  # of them, how many all of a condition's draws have
     size: int = 100
 
-    def means(self, n_runs, random):
-        """Mean scores [runs, conditions, draws, edges]."""
-        found = []
+    def means(self, n_studies, random):
+        """Mean scores [studies, conditions, draws, edges]."""
+        means = []
         for scores, count in zip(self.populations, self.counts, strict=True):
             even = np.full(len(scores), 1 / len(scores))
-            weights = random.multinomial(count - self.n_shared, even, (n_runs, self.n_draws))
-            weights += random.multinomial(self.n_shared, even, (n_runs, 1))
-            found.append(weights.astype(np.float32) @ scores.astype(np.float32) / count)
-        return np.stack(found, 1)
+            weights = random.multinomial(count - self.n_shared, even, (n_studies, self.n_draws))
+            weights += random.multinomial(self.n_shared, even, (n_studies, 1))
+            means.append(weights.astype(np.float32) @ scores.astype(np.float32) / count)
+        return np.stack(means, 1)
 
     def top(self, means):
         return np.argpartition(-np.abs(means), self.size, axis=-1)[..., : self.size]
 
-    def edges(self, n_runs, seed=0):
-        means = self.means(n_runs, np.random.default_rng(seed))
-        kept = np.array([self.top(run).copy() for run in means])
-        run, condition, draw, _ = np.indices(kept.shape).reshape(4, -1)
-        rows = pl.DataFrame({"run": run, "condition": condition, "draw": draw, "src": kept.ravel()})
+    def edges(self, n_studies, seed=0):
+        means = self.means(n_studies, np.random.default_rng(seed))
+        kept = np.array([self.top(study).copy() for study in means])
+        study, condition, draw, _ = np.indices(kept.shape).reshape(4, -1)
+        rows = pl.DataFrame(
+            {"study": study, "condition": condition, "draw": draw, "src": kept.ravel()}
+        )
         return rows.with_columns(pl.format("c{}", "condition").alias("condition"), dst=0)
 
     def prompts(self):
@@ -78,22 +81,23 @@ class Design:
         for s, t in np.ndindex(index.shape):
             shared = kept[:, s, 0] @ kept[:, t, 1].T
             index[s, t] = np.mean(shared / (2 * self.size - shared))
-        within, between = index.diagonal().mean(), index[~np.eye(len(index), dtype=bool)].mean()
+        within = index.diagonal().mean()
+        between = index[~np.eye(len(index), dtype=bool)].mean()
         return {"within": within, "between": between, "gap": within - between}
 
-    def gaps(self, n_runs, **options):
-        return tc.jaccard_gap(self.edges(n_runs), by="run", **options)
+    def gaps(self, n_studies, **options):
+        return tc.jaccard_gap(self.edges(n_studies), by="study", **options)
 
 
 def coverage(result, truth):
-    """Per term, the share of runs whose interval holds the truth."""
+    """Per term, the share of studies whose interval holds the truth."""
     true = pl.col("term").replace_strict(truth)
     held = result.select("term", held=true.is_between("conf_low", "conf_high").fill_null(False))
     return dict(held.group_by("term", maintain_order=True).mean().rows())
 
 
 def findings(result):
-    """Per run, whether the gap was `tested`, `rejected`, and `flagged` for unequal noise."""
+    """Per study, whether the gap was `tested`, `rejected`, and `flagged` for unequal noise."""
     return result.filter(term="gap").select(
         tested=pl.col("p_value").is_not_null(),
         rejected=(pl.col("p_value") <= 0.05).fill_null(False),

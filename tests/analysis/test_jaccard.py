@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import tidycircuits as tc
-from designs import edge_frame, random_circuits, term
+from designs import EDGES, edge_frame, random_circuits, term
 
 
 def cross_draw_pairs(circuits):
@@ -32,7 +32,8 @@ def plain_regression(circuits):
 
 def plain_jackknife(circuits, statistic):
     """The estimate, and its standard error from Tukey's pseudovalues over draws."""
-    draws, estimate = {draw for _, draw in circuits}, statistic(circuits)
+    draws = {draw for _, draw in circuits}
+    estimate = statistic(circuits)
     rests = [{cell: kept for cell, kept in circuits.items() if cell[1] != d} for d in draws]
     n = len(draws)
     return estimate, stats.sem([n * estimate - (n - 1) * statistic(rest) for rest in rests])
@@ -98,6 +99,52 @@ def test_the_gap_equals_a_plain_regression_and_a_plain_permutation_test(missing)
     ]
     assert gap["p_value"] == pytest.approx(np.mean(np.array(null) >= plain_gap(circuits) - 1e-12))
     assert (gap["reason"] is None) == (missing is None)
+
+
+def layer_of(edge):
+    _, dst = EDGES[edge]
+    return dst if dst == "logits" else dst[1]  # as in a2.h0 and m2
+
+
+def test_each_layer_has_the_overlaps_of_the_edges_into_it(tmp_path):
+    circuits = random_circuits(3, 3, specific=0.5)
+    circuits["c0", 1] = {edge for edge in circuits["c0", 1] if layer_of(edge) != "2"}
+    edge_frame(circuits).write_csv(tmp_path / "edges.csv")
+    tc.import_files(tmp_path / "store", [tmp_path / "edges.csv"])
+
+    result = tc.analyze(tc.open(tmp_path / "store"), "jaccard-by-layer")
+
+    layers = ["0", "1", "2", "3", "logits"]
+    assert result.select("layer", "term").rows() == list(
+        product(layers, ["within", "between", "gap"])
+    )
+    for layer in layers:
+        into_layer = {
+            cell: {edge for edge in kept if layer_of(edge) == layer}
+            for cell, kept in circuits.items()
+        }
+        pairs = list(cross_draw_pairs(into_layer))
+        within = np.mean([index for a, b, index in pairs if a[0] == b[0]])
+        between = np.mean([index for a, b, index in pairs if a[0] != b[0]])
+        rows = result.filter(layer=layer)
+        assert rows["estimate"].to_list() == pytest.approx([within, between, within - between])
+        assert rows["n"].to_list() == [9, 9, 9]
+
+
+def test_only_the_layer_in_which_conditions_differ_has_a_gap():
+    rows = []
+    for head, condition in enumerate("abcd"):
+        for draw in (1, 2, 3):
+            rows.append((condition, draw, "input", "a0.h0"))
+            rows.append((condition, draw, "a0.h0", f"a1.h{head}"))
+    edges = pl.DataFrame(rows, ["condition", "draw", "src", "dst"], orient="row")
+
+    gaps = tc.jaccard_by(edges, "layer").filter(term="gap")
+
+    assert gaps["layer"].to_list() == ["0", "1"]
+    assert gaps["estimate"].to_list() == pytest.approx([0, 1])
+    # Of the 24 * 24 ways to label the second and third draws, one matches the first.
+    assert gaps["p_value"].to_list() == pytest.approx([1, 1 / 24**2])
 
 
 @given(seed=st.integers(0, 999))

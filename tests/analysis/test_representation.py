@@ -12,7 +12,7 @@ from sklearn.feature_selection import mutual_info_classif
 from sklearn.neighbors import NearestNeighbors
 
 import tidycircuits as tc
-from tidycircuits.core.frames import RESULT
+from tidycircuits.core.result import VOCABULARY
 
 RANKS = pl.DataFrame({"condition": list("abcd"), "rank": [1, 2, 3, 4]})
 
@@ -21,11 +21,14 @@ def vectors(signal=0.0, *, n=60, d=12, draws=3, n_tokens=None, seed=0):
     """Four conditions, `signal` apart along one axis. With `n_tokens`, each condition has so many
     answers of its own, and a prompt's vector is nearly its answer's random one.
     """
-    random, parts = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    parts = []
     for draw in range(draws):
         for rank, condition in enumerate("abcd"):
-            answers, x = np.arange(n) % (n_tokens or n), random.normal(size=(n, d))
-            x = random.normal(size=(n, d))[answers] + 0.01 * x if n_tokens else x
+            answers = np.arange(n) % (n_tokens or n)
+            x = random.normal(size=(n, d))
+            if n_tokens:
+                x = random.normal(size=(n, d))[answers] + 0.01 * x
             x[:, 0] += signal * rank
             columns = {"prompt": range(n), "answer": answers + 1000 * rank, "vector": x}
             names = {"condition": condition, "draw": draw, "layer": 0, "site": "residual"}
@@ -59,12 +62,13 @@ MEASURES = {
 def test_a_measure_is_at_chance_on_noise_and_finds_a_planted_signal(name):
     verb, term, chance, tolerance, least = MEASURES[name]
 
-    noise, planted = verb(vectors()).filter(term=term), verb(vectors(5, draws=2))
+    noise = verb(vectors()).filter(term=term)
+    planted = verb(vectors(5, draws=2))
 
     assert estimate(noise) == pytest.approx(chance, abs=tolerance)
     assert noise["chance"].item() == pytest.approx(chance, abs=0.01)
     assert estimate(planted, term) > least
-    assert noise.columns[noise.columns.index("term") :][: len(RESULT)] == list(RESULT)
+    assert noise.columns == ["site", "layer", *VOCABULARY, "chance"]
     assert noise.select("n", "unit").row(0) == (3, "draw")
 
 
@@ -83,6 +87,17 @@ def test_the_shuffled_control_stays_at_chance_beside_a_perfect_probe():
     assert estimate(rows, "accuracy") == 1
     assert estimate(rows, "bits") == pytest.approx(2)
     assert estimate(rows, "shuffled") == pytest.approx(0.25, abs=0.07)
+
+
+def test_a_probe_that_confuses_two_of_three_conditions_has_its_closed_forms():
+    data = vectors(n=10, draws=1).filter(pl.col("condition") != "d")
+    # Only `a` stands apart, so in each fold all prompts of `b` and `c` get one answer.
+    data = data.with_columns(vector=(data["condition"] == "a").to_numpy()[:, None].astype(float))
+
+    rows = tc.linear_probe(data)
+
+    assert estimate(rows, "accuracy") == pytest.approx(2 / 3)
+    assert estimate(rows, "bits") == pytest.approx(np.log2(3) - 2 / 3)
 
 
 def test_purity_information_and_selectivity_agree_with_other_libraries():
@@ -243,7 +258,7 @@ def test_a_bad_vector_is_named(bad, message):
 
 @pytest.mark.parametrize("by", ["draw", "vector"])
 def test_the_unit_and_the_data_make_no_groups(by):
-    with pytest.raises(tc.InputError, match=f"by cannot be {by}"):
+    with pytest.raises(tc.InputError, match=f"`by` cannot be {by}"):
         tc.separation(vectors(n=5), by=by)
 
 
@@ -315,6 +330,50 @@ def test_planted_roles_are_named_and_enriched():
     assert tc.head_universality(edges).filter("universal")["head"].to_list() == [1, 3]
     induction = tc.role_enrichment(attention, edges).filter(role="induction")
     assert induction["p_value"].item() == pytest.approx(stats.fisher_exact([[1, 0], [1, 4]]).pvalue)
+
+
+def test_sink_ablation_averages_samples_then_circuits_then_draws(tmp_path):
+    # The accuracy intact, without sinks, and without each of two samples of random edges.
+    accuracies = {
+        ("a", 1): (0.9, 0.8, 0.5, 0.3),
+        ("b", 1): (0.7, 0.6, 0.6, 0.4),
+        ("a", 2): (1.0, 0.9, 0.2, 0.4),
+        ("b", 2): (0.8, 0.7, 0.7, 0.5),
+        ("a", 3): (0.8, 0.4, 0.4, 0.4),
+        ("b", 3): (0.6, 0.6, 0.5, 0.3),
+    }
+    kinds = [
+        ("discovered", None),
+        ("without_sinks", None),
+        ("without_random", 1),
+        ("without_random", 2),
+    ]
+    rows = [("discovered", None, "a", 4, "a", 0.1)]  # a draw in which no sinks were deleted
+    for (condition, draw), values in accuracies.items():
+        other = "b" if condition == "a" else "a"
+        for (kind, replicate), value in zip(kinds, values, strict=True):
+            rows.append((kind, replicate, condition, draw, condition, value))
+            rows.append((kind, replicate, condition, draw, other, 0.0))
+    columns = ["kind", "replicate", "condition", "draw", "test_condition", "accuracy"]
+    metrics = pl.DataFrame(rows, columns, orient="row").with_columns(model=pl.lit("toy"))
+    metrics.write_csv(tmp_path / "metrics.csv")
+    tc.import_files(tmp_path / "store", [tmp_path / "metrics.csv"])
+
+    result = tc.analyze(tc.open(tmp_path / "store"), "sinks")
+
+    per_draw = {
+        "intact": [0.8, 0.9, 0.7],
+        "without_sinks": [0.7, 0.8, 0.5],
+        "without_random": [0.45, 0.45, 0.4],
+        "difference": [0.25, 0.35, 0.1],
+    }
+    assert result["term"].to_list() == list(per_draw)
+    assert result["n"].to_list() == [3] * 4
+    assert result["estimate"].to_list() == pytest.approx([np.mean(x) for x in per_draw.values()])
+    assert result["std_error"].to_list() == pytest.approx([stats.sem(x) for x in per_draw.values()])
+    interval = stats.ttest_1samp(per_draw["difference"], 0).confidence_interval()
+    difference = result.filter(term="difference")
+    assert difference.select("conf_low", "conf_high").row(0) == pytest.approx(tuple(interval))
 
 
 def test_universal_heads_are_counted_as_in_the_reference(published):

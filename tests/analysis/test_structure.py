@@ -41,7 +41,8 @@ def test_overlaps_equal_python_sets(seed):
 def test_random_circuits_overlap_at_the_chance_level_which_needs_a_shape():
     edges = edge_frame(random_circuits(8, 4))
 
-    known, unknown = tc.mean_overlap(edges, models=MODELS), tc.mean_overlap(edges)
+    known = tc.mean_overlap(edges, models=MODELS)
+    unknown = tc.mean_overlap(edges)
 
     assert known["chance"].to_list() == pytest.approx(known["estimate"].to_list(), abs=0.005)
     assert unknown["chance"].is_null().all()
@@ -73,7 +74,8 @@ def test_set_operations_equal_python_sets(seed):
 
 def test_a_core_can_be_imported_as_circuits(cli, tmp_path):
     edge_frame(random_circuits(specific=0.5)).write_csv(tmp_path / "edges.csv")
-    cli("import", store := tmp_path / "store", tmp_path / "edges.csv")
+    store = tmp_path / "store"
+    cli("import", store, tmp_path / "edges.csv")
 
     (tmp_path / "core.csv").write_text(
         cli("analyze", store, "combine", "--at-least", 3, "--format", "csv").out
@@ -88,7 +90,8 @@ def test_a_core_can_be_imported_as_circuits(cli, tmp_path):
 
 def test_topology_and_hubs_equal_networkx():
     kept = np.random.default_rng(0).choice(len(EDGES), 30, replace=False)
-    edges, graph = edge_frame({("a", 1): kept}), nx.DiGraph([EDGES[i] for i in kept])
+    edges = edge_frame({("a", 1): kept})
+    graph = nx.DiGraph([EDGES[i] for i in kept])
 
     features = tc.circuit_features(edges).row(0, named=True)
     hub = tc.hubs(edges, top=1)
@@ -111,9 +114,25 @@ def test_topology_and_hubs_equal_networkx():
     )
 
 
+def test_hubs_are_counted_by_hand():
+    chain = [("input", "m0"), ("m0", "m1"), ("m1", "logits")]
+    draws = {1: chain, 2: [*chain, ("m0", "logits")]}
+    rows = [("a", draw, *edge) for draw, edges in draws.items() for edge in edges]
+    edges = pl.DataFrame(rows, ["condition", "draw", "src", "dst"], orient="row")
+
+    degree = tc.hubs(edges, top=3)
+    betweenness = tc.hubs(edges, measure="betweenness", top=2)
+
+    assert degree.select("node", "estimate").rows() == [("m0", 2.5), ("m1", 2), ("logits", 1.5)]
+    # Of the 6 ordered pairs of other nodes, m0 lies between 2; m1 too, until m0 skips it.
+    assert betweenness["node"].to_list() == ["m0", "m1"]
+    assert betweenness["estimate"].to_list() == pytest.approx([2 / 6, 1 / 6])
+
+
 def replicated(n_orders, seed=0):
     """Each level flips the edges of the one above it with its own probability."""
-    random, parts = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    parts = []
 
     def flip(kept, rate):
         return kept ^ (random.random(len(EDGES)) < rate)
@@ -146,7 +165,8 @@ def test_copies_of_a_circuit_add_no_evidence_and_without_replicates_there_is_no_
     edges = replicated(1)
     copies = pl.concat([edges.with_columns(seed=seed) for seed in range(3)])
 
-    alone, gap = tc.noise_floor(edges), term(tc.jaccard_gap(edges), "gap")
+    alone = tc.noise_floor(edges)
+    gap = term(tc.jaccard_gap(edges), "gap")
 
     for result in (alone, tc.noise_floor(copies)):
         for column in ("estimate", "std_error", "p_value", "n"):

@@ -1,4 +1,4 @@
-"""A small run of `benchmarks/structure_calibration.py` on made-up scores, with wider limits."""
+"""A small form of `benchmarks/structure_calibration.py` on made-up scores, with wider limits."""
 
 import pytest
 
@@ -8,12 +8,13 @@ ONE, OTHER = stand_in()
 
 
 @pytest.mark.parametrize(
-    ("n_conditions", "n_draws", "runs"), [(2, 6, 150), (2, 12, 60), (5, 3, 100)]
+    ("n_conditions", "n_draws", "n_studies"), [(2, 6, 150), (2, 12, 60), (5, 3, 100)]
 )
-def test_intervals_cover_a_real_gap(n_conditions, n_draws, runs):
+def test_intervals_cover_a_real_gap(n_conditions, n_draws, n_studies):
     populations = [ONE, OTHER, ONE, OTHER, ONE][:n_conditions]
     design = Design(populations, n_draws, [96] * n_conditions, size=40)
-    truth, result = design.truth(1000), design.gaps(runs)
+    truth = design.truth(1000)
+    result = design.gaps(n_studies)
 
     covered = coverage(result, truth)
 

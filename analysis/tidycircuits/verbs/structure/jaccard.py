@@ -134,13 +134,6 @@ def _gap_in_edges(
     return checked_gap(overlap.jaccard(), overlap.circuits, confounds, conf_level, seed)
 
 
-def gap_row(edges: pl.DataFrame, **options: Any) -> dict[str, Any]:
-    """`gap_of` as a dict."""
-    row, caveat = gap_of(edges, **options)
-    blank = dict.fromkeys(("estimate", "conf_low", "conf_high", "p_value", "reason"))
-    return blank | _stated(row) | {"caveat": caveat}
-
-
 def calibrated_gap(*args: Any) -> list[dict[str, Any]]:
     """`calibrated_rows` as dicts."""
     return [_stated(row) for row in calibrated_rows(*args)]
