@@ -182,8 +182,8 @@ def hubs(
         graph = networkx.DiGraph(part.select("src", "dst").sort("src", "dst").rows())
         for node, value in dict(centrality(graph)).items():
             scores.append(key | {"node": node, "value": float(value)})
-    schema = {**rows.select(circuit).schema, "node": pl.String, "value": pl.Float64}
-    nodes = pl.DataFrame(scores, schema)
+    key_types = rows.select(circuit).schema
+    nodes = pl.DataFrame(scores, {**key_types, "node": pl.String, "value": pl.Float64})
 
     totals = nodes.group_by(*keys, "node").agg(pl.col("value").sum().round(9))
     ranked = totals.sort("value", "node", descending=[True, False])

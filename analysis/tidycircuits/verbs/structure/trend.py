@@ -90,7 +90,8 @@ class _RankedCircuits:
     @property
     def pair_distances(self) -> Ints:
         first, second = all_pairs(len(self))
-        return np.abs(self.step[first] - self.step[second])
+        distances: Ints = np.abs(self.step[first] - self.step[second])
+        return distances
 
     def without(self, circuit: int) -> "_RankedCircuits":
         others = np.delete(np.arange(len(self)), circuit)
