@@ -25,7 +25,7 @@ def count(corpus: list[Path], output: Path, **options: Any) -> None:
     import polars as pl
 
     from tidycircuits.io.table_files import check_table_file, write_table
-    from tidycircuits_harness.tasks.counting import count_tokens
+    from tidycircuits_harness.tasks.token_counts import count_tokens
 
     check_table_file(output)
     if any(output.resolve().is_relative_to(path.resolve()) for path in corpus):

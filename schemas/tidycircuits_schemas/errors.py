@@ -1,4 +1,4 @@
-"""The one error that is the user's to fix."""
+"""The one error that is the user's to fix, and the parts that its messages share."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,9 @@ def suggest(word: str, known: Iterable[str]) -> str:
     """The end of an error message: the likely intended word, or else all the choices."""
     choices = list(known)
     close = get_close_matches(word, choices, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(choices)}"
+    if close:
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(choices)}"
 
 
 def option(name: str, *values: object) -> str:
@@ -33,7 +35,13 @@ def option(name: str, *values: object) -> str:
         return " ".join([flag, *(str(value) for value in values if value is not True)])
     if not values:
         return f"`{name}`"
-    return f"`{name}={values[0] if len(values) == 1 else values!r}`"
+    value = values[0] if len(values) == 1 else values
+    return f"`{name}={value!r}`"
+
+
+def argument_or_flag(argument: str, flag: str) -> str:
+    """For what `option` cannot spell, since the argument and its flag differ in name or form."""
+    return flag if _IN_A_COMMAND.get() else argument
 
 
 @contextmanager

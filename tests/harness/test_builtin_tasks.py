@@ -10,13 +10,12 @@ from tokenizers import Regex, Tokenizer, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from tidycircuits_harness.models.loading import find_model
-from tidycircuits_harness.study.task import Task
+from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.bands import Pool, study_bands
 from tidycircuits_harness.tasks.builtin import builtin_rows
-from tidycircuits_harness.tasks.encoding import Encoder
+from tidycircuits_harness.tasks.encoder import Encoder, model_encoder
 from tidycircuits_harness.tasks.lsc import lsc_prompts
-from tidycircuits_harness.tasks.prompts import model_encoder
-from tidycircuits_harness.tasks.templated import Pair, sample_pairs
+from tidycircuits_harness.tasks.sentences import SentencePair, sample_pairs
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.jobs import digest
 
@@ -27,7 +26,9 @@ def pythia(reference):
 
 
 def made(encoder, name, **keys):
-    task = Task(builtin=name, **{"splits": {"train": 30, "validation": 10, "test": 10}} | keys)
+    task = TaskSection(
+        builtin=name, **{"splits": {"train": 30, "validation": 10, "test": 10}} | keys
+    )
     rows = builtin_rows(task, Path(), encoder).rows.to_pylist()
     decode = encoder.tokenizer.decode
     for row in rows:
@@ -83,6 +84,12 @@ def test_greater_than_asks_for_a_later_decade_where_each_digit_is_a_token(pythia
         assert sorted(map(int, row["wrong"])) == list(range(decade + (last == 9)))
 
 
+def test_a_name_is_read_in_any_spelling_and_a_misspelt_one_is_refused(pythia):
+    assert TaskSection(builtin=" Greater_Than") == TaskSection(builtin="greater-than")
+    with pytest.raises(InputError, match="builtin is 'oi'; did you mean 'ioi'"):
+        made(pythia, "oi")
+
+
 def test_more_draws_conditions_or_prompts_change_none_of_the_others(pythia):
     few = made(
         pythia, "ioi", draws=2, conditions="baba", splits={"train": 5, "validation": 0, "test": 5}
@@ -97,7 +104,7 @@ def test_more_draws_conditions_or_prompts_change_none_of_the_others(pythia):
 def test_a_sentence_stays_in_one_split_even_when_the_templates_run_out():
     def write(condition, pick):
         a, b = pick.two(range(20))
-        return Pair(f"{a} {b}", f"{b} {a}", [0], [1])
+        return SentencePair(f"{a} {b}", f"{b} {a}", [0], [1])
 
     homes = defaultdict(set)
     for draw in (1, 2, 3):
@@ -129,7 +136,9 @@ def test_lsc_gives_the_prompts_of_release_0_1_and_variants_rearrange_them():
 
 
 def test_pile_counts_put_every_published_token_in_its_published_band(pythia, reference, published):
-    bands = study_bands(Task(builtin="lsc", token_counts="token_counts.parquet"), reference, pythia)
+    bands = study_bands(
+        TaskSection(builtin="lsc", token_counts="token_counts.parquet"), reference, pythia
+    )
 
     assert "0.11, 0.65, 1.19, 1.73, 2.27" in bands.notes[-1]
     for band, rows in bands.tokens.items():

@@ -12,9 +12,9 @@ from transformers import PreTrainedTokenizerFast
 
 import tidycircuits as tc
 from plain_models import save_tiny_model
-from tidycircuits_harness.tasks import counting
+from tidycircuits_harness.tasks import token_counts
 from tidycircuits_harness.tasks.bands import band_pools
-from tidycircuits_harness.tasks.encoding import Encoder
+from tidycircuits_harness.tasks.encoder import Encoder
 from tidycircuits_harness.tasks.token_counts import read_counts, read_standalone
 from tidycircuits_schemas.errors import InputError
 
@@ -100,7 +100,7 @@ def test_a_text_file_becomes_a_store_with_its_ids_factors_and_dropped_count(
 def test_counts_equal_a_plain_tally_from_every_kind_of_file(
     toy, tokenizer, cli, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(counting, "_PIECE", 5)
+    monkeypatch.setattr(token_counts, "_PIECE_CHARACTERS", 5)
     (corpus := tmp_path / "corpus").mkdir()
     for i, text in enumerate(TEXTS):
         (corpus / f"{i}.txt").write_text(text, encoding="utf-16", newline="\r\n")

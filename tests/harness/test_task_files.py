@@ -13,11 +13,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
 from tidycircuits_harness.models.loading import find_model
-from tidycircuits_harness.study.task import Task
+from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.dealing import deal, related_rows
-from tidycircuits_harness.tasks.encoding import Encoder
-from tidycircuits_harness.tasks.prompts import model_encoder
-from tidycircuits_harness.tasks.taskfile import file_rows
+from tidycircuits_harness.tasks.encoder import Encoder, model_encoder
+from tidycircuits_harness.tasks.task_file import file_rows
 from tidycircuits_schemas.errors import InputError
 
 BOS, TWO, CATS, ONE, CAT, ARE, IS, WERE, WAS = 50256, 7571, 11875, 3198, 3797, 389, 318, 547, 373
@@ -36,7 +35,7 @@ def read(gpt2, tmp_path):
             content.write_parquet(tmp_path / (name := "task.parquet"))
         else:
             (tmp_path / name).write_text(content, encoding="utf-8")
-        return file_rows(Task(prompts=name, **keys), tmp_path, lambda: gpt2)
+        return file_rows(TaskSection(prompts=name, **keys), tmp_path, lambda: gpt2)
 
     return read
 
@@ -147,7 +146,7 @@ def test_bos_comes_once_and_never_before_an_answer(tmp_path, bos, adds, start):
 
     def read(row):
         (tmp_path / "a.csv").write_text(HEADER + row)
-        return file_rows(Task(prompts="a.csv"), tmp_path, lambda: encoder)
+        return file_rows(TaskSection(prompts="a.csv"), tmp_path, lambda: encoder)
 
     assert pair(read("a b,b a,c,a"))[:4] == [[*start, 1, 2], [*start, 2, 1], 3, 1]
     with pytest.raises(InputError, match='line 2: the tokenizer has no token for "d"'):

@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from inspect import isclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -12,12 +11,12 @@ from pydantic import ValidationError
 
 from tidycircuits_harness.study.section import Section
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.reading.files import read_text
+from tidycircuits_schemas.reading.text import read_text
 
 S = TypeVar("S", bound=Section)
 
 MAX_BYTES = 1_000_000
-_SLIPS = {  # on the line that TOML refuses
+_CURES = {  # for what is found on the line that TOML refuses
     "[“”‘’„]": "use straight quotes",  # noqa: RUF001
     r'"[^"]*\\': "write a path with / or in 'single quotes'",
     r"=\s*[0-9]+,[0-9]": "write decimals with a point",
@@ -34,19 +33,25 @@ def read_sections(path: Path, root: type[S]) -> S:
     try:
         return root.model_validate(_respelt(tomllib.loads(text), root, path))
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}{_slip(text, str(error))}") from None
+        raise InputError(f"{path}: not valid TOML: {error}{_cure(text, str(error))}") from None
     except RecursionError:
         raise InputError(f"{path}: its brackets are nested too deeply") from None
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the better clue.
-        first = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        faults = error.errors()
+        unknown_keys = [fault for fault in faults if fault["type"] == "extra_forbidden"]
+        first = (unknown_keys or faults)[0]
         raise InputError(f"{path}: {_explain(root, dict(first))}") from None
 
 
-def _slip(text: str, message: str) -> str:
+def _cure(text: str, message: str) -> str:
+    lines = text.split("\n")
     number = re.search(r"at line ([0-9]+)", message)
-    line = text.split("\n")[int(number[1]) - 1 if number else -1]
-    return next((f"; {cure}" for slip, cure in _SLIPS.items() if re.search(slip, line)), "")
+    line = lines[int(number[1]) - 1] if number else lines[-1]
+    for slip, cure in _CURES.items():
+        if re.search(slip, line):
+            return f"; {cure}"
+    return ""
 
 
 def _respelt(value: Any, annotation: Any, path: Path) -> Any:
@@ -54,24 +59,24 @@ def _respelt(value: Any, annotation: Any, path: Path) -> Any:
     if isinstance(value, list):
         return [_respelt(item, annotation, path) for item in value]
     if isinstance(value, str):
-        words = [
-            word
-            for part in _parts(annotation)
-            if get_origin(part) is Literal
-            for word in get_args(part)
-        ]
-        return _spelling(value, words)
-    if not isinstance(value, dict) or not (section := _section_in(annotation)):
+        literals = [part for part in _parts(annotation) if get_origin(part) is Literal]
+        return _spelling(value, [word for literal in literals for word in get_args(literal)])
+    section = _section_in(annotation)
+    if not isinstance(value, dict) or section is None:
         return value
-    fields, respelt = section.model_fields, {}
+    fields = section.model_fields
+    respelt = {}
     for typed, item in value.items():
-        if (key := _spelling(typed, list(fields))) in respelt:
+        key = _spelling(typed, list(fields))
+        if key in respelt:
             raise InputError(f"{path}: the key {key!r} is given twice")
         respelt[key] = _respelt(item, fields[key].annotation, path) if key in fields else item
     return respelt
 
 
 def _spelling(typed: str, words: Sequence[object]) -> str:
+    """The one of `words` that `typed` stands for, or else `typed` itself."""
+
     def plain(word: object) -> str:
         return re.sub(r"[\s_-]+", "_", str(word).strip().lower())
 
@@ -79,6 +84,7 @@ def _spelling(typed: str, words: Sequence[object]) -> str:
 
 
 def _parts(annotation: Any) -> Iterator[Any]:
+    """A type, and all the types that it is built from."""
     yield annotation
     for argument in get_args(annotation):
         yield from _parts(argument)
@@ -98,25 +104,33 @@ def _keys(section: type[Section], location: Sequence[int | str]) -> list[str]:
 
 
 def _explain(root: type[Section], fault: dict[str, Any]) -> str:
-    place = list(_place(fault["loc"]))
-    where = f"in {'.'.join(place[:-1])}, " if place[:-1] else ""
+    """One of pydantic's errors in the words of the file."""
+    place = _place(fault["loc"])
+    if fault["type"] == "value_error":  # raised by a validator of ours, about the whole of `place`
+        return f"{_within(place)}{fault['ctx']['error']}"
+    *sections, key = place
     if fault["type"] == "extra_forbidden":
         keys = _keys(root, fault["loc"][:-1])
-        return f"{where}unknown key {place[-1]!r}; {suggest(place[-1].lower(), keys)}"
+        return f"{_within(sections)}unknown key {key!r}; {suggest(key.lower(), keys)}"
     if fault["type"] == "missing":
-        return f"{where}the key {place[-1]!r} is missing"
-    if fault["type"] == "value_error":
-        return f"in {'.'.join(place)}, " * bool(place) + str(fault["ctx"]["error"])
+        return f"{_within(sections)}the key {key!r} is missing"
     if place == ["discovery"]:
         return "write [[discovery]], with double brackets"
-    return f"{where}{place[-1]} is {fault['input']!r:.80}: {fault['msg'].replace('Input', 'it', 1)}"
+    cause = fault["msg"].replace("Input", "it", 1)
+    return f"{_within(sections)}{key} is {fault['input']!r:.80}: {cause}"
 
 
-def _place(location: tuple[int | str, ...]) -> Iterator[str]:
-    for part, following in pairwise((*location, None)):
+def _within(sections: list[str]) -> str:
+    return f"in {'.'.join(sections)}, " if sections else ""
+
+
+def _place(location: tuple[int | str, ...]) -> list[str]:
+    """The keys that lead to a value, with the number of a block that may be one of several."""
+    place = []
+    for part in location:
         if isinstance(part, str):
-            # A file may have one plain [controls], which is then no first block to the user.
-            numbered = isinstance(following, int) and (
-                part == "discovery" or (part == "controls" and following > 0)
-            )
-            yield f"{part}[{int(following or 0) + 1}]" if numbered else part
+            place.append(part)
+        # A file may have one plain [controls], which is then no first block to the user.
+        elif place[-1] == "discovery" or (place[-1] == "controls" and part > 0):
+            place[-1] += f"[{part + 1}]"
+    return place

@@ -1,13 +1,19 @@
 """The section [task] of a study file."""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from tidycircuits_harness.study.section import Count, Label, Section, Seed, Several
 
 _FILE_KEYS = {"columns", "condition_columns", "n_draws", "shares", "drop", "spaces"}
 _LSC_KEYS = {"token_counts", "standalone_counts"}
+
+
+def _hyphenated(name: str) -> str:
+    """As the table of built-in tasks spells a name: `Greater_Than` is `greater-than`."""
+    return re.sub(r"[\s_-]+", "-", name.lower())
 
 
 class Splits(Section):
@@ -32,9 +38,9 @@ class Columns(Section):
     split: Label | None = None
 
 
-class Task(Section):
+class TaskSection(Section):
     prompts: Label | None = None
-    builtin: Literal["lsc", "sva", "ioi", "greater-than"] | None = None
+    builtin: Annotated[Label, AfterValidator(_hyphenated)] | None = None
     conditions: Several[Label] | None = None
     draws: Several[Seed] | None = None
     ranks: dict[str, int] = {}
@@ -58,10 +64,13 @@ class Task(Section):
             raise ValueError('give either prompts = "FILE" or builtin = "NAME"')
         if self.prompts and "splits" in given:
             raise ValueError("splits applies only to a built-in task; a file is split by shares")
-        if self.builtin != "lsc" and (idle := _LSC_KEYS & given):
-            raise ValueError(f"{min(idle)} applies only to the built-in task lsc")
-        if self.builtin and (idle := _FILE_KEYS & given):
-            raise ValueError(f"{min(idle)} applies only to a task file")
+        if self.builtin != "lsc" and given & _LSC_KEYS:
+            raise ValueError(f"{min(given & _LSC_KEYS)} applies only to the built-in task lsc")
+        if self.builtin and given & _FILE_KEYS:
+            raise ValueError(f"{min(given & _FILE_KEYS)} applies only to a task file")
         if self.builtin == "lsc" and not self.bos:
             raise ValueError("the task lsc always starts with BOS")
         return self
+
+
+Task = TaskSection  # its former name

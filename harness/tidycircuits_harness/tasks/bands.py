@@ -10,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tidycircuits_harness.study.task import Task
-from tidycircuits_harness.tasks.encoding import Encoder, printable
+from tidycircuits_harness.study.task import TaskSection
+from tidycircuits_harness.tasks.encoder import Encoder, printable
 from tidycircuits_harness.tasks.token_counts import read_counts, read_standalone
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.jobs import digest
@@ -43,57 +42,74 @@ class Bands:
     notes: list[str]
 
 
-def study_bands(task: Task, folder: Path, encoder: Encoder) -> Bands:
-    vocabulary, proxy = encoder.tokenizer.get_vocab(), task.token_counts is None
+def study_bands(task: TaskSection, folder: Path, encoder: Encoder) -> Bands:
+    vocabulary = encoder.tokenizer.get_vocab()
+    proxy = task.token_counts is None
     if task.token_counts:
         counts = read_counts(folder / Path(task.token_counts).expanduser(), encoder)
     else:
         counts = merge_order_counts(encoder.tokenizer)
-    standalone = {}
-    if name := task.standalone_counts or task.token_counts:
-        standalone = read_standalone(folder / Path(name).expanduser(), encoder)
-    if task.standalone_counts and not standalone:
-        raise InputError(f"{name}: no column 'standalone'; `tidycircuits count` writes one")
-    whole = {token for token, share in standalone.items() if share > 0.5} if standalone else None
-    pools = band_pools(vocabulary, counts, proxy=proxy, seed=task.seed, whole_words=whole)
-
-    limits = band_limits(np.array([counts[t] for t in _words(vocabulary, counts)]), proxy=proxy)
-    shift = None if proxy else 6 - float(np.log10(math.fsum(counts.values())))
-    ids = sorted(token for token in set(vocabulary.values()) if counts.get(token))
-    frequency = np.log10([counts[token] for token in ids])
-    pooled = set(pools[CONTROL].tokens.tolist())
-    rows = [
-        {
-            "band": BANDS[rank - 1],
-            "rank": rank,
-            "token_id": token,
-            "text": printable(text),
-            # Rounded, since machines differ in the last bit of a logarithm, and rows are hashed.
-            "log_frequency": None if shift is None else round(log_count + shift, 4),
-            "standalone": standalone.get(token),
-            "pooled": token in pooled,
-        }
-        for token, text, log_count, rank in zip(
-            ids,
-            encoder.texts(ids),
-            frequency.tolist(),
-            np.digitize(frequency, limits).tolist(),
-            strict=True,
-        )
-        if 1 <= rank <= len(BANDS)
-    ]
-    table = pa.Table.from_pylist(rows, TOKENS.schema)
-    tokens = {b: part for b in BANDS if len(part := table.filter(pc.field("band") == b))}
+    standalone = _standalone_shares(task, folder, encoder)
+    whole_words = None
+    if standalone:
+        whole_words = {token for token, share in standalone.items() if share > 0.5}
+    pools = band_pools(vocabulary, counts, proxy=proxy, seed=task.seed, whole_words=whole_words)
+    word_counts = np.array([counts[token] for token in _words(vocabulary, counts)])
+    limits = band_limits(word_counts, proxy=proxy)
 
     origin = {
         "frequencies": "merge order" if proxy else "token counts",
         "token_counts": None if proxy else digest(counts),
-    } | ({"standalone_counts": digest(standalone)} if standalone else {})
+    }
+    if standalone:
+        origin["standalone_counts"] = digest(standalone)
     notes = [f"each band has a pool of {len(pools[BANDS[0]].tokens):,} tokens"]
-    if shift is not None:
-        listed = ", ".join(f"{limit + shift:.2f}" for limit in limits)
+    to_per_million = None  # added to a log10 count, it gives log10 occurrences per million
+    if not proxy:
+        to_per_million = 6 - float(np.log10(math.fsum(counts.values())))
+        listed = ", ".join(f"{limit + to_per_million:.2f}" for limit in limits)
         notes.append(f"the limits of the bands are {listed}, in log10 occurrences per million")
+
+    ids = sorted(token for token in set(vocabulary.values()) if counts.get(token))
+    log_counts = np.log10([counts[token] for token in ids])
+    ranks = np.digitize(log_counts, limits)
+    pooled = set(pools[CONTROL].tokens.tolist())
+    rows_by_band: dict[str, list[dict[str, Any]]] = {band: [] for band in BANDS}
+    for token, text, log_count, rank in zip(
+        ids, encoder.texts(ids), log_counts.tolist(), ranks.tolist(), strict=True
+    ):
+        if not 1 <= rank <= len(BANDS):
+            continue
+        band = BANDS[rank - 1]
+        # Rounded, since machines differ in the last bit of a logarithm, and rows are hashed.
+        log_frequency = None if to_per_million is None else round(log_count + to_per_million, 4)
+        rows_by_band[band].append(
+            {
+                "band": band,
+                "rank": rank,
+                "token_id": token,
+                "text": printable(text),
+                "log_frequency": log_frequency,
+                "standalone": standalone.get(token),
+                "pooled": token in pooled,
+            }
+        )
+    tokens = {
+        band: pa.Table.from_pylist(rows, TOKENS.schema)
+        for band, rows in rows_by_band.items()
+        if rows
+    }
     return Bands(pools, tokens, origin, notes)
+
+
+def _standalone_shares(task: TaskSection, folder: Path, encoder: Encoder) -> dict[int, float]:
+    name = task.standalone_counts or task.token_counts
+    if not name:
+        return {}
+    shares = read_standalone(folder / Path(name).expanduser(), encoder)
+    if task.standalone_counts and not shares:
+        raise InputError(f"{name}: no column 'standalone'; `tidycircuits count` writes one")
+    return shares
 
 
 def merge_order_counts(tokenizer: Any) -> dict[int, float]:
@@ -113,7 +129,9 @@ def band_limits(counts: NDArray[np.float64], *, proxy: bool) -> NDArray[np.float
     tail, so it is cut into four.
     """
     low, high = np.percentile(np.log10(counts), [1, 99])
-    return np.linspace(low, high, 5 if proxy else 6)[-5:]
+    if proxy:
+        return np.linspace(low, high, len(BANDS) + 1)
+    return np.linspace(low, high, len(BANDS) + 2)[1:]
 
 
 def band_pools(
@@ -131,32 +149,35 @@ def band_pools(
     words = _words(vocabulary, counts)
     tokens = np.array(list(words))
     frequency = np.array([counts[token] for token in tokens])
-    length = np.array(
-        [
-            len(word) if word.islower() and (whole_words is None or token in whole_words) else 0
-            for token, word in words.items()
-        ]
-    )
-    band = np.digitize(np.log10(frequency), band_limits(frequency, proxy=proxy)) - 1
+    length = np.array([len(word) for word in words.values()])
+    eligible = np.array([word.islower() for word in words.values()])
+    if whole_words is not None:
+        eligible &= np.array([token in whole_words for token in words])
+    band_index = np.digitize(np.log10(frequency), band_limits(frequency, proxy=proxy)) - 1
 
     random = np.random.RandomState(seed)
-    chosen: list[list[int]] = [[] for _ in BANDS]
+    members: dict[str, list[int]] = {band: [] for band in BANDS}  # as indices of `tokens`
     for n_letters in range(1, length.max() + 1):
-        groups = [np.flatnonzero((band == i) & (length == n_letters)) for i in range(len(BANDS))]
-        for members, group in zip(chosen, groups, strict=True):
-            members.extend(random.permutation(group)[: min(map(len, groups))])
-    pools = {name: Pool(tokens[sorted(m)], None) for name, m in zip(BANDS, chosen, strict=True)}
-    union = sorted(i for members in chosen for i in members)
-    return pools | {CONTROL: Pool(tokens[union], frequency[union] / frequency[union].sum())}
+        candidates = {
+            band: np.flatnonzero(eligible & (band_index == i) & (length == n_letters))
+            for i, band in enumerate(BANDS)
+        }
+        n_each = min(map(len, candidates.values()))
+        for band in BANDS:
+            members[band].extend(random.permutation(candidates[band])[:n_each])
+    pools = {band: Pool(tokens[sorted(members[band])], None) for band in BANDS}
+    union = sorted(i for band in BANDS for i in members[band])
+    pools[CONTROL] = Pool(tokens[union], frequency[union] / frequency[union].sum())
+    return pools
 
 
 def _words(vocabulary: Mapping[str, int], counts: Mapping[int, float]) -> dict[int, str]:
     """The letters of each counted token that is a space and then letters, in the order of ids."""
-    words = sorted(
-        (token, match[1])
-        for text, token in vocabulary.items()
-        if (match := _WORD.fullmatch(text)) and counts.get(token)
-    )
+    words = []
+    for text, token in vocabulary.items():
+        match = _WORD.fullmatch(text)
+        if match and counts.get(token):
+            words.append((token, match[1]))
     if not words:
         raise InputError("no token is a space followed by letters and has a count")
-    return dict(words)
+    return dict(sorted(words))

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits_harness.models.loading import ModelSource, load_tokenizer
-from tidycircuits_harness.study.task import Task
+from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.builtin import builtin_rows
-from tidycircuits_harness.tasks.encoding import Encoder
+from tidycircuits_harness.tasks.encoder import model_encoder
 from tidycircuits_harness.tasks.rows import chosen
-from tidycircuits_harness.tasks.taskfile import file_rows
+from tidycircuits_harness.tasks.task_file import file_rows
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.jobs import rows_by_unit, unit_key, unit_name
 from tidycircuits_schemas.tables import FLAG, PROMPTS
@@ -43,10 +43,11 @@ class Prompts:
     @property
     def cells(self) -> list[tuple[str, int]]:
         """Each (condition, draw), a whole draw at a time."""
-        return sorted(dict.fromkeys(key[:2] for key in self.sets), key=lambda cell: cell[1])
+        by_draw = sorted(self.sets, key=lambda key: key.draw)
+        return list(dict.fromkeys((key.condition, key.draw) for key in by_draw))
 
 
-def study_prompts(task: Task, folder: Path, models: Sequence[ModelSource]) -> Prompts:
+def study_prompts(task: TaskSection, folder: Path, models: Sequence[ModelSource]) -> Prompts:
     _check_shared_tokenizer(models)
     encoder = cache(lambda: model_encoder(models[0], bos=task.bos))  # ids alone need none
     if task.prompts:
@@ -68,26 +69,29 @@ def study_prompts(task: Task, folder: Path, models: Sequence[ModelSource]) -> Pr
             sets[key] = rows.take(members).sort_by("prompt")
     if not sets:
         raise InputError("the task has no prompts for the chosen conditions and draws")
+
+    ranks = made.ranks | task.ranks
+    origin = dict(made.origin)
+    if task.scoring:
+        origin["scoring"] = task.scoring
     return Prompts(
-        sets,
-        {c: rank for c, rank in (made.ranks | task.ranks).items() if c in conditions},
-        made.origin | ({"scoring": task.scoring} if task.scoring else {}),
-        {c: own for c, own in made.factors.items() if own and c in conditions},
-        made.tokens,
-        made.notes,
+        sets=sets,
+        ranks={name: rank for name, rank in ranks.items() if name in conditions},
+        origin=origin,
+        factors={
+            name: factors
+            for name, factors in made.factors.items()
+            if factors and name in conditions
+        },
+        tokens=made.tokens,
+        notes=made.notes,
     )
 
 
-def model_encoder(model: ModelSource, *, bos: bool = True) -> Encoder:
-    if (tokenizer := load_tokenizer(model)) is None:
-        raise InputError(f"text needs a tokenizer, and the folder {model.location} has none")
-    if not tokenizer.is_fast:
-        raise InputError(f"text needs a tokenizer.json, and {model.label} has none; give token ids")
-    return Encoder(tokenizer, bos=bos)
-
-
 def _check_shared_tokenizer(models: Sequence[ModelSource]) -> None:
-    tokenizers = map(load_tokenizer, models) if models[1:] else []
+    if len(models) < 2:
+        return
+    tokenizers = map(load_tokenizer, models)
     vocabularies = [tokenizer.get_vocab() for tokenizer in tokenizers if tokenizer]
     if any(vocabulary != vocabularies[0] for vocabulary in vocabularies):
         raise InputError(
@@ -99,25 +103,34 @@ def _check_shared_tokenizer(models: Sequence[ModelSource]) -> None:
 def _scored(rows: pa.Table, scoring: str | None, place: Place) -> pa.Table:
     """The rows under the study's scoring, if it names one."""
     if scoring:
-        flags = pa.repeat(pa.scalar(scoring == "two-way" or None, FLAG), len(rows))
+        two_way = True if scoring == "two-way" else None  # a store has null for top-1
+        flags = pa.repeat(pa.scalar(two_way, FLAG), len(rows))
         rows = rows.set_column(PROMPTS.names.index("two_way"), rows.field("two_way"), flags)
-    if (i := pc.index(pc.and_(rows["two_way"], rows["wrong"].is_null()), True).as_py()) >= 0:
-        raise InputError(f"{place(i)}: two-way scoring needs a wrong answer")
+    row = _first_true(pc.and_(rows["two_way"], rows["wrong"].is_null()))
+    if row is not None:
+        raise InputError(f"{place(row)}: two-way scoring needs a wrong answer")
     return rows
 
 
 def _check_fit(rows: pa.Table, place: Place, model: ModelSource) -> None:
-    n_tokens, longest = model.config.vocab_size, model.config.max_position_embeddings
+    n_tokens = model.config.vocab_size
     for name in ("clean", "corrupt", "answer", "wrong", "answers", "wrongs"):
         column = rows[name].combine_chunks()
         is_list = pa.types.is_list(column.type)
         ids = column.flatten() if is_list else column
-        outside = pc.or_(pc.less(ids, 0), pc.greater_equal(ids, n_tokens))
-        if (i := pc.index(outside, True).as_py()) >= 0:
+        i = _first_true(pc.or_(pc.less(ids, 0), pc.greater_equal(ids, n_tokens)))
+        if i is not None:
             row = column.value_parent_indices()[i].as_py() if is_list else i
             raise InputError(
                 f"{place(row)}: {name} has the token id {ids[i]}, but {model.label} has only "
                 f"{n_tokens} tokens; was it made with another tokenizer?"
             )
-    if (i := pc.index(pc.greater(pc.list_value_length(rows["clean"]), longest), True).as_py()) >= 0:
-        raise InputError(f"{place(i)}: {model.label} reads at most {longest} tokens")
+    longest = model.config.max_position_embeddings
+    row = _first_true(pc.greater(pc.list_value_length(rows["clean"]), longest))
+    if row is not None:
+        raise InputError(f"{place(row)}: {model.label} reads at most {longest} tokens")
+
+
+def _first_true(flags: pa.Array | pa.ChunkedArray) -> int | None:
+    index: int = pc.index(flags, True).as_py()
+    return index if index >= 0 else None

@@ -15,54 +15,41 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import FLAG, IDS, REAL, TEXT, WHOLE, Column
 from tidycircuits_schemas.tables.checks import Place
 
+# In place of a column's type: its cells are left as they are, since only they show what it holds.
+AS_SAVED = pa.null()
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 FORMULA_START = r"'*[=+\-@\t\r]"
 
 _MISSING = {"", "na", "n/a", "null", "none"}
 _TRUTH = {"true": True, "yes": True, "1": True, "1.0": True, "t": True}
 _TRUTH |= {"false": False, "no": False, "0": False, "0.0": False, "f": False}
-_UNSEEN = "\0\ufeff\u200b"
+_INVISIBLE = "\0\ufeff\u200b"
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufffe\uffff]")
+_SUPERSCRIPT = re.compile("[\xb2\xb3\xb9\u2070-\u209f]")
+# Digits in threes, as in 1,234,567. The one group is the mark between them.
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,' ])[0-9]{3}(?:\1[0-9]{3})*")
-_EXPECTED = {
-    TEXT: "text without control characters",
-    WHOLE: "a whole number",
-    REAL: "a number such as 0.25",
-    FLAG: "true or false",
-    IDS: "a list of token ids such as [0, 510, 2159]",
-}
+_LAST_MARK = re.compile("[.,](?=[^.,]*$)")
+_DECIMAL_MARKS = {".", ","}
+
+Parser = Callable[[str], object]  # raises ValueError or KeyError for a cell that does not fit
 
 
 def convert(
-    values: pa.ChunkedArray, column: Column, place: Place, *, decimal_comma: bool = False
+    values: pa.ChunkedArray, column: Column, place: Place, decimal_comma: bool = False
 ) -> pa.ChunkedArray:
     """`values` in the type of `column`; a value that does not fit is named with its place."""
+    if column.type == AS_SAVED:
+        return values
     try:
-        if (done := _without_parsing(values, column)) is not None:
-            return done
+        converted = _without_parsing(values, column)
+        if converted is not None:
+            return converted
         text = _as_json(values) if pa.types.is_nested(values.type) else values.cast(TEXT)
     except (pa.ArrowException, TypeError, ValueError):
-        expected = _EXPECTED.get(column.type, "a list of numbers")
-        raise InputError(f"{place(0)}: {column.name} must be {expected}") from None
+        raise InputError(f"{place(0)}: {column.name} must be {_expected(column)}") from None
     if column.verbatim:
         return pc.if_else(pc.equal(text, ""), pa.scalar(column.default, TEXT), text)
-
-    distinct = text.unique()
-    cells = [(cell or "").strip().strip(_UNSEEN).strip() for cell in distinct.to_pylist()]
-    if column.type != TEXT:
-        cells = [_ascii(cell) for cell in cells]
-    parse, parsed = _parser(column, cells, decimal_comma), []
-    for i, cell in enumerate(cells):
-        missing = cell.lower() in _MISSING if column.type != TEXT else not cell
-        try:
-            parsed.append(column.default if missing else parse(cell))
-        except (ValueError, KeyError):
-            raise InputError(
-                f"{place(pc.index(text, distinct[i]).as_py())}: {column.name} is "
-                f"{distinct[i].as_py()[:60]!r}, but must be "
-                + _EXPECTED.get(column.type, "a list of numbers")
-            ) from None
-    return pa.chunked_array([pa.array(parsed, column.type)]).take(pc.index_in(text, distinct))
+    return _parsed(text, column, place, decimal_comma)
 
 
 def bare_label(label: str) -> str:
@@ -70,55 +57,85 @@ def bare_label(label: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".")
 
 
+def _expected(column: Column) -> str:
+    descriptions = {
+        TEXT: "text without control characters",
+        WHOLE: "a whole number",
+        REAL: "a number such as 0.25",
+        FLAG: "true or false",
+        IDS: "a list of token ids such as [0, 510, 2159]",
+    }
+    return descriptions.get(column.type, "a list of numbers")
+
+
 def _without_parsing(values: pa.ChunkedArray, column: Column) -> pa.ChunkedArray | None:
     """The values, where Arrow can convert them all at once."""
-    kind = values.type
-    if pa.types.is_nested(kind) and not column.verbatim:
-        if not pa.types.is_nested(column.type) or pa.types.is_string(kind.value_type):
+    saved = values.type
+    if pa.types.is_nested(saved) and not column.verbatim:
+        if not pa.types.is_nested(column.type) or pa.types.is_string(saved.value_type):
             raise TypeError
         return values.cast(column.type)
+    if saved == column.type and saved != TEXT:
+        return values
     # A float32 threshold goes through text, so that it meets the 0.00158 of a study file.
-    widened = kind == pa.float32() and column.type == REAL and column.name != "threshold"
-    if widened or kind == column.type != TEXT:
-        return values.cast(column.type)
-    if kind == TEXT and column.type == REAL:
+    if saved == pa.float32() and column.type == REAL and column.name != "threshold":
+        return values.cast(REAL)
+    if saved == TEXT and column.type == REAL:
         with suppress(pa.ArrowInvalid):
             return pc.if_else(pc.equal(values, ""), None, values).cast(REAL)
     return None
 
 
 def _as_json(lists: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells = (None if v is None else json.dumps(v, ensure_ascii=False) for v in lists.to_pylist())
+    cells = (
+        None if value is None else json.dumps(value, ensure_ascii=False)
+        for value in lists.to_pylist()
+    )
     return pa.chunked_array([pa.array(cells, TEXT)])
+
+
+def _parsed(
+    text: pa.ChunkedArray, column: Column, place: Place, decimal_comma: bool
+) -> pa.ChunkedArray:
+    """Each distinct cell is parsed once."""
+    distinct = text.unique()
+    cells = [(cell or "").strip().strip(_INVISIBLE).strip() for cell in distinct.to_pylist()]
+    missing = {""}  # NA may be a label
+    if column.type != TEXT:
+        cells = [_ascii(cell) for cell in cells]
+        missing = _MISSING
+    parse = _parser(column, cells, decimal_comma)
+    parsed = []
+    for i, cell in enumerate(cells):
+        try:
+            parsed.append(column.default if cell.lower() in missing else parse(cell))
+        except (ValueError, KeyError):
+            row = pc.index(text, distinct[i]).as_py()
+            raise InputError(
+                f"{place(row)}: {column.name} is {distinct[i].as_py()[:60]!r}, but must be "
+                f"{_expected(column)}"
+            ) from None
+    return pa.chunked_array([pa.array(parsed, column.type)]).take(pc.index_in(text, distinct))
 
 
 def _ascii(cell: str) -> str:
     """Full-width digits, no-break spaces and the minus sign. Superscripts stay, and are refused."""
-    if cell.isascii() or re.search("[\xb2\xb3\xb9\u2070-\u209f]", cell):
+    if cell.isascii() or _SUPERSCRIPT.search(cell):
         return cell
     return unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
 
 
-def _parser(column: Column, cells: list[str], decimal_comma: bool) -> Callable[[str], object]:
+def _parser(column: Column, cells: list[str], decimal_comma: bool) -> Parser:
+    """How to read a cell of this column. For numbers, that depends on its other `cells`."""
     if column.type == TEXT:
         return partial(_label, fold_case=column.fold_case)
+    if column.type == FLAG:
+        return lambda cell: _TRUTH[cell.lower()]
     if column.type == WHOLE:
-        # "3.000" could be 3. Another cell such as "1.225" shows that it is thousands.
-        grouped = any(
-            _GROUPED.fullmatch(cell) and not re.fullmatch(r"[^.,]*[.,]000", cell) for cell in cells
-        )
-        return _draw if column.name.endswith("draw") else partial(_whole, grouped=grouped)
+        return _draw if column.name.endswith("draw") else _whole_parser(cells)
     if column.type == REAL:
-        # Cells that could be read only one way show which mark the column has for decimals.
-        clear = [cell for cell in cells if not _GROUPED.fullmatch(cell)]
-        marks = {match[0] for cell in clear if (match := re.search("[.,](?=[^.,]*$)", cell))}
-        marks = marks or ({",", "."} if decimal_comma else {"."})
-        # One that repeats a mark shows that it groups thousands.
-        groups = {m[1] for cell in cells if (m := _GROUPED.match(cell)) and m[0].count(m[1]) > 1}
-        return partial(_real, marks=marks - groups, groups=groups)
-    if pa.types.is_nested(column.type):
-        return partial(_list, parse=_whole if column.type == IDS else float)
-    return lambda cell: _TRUTH[cell.lower()]
+        return _real_parser(cells, decimal_comma)
+    return partial(_list, parse_item=_whole if column.type == IDS else float)
 
 
 def _label(cell: str, *, fold_case: bool) -> str:
@@ -128,8 +145,17 @@ def _label(cell: str, *, fold_case: bool) -> str:
     return _ascii(cell).lower() if fold_case else unicodedata.normalize("NFC", cell)
 
 
+def _whole_parser(cells: list[str]) -> Parser:
+    """A cell "3.000" could be 3. Another such as "1.225" shows that it is thousands."""
+    grouped = any(
+        _GROUPED.fullmatch(cell) and not re.fullmatch(r"[^.,]*[.,]000", cell) for cell in cells
+    )
+    return partial(_whole, grouped=grouped)
+
+
 def _whole(cell: str, *, grouped: bool = False) -> int:
-    if grouped and (match := _GROUPED.fullmatch(cell)):
+    match = _GROUPED.fullmatch(cell) if grouped else None
+    if match:
         cell = cell.replace(match[1], "")
     # "3.0" is how pandas writes 3 beside a null, and "1e+05" how R writes 100000.
     if match := re.fullmatch(r"([+-]?[0-9]{1,18})([.,](00?|0{4,}))?", cell):
@@ -145,22 +171,45 @@ def _draw(cell: str) -> int:
     return _whole(re.sub(r"(?i)^draw[ _-]?", "", cell))
 
 
-def _real(cell: str, *, marks: set[str], groups: set[str]) -> float:
-    """`marks` may be decimal. Another mark in "1,234" could be meant either way: refuse it."""
+def _real_parser(cells: list[str], decimal_comma: bool) -> Parser:
+    """Cells that can be read only one way show what the marks of the column mean."""
+    decimal_marks = set()
+    thousands_marks = set()
+    for cell in cells:
+        last_mark = _LAST_MARK.search(cell)
+        if last_mark and not _GROUPED.fullmatch(cell):
+            decimal_marks.add(last_mark[0])
+        grouped = _GROUPED.match(cell)
+        if grouped and grouped[0].count(grouped[1]) > 1:
+            thousands_marks.add(grouped[1])
+    if not decimal_marks:
+        decimal_marks = _DECIMAL_MARKS if decimal_comma else {"."}
+    return partial(
+        _real, decimal_marks=decimal_marks - thousands_marks, thousands_marks=thousands_marks
+    )
+
+
+def _real(cell: str, *, decimal_marks: set[str], thousands_marks: set[str]) -> float:
     if "_" in cell:  # which Python's `float` would skip
         raise ValueError
-    number, scale = (cell[:-1].rstrip(), "e-2") if cell.endswith("%") else (cell, "")
-    match = _GROUPED.match(number)
-    if match and (rest := number[match.end() :]) != "" and rest[0] in {".", ","} - {match[1]}:
-        number = match[0].replace(match[1], "") + rest
-    elif match and not rest and match[1] not in marks:
-        if match[1] in {".", ","} - groups:
-            raise ValueError
-        number = number.replace(match[1], "")
-    return float(number.replace(",", ".") + scale)
+    number = cell
+    exponent = ""
+    if cell.endswith("%"):
+        number = cell[:-1].rstrip()
+        exponent = "e-2"
+    if grouped := _GROUPED.match(number):
+        mark = grouped[1]
+        rest = number[grouped.end() :]
+        if rest[:1] in _DECIMAL_MARKS - {mark}:  # as in 1,234.5
+            number = grouped[0].replace(mark, "") + rest
+        elif not rest and mark not in decimal_marks:
+            if mark in _DECIMAL_MARKS - thousands_marks:  # 1,234 could be meant either way
+                raise ValueError
+            number = number.replace(mark, "")
+    return float(number.replace(",", ".") + exponent)
 
 
-def _list(cell: str, parse: Callable[[str], object]) -> list[object]:
+def _list(cell: str, parse_item: Parser) -> list[object]:
     """As JSON, NumPy, torch and R print one."""
-    bare = re.sub(r"np\.int[0-9]+|tensor|array|^c(?=\()|[\[\](),]", " ", cell)
-    return [parse(token) for token in bare.split()]
+    items = re.sub(r"np\.int[0-9]+|tensor|array|^c(?=\()|[\[\](),]", " ", cell)
+    return [parse_item(item) for item in items.split()]

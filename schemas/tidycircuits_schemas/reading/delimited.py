@@ -3,9 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from itertools import chain, islice, takewhile
 from pathlib import Path
 
@@ -16,56 +16,64 @@ from pyarrow import csv as arrow_csv
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.cells import FORMULA_START
 from tidycircuits_schemas.reading.limits import MAX_COLUMNS
-from tidycircuits_schemas.reading.rows import (
+from tidycircuits_schemas.reading.sheets import (
+    MARKDOWN_STARTS,
     MAX_TITLE_ROWS,
     TOTALS,
     Batch,
     Line,
     Sheet,
+    SheetHints,
     check_row_count,
-    header_at,
+    find_header,
+    numbered_from,
     plain,
     text_batches,
 )
+from tidycircuits_schemas.reading.text import decode
 
+_SEPARATORS = ",;\t|"
 _BLOCK_CHARACTERS = 4_000_000
+_SHORT_BLOCK = 1 / 40  # of a full one; the csv module is quick enough for less
 
 
-def delimited_sheet(
-    path: Path, known: Collection[str], verbatim: Collection[str], encoding: str
-) -> Sheet:
-    tops = {separator: _top(path, encoding, separator) for separator in ",;\t|"}
-    found = {s: header_at([row for _, row in top], known) for s, top in tops.items()}
-    separator = max(found, key=lambda s: found[s][0])
+@dataclass(frozen=True)
+class _Layout:
+    path: Path
+    encoding: str
+    separator: str
+    header: list[str]
+    header_end: int  # the number of the header's last line
+    keeps_spaces: bool
+
+
+def delimited_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
+    layout = _find_layout(path, hints)
+    sheet = Sheet(
+        source=str(path),
+        format="TSV" if layout.separator == "\t" else "CSV",
+        header=layout.header,
+        batches=_batches(layout),
+        decimal_comma=layout.separator != ",",
+        encoding=layout.encoding,
+    )
+    return [sheet]
+
+
+def _find_layout(path: Path, hints: SheetHints) -> _Layout:
+    """The separator is the first under which some row has the most headings that we know."""
+    encoding = decode(path, hints.encoding).encoding  # the text is let go, and read again in blocks
+    tops = {separator: _top_rows(path, encoding, separator) for separator in _SEPARATORS}
+    headers = {separator: find_header(top, hints.headings) for separator, top in tops.items()}
+    separator = max(_SEPARATORS, key=lambda separator: headers[separator].n_known)
     if not tops[separator]:
         raise InputError(f"{path}: no row of headings can be found")
-    header_end, header = tops[separator][found[separator][1]]
-    keeps_spaces = not {*map(plain, header)}.isdisjoint(verbatim)
-
-    def batches() -> Iterator[Batch]:
-        with path.open(encoding=encoding, newline="") as file:
-            above, done, block = "".join(islice(file, header_end)), header_end, list[str]()
-            while not keeps_spaces and (block := file.readlines(_BLOCK_CHARACTERS)):
-                if (columns := _simple(block, separator, header)) is None:
-                    break
-                yield columns, partial(_line, path, done + 1)
-                check_row_count(path, done := done + len(block))
-            text: Iterable[str] = chain(block, file)
-            if keeps_spaces:
-                text = _unpadded("".join(text), separator, header, above)
-            lines = _lines(text, path, done, separator, keeps_spaces)
-            cure = f"; put quotes around values that contain {separator!r}"
-            for columns, place in text_batches(lines, header, f"{path}, line", cure):
-                bare = [
-                    pc.replace_substring_regex(c, f"^'({FORMULA_START})", r"\1") for c in columns
-                ]
-                yield bare, place
-
-    format = "TSV" if separator == "\t" else "CSV"
-    return Sheet(str(path), format, header, batches(), separator != ",", encoding)
+    header_end, header = tops[separator][headers[separator].position]
+    keeps_spaces = any(plain(heading) in hints.verbatim for heading in header)
+    return _Layout(path, encoding, separator, header, header_end, keeps_spaces)
 
 
-def _top(path: Path, encoding: str, separator: str) -> list[Line]:
+def _top_rows(path: Path, encoding: str, separator: str) -> list[Line]:
     """The rows among which the header may be, each with its last line."""
     rows = []
     with path.open(encoding=encoding, newline="") as file, suppress(csv.Error):
@@ -76,50 +84,90 @@ def _top(path: Path, encoding: str, separator: str) -> list[Line]:
     return rows
 
 
-def _line(path: Path, first: int, row: int) -> str:
-    return f"{path}, line {first + row}"
+def _batches(layout: _Layout) -> Iterator[Batch]:
+    """Arrow splits the blocks while they are simple, and the slower csv module all the rest."""
+    where = f"{layout.path}, line"
+    with layout.path.open(encoding=layout.encoding, newline="") as file:
+        top = "".join(islice(file, layout.header_end))
+        lines_read = layout.header_end
+        if layout.keeps_spaces:
+            rest = _without_padding(file.read(), top, layout)
+        else:
+            while block := file.readlines(_BLOCK_CHARACTERS):
+                columns = _split_simple_block(block, layout)
+                if columns is None:
+                    break
+                yield columns, numbered_from(lines_read + 1, where)
+                lines_read += len(block)
+                check_row_count(layout.path, lines_read)
+            rest = chain(block, file)
+
+        lines = _split_lines(rest, lines_read, layout)
+        cure = f"; put quotes around values that contain {layout.separator!r}"
+        for columns, place in text_batches(lines, layout.header, where, cure):
+            yield [_without_formula_guard(column) for column in columns], place
 
 
-def _simple(block: list[str], separator: str, header: list[str]) -> list[pa.ChunkedArray] | None:
-    """A long block's columns, split by Arrow, if no row is quoted, ragged or other than data."""
-    text, names = "".join(block), list(map(str, range(len(header))))
-    if len(text) < _BLOCK_CHARACTERS / 40 or len(names) > MAX_COLUMNS or '"' in text or "'" in text:
+def _split_simple_block(block: list[str], layout: _Layout) -> list[pa.ChunkedArray] | None:
+    """A long block's columns, if no row is quoted, ragged or other than data."""
+    text = "".join(block)
+    names = [str(i) for i in range(len(layout.header))]
+    if len(text) < _BLOCK_CHARACTERS * _SHORT_BLOCK or len(names) > MAX_COLUMNS:
+        return None
+    if '"' in text or "'" in text:
         return None
     try:
         rows = arrow_csv.read_csv(
             pa.BufferReader(text.encode()),
             arrow_csv.ReadOptions(column_names=names),
-            arrow_csv.ParseOptions(delimiter=separator),
+            arrow_csv.ParseOptions(delimiter=layout.separator),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
         ).combine_chunks()
     except pa.ArrowInvalid:
         return None
-    firsts = {cell.strip() for cell in rows[0].unique().to_pylist()}
-    odd = any(cell[:1] in "`:-" or cell in (header[0].strip(), *TOTALS) for cell in firsts)
-    blank_end = sum(1 for _ in takewhile(str.isspace, reversed(block)))
-    return None if odd or len(rows) + blank_end != len(block) else list(rows.columns)
+
+    no_data = ("", layout.header[0].strip(), *TOTALS)
+    for first_cell in map(str.strip, rows[0].unique().to_pylist()):
+        if first_cell in no_data or first_cell[0] in MARKDOWN_STARTS:
+            return None
+    # Arrow skips empty lines, after which the rows would have the wrong line numbers.
+    n_empty_at_end = len(list(takewhile(str.isspace, reversed(block))))
+    if len(rows) + n_empty_at_end != len(block):
+        return None
+    return list(rows.columns)
 
 
-def _lines(
-    text: Iterable[str], path: Path, above: int, separator: str, keeps_spaces: bool
-) -> Iterator[Line]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=not keeps_spaces, strict=True)
-    number = above + 1
+def _split_lines(text: Iterable[str], lines_above: int, layout: _Layout) -> Iterator[Line]:
+    reader = csv.reader(
+        text, delimiter=layout.separator, skipinitialspace=not layout.keeps_spaces, strict=True
+    )
+    number = lines_above + 1
     try:
         for row in reader:
             yield number, row
-            number = above + reader.line_num + 1
+            number = lines_above + reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {number}: not readable as CSV ({error}); a cell that starts with a "
-            "quote must end with one, and have those inside doubled"
+            f"{layout.path}, line {number}: not readable as CSV ({error}); a cell that starts with "
+            "a quote must end with one, and have those inside doubled"
         ) from None
 
 
-def _unpadded(text: str, separator: str, header: list[str], above: str) -> Iterable[str]:
-    """Where the header has a space after each separator, that one space belongs to no cell."""
-    mark, quoted = re.escape(separator), '"[^"]*(?:""[^"]*)*"'
-    padded = re.search(f'"?{mark} "?'.join(map(re.escape, header[:3])), above)
-    # Otherwise spaces go only from before quotes without which the cell would fall apart.
-    pad = ' +(?=")| ?' if padded else f' +(?="[^"\r\n]*{mark}[^"\r\n]*"(?:{mark}|\r?$))|'
-    return io.StringIO(re.sub(f"(?m)(?:({mark})(?:{pad})|^)({quoted})?", r"\1\2", text), newline="")
+def _without_formula_guard(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Our exports put an apostrophe before a cell that a spreadsheet would run."""
+    return pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
+
+
+def _without_padding(text: str, top: str, layout: _Layout) -> Iterable[str]:
+    """The lines of a file whose spaces count, without those spaces that belong to no cell."""
+    separator = re.escape(layout.separator)
+    spaced_header = f'"?{separator} "?'.join(map(re.escape, layout.header[:3]))
+    if re.search(spaced_header, top):
+        # As in the header, one space follows each separator; before a quote, any number.
+        padding = ' +(?=")| ?'
+    else:
+        # Spaces go only from before quotes without which the cell would fall apart.
+        padding = f' +(?="[^"\r\n]*{separator}[^"\r\n]*"(?:{separator}|\r?$))|'
+    quoted_cell = '"[^"]*(?:""[^"]*)*"'  # matched whole, so that nothing inside it is changed
+    cell_start = f"(?m)(?:({separator})(?:{padding})|^)({quoted_cell})?"
+    return io.StringIO(re.sub(cell_start, r"\1\2", text), newline="")

@@ -7,51 +7,64 @@ from pathlib import Path
 from typing import Any
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.reading.rows import Line, Sheet, plain, text_batches
+from tidycircuits_schemas.reading.sheets import Line, Sheet, SheetHints, plain, text_batches
 from tidycircuits_schemas.reading.text import parse_json, read_text
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+# After any byte-order mark, the start of an object, or of a list that holds no bare numbers.
+_JSON_START = re.compile(rb'[\xef\xbb\xbf\xfe\xff\s]*(\{\s*["\'}/]|\[\s*[\[{"\]])')
+_LONGEST_LINE = 10_000_000  # characters, of the first line of JSON Lines
 
 
 def starts_like_json(head: bytes) -> bool:
-    pattern = rb'[\xef\xbb\xbf\xfe\xff\s]*(\{\s*["\'}/]|\[\s*[\[{"\]])'
-    return bool(re.match(pattern, head.replace(b"\0", b"")))
+    """Zero bytes are skipped, since UTF-16 has one beside each ASCII character."""
+    return bool(_JSON_START.match(head.replace(b"\0", b"")))
 
 
 def json_values(path: Path) -> list[tuple[int, Any]]:
     """The one value of a JSON file, or those of a JSON Lines file, each with its line."""
     text = read_text(path)
-    first, _, rest = text[:10_000_000].lstrip().replace("\r", "\n").partition("\n")
-    if not (
-        first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{")
-    ):
+    if not _is_json_lines(text):
         return [(1, parse_json(text, path))]
     lines = enumerate(re.split(r"\r\n?|\n", text), start=1)
-    return [(n, parse_json(line, path, n)) for n, line in lines if line.strip()]
+    return [(number, parse_json(line, path, number)) for number, line in lines if line.strip()]
 
 
-def json_sheet(path: Path, values: list[tuple[int, Any]]) -> Sheet:
+def _is_json_lines(text: str) -> bool:
+    first, _, rest = text[:_LONGEST_LINE].lstrip().replace("\r", "\n").partition("\n")
+    return first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{")
+
+
+def json_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
     """Objects as rows: one a line, or in a list, which may stand under the key `prompts`."""
-    format, word, only = "JSON Lines", "line", values[0][1] if len(values) == 1 else None
-    only = only.get("prompts") if isinstance(only, dict) else only
-    if isinstance(only, list):
-        format, word, values = "JSON", "item", list(enumerate(only, start=1))
-    for n, value in values:
-        if not isinstance(value, dict):
-            raise InputError(f'{path}, {word} {n}: a row must be an object, like {{"draw": 1}}')
-    spellings = {key: plain(key) for key in dict.fromkeys(k for _, row in values for k in row)}
-    header = list(dict.fromkeys(spellings.values()))
+    values = json_values(path)
+    if len(values) == 1:
+        _, document = values[0]
+        items = document.get("prompts") if isinstance(document, dict) else document
+        if isinstance(items, list):
+            return [_sheet(path, "JSON", list(enumerate(items, start=1)), f"{path}, item")]
+    return [_sheet(path, "JSON Lines", values, f"{path}, line")]
+
+
+def _sheet(path: Path, format: str, records: list[tuple[int, Any]], where: str) -> Sheet:
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f'{where} {number}: a row must be an object, like {{"draw": 1}}')
+    keys = dict.fromkeys(key for _, record in records for key in record)
+    heading_of = {key: plain(key) for key in keys}
+    header = list(dict.fromkeys(heading_of.values()))
 
     def lines() -> Iterator[Line]:
-        for n, value in values:
-            row = {spellings[key]: _json_cell(cell) for key, cell in value.items()}
-            if len(row) < len(value):
-                raise InputError(f"{path}, {word} {n}: two keys differ only in their spelling")
-            yield n, [row.get(name, "") for name in header]
+        for number, record in records:
+            cells = {heading_of[key]: _as_cell(value) for key, value in record.items()}
+            if len(cells) < len(record):
+                raise InputError(f"{where} {number}: two keys differ only in their spelling")
+            yield number, [cells.get(heading, "") for heading in header]
 
-    return Sheet(str(path), format, header, text_batches(lines(), header, f"{path}, {word}"))
+    return Sheet(str(path), format, header, text_batches(lines(), header, where))
 
 
-def _json_cell(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return "" if value is None else text
+def _as_cell(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,47 +1,131 @@
-"""Finding the header and the rows in a file, whichever kind of file its first bytes show it to be.
+"""What a table file of any format comes to: a header, and batches of cells as they were saved.
 
-Rows come in batches, so that a table of millions never lies in memory as text.
+Rows come in batches, so that a table of millions never lies in memory as Python strings.
 """
 
-from collections.abc import Collection
-from pathlib import Path
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.reading.columnar import columnar_sheet
-from tidycircuits_schemas.reading.delimited import delimited_sheet
-from tidycircuits_schemas.reading.records import (
-    JSON_SUFFIXES,
-    json_sheet,
-    json_values,
-    starts_like_json,
-)
-from tidycircuits_schemas.reading.rows import Sheet, plain
-from tidycircuits_schemas.reading.text import encoding_of, first_bytes
-from tidycircuits_schemas.reading.workbook import workbook_sheets
+from tidycircuits_schemas.reading.limits import MAX_COLUMNS, MAX_ROWS
+from tidycircuits_schemas.reading.text import readable
+from tidycircuits_schemas.tables.checks import Place
 
-__all__ = ["Sheet", "open_sheets", "plain"]
+Batch = tuple[list[pa.ChunkedArray], Place]  # a column per heading, and where each row is
+Line = tuple[int, list[str]]  # a row's number in its file, and its cells
+
+BATCH_ROWS = 100_000
+MAX_TITLE_ROWS = 50
+TOTALS = ("Total", "Totals", "TOTAL", "Grand Total")
+# A table that was pasted as Markdown has a fence around it, or a rule under its header.
+MARKDOWN_STARTS = "`:-"
+_MARKDOWN = re.compile(r"```\w*|[:\s]*---[-:\s]*")
+_TYPICAL_WIDTH = 8  # a batch of text has as many cells as BATCH_ROWS rows of this width
 
 
-def open_sheets(
-    path: Path,
-    known: Collection[str],
-    *,
-    verbatim: Collection[str] = (),
-    encoding: str | None = None,
-) -> list[Sheet]:
-    """The table in a file, or the tables in a workbook. `known` headings locate the header.
+@dataclass(frozen=True)
+class Sheet:
+    """`batches` can be read once, and has at least one batch."""
 
-    Spaces after a separator are dropped, unless one of the `verbatim` headings is there.
+    source: str
+    format: str
+    header: list[str]
+    batches: Iterator[Batch]
+    decimal_comma: bool = False
+    encoding: str | None = None  # of delimited text
+
+    @cached_property
+    def headings(self) -> list[str]:
+        """The header in its plain spelling."""
+        return [plain(heading) for heading in self.header]
+
+
+class SheetHints(NamedTuple):
+    """What a format may need to know to find the table in a file."""
+
+    headings: Collection[str]  # any that the table may have, by which the header is found
+    verbatim: Collection[str]  # if one of these is there, spaces after a separator are kept
+    encoding: str | None  # of delimited text, if the user names it
+
+
+class HeaderRow(NamedTuple):
+    position: int
+    n_known: int  # of its headings
+
+
+def plain(heading: str) -> str:
+    """A heading as our columns are spelt: `Test Condition` is `test_condition`."""
+    text = unicodedata.normalize("NFKC", readable(heading)).strip("\ufeff\u200b#:* \t\r\n")
+    return re.sub(r"[\s.-]+", "_", text.casefold())
+
+
+def find_header(lines: Sequence[Line], known: Collection[str]) -> HeaderRow:
+    """The first of the rows with the most `known` headings."""
+    squeezed = {name.replace("_", "") for name in known}
+    best = HeaderRow(position=0, n_known=0)
+    for position, (_, cells) in enumerate(lines):
+        n_known = len(squeezed & {plain(cell).replace("_", "") for cell in cells})
+        if n_known > best.n_known:
+            best = HeaderRow(position, n_known)
+    return best
+
+
+def text_batches(
+    lines: Iterable[Line], header: list[str], where: str, cure: str = ""
+) -> Iterator[Batch]:
+    """Drop empty rows and repeats of the header, and turn the rest into columns.
+
+    `where` comes before a row's number, and `cure` after the error of a row that is too long.
     """
-    head = first_bytes(path)
-    if head.startswith(b"PAR1") or path.suffix.lower() == ".parquet":
-        return [columnar_sheet(path, "Parquet")]
-    if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
-        return [columnar_sheet(path, "Arrow" if head.startswith(b"A") else "Arrow stream")]
-    if head.startswith(b"PK\3\4"):
-        return workbook_sheets(path, known)
-    if head.startswith(b"\xd0\xcf\x11\xe0"):
-        raise InputError(f"{path}: an old or encrypted Excel file; save it as .xlsx or CSV")
-    if starts_like_json(head) or path.suffix.lower() in JSON_SUFFIXES:
-        return [json_sheet(path, json_values(path))]
-    return [delimited_sheet(path, known, verbatim, encoding_of(path, encoding))]
+    width = len(header)
+    if width > MAX_COLUMNS:
+        raise InputError(f"{where} 1: tables are limited to {MAX_COLUMNS:,} columns")
+    n_done = 0
+    numbers: list[int] = []
+    cells: list[str] = []  # row after row
+    for number, row in lines:
+        joined = "".join(row).strip()
+        if not joined or row == header:
+            continue
+        if joined[0] in MARKDOWN_STARTS and _MARKDOWN.fullmatch(joined):
+            continue
+        if len(row) != width:
+            if "".join(row[width:]).strip():
+                raise InputError(f"{where} {number}: {len(row)} cells under {width} headings{cure}")
+            row = (row + [""] * width)[:width]
+        numbers.append(number)
+        cells += row
+        if len(cells) >= BATCH_ROWS * _TYPICAL_WIDTH:
+            n_done += len(numbers)
+            check_row_count(where, n_done)
+            yield _batch(cells, width, numbers, where)
+            numbers = []
+            cells = []
+    last_row = cells[-width:]
+    if last_row and last_row[0] in TOTALS and "" in last_row:
+        raise InputError(f"{where} {numbers[-1]}: a row of totals is no data; remove it")
+    if numbers or not n_done:
+        yield _batch(cells, width, numbers, where)
+
+
+def _batch(cells: list[str], width: int, numbers: list[int], where: str) -> Batch:
+    columns = [pa.chunked_array([pa.array(cells[i::width], pa.string())]) for i in range(width)]
+    compact_numbers = np.array(numbers)
+    return columns, lambda row: f"{where} {compact_numbers[row]}"
+
+
+def numbered_from(first: int, where: str) -> Place:
+    """The places of rows that follow each other without a gap."""
+    return lambda row: f"{where} {first + row}"
+
+
+def check_row_count(where: object, n: int) -> None:
+    if n > MAX_ROWS:
+        raise InputError(f"{where}: a file is limited to {MAX_ROWS:,} rows; split it")

@@ -1,24 +1,32 @@
 """From a user's file to bytes, text or JSON, within the limits."""
 
+import codecs
 import re
 import zipfile
-from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jiter
-from charset_normalizer import CharsetMatch, from_path
 
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.limits import MAX_BINARY_BYTES, MAX_TEXT_BYTES, MAX_VALUES
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_PACKED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+# The first bytes of gzip, bzip2, xz, Zstandard and 7z.
+_COMPRESSED = (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")
+# Any bytes decode as this. Tried last, it marks a file that fits no other encoding, for which
+# `UnicodeDammit` would go on to the guess of whichever detector happens to be installed.
+_FITS_ANYTHING = "latin-1"
+
+
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
 
 
 def first_bytes(path: Path) -> bytes:
     """Enough of a file to tell its kind. What is no data file at all is refused by name."""
-    if not (size := _size(path)):
+    size = _file_size(path)
+    if not size:
         raise InputError(f"{path}: the file is empty")
     if size > MAX_BINARY_BYTES:
         raise InputError(f"{path}: files are limited to {MAX_BINARY_BYTES / 1e9:g} GB; split it")
@@ -26,7 +34,7 @@ def first_bytes(path: Path) -> bytes:
         head = file.read(1024)
     if head.startswith(b"version https://git-lfs"):
         raise InputError(f"{path}: a Git LFS pointer, not the data; fetch them with `git lfs pull`")
-    if head.startswith(_PACKED):
+    if head.startswith(_COMPRESSED):
         raise InputError(f"{path}: the file is compressed; unpack it first")
     return head
 
@@ -50,12 +58,25 @@ def readable(text: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    return str(_decoded(path))
+    return decode(path).text
 
 
-def encoding_of(path: Path, encoding: str | None) -> str:
-    """For reading a long file line by line."""
-    return _decoded(path, encoding).encoding
+def decode(path: Path, encoding: str | None = None) -> Decoded:
+    """A file as its byte-order mark says, or else in `encoding`, or in UTF-8 or Windows-1252."""
+    from bs4 import UnicodeDammit
+
+    if _file_size(path) > MAX_TEXT_BYTES:
+        limit = f"{MAX_TEXT_BYTES / 1e6:g} MB"
+        raise InputError(f"{path}: text files are limited to {limit}; save it as Parquet")
+    content = path.read_bytes()
+    if content in (b"", codecs.BOM_UTF8):  # of which the library would log a failure to decode
+        return Decoded("", "utf-8")
+    allowed = [encoding.lower()] if encoding else ["utf-8", "cp1252"]
+    decoded = UnicodeDammit(content, user_encodings=[*allowed, _FITS_ANYTHING])
+    if decoded.original_encoding == _FITS_ANYTHING and _FITS_ANYTHING not in allowed:
+        expected = encoding or "UTF-8, UTF-16 or Windows-1252"
+        raise InputError(f"{path}: not text in {expected}; save it as UTF-8")
+    return Decoded(str(decoded.unicode_markup), str(decoded.original_encoding))
 
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
@@ -65,33 +86,28 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     try:
         return jiter.from_json(text.encode(), allow_inf_nan=True, cache_mode="keys")
     except ValueError as error:
-        cause, _, place = str(error).partition(" at line ")
-        if cause.startswith("recursion"):
-            raise InputError(f"{path}: JSON is limited to 200 levels of nesting") from None
-        line, _, column = (place or "1 column 1").partition(" column ")
-        text = text.split("\n", int(line))[int(line) - 1]
-        found = text.encode()[max(int(column) - 1, 0) :][:20].decode(errors="ignore")
-        cause = "it is cut short" if cause.startswith("EOF") else f"{cause}, at {found!r}"
-        raise InputError(
-            f"{path}, line {first_line + int(line) - 1}: not valid JSON ({cause})"
-        ) from None
+        raise InputError(_json_fault(str(error), text, path, first_line)) from None
 
 
-def _decoded(path: Path, encoding: str | None = None) -> CharsetMatch:
-    """The first encoding that fits. By its own ranking, the library reads some UTF-8 as cp1252."""
-    if _size(path) > MAX_TEXT_BYTES:
-        limit = f"{MAX_TEXT_BYTES / 1e6:g} MB"
-        raise InputError(f"{path}: text files are limited to {limit}; save it as Parquet")
-    tried = [encoding] if encoding else _ENCODINGS
-    matches = from_path(path, cp_isolation=tried, threshold=inf, preemptive_behaviour=False)
-    if not matches:
-        raise InputError(
-            f"{path}: not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}; save it as UTF-8"
-        )
-    return min(matches, key=lambda match: match.encoding == "cp1252")
+def _json_fault(message: str, text: str, path: Path, first_line: int) -> str:
+    """Our words for the parser's "CAUSE at line 3 column 7", in which a column counts bytes."""
+    cause, _, place = message.partition(" at line ")
+    if cause.startswith("recursion"):
+        return f"{path}: JSON is limited to 200 levels of nesting"
+    line, column = map(int, (place or "1 column 1").split(" column "))
+    if cause.startswith("EOF"):
+        cause = "it is cut short"
+    else:
+        faulty_line = text.split("\n", line)[line - 1].encode()
+        start = max(column - 1, 0)
+        excerpt = faulty_line[start : start + 20].decode(errors="ignore")
+        cause = f"{cause}, at {excerpt!r}"
+    return f"{path}, line {first_line + line - 1}: not valid JSON ({cause})"
 
 
-def _size(path: Path) -> int:
+def _file_size(path: Path) -> int:
+    if path.is_dir():
+        raise InputError(f"{path}: a folder, not a file")
     if not path.is_file():
-        raise InputError(f"{path}: {'a folder, not a file' if path.is_dir() else 'no such file'}")
+        raise InputError(f"{path}: no such file")
     return path.stat().st_size

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
-_SHOWN = 40
+from tidycircuits_harness.models.loading import ModelSource, load_tokenizer
+from tidycircuits_schemas.errors import InputError
+
+_MOST_TOKENS_SHOWN = 40
 
 
 class Encoder:
@@ -24,13 +26,16 @@ class Encoder:
         self._answers: dict[tuple[str, str], list[int]] = {}
 
     def plain(self, texts: Sequence[str]) -> list[list[int]]:
-        found = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
-        return [encoding.ids for encoding in found]
+        """Each text's tokens, with no special one added."""
+        encoded = self._backend.encode_batch_fast(list(texts), add_special_tokens=False)
+        return [tokens.ids for tokens in encoded]
 
     def prompts(self, texts: Sequence[str]) -> list[list[int]]:
         """A text that spells out BOS itself does not get a second one."""
-        start = [] if self.bos is None else [self.bos]
-        return [ids if ids[:1] == start or not ids else start + ids for ids in self.plain(texts)]
+        prompts = self.plain(texts)
+        if self.bos is None:
+            return prompts
+        return [[self.bos, *ids] if ids and ids[0] != self.bos else ids for ids in prompts]
 
     def answer(self, prompt: str, text: str) -> list[int]:
         """The tokens of `text` where it follows `prompt`.
@@ -38,30 +43,49 @@ class Encoder:
         Alone, it would get a leading space from SentencePiece. It is taken alone only where it
         would merge with the prompt's last token, which the model has by then been given.
         """
-        tail = prompt[max(prompt.rstrip().rfind(" "), 0) :]
-        if (tail, text) not in self._answers:
-            before, joined, alone = self.plain([tail, tail + text, text])
+        last_space = max(prompt.rstrip().rfind(" "), 0)
+        last_word = prompt[last_space:]
+        if (last_word, text) not in self._answers:
+            before, joined, alone = self.plain([last_word, last_word + text, text])
             follows = len(joined) > len(before) and joined[: len(before)] == before
-            self._answers[tail, text] = joined[len(before) :] if follows else alone
-        return self._answers[tail, text]
+            self._answers[last_word, text] = joined[len(before) :] if follows else alone
+        return self._answers[last_word, text]
 
     def words(self, candidates: Iterable[str]) -> dict[str, int]:
         """The id of each candidate that is one known token after a space."""
-        found = {word: self.answer("the", f" {word}") for word in candidates}
-        return {w: ids[0] for w, ids in found.items() if len(ids) == 1 and ids != [self.unknown]}
+        single = {}
+        for word in candidates:
+            ids = self.answer("the", f" {word}")
+            if len(ids) == 1 and ids[0] != self.unknown:
+                single[word] = ids[0]
+        return single
 
     def texts(self, tokens: Sequence[int]) -> list[str]:
         """Each token as it reads after another, since some decoders drop a first leading space."""
-        decode = partial(self._backend.decode_batch, skip_special_tokens=False)
-        twice, once = (decode([[token] * n for token in tokens]) for n in (2, 1))
-        return [b[len(a) :] if b.startswith(a) else a for a, b in zip(once, twice, strict=True)]
+        decode = self._backend.decode_batch
+        singles = decode([[token] for token in tokens], skip_special_tokens=False)
+        doubles = decode([[token, token] for token in tokens], skip_special_tokens=False)
+        return [
+            double.removeprefix(single) if double.startswith(single) else single
+            for single, double in zip(singles, doubles, strict=True)
+        ]
 
     def show(self, ids: Sequence[int]) -> str:
         """Each token in quotes, so that spaces can be seen; of a long list, the two ends."""
-        if len(ids) > _SHOWN:
-            half = _SHOWN // 2
-            return f"{self.show(ids[:half])} ({len(ids) - _SHOWN} more) {self.show(ids[-half:])}"
+        if len(ids) > _MOST_TOKENS_SHOWN:
+            half = _MOST_TOKENS_SHOWN // 2
+            n_hidden = len(ids) - _MOST_TOKENS_SHOWN
+            return f"{self.show(ids[:half])} ({n_hidden} more) {self.show(ids[-half:])}"
         return " ".join(quoted(text) for text in self.texts(ids))
+
+
+def model_encoder(model: ModelSource, *, bos: bool = True) -> Encoder:
+    tokenizer = load_tokenizer(model)
+    if tokenizer is None:
+        raise InputError(f"text needs a tokenizer, and the folder {model.location} has none")
+    if not tokenizer.is_fast:
+        raise InputError(f"text needs a tokenizer.json, and {model.label} has none; give token ids")
+    return Encoder(tokenizer, bos=bos)
 
 
 def quoted(text: str) -> str:

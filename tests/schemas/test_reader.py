@@ -12,8 +12,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.reading.cells import convert
-from tidycircuits_schemas.reading.files import read_cells, read_table, read_text
+from tidycircuits_schemas.reading.cells import AS_SAVED, convert
+from tidycircuits_schemas.reading.reader import OpenTable, read_table
+from tidycircuits_schemas.reading.text import decode, read_text
 from tidycircuits_schemas.tables import EDGES, IDS, METRICS, REAL, TEXT, WHOLE, Column, Table
 
 WORDS = Table(
@@ -35,6 +36,11 @@ ROWS = [
     {"draw": 3, "label": "NA", "word": " ", "share": -1e-7},
 ]
 GRID = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
+
+
+def as_saved(*names, **spellings):
+    columns = tuple(Column(name, AS_SAVED, "", nullable=True, verbatim=True) for name in names)
+    return [OpenTable("cells", "row", columns, spellings=spellings)]
 
 
 def delimited(grid, **dialect):
@@ -101,7 +107,7 @@ def test_every_kind_of_file_gives_the_same_rows_whatever_its_name(saved, kind):
 def test_verbatim_cells_come_back_as_the_csv_module_wrote_them(saved, words, separator):
     grid = [["word", "draw", "label"], *([word, i, "x"] for i, word in enumerate(words))]
 
-    rows, _ = read_cells(saved(delimited(grid, delimiter=separator)), ["word", "draw"])
+    rows = read_table(saved(delimited(grid, delimiter=separator)), as_saved("word", "draw")).rows
 
     assert rows["word"].to_pylist() == words
 
@@ -116,19 +122,55 @@ def test_unicode_is_never_taken_for_another_encoding(saved, text, encoding):
     assert read_text(saved(text.encode(encoding))) == text
 
 
+@pytest.mark.parametrize(
+    ("saved_as", "named"),
+    [("gbk", "GBK"), ("latin-1", "Latin-1"), ("utf-16-be", "utf-16"), ("utf-8", "gbk")],
+)
+def test_a_named_encoding_is_taken_unless_a_byte_order_mark_tells_another(saved, saved_as, named):
+    mark = "\ufeff" if saved_as.startswith("utf") else ""
+
+    assert decode(saved(f"{mark}né".encode(saved_as)), named).text == "né"
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [("、日本語".encode("shift_jis"), None), ("né".encode("cp1252"), "utf-8"), (b"a", "nonsense")],
+)
+def test_bytes_that_fit_no_allowed_encoding_are_refused_and_no_detector_is_asked(
+    saved, monkeypatch, content, named
+):
+    monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: pytest.fail("it was asked"))
+
+    with pytest.raises(InputError, match=f"not text in {named or 'UTF-8, UTF-16 or Windows'}"):
+        decode(saved(content), named)
+
+
+def test_a_column_takes_the_chosen_heading_or_else_its_first_spelling_that_is_free(saved):
+    table = as_saved("right", "wrong", "note", right=["answer", "label"], wrong=["answer", "foil"])
+    path = saved("label,Foil,answer,wrong\na,b,c,d\n")
+
+    file = read_table(path, table)
+    chosen = read_table(path, table, columns={"wrong": "Answer"})
+
+    assert file.rows.to_pylist() == [{"right": "c", "wrong": "b", "note": None}]
+    assert (file.absent, file.others.column_names) == (("note",), ["label", "wrong"])
+    assert chosen.headings == {"right": "label", "wrong": "answer"}
+
+
 def test_raw_cells_keep_lists_and_spaces(saved):
     prompts = [{"Clean": " Two", "answers": [" are", " were"]}, {"clean": "One", "answers": " is"}]
 
-    rows, place = read_cells(saved(json.dumps({"prompts": prompts, "word_idxs": {}})), ["clean"])
+    file = read_table(saved(json.dumps({"prompts": prompts, "word_idxs": {}})), as_saved("clean"))
 
-    assert rows.to_pydict() == {"clean": [" Two", "One"], "answers": ['[" are", " were"]', " is"]}
-    assert place(1).endswith("table.dat, item 2")
-    rows, _ = read_cells(saved('clean,answer\na, "b, c"\nd, "e"\n'), ["clean", "answer"])
+    assert file.rows.to_pydict() == {"clean": [" Two", "One"]}
+    assert file.others.to_pydict() == {"answers": ['[" are", " were"]', " is"]}
+    assert file.place(1).endswith("table.dat, item 2")
+    rows = read_table(saved('clean,answer\na, "b, c"\nd, "e"\n'), as_saved("clean", "answer")).rows
     assert rows["answer"].to_pylist() == ["b, c", ' "e"']
 
 
 def test_a_fault_in_a_later_batch_is_named_with_its_own_line(saved, monkeypatch):
-    monkeypatch.setattr("tidycircuits_schemas.reading.rows.BATCH_ROWS", 1)
+    monkeypatch.setattr("tidycircuits_schemas.reading.sheets.BATCH_ROWS", 1)
     rows = "".join(f"{i},x,y,1\n\n" for i in [*range(7), 1])
 
     with pytest.raises(InputError, match=r"line 16: duplicate key \(draw 1\), also at .*line 4"):
