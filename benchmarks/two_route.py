@@ -18,9 +18,10 @@ from tidycircuits_data import studies
 from tidycircuits_harness import extract
 
 
-def run(name: str, seed: int, folder: Path) -> tc.Store:
+def extracted(name: str, seed: int, folder: Path) -> tc.Store:
     text = studies()[name].read_text().partition("[representation]")[0]
-    study, store = folder / f"{name}-{seed}.toml", folder / f"{name}-{seed}"
+    study = folder / f"{name}-{seed}.toml"
+    store = folder / f"{name}-{seed}"
     study.write_text(re.sub(r"(?m)^seed = 0", f"seed = {seed}", text, count=1))
     trained = folder / f"two-route-{seed}"
     if trained.exists() and not store.exists():  # stores merge by copying, so it is trained once
@@ -33,21 +34,21 @@ def run(name: str, seed: int, folder: Path) -> tc.Store:
 
 def measure(seed: int, folder: Path) -> dict[str, object]:
     try:
-        control = run("two-route", seed, folder)
+        control = extracted("two-route", seed, folder)
     except tc.InputError as error:
         if "no positive control" not in str(error):
             raise
         return {"seed": seed, "certified": False, "fault": str(error)}
-    found: dict[str, object] = {"seed": seed, "certified": True}
-    for name, store in (("control", control), ("twin", run("two-route-twin", seed, folder))):
+    row: dict[str, object] = {"seed": seed, "certified": True}
+    for name, store in (("control", control), ("twin", extracted("two-route-twin", seed, folder))):
         verdicts = tc.analyze(store, "metric-verdicts")
         verdict = verdicts.row(0, named=True)  # in accuracy
         gap = tc.analyze(store, "jaccard").filter(term="gap").row(0, named=True)
-        found |= {name: verdict["verdict"], f"{name}_crossover": verdict["crossover"]}
-        found[f"{name}_in_any_metric"] = " ".join(sorted(set(verdicts["verdict"])))
-        found |= {f"{name}_gap": gap["estimate"], f"{name}_gap_p": gap["p_value"]}
+        row |= {name: verdict["verdict"], f"{name}_crossover": verdict["crossover"]}
+        row[f"{name}_in_any_metric"] = " ".join(sorted(set(verdicts["verdict"])))
+        row |= {f"{name}_gap": gap["estimate"], f"{name}_gap_p": gap["p_value"]}
     efficiency = tc.analyze(control, "transfer").filter(term="efficiency")["estimate"].item()
-    return found | {"control_efficiency": efficiency}
+    return row | {"control_efficiency": efficiency}
 
 
 if __name__ == "__main__":

@@ -36,7 +36,9 @@ def show(title, rows, headers):
 def designs(n_runs=400):
     """Through `tc.verdict`, under both rules."""
     shared = Simulation(sim.AT_THE_MARGIN, 6, agreement=0.5, one_test_set=True)
-    never, errors, always = (0, 0), (0, MOST_ERRORS), (0.95, 1)
+    never = (0, 0)
+    errors = (0, MOST_ERRORS)
+    always = (0.95, 1)
     cases = {  # the study, and the range of its rates of equivalence and of `genuine`
         "one failure, 3 draws": (Simulation(sim.ONE_FAILURE, 3), never, (0, 1)),
         "one failure, 10 draws": (Simulation(sim.ONE_FAILURE, 10), never, always),
@@ -51,21 +53,22 @@ def designs(n_runs=400):
     }
     rows = []
     for name, (study, *ranges) in cases.items():
-        found = study.verdicts(n_runs, structure=False)
-        rates = [found[column].mean() for column in ("equivalent", "genuine")]
-        old = study.verdicts(n_runs // 4, rule="mean")["verdict"] == "phantom"
-        rows.append([name, 100 * old.mean(), *(100 * rate for rate in rates)])
+        verdicts = study.verdicts(n_runs, structure=False)
+        rates = [verdicts[column].mean() for column in ("equivalent", "genuine")]
+        by_mean = study.verdicts(n_runs // 4, rule="mean")["verdict"] == "phantom"
+        rows.append([name, 100 * by_mean.mean(), *(100 * rate for rate in rates)])
         for rate, (low, high) in zip(rates, ranges, strict=True):
             require(low <= rate <= high, f"{name}: {rate}")
 
-    random, study = np.random.default_rng(0), Simulation(sim.AT_THE_MARGIN, 10)
+    random = np.random.default_rng(0)
+    study = Simulation(sim.AT_THE_MARGIN, 10)
     runs = [study.answers(random) for _ in range(10 * n_runs)]
     for name, looks, stated in (
         ("a look after each draw from 3 to 10", range(3, 11), False),
         ("looks stated as 3, 5 and 10", (3, 5, 10), True),
     ):
-        found = [sim.stopped(study, answers, list(looks), stated=stated) for answers in runs]
-        rates = [found.count(term) / len(found) for term in ("equivalence", "genuine")]
+        findings = [sim.stopped(study, answers, list(looks), stated=stated) for answers in runs]
+        rates = [findings.count(term) / len(findings) for term in ("equivalence", "genuine")]
         rows.append([name, None, *(100 * rate for rate in rates)])
         require(not stated or max(rates) <= MOST_ERRORS, f"{name}: {rates}")
     show("Designs, % of runs", rows, ["", "mean rule: phantom", "equivalent", "genuine"])
@@ -74,7 +77,8 @@ def designs(n_runs=400):
 def at_the_margin(k, margin, levels):
     """For each level of own accuracies, the truths at which each error is likeliest."""
     for own in (np.resize(accuracies, k) for accuracies in levels):
-        one_pair, every_pair = np.tile(own, (k, 1)), np.tile(own, (k, 1)) - margin * (1 - np.eye(k))
+        one_pair = np.tile(own, (k, 1))
+        every_pair = np.tile(own, (k, 1)) - margin * (1 - np.eye(k))
         one_pair[0, 1] -= 2 * margin  # a crossover at the margin, all of it on one condition
         yield one_pair
         yield every_pair
@@ -82,11 +86,12 @@ def at_the_margin(k, margin, levels):
 
 def wrong_rates(study, with_outcomes, n_runs, seed):
     """How often equivalence, `genuine` and interchangeability are found."""
-    random, wrong = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    wrong = []
     for _ in range(n_runs):
         pairs, bar = study.judged(study.answers(random), with_outcomes=with_outcomes)
-        found = finding(pairs)
-        wrong.append([found == "equivalence", found == "genuine", interchangeable(pairs, bar)])
+        result = finding(pairs)
+        wrong.append([result == "equivalence", result == "genuine", interchangeable(pairs, bar)])
     return np.array(wrong, dtype=bool).mean(0)
 
 
@@ -134,14 +139,13 @@ def skew():
 
 def chances(n_runs=500):
     """Five conditions at an accuracy of 0.9, with no difference."""
-    rows, sizes = [], list(product((3, 5, 10), (50, 225)))
+    rows = []
+    sizes = list(product((3, 5, 10), (50, 225)))
     for margin, noise in product((0.05, 0.1), (0.0, 0.1)):
         rows.append([str(margin), str(noise)])
         for n_draws, n_prompts in sizes:
-            study, random = (
-                Simulation(level(5), n_draws, n_prompts, noise=noise),
-                np.random.default_rng(0),
-            )
+            study = Simulation(level(5), n_draws, n_prompts, noise=noise)
+            random = np.random.default_rng(0)
             runs = (study.judged(study.answers(random), margin=margin)[0] for _ in range(n_runs))
             rate = np.mean([finding(pairs) == "equivalence" for pairs in runs])
             rows[-1].append(f"{100 * rate:.0f}")
@@ -180,7 +184,8 @@ def on_simulated_studies(n_runs):
 
 def on_resamples(n_runs):
     """The ten draws of `lsc`. Function resamples them, and structure takes subsets of them."""
-    store, random = tc.open("lsc"), np.random.default_rng(0)
+    store = tc.open("lsc")
+    random = np.random.default_rng(0)
     chosen = (pl.col("model") == "pythia-70m") & (pl.col("kind") == "full")
     chosen |= (
         (pl.col("threshold") == 0.0013) & (pl.col("seed") == 0) & (pl.col("kind") == "discovered")

@@ -21,7 +21,8 @@ def edge_frame(circuits, model="toy"):
 
 def random_circuits(n_conditions=4, n_draws=3, *, specific=0.0, seed=0):
     """Each edge is kept by a coin. With probability `specific`, the condition's coin is used."""
-    random, n = np.random.default_rng(seed), len(EDGES)
+    random = np.random.default_rng(seed)
+    n = len(EDGES)
     circuits = {}
     for c in range(n_conditions):
         own = random.random(n) < 0.5
@@ -33,7 +34,8 @@ def random_circuits(n_conditions=4, n_draws=3, *, specific=0.0, seed=0):
 
 def random_results(n_conditions=4, n_draws=3, *, advantage=0.0, level=0.7, noise=0.005, seed=0):
     """Accuracy [draw, circuit, test], where tests and circuits differ in level."""
-    random, k = np.random.default_rng(seed), n_conditions
+    random = np.random.default_rng(seed)
+    k = n_conditions
     values = level + random.normal(0, noise, (n_draws, k, k)) + np.eye(k) * advantage
     return (
         values + random.normal(0, 0.02, (n_draws, 1, k)) + random.normal(0, 0.01, (n_draws, k, 1))
@@ -84,7 +86,8 @@ def _make_store(
     missing=False,
     thresholds=(None,),
 ):
-    random, tables = np.random.default_rng(0), {"edges": [], "metrics": [], "outcomes": []}
+    random = np.random.default_rng(0)
+    tables = {"edges": [], "metrics": [], "outcomes": []}
     for seed, (model, threshold) in enumerate(product(models, thresholds)):
         circuits = random_circuits(k, n_draws, specific=0.5, seed=seed)
         edges = edge_frame({cell: kept | {0, 1} for cell, kept in circuits.items()}, model)

@@ -17,7 +17,7 @@ from tidycircuits.verbs.verdict.pairs import bar_of, judge_pairs
 
 def level(k, accuracy=0.9, cells=None):
     """Means [circuit, test] that are all alike, but for `cells` {(circuit, test): accuracy}."""
-    means = np.full((k, k), 1.0) * accuracy
+    means = np.full((k, k), accuracy, dtype=float)
     for place, value in (cells or {}).items():
         means[place] = value
     return means
@@ -66,15 +66,16 @@ class Simulation:
             }
         ).with_columns(model=pl.lit("toy"), kind=pl.lit("discovered"))
         keys = outcomes.drop("prompt", "correct").columns
-        found = outcomes.group_by(keys).agg(value=pl.col("correct").mean(), n=pl.len())
-        whole = found.select("model", "test_condition", "test_draw", "n").unique()
+        discovered = outcomes.group_by(keys).agg(value=pl.col("correct").mean(), n=pl.len())
+        whole = discovered.select("model", "test_condition", "test_draw", "n").unique()
         whole = whole.with_columns(kind=pl.lit("full"), value=self.model)
-        metrics = pl.concat([found, whole], how="diagonal").with_columns(
+        metrics = pl.concat([discovered, whole], how="diagonal").with_columns(
             metric=pl.lit("accuracy"), chance=pl.lit(0.5 if self.two_way else None, pl.Float64)
         )
 
         draw, test, prompt = np.indices((n_draws, k, n)).reshape(3, -1)
-        tokens = np.c_[test, prompt, 0 * draw if self.one_test_set else draw]
+        test_set = np.zeros_like(draw) if self.one_test_set else draw
+        tokens = np.column_stack([test, prompt, test_set])
         prompts = pl.DataFrame(
             {"condition": names[test], "draw": draw + 1, "prompt": prompt, "clean": tokens}
         ).with_columns(pl.col("clean").arr.to_list(), split=pl.lit("test"))
@@ -105,16 +106,18 @@ class Simulation:
         """The pairs and their bar, as `tc.verdict` finds them, but quickly: without tables."""
         n_draws, k, _, n = answers.shape
         criteria = checked_criteria("accuracy", **self.options | options)
-        prompts = np.arange(n) + (0 if self.one_test_set else n) * np.arange(n_draws)[:, None]
+        prompts = np.arange(n_draws * n).reshape(n_draws, n)
+        if self.one_test_set:
+            prompts %= n
         conditions = [
             Condition(
-                f"c{t}",
-                self.model,
-                0.5 if self.two_way else 0.0,
-                np.full(n_draws, float(n)),
-                list(prompts),
-                Answers(answers[:, :, t].astype(float), prompts) if with_outcomes else None,
-                None,
+                name=f"c{t}",
+                model=self.model,
+                chance=0.5 if self.two_way else 0.0,
+                counts=np.full(n_draws, float(n)),
+                prompt_sets=list(prompts),
+                answers=Answers(answers[:, :, t].astype(float), prompts) if with_outcomes else None,
+                undefined=None,
             )
             for t in range(k)
         ]
@@ -122,7 +125,9 @@ class Simulation:
         names = [condition.name for condition in conditions]
         cube = Cube(names, list(range(n_draws)), answers.mean(-1), core=unused)
         evidence = Evidence(criteria.metric, cube, conditions)
-        case = Case(evidence, None, [], criteria.margin, None)
+        case = Case(
+            evidence, in_accuracy=None, unevaluated=[], margin=criteria.margin, no_margin=None
+        )
         return judge_pairs(case, criteria), bar_of(case, criteria)
 
 

@@ -37,7 +37,8 @@ def test_a_crossover_and_its_losses_are_t_intervals_over_draws():
 
     for row in tc.pair_verdicts(DIFFERENT, **unbounded(values), margin=0.05).to_dicts():
         a, b = (int(row[name][1:]) for name in ("condition_a", "condition_b"))
-        a_on_b, b_on_a = values[:, b, b] - values[:, a, b], values[:, a, a] - values[:, b, a]
+        a_on_b = values[:, b, b] - values[:, a, b]
+        b_on_a = values[:, a, a] - values[:, b, a]
         for columns, by_draw in (
             (INTERVAL, (a_on_b + b_on_a) / 2),
             (["a_on_b", "a_on_b_low", "a_on_b_high"], a_on_b),
@@ -48,7 +49,8 @@ def test_a_crossover_and_its_losses_are_t_intervals_over_draws():
 
 
 def test_draws_that_agree_by_luck_leave_the_noise_of_their_prompts():
-    study, n = Simulation(level(2, 0.7), 3, 200), 600
+    study = Simulation(level(2, 0.7), 3, 200)
+    n = 600
     one_draw = study.answers(np.random.default_rng(0))[0]
     answers = np.stack([np.roll(one_draw, draw, axis=-1) for draw in range(3)]).astype(int)
     tables = study.tables(answers.astype(bool))
@@ -63,13 +65,15 @@ def test_draws_that_agree_by_luck_leave_the_noise_of_their_prompts():
 
 
 def test_near_the_ceiling_a_loss_is_bounded_by_the_spread_that_it_would_have_at_the_bound():
-    values, losses = np.ones((3, 2, 2)), np.array([0.02, 0.03, 0.04])
+    values = np.ones((3, 2, 2))
+    losses = np.array([0.02, 0.03, 0.04])
     values[:, 0, 1] -= losses
 
     row = tc.pair_verdicts(DIFFERENT.clear(), metric_frame(values, full=1.0)).row(0, named=True)
 
     plain = stats.ttest_1samp(losses, 0).confidence_interval(0.9)
-    reach, x = plain.high - 0.03, row["a_on_b_high"] - 0.03
+    reach = plain.high - 0.03
+    x = row["a_on_b_high"] - 0.03
     growth = 2 * x * (1 - 2 * 0.03) / (0.03 * 0.97)  # of (p (1 - p))², to first order
     assert x == pytest.approx(reach * np.sqrt(1 + growth), rel=0.03)
     assert row["a_on_b_low"] == pytest.approx(plain.low)
@@ -114,7 +118,8 @@ def test_an_undecided_study_says_how_far_it_got_and_what_more_draws_would_do():
     row = tc.verdict(DIFFERENT, **unbounded(values), margin=0.05).row(0, named=True)
 
     crossovers = (values[:, 0, 0] - values[:, 1, 0] + values[:, 1, 1] - values[:, 0, 1]) / 2
-    mean, sd = crossovers.mean(), crossovers.std(ddof=1)
+    mean = crossovers.mean()
+    sd = crossovers.std(ddof=1)
     needed = next(n for n in range(7, 99) if mean + stats.t.ppf(0.95, n - 1) * sd / n**0.5 < 0.05)
     assert (row["verdict"], row["n_decided"], row["n_pairs"]) == ("inconclusive", 5, 6)
     assert "Equivalence is shown for 5 of 6 pairs" in row["reason"]
@@ -123,7 +128,8 @@ def test_an_undecided_study_says_how_far_it_got_and_what_more_draws_would_do():
 
 
 def test_a_pair_in_three_draws_is_untestable_in_structure_and_still_counts_as_equivalent():
-    edges, metrics = DIFFERENT.filter(pl.col("draw") <= 3), metric_frame(random_results())
+    edges = DIFFERENT.filter(pl.col("draw") <= 3)
+    metrics = metric_frame(random_results())
 
     pairs = tc.pair_verdicts(edges, metrics)
 
@@ -184,7 +190,8 @@ def test_the_advantage_also_widens_when_only_the_outcomes_show_one_test_set():
 
 def test_a_pair_on_one_test_set_is_the_same_beside_a_condition_with_other_draws_and_sets():
     _, tables = simulated(Simulation(level(3, 0.8), 9, agreement=0.5, one_test_set=True))
-    outcomes, of_pair = tables["outcomes"], pl.col("condition", "test_condition") != "c2"
+    outcomes = tables["outcomes"]
+    of_pair = pl.col("condition", "test_condition") != "c2"
     outcomes = outcomes.filter((pl.col("draw") <= 4) | (pl.col("condition") == "c2"))
     outcomes = outcomes.with_columns(
         test_draw=pl.when(test_condition="c2").then("test_draw").otherwise(1)
@@ -212,7 +219,8 @@ def test_draws_as_text_and_a_by_column_with_one_of_our_names_are_taken_as_they_a
         rows = rows.with_columns(pl.col("^(test_)?draw$").cast(pl.String))
         return pl.concat(rows.with_columns(scale=pl.lit(name)) for name in ("large", "small"))
 
-    edges, metrics = labelled(DIFFERENT), labelled(metric_frame(random_results(4, 6)))
+    edges = labelled(DIFFERENT)
+    metrics = labelled(metric_frame(random_results(4, 6)))
 
     rows = tc.verdict(edges, metrics, by="scale")
 
@@ -222,9 +230,11 @@ def test_draws_as_text_and_a_by_column_with_one_of_our_names_are_taken_as_they_a
 
 def in_logits(seed, *, crossover=0.0, n_draws=4, n=60):
     """Outcomes in which the model gains 4 on c0 and 1 on c1, and own circuits keep 0.9 of that."""
-    random, rows = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    rows = []
     for draw, (t, gain) in ((d, c) for d in range(1, n_draws + 1) for c in enumerate([4.0, 1.0])):
-        empty, gains = random.normal(-1, 1, n), gain * random.gamma(2, 0.5, n)
+        empty = random.normal(-1, 1, n)
+        gains = gain * random.gamma(2, 0.5, n)
         scores = {("full", None): empty + gains, ("empty", None): empty}
         for s in range(2):
             kept = 0.9 - crossover * (s != t)

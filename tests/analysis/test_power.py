@@ -1,3 +1,5 @@
+"""`power` against formulas, and against the rate at which the verdict is really given."""
+
 import json
 from dataclasses import replace
 
@@ -30,10 +32,8 @@ def test_structural_power_is_the_tests_size_at_no_gap_and_near_the_normal_formul
     ],
 )
 def test_predicted_power_is_the_rate_at_which_the_verdict_is_given(rule, advantage, goal, verdict):
-    edges, noise = (
-        edge_frame(random_circuits(specific=0.6)),
-        {"mean": 0.02, "pairwise": 0.015}[rule],
-    )
+    edges = edge_frame(random_circuits(specific=0.6))
+    noise = {"mean": 0.02, "pairwise": 0.015}[rule]
     studies = (random_results(advantage=advantage, noise=noise, seed=seed) for seed in range(120))
     verdicts = [tc.verdict(edges, metric_frame(v), rule=rule)["verdict"].item() for v in studies]
 
@@ -53,7 +53,8 @@ def test_predicted_power_is_the_rate_at_which_the_verdict_is_given(rule, advanta
 
 
 def test_a_pilots_one_failing_pair_stays_in_every_simulated_study():
-    study, random = Simulation(ONE_FAILURE, 3), np.random.default_rng(0)
+    study = Simulation(ONE_FAILURE, 3)
+    random = np.random.default_rng(0)
     pilot = replace(study, n_draws=30)
 
     predicted = tc.power(**pilot.tables(pilot.answers(random)), n_draws=[3], n_prompts=[225])

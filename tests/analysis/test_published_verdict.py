@@ -44,7 +44,8 @@ def test_jaccard_calibrated(analyze, published):
 
 
 def test_transfer(analyze):
-    rows, paper = analyze("transfer"), analyze("transfer", "--as-published")
+    rows = analyze("transfer")
+    paper = analyze("transfer", "--as-published")
 
     assert column(rows, "efficiency") == pytest.approx([0.814, 0.926, 0.964], abs=1e-3)
     assert column(rows, "own_boost") == pytest.approx([0.122, 0.304, 0.450], abs=5e-4)
@@ -59,7 +60,8 @@ def test_transfer(analyze):
 
 def test_verdicts_by_the_mean_rule(analyze):
     analyze = partial(analyze, "verdict", "--rule", "mean")
-    rows, zero = analyze(), analyze("--ablation", "zero")
+    rows = analyze()
+    zero = analyze("--ablation", "zero")
 
     assert rows["model"].to_list() == ["pythia-70m", "pythia-160m", "pythia-410m"]
     assert rows["verdict"].to_list() == ["phantom"] * 3
@@ -74,7 +76,8 @@ def test_verdicts_by_the_mean_rule(analyze):
 
 
 def test_the_pairwise_rule_needs_a_margin_of_a_tenth(analyze):
-    narrow, wide = analyze("verdict"), analyze("verdict", "--margin", "0.1")
+    narrow = analyze("verdict")
+    wide = analyze("verdict", "--margin", "0.1")
 
     assert narrow["verdict"].to_list() == ["inconclusive"] * 3
     assert wide["verdict"].to_list()[1:] == ["phantom"] * 2

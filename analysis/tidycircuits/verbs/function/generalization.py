@@ -30,7 +30,7 @@ from tidycircuits.verbs.function.results import (
     whole_mean,
 )
 from tidycircuits.verbs.function.terms import TIE_DECIMALS, finished, mean_of_draws, term_means
-from tidycircuits.verbs.general.permutation import blocked_contrast
+from tidycircuits.verbs.general.permutation import contrast_within_blocks
 
 _PAPER_METHODS = {
     "greater": "as published: Mann-Whitney of cells, one-sided; two-sided t interval over draws",
@@ -129,7 +129,7 @@ def asymmetry(
         yield replace(mean_of_draws(easier, conf_level, limits), term="test_set").noted(cube.note)
 
         blocks = [(circuit_means, half) for circuit_means in values.mean(2)]
-        contrast = Result(**blocked_contrast(blocks, "two-sided", conf_level, seed))
+        contrast = contrast_within_blocks(blocks, "two-sided", conf_level, seed)
         yield replace(finished(contrast, limits), term="circuit", unit="circuit").noted(cube.note)
 
     discovered = rows.filter(kind="discovered")

@@ -101,7 +101,8 @@ def _agreement_per_draw(outcomes: pl.DataFrame) -> pl.DataFrame:
         answers = _answer_matrix(test_set)
         if len(answers) > 1:
             per_set.append({"draw": test_set.key["test_draw"], **_agreement(answers)})
-    schema = {"draw": outcomes.schema["test_draw"], **dict.fromkeys(_LIMITS, pl.Float64)}
+    schema = pl.Schema(dict.fromkeys(_LIMITS, pl.Float64))
+    schema["draw"] = outcomes.schema["test_draw"]
     return pl.DataFrame(per_set, schema).group_by("draw").mean()
 
 

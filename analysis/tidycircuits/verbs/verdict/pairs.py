@@ -129,7 +129,7 @@ def _judge(
         return JudgedPair(a, b, (SHARED_WITHOUT_OUTCOMES,))
     swaps = Swap(a, b, mean_of([on_b])), Swap(b, a, mean_of([on_a]))
 
-    reasons = [case.no_margin] if case.no_margin else [unable[s], unable[t]]
+    reasons: list[str | None] = [case.no_margin] if case.no_margin else [unable[s], unable[t]]
     reasons.append(_between_looks(len(draws), looks))
     obstacles = tuple(reason for reason in reasons if reason)
     if obstacles:

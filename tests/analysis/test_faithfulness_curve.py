@@ -1,3 +1,5 @@
+"""The faithfulness curve and its areas, against NumPy's trapezoids."""
+
 import numpy as np
 import polars as pl
 import pytest

@@ -1,6 +1,9 @@
+"""The controls, the verbs on prompts and the sweep, on cases whose answers are known."""
+
 import numpy as np
 import polars as pl
 import pytest
+from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 
 import tidycircuits as tc
@@ -30,6 +33,50 @@ def test_random_baselines_compare_each_circuit_with_its_own_samples():
 
     assert result["estimate"].to_list() == pytest.approx([0.2, 0.5, 1, None, None])
     assert term(tc.random_baselines(pl.concat([own, *samples[:2]])), "z")["estimate"] is None
+
+
+def test_derived_circuits_are_averaged_by_kind_and_sharing_over_test_draws(tmp_path):
+    # Kind, condition, sharing, and the accuracies on a and on b in test draws 1 and 2.
+    evaluations = [
+        ("discovered", "a", None, (0.9, 0.5), (0.8, 0.6)),
+        ("discovered", "b", None, (0.3, 0.7), (0.4, 1.0)),
+        ("core", None, 1, (1.0, 0.8), (0.9, 0.9)),
+        ("core", None, 2, (0.1, 0.3), (0.2, 0.6)),
+        ("consensus", "a", 2, (0.8, 0.2), (0.6, 0.4)),
+        ("consensus", "b", 2, (0.0, 0.6), (0.2, 0.4)),
+        ("full", None, None, (1.0, 1.0), (1.0, 1.0)),
+    ]
+    rows = []
+    for kind, condition, sharing, *by_draw in evaluations:
+        for test_draw, accuracies in enumerate(by_draw, start=1):
+            draw = test_draw if kind in ("discovered", "core") else None
+            for test, value in zip("ab", accuracies, strict=True):
+                rows.append((kind, condition, draw, sharing, test, test_draw, value))
+    rows.append(("discovered", "a", 1, None, "a", 2, 0.0))  # on another draw, so it does not count
+    columns = ["kind", "condition", "draw", "sharing", "test_condition", "test_draw", "value"]
+    metrics = pl.DataFrame(rows, columns, orient="row")
+    metrics = metrics.with_columns(model=pl.lit("toy"), metric=pl.lit("accuracy"))
+    metrics.write_parquet(tmp_path / "metrics.parquet")
+    tc.import_files(tmp_path / "store", tmp_path / "metrics.parquet")
+
+    result = tc.analyze(tc.open(tmp_path / "store"), "derived")
+
+    per_draw = {
+        ("consensus", 2, "own"): [0.7, 0.5],
+        ("consensus", 2, "cross"): [0.1, 0.3],
+        ("core", 1, "own"): [0.9, 0.9],
+        ("core", 2, "own"): [0.2, 0.4],
+        ("discovered", None, "own"): [0.8, 0.9],
+        ("discovered", None, "cross"): [0.4, 0.5],
+    }
+    estimated = result.drop_nulls("estimate")
+    assert estimated.select("kind", "sharing", "term").rows() == list(per_draw)
+    assert estimated["estimate"].to_list() == pytest.approx([0.6, 0.2, 0.9, 0.3, 0.85, 0.45])
+    assert estimated["std_error"].to_list() == pytest.approx(stats.sem(list(per_draw.values()), 1))
+    assert set(estimated.select("n", "unit").rows()) == {(2, "draw")}
+    lacking = result.filter(pl.col("estimate").is_null())
+    assert lacking.select("kind", "term").rows() == [("core", "cross")] * 2
+    assert lacking["reason"].str.contains("no such test conditions").all()
 
 
 def test_easier_test_sets_are_no_asymmetry_of_the_circuits():

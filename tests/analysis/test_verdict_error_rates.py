@@ -78,7 +78,8 @@ def test_equal_scores_from_an_unknown_number_of_prompts_prove_nothing():
     ],
 )
 def test_each_side_of_a_crossovers_interval_misses_at_most_7_percent(study):
-    random, misses = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    misses = []
     for _ in range(1000):
         pairs, bar = study.judged(study.answers(random))
         crossover = pairs[0].crossover
@@ -89,7 +90,8 @@ def test_each_side_of_a_crossovers_interval_misses_at_most_7_percent(study):
 
 
 def test_stated_looks_hold_the_error_that_peeking_exceeds():
-    study, random = Simulation(sim.AT_THE_MARGIN, 10, 100, noise=0.3), np.random.default_rng(0)
+    study = Simulation(sim.AT_THE_MARGIN, 10, 100, noise=0.3)
+    random = np.random.default_rng(0)
     runs = [study.answers(random) for _ in range(500)]
 
     peeking = [sim.stopped(study, answers, range(3, 11), stated=False) for answers in runs]
@@ -100,7 +102,8 @@ def test_stated_looks_hold_the_error_that_peeking_exceeds():
 
 
 def test_three_draws_of_five_alike_conditions_are_shown_equivalent_within_a_tenth():
-    study, random = Simulation(level(5), 3), np.random.default_rng(0)
+    study = Simulation(level(5), 3)
+    random = np.random.default_rng(0)
 
     found = [finding(study.judged(study.answers(random), margin=0.1)[0]) for _ in range(200)]
 

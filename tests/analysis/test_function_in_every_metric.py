@@ -12,7 +12,9 @@ import tidycircuits as tc
 from designs import metric_frame, term
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
-D, K, SAMPLES = 4, 3, 4
+D = 4
+K = 3
+SAMPLES = 4
 RANKS = pl.DataFrame({"condition": ["c0", "c1", "c2"], "rank": [1, 2, 3]})
 STORED = {  # each from a made-up quality between 0 and 1
     "accuracy": lambda q: q,
@@ -88,9 +90,11 @@ class Plain:
 
     def scaled(self, name):
         of = STORED[BASES.get(self.metric, self.metric)]
-        full, empty = of(QUALITY["full"]), of(QUALITY["empty zero" if name == "zero" else "empty"])
+        full = of(QUALITY["full"])
+        empty = of(QUALITY["empty zero" if name == "zero" else "empty"])
         if name == "other":
-            full, empty = np.roll(full, -1, 0), np.roll(empty, -1, 0)
+            full = np.roll(full, -1, 0)
+            empty = np.roll(empty, -1, 0)
         return (of(QUALITY[name]) - empty) / (full - empty)
 
     def level(self, name):
@@ -103,7 +107,9 @@ class Plain:
         return self.sign * self.level(name)
 
     def transfer(self, name="discovered"):
-        levels, better, core = self.level(name), self.better(name), self.better("core")[:, -1]
+        levels = self.level(name)
+        better = self.better(name)
+        core = self.better("core")[:, -1]
         advantage = own(better) - cross(better)
         boosts = [(own(better) - core).mean(), (cross(better) - core).mean()]
         return {
@@ -151,7 +157,8 @@ class Plain:
         return (self.gain("core") / own(self.gain("discovered")).mean(0)).mean(0)
 
     def k_sweep(self):
-        swept, circuit = self.level("core"), own(self.level("discovered")).mean(0)
+        swept = self.level("core")
+        circuit = own(self.level("discovered")).mean(0)
         return {
             "value": swept.mean((0, 2)),
             "recovery": self.recovery().mean(1),
@@ -162,7 +169,8 @@ class Plain:
         return {"recovery": [levels[levels >= 0.95][-1] for levels in self.recovery().T]}
 
     def random_baselines(self):
-        circuit, core = own(self.better("discovered")), self.better("core")[:, -1]
+        circuit = own(self.better("discovered"))
+        core = self.better("core")[:, -1]
         samples = np.array([own(self.better(f"random {i}")) for i in range(SAMPLES)])
         return {
             "excess": (circuit - samples).mean(),
@@ -459,7 +467,8 @@ def outcomes(n_prompts=30):
 def test_the_verbs_on_prompts_read_the_column_of_their_metric():
     rows = outcomes()
 
-    top5, kl = tc.agreement(rows, metric="top5_accuracy"), tc.bimodality(rows, metric="kl")
+    top5 = tc.agreement(rows, metric="top5_accuracy")
+    kl = tc.bimodality(rows, metric="kl")
 
     assert_frame_equal(top5, tc.agreement(rows.with_columns(correct="top5")))
     x = rows.filter(condition="c0", test_condition="c0", draw=1)["kl"]
@@ -489,7 +498,8 @@ def test_the_verbs_on_prompts_say_why_a_metric_does_not_suit(verb, metric, reaso
 def test_intervals_from_few_prompts_are_possible_values_and_hold_their_estimate():
     few = outcomes(5).filter(pl.col("draw") < 3)
 
-    agreement, bimodality = tc.agreement(few), tc.bimodality(few, conf_level=0.5)
+    agreement = tc.agreement(few)
+    bimodality = tc.bimodality(few, conf_level=0.5)
 
     for row in [*agreement.to_dicts(), *bimodality.to_dicts()]:
         least = -1 if row["term"] == "kappa" else 0

@@ -1,4 +1,4 @@
-"""Different graphs, scored circuits and ordered conditions."""
+"""Overlap between scored circuits, and its trend over ordered conditions."""
 
 from itertools import combinations, permutations, product
 
@@ -8,15 +8,15 @@ import pytest
 from scipy import stats
 
 import tidycircuits as tc
-from circuit_files import KEPT, eap_json
 from designs import EDGES, edge_frame, random_circuits, term
-from tidycircuits.core.frames import RESULT
+from tidycircuits.core.result import VOCABULARY
 from tidycircuits.questions.structure import PARTS
 from tidycircuits.report.render import _section
 
 
 def score_frame(k=3, n_draws=3, specific=1.0):
-    random, rows = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    rows = []
     for c in range(k):
         own = specific * random.normal(size=len(EDGES))
         for draw in range(n_draws):
@@ -56,7 +56,7 @@ def test_overlap_by_size_equals_python_sets_whatever_the_order_of_rows():
     assert term(found.filter(top_k=40), "between")["chance"] == 40 / (2 * len(EDGES) - 40)
     assert term(found.filter(top_k=40), "gap")["p_value"] < 0.05
     assert f"only {len(EDGES)} scored" in found.filter(top_k=999)["reason"][0]
-    assert found.columns[2:14] == list(RESULT)
+    assert found.columns[2:14] == list(VOCABULARY)
 
 
 @pytest.mark.parametrize(("selection", "transform"), [("magnitude", np.abs), ("signed", np.array)])
@@ -73,7 +73,8 @@ def test_score_correlation_equals_scipy_on_the_edges_that_all_circuits_score(sel
 
 
 def drifting(k, n_draws, flips, seed=0):
-    random, circuits = np.random.default_rng(seed), {}
+    random = np.random.default_rng(seed)
+    circuits = {}
     for draw in range(n_draws):
         kept = random.random(len(EDGES)) < 0.5
         for c in range(k):
@@ -119,67 +120,6 @@ def test_one_run_of_checkpoints_is_enough_but_three_or_unranked_ones_are_not():
     assert short["p_value"] is None
     assert "untestable" in short["reason"]
     assert "needs three conditions with ranks" in unranked["reason"].item()
-
-
-@pytest.mark.parametrize(
-    "verb",
-    [
-        tc.jaccard_gap,
-        tc.circuit_size,
-        tc.core_summary,
-        tc.sharing_levels,
-        tc.draw_stability,
-        tc.combine_circuits,
-        tc.noise_floor,
-        tc.anatomy,
-        tc.hubs,
-        lambda rows: tc.subtract_circuits(rows.filter(draw=1), rows.filter(draw=2)),
-    ],
-)
-def test_joint_and_split_circuits_are_compared_only_once_collapsed(verb):
-    joint = edge_frame(random_circuits(2, 2)).with_columns(port=pl.lit("joint"))
-    ported = pl.col("dst").str.starts_with("a") & (pl.col("draw") == 1)
-    mixed = pl.concat(
-        [joint.filter(~ported), *(joint.filter(ported).with_columns(port=pl.lit(p)) for p in "qv")]
-    )
-
-    with pytest.raises(tc.InputError, match=r"different graphs.*collapse"):
-        verb(mixed)
-
-    assert tc.collapse_ports(mixed).equals(joint.sort(joint.columns))
-
-
-def test_groups_may_be_split_by_seed_but_not_by_what_is_compared():
-    rows = edge_frame(random_circuits())
-
-    assert tc.jaccard_gap(rows, by="seed").drop("seed").equals(tc.jaccard_gap(rows))
-    with pytest.raises(tc.InputError, match="works across draws"):
-        tc.jaccard_gap(rows, by="draw")
-
-
-def test_import_warns_of_mixed_ports_and_its_cure_works(cli, tmp_path):
-    (tmp_path / "a.json").write_text(eap_json())
-    (tmp_path / "b.json").write_text('[["tok_embeds", "a0.h1"], ["m0", "a1.h0"]]')
-    command = [
-        "import",
-        tmp_path / "store",
-        tmp_path / "{condition}.json",
-        "--model",
-        "toy",
-        "--draw",
-        1,
-    ]
-
-    assert "--collapse-ports --replace" in cli(*command).err
-    assert "different graphs" in cli("analyze", tmp_path / "store", "pairs", status=2).err
-    complement = tc.complement_circuits(
-        tc.open(tmp_path / "store").edges.filter(condition="a"),
-        models=tc.open(tmp_path / "store").models,
-    )
-    assert not cli(*command, "--collapse-ports", "--replace").err
-
-    assert len(complement) == 46 - len(KEPT)
-    assert tc.analyze(tc.open(tmp_path / "store"), "pairs")["jaccard"].item() == 2 / 4
 
 
 def test_the_report_reads_scored_and_ordered_circuits(tmp_path):
