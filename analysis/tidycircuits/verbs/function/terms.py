@@ -10,12 +10,10 @@ import polars as pl
 
 from tidycircuits.core.driver import per_group
 from tidycircuits.core.groups import Group
-from tidycircuits.core.means import Term as Term
-from tidycircuits.core.means import over_draws
+from tidycircuits.core.means import Term, over_draws
 from tidycircuits.core.result import NO_WIDTH, Result, attempt, need
 from tidycircuits.stats.arrays import TIE, UNBOUNDED, Floats, Limits
 from tidycircuits.verbs.function.results import UNDEFINED, VALUE, first_undefined
-from tidycircuits.verbs.function.results import scores as scores
 
 TIE_DECIMALS = 12  # the paper's tests rank scores, which are first rounded so that ties hold
 

@@ -26,8 +26,8 @@ class Truth:
     noise: Noise
     pilot: Floats | None = None  # its results [draw, circuit, test], in which higher is better
     pilot_prompts: float | None = None  # in each of its test sets
-    hold_effects: bool = False  # whether each cell keeps the pilot's mean
-    hold_spread: bool = False  # whether cells vary as the pilot's did, and not all alike
+    hold_effects: bool = False  # whether a circuit keeps the pilot's mean on each condition
+    hold_spread: bool = False  # whether results vary as the pilot's did, and not all alike
     unable: list[str | None] = field(default_factory=list)  # why a condition can have no verdict
     span: float = 1.0  # what one prompt can lose
     limits: Limits = UNBOUNDED  # of the pilot's results
@@ -143,7 +143,7 @@ def pilot_truth(case: Case) -> Truth:
 def _disagreements(evidence: Evidence, draws: Ints) -> Floats | None:
     """How each circuit's loss on each other condition varies from prompt to prompt.
 
-    A cell without outcomes gets the mean of the others.
+    A loss without outcomes gets the mean of the others.
     """
     k = len(evidence.conditions)
     variances = np.full((k, k), np.nan)

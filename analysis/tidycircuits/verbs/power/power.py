@@ -270,7 +270,7 @@ def _departures(as_found: Truth, simulated: Truth, criteria: Criteria) -> list[s
 
 
 def _stated_truth(truth: Truth, stated: Noise, k: int) -> Truth:
-    """A pilot's truth, with what is stated in its place. Its cells fit only its own `k`."""
+    """A pilot's truth, with what is stated in its place. Its results fit only its own `k`."""
     noise = dict.fromkeys(_FUNCTION, 0.0) | truth.noise | stated
     if truth.pilot is None or truth.pilot.shape[1] != k:
         return Truth(noise, pilot_prompts=truth.pilot_prompts, span=truth.span)
