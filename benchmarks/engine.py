@@ -31,7 +31,8 @@ WIDTHS = {"pythia-14m": 128, "pythia-70m": 512, "pythia-160m": 768, "pythia-410m
 
 def build(options):
     if options.weights is None:
-        graph, width = known_graph(options.model), WIDTHS[options.model]
+        graph = known_graph(options.model)
+        width = WIDTHS[options.model]
         return random_model(graph, width, 50_304, dtype=torch.float32, device=options.device)
     saved = torch.load(options.weights, map_location=options.device, weights_only=True)
     layers = tuple(Layer(**layer) for layer in saved["layers"])
@@ -56,18 +57,19 @@ def main():
     parser.add_argument("--save", type=Path, help="write the real model's weights, and stop")
     options = parser.parse_args()
     if options.save:
-        from tidycircuits_harness.models.loading import find_model, load_model
+        from tidycircuits_harness.models.loading import load_model
+        from tidycircuits_harness.models.sources import find_model
 
         model = load_model(find_model(options.model, Path()), torch.device("cpu"))[0]
         return torch.save(asdict(model), options.save)
 
-    model, pairs, on_gpu = (
-        build(options),
-        copying_pairs(options.prompts),
-        options.device.type == "cuda",
-    )
-    problem, threshold = Problem(model, list(prepare_chunks(model, *pairs[:2]))), options.threshold
-    order, circuits = edge_order(model.graph, 0), [model.graph.full()] * 20
+    model = build(options)
+    pairs = copying_pairs(options.prompts)
+    on_gpu = options.device.type == "cuda"
+    problem = Problem(model, list(prepare_chunks(model, *pairs[:2])))
+    threshold = options.threshold
+    order = edge_order(model.graph, 0)
+    circuits = [model.graph.full()] * 20
     jobs = {
         "evaluate 20": lambda: measure_outcomes(model, problem.batches, circuits, *pairs[2:]),
         "eap-ig": lambda: attribute(model, problem.batches, *pairs[2:], integrate="inputs"),

@@ -29,7 +29,8 @@ from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
 from tidycircuits_harness.engine.batch import prepare_chunks
 from tidycircuits_harness.jobs.circuits.auto_circuit import AutoCircuit
-from tidycircuits_harness.models.loading import find_model, load_model
+from tidycircuits_harness.models.loading import load_model
+from tidycircuits_harness.models.sources import find_model
 from tidycircuits_schemas.graph import reaches_logits
 
 NO_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
@@ -57,7 +58,9 @@ def timed(work):
 def theirs(options):
     model, pairs = load(options)
     peer, setup = timed(lambda: AutoCircuit(model, *pairs))
-    layers, n, ticks = stages(model.graph), options.sample, []
+    layers = stages(model.graph)
+    n = options.sample
+    ticks = []
     peer.model.wrapped_model.unembed.register_forward_hook(
         lambda *_: ticks.append(time.perf_counter())
     )
@@ -97,11 +100,13 @@ def ours(options, method, circuit=None):
 
 def sampled_acdc(problem, options, circuit):
     """Our cost per edge depends on what is kept downstream, for which `circuit` stands in."""
-    total, graph = 0.0, problem.model.graph
+    graph = problem.model.graph
+    total = 0.0
     for edges in stages(graph):
         later = graph.fan_in > graph.fan_in[edges[0, 0]]
         keep = np.where(later[:, None], circuit, graph.full())
-        edges, ticks = edges[reaches_logits(keep)[edges[:, 0]]], [time.perf_counter()]
+        edges = edges[reaches_logits(keep)[edges[:, 0]]]
+        ticks = [time.perf_counter()]
         acdc(
             problem,
             threshold=options.threshold,

@@ -83,9 +83,11 @@ def abstraction(device):
     task = Task("parity", variables={"odd": [0, 1]}, hypotheses=hypotheses, prompts=prompts)
     model = unwired(random_model(Graph(2, 2, False), dtype=torch.float32, device=device), 0)
     network = Transformer(model, tokens, np.arange(400))
-    groups, everyone = [((1, 1),), ((1, 1), (2, 2))], np.arange(len(tokens))
+    groups = [((1, 1),), ((1, 1), (2, 2))]
+    everyone = np.arange(len(tokens))
+    shifted = task.shift[None].astype(int)
     readouts = Readouts(
-        network, task, Training(1 - task.shift[None], 1 * task.shift[None], 5, 5, 0)
+        network, task, Training(1 - shifted, shifted, linear_steps=5, mlp_steps=5, seed=0)
     )
     fits = [fit for hyper in MAPS for fit in readouts.fit(hyper, [(0, group) for group in groups])]
     return network.patched(groups, everyone, np.roll(everyone, 13)), [fit.val_nll for fit in fits]
@@ -138,7 +140,8 @@ def whole_study(folder, architecture="neox-parallel"):
     from plain_models import Obvious, save_tiny_model
 
     plain = Obvious(save_tiny_model(folder / "toy", architecture))
-    random, rows = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    rows = []
     for condition, split, prompt in product("ab", ("train", "test"), range(8)):
         words = random.choice(np.arange(1, 400), 5 + prompt % 3, replace=False).tolist()
         clean, corrupt = [*words, words[1]], [*words[:-1], 7, 9]

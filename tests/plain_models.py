@@ -7,40 +7,33 @@ import torch
 from transformers import AutoModelForCausalLM, GPT2Config, GPTNeoXConfig, LlamaConfig, Qwen2Config
 
 N_TOKENS = 400
-ARCHITECTURES = ["neox-parallel", "neox-serial", "gpt2", "llama", "qwen2"]
+_SMALL = {
+    "num_hidden_layers": 3,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "max_position_embeddings": 32,
+}
+_NEOX = _SMALL | {"num_attention_heads": 2}
+_GROUPED = _SMALL | {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 500.0}
+CONFIGURATIONS = {
+    "neox-parallel": partial(GPTNeoXConfig, **_NEOX, use_parallel_residual=True),
+    "neox-serial": partial(GPTNeoXConfig, **_NEOX, use_parallel_residual=False),
+    "gpt2": partial(GPT2Config, n_layer=3, n_head=2, n_embd=32, n_positions=32),
+    "llama": partial(LlamaConfig, **_GROUPED, tie_word_embeddings=False),
+    "qwen2": partial(Qwen2Config, **_GROUPED, tie_word_embeddings=True),
+}
+ARCHITECTURES = list(CONFIGURATIONS)
 
 
 def save_tiny_model(folder, architecture="neox-parallel", n_tokens=N_TOKENS, seed=0):
-    shape = {"vocab_size": n_tokens, "bos_token_id": 0, "eos_token_id": 0}
-    if architecture == "gpt2":
-        config = GPT2Config(n_layer=3, n_head=2, n_embd=32, n_positions=32, **shape)
-    elif architecture in ("llama", "qwen2"):  # 4 query heads in 2 groups
-        config = (LlamaConfig if architecture == "llama" else Qwen2Config)(
-            num_hidden_layers=3,
-            num_attention_heads=4,
-            num_key_value_heads=2,
-            hidden_size=32,
-            intermediate_size=48,
-            max_position_embeddings=32,
-            rope_theta=500.0,
-            tie_word_embeddings=architecture == "qwen2",
-            **shape,
-        )
-    else:
-        config = GPTNeoXConfig(
-            num_hidden_layers=3,
-            num_attention_heads=2,
-            hidden_size=32,
-            intermediate_size=48,
-            max_position_embeddings=32,
-            use_parallel_residual=architecture == "neox-parallel",
-            **shape,
-        )
-    model, generator = AutoModelForCausalLM.from_config(config), torch.Generator().manual_seed(seed)
+    config = CONFIGURATIONS[architecture](vocab_size=n_tokens, bos_token_id=0, eos_token_id=0)
+    model = AutoModelForCausalLM.from_config(config)
+    generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():  # biases and LayerNorms too, so that a dropped one shows
         for name, weight in model.named_parameters():
-            is_scale = weight.ndim == 1 and name.endswith("weight")
-            weight.copy_(torch.randn(weight.shape, generator=generator) * 0.2 + is_scale)
+            weight.copy_(torch.randn(weight.shape, generator=generator) * 0.2)
+            if weight.ndim == 1 and name.endswith("weight"):  # a norm's scale
+                weight += 1
     model.save_pretrained(folder)
     return folder
 
@@ -75,11 +68,10 @@ class Obvious:
         self.split = split
         self.model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
         self.model.double().requires_grad_(False)
-        config, body = self.model.config, self.model.base_model
-        self.n_heads, self.parallel = (
-            config.num_attention_heads,
-            getattr(config, "use_parallel_residual", False),
-        )
+        config = self.model.config
+        body = self.model.base_model
+        self.n_heads = config.num_attention_heads
+        self.parallel = getattr(config, "use_parallel_residual", False)
         width = config.hidden_size
         # Per attention module: its linear maps, each with the port that feeds each of its features.
         if config.model_type == "gpt2":
@@ -88,11 +80,13 @@ class Obvious:
             self.maps = lambda a: [(a.c_attn, torch.arange(3 * width) // width)]
             return
         if config.model_type == "gpt_neox":
-            self.final_norm, attention, out = body.final_layer_norm, "attention", "dense"
+            self.final_norm = body.final_layer_norm
+            attention, out = "attention", "dense"
             ports = torch.arange(3 * width) // (width // self.n_heads) % 3
             self.maps = lambda a: [(a.query_key_value, ports)]
-        else:
-            self.final_norm, attention, out = body.norm, "self_attn", "o_proj"
+        else:  # the names that Llama and most later families use
+            self.final_norm = body.norm
+            attention, out = "self_attn", "o_proj"
             self.maps = lambda a: [(a.q_proj, 0), (a.k_proj, 1), (a.v_proj, 2)]
         parts = (
             "input_layernorm",
@@ -108,13 +102,17 @@ class Obvious:
 
     def patched(self, clean, corrupt, edges, ablated=None):
         """Last-position log-probabilities when only the (src, dst) `edges` carry clean values."""
-        edges, ablated = set(edges), ablated or self.run(corrupt)[1]
+        edges = set(edges)
+        ablated = ablated or self.run(corrupt)[1]
         return self.run(clean, lambda *edge: float(edge in edges), ablated)[0]
 
     def zeros(self, tokens):
         """Zero ablation as in transformer-lens, where a head's value bias is no part of it."""
         outputs = self.run(tokens, blind=True)[1]
-        return {name: y[0] * name.startswith("a") for name, y in outputs.items()}
+        return {
+            name: y[0] if name.startswith("a") else torch.zeros_like(y[0])
+            for name, y in outputs.items()
+        }
 
     def run(self, tokens, weight=None, ablated=None, embedding=None, blind=False):
         """Log-probabilities, each source's output and each destination's input."""
@@ -143,10 +141,8 @@ class Obvious:
 
             def hook(module, args, kwargs, output):
                 for h, name in enumerate(heads(i)):
-                    seen, ports = (
-                        [],
-                        [f"{name}<{port}>" for port in "qkv"] if self.split else [name],
-                    )
+                    seen = []
+                    ports = [f"{name}<{port}>" for port in "qkv"] if self.split else [name]
                     x = [norm.forward(read(port, i, heads(i))) for port in ports] * 3
                     x = [norm.forward(0 * x[0])] * 3 if blind else x
                     with ExitStack() as inner:
@@ -181,10 +177,13 @@ class Obvious:
         return logits[:, -1].log_softmax(-1), outputs, inputs
 
     def acdc(self, clean, corrupt, order, threshold, loss=kl):
-        log_p, kept, current = self.plain(clean), set(order), 0.0
+        log_p = self.plain(clean)
+        kept = set(order)
+        current = 0.0
         ablated = self.run(corrupt)[1]
         for edge in order:
             value = float(loss(log_p, self.patched(clean, corrupt, kept - {edge}, ablated)))
             if value - current < threshold:
-                kept, current = kept - {edge}, value
+                kept.remove(edge)
+                current = value
         return kept

@@ -20,7 +20,8 @@ class PretendGpu(TorchFunctionMode):
     n_calls = 0  # that gave a tensor on the device
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs, name = kwargs or {}, function.__name__
+        kwargs = kwargs or {}
+        name = function.__name__
         values = tree_leaves((args, kwargs))
         tensors = [value for value in values if isinstance(value, torch.Tensor)]
         on_device = any(map(is_on_device, tensors))

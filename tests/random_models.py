@@ -13,7 +13,9 @@ def random_model(graph: Graph, d=32, n_tokens=400, *, dtype=torch.float64, devic
     def normal(*shape, scale=1.0):
         return torch.randn(shape, generator=generator, dtype=dtype) * scale
 
-    heads, dh, unit = graph.n_heads, d // graph.n_heads, d**-0.5
+    heads = graph.n_heads
+    dh = d // heads
+    unit = d**-0.5
     weights = {"embed.W_E": normal(n_tokens, d), "unembed.b_U": normal(n_tokens, scale=0.1)}
     weights["unembed.W_U"] = normal(d, n_tokens, scale=2 * unit)
     norms = ["ln_final"]

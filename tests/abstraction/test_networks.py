@@ -18,7 +18,8 @@ from tidycircuits_harness.jobs.abstraction.planted import Planted, Unwired
 from tidycircuits_harness.jobs.abstraction.readouts import Readouts, Training
 from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
 from tidycircuits_harness.jobs.abstraction.tuples import minimal_pairs
-from tidycircuits_harness.models.loading import find_model, load_model
+from tidycircuits_harness.models.loading import load_model
+from tidycircuits_harness.models.sources import find_model
 
 CPU = torch.device("cpu")
 TASK = ioi_task("planted", 8)

@@ -17,7 +17,7 @@ from tidycircuits_harness.engine.batch import prepare, prepare_chunks
 from tidycircuits_harness.engine.forward import normalise
 from tidycircuits_harness.engine.gradients import Linearised
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ProbDifference, SquaredGap
-from tidycircuits_harness.engine.patching import blocks_of, circuit_final
+from tidycircuits_harness.engine.patching import circuit_final, sublayers_of
 from tidycircuits_schemas.graph import Graph
 
 
@@ -36,7 +36,7 @@ def search(method, problem, threshold=0.01, seed=0, **options):
 @pytest.fixture(scope="module", params=["parallel", "serial", "split"])
 def deeper(request):
     split = request.param == "split"
-    return random_model(Graph(4 - split, 4, request.param == "parallel", split))
+    return random_model(Graph(3 if split else 4, 4, request.param == "parallel", split))
 
 
 @pytest.mark.parametrize("tiny", ["neox-parallel", "qwen2", "gpt2 split"], indirect=True)
@@ -168,19 +168,20 @@ def test_a_flip_is_exact_at_its_destination_and_first_order_after_it(tiny):
         )
 
     run = Linearised(model, prepare(model, clean, corrupt), torch.tensor(keep).float(), 1)
-    spans = [run.span(block, np.ones(keep.shape[1], bool)) for block in blocks_of(graph)]
+    spans = [run.span(sublayer, np.ones(keep.shape[1], bool)) for sublayer in sublayers_of(graph)]
     tapes = [run.advance(span, record=True) for span in spans]
     seed = model.w_u[answers] - model.w_u[wrong]
     run.seed(seed[None])
     for tape in reversed(tapes):
         run.pull_back(tape, range(1))
     for span in spans[2:4]:
-        block, fan_in = Destinations(Sources(run), span, 1), graph.fan_in[span.block.nodes.start]
-        block.point(0, seed)
-        for src, port in product(range(fan_in), range(span.block.ports)):
-            rows = np.r_[span.block.rows][port :: span.block.ports]
-            ours = block.propose(src, slice(None), run.weights[rows, :fan_in], port)
-            for effect, row, name in zip(ours, rows, graph.nodes[span.block.nodes], strict=True):
+        destinations = Destinations(Sources(run), span, 1)
+        fan_in = graph.fan_in[span.sublayer.nodes.start]
+        destinations.point(0, seed)
+        for src, port in product(range(fan_in), range(span.sublayer.ports)):
+            rows = np.r_[span.sublayer.rows][port :: span.sublayer.ports]
+            ours = destinations.propose(src, slice(None), run.weights[rows, :fan_in], port)
+            for effect, row, name in zip(ours, rows, graph.nodes[span.sublayer.nodes], strict=True):
                 flipped = keep.copy()
                 flipped[row, src] ^= True
                 change = run_with(flipped)[1][name] - outputs[name]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,12 +8,14 @@ from hypothesis import strategies as st
 
 from random_models import random_model, random_pairs
 from tidycircuits_harness.engine.ablation import final_stream, prepare_ablated
+from tidycircuits_harness.engine.answers import Prediction, Targets
 from tidycircuits_harness.engine.batch import prepare, prepare_chunks
 from tidycircuits_harness.engine.divergence import Anchor, Divergence
-from tidycircuits_harness.engine.forward import unembed
-from tidycircuits_harness.engine.outcomes import measure_outcomes
+from tidycircuits_harness.engine.forward import block, unembed
+from tidycircuits_harness.engine.outcomes import MEASUREMENTS, measure_outcomes
 from tidycircuits_harness.engine.patching import circuit_final
 from tidycircuits_schemas.graph import Graph, whole_sources
+from tidycircuits_schemas.tables import OUTCOMES
 
 
 def log_probs(model, clean, corrupt, keep):
@@ -38,7 +42,7 @@ def test_any_circuit_equals_the_obvious_hooks(tiny, density, differing, seed):
     assert_close(log_probs(tiny.model, clean, corrupt, keep), expected)
 
 
-def test_all_edges_give_the_model_and_none_the_corrupt_run(tiny):
+def test_all_edges_give_the_model_and_none_the_corrupt_pass(tiny):
     clean, corrupt, *_ = random_pairs(5)
     full = tiny.graph.full()
 
@@ -84,16 +88,58 @@ def test_several_answers_count_together(tiny):
     first, second = log_p.argsort(descending=True).tolist()
     answers, wrong = [[first[9], first[0]], second[1:5]], [[first[1]], second[:1] + second[-2:]]
 
-    (found,) = measure_outcomes(
-        tiny.model, [prepare(tiny.model, clean, corrupt)], [None], answers, wrong
-    )
+    batches = [prepare(tiny.model, clean, corrupt)]
+    (found,) = measure_outcomes(tiny.model, batches, [None], answers, wrong)
+    (two_way,) = measure_outcomes(tiny.model, batches, [None], answers, wrong, [True, True])
 
     right, rival = ([log_p[i, ids] for i, ids in enumerate(side)] for side in (answers, wrong))
     pairs = list(zip(right, rival, strict=True))
     assert found["correct"].tolist() == [True, False]
-    assert found["beats_wrong"].tolist() == [a.exp().sum() > b.exp().sum() for a, b in pairs]
+    assert two_way["correct"].tolist() == [a.exp().sum() > b.exp().sum() for a, b in pairs]
     assert_close(found["prob"], torch.stack([a.exp().sum() for a in right]))
     assert_close(found["logit_diff"], torch.stack([a.mean() - b.mean() for a, b in pairs]))
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "top_1", "two_way"),
+    [
+        (0, 1, True, True),
+        (1, 2, False, True),
+        (2, 1, False, False),
+        (2, 3, False, False),  # a tie
+        ([3, 0], 1, True, True),
+        ([1, 2], 0, False, True),
+        (0, [1, 2], True, False),
+        ([2, 2], 1, False, False),  # a token counts once
+    ],
+)
+def test_each_prompt_is_correct_by_its_own_scoring(right, wrong, top_1, two_way):
+    log_probs = torch.tensor([[0.35, 0.25, 0.2, 0.2]] * 2).log()
+    targets = Targets.of([right, right], [wrong, wrong], [False, True], like=log_probs)
+
+    assert Prediction(log_probs, targets).correct.tolist() == [top_1, two_way]
+
+
+def test_every_column_of_outcomes_but_its_keys_and_chance_is_measured():
+    assert set(OUTCOMES.names) - set(MEASUREMENTS) == {*OUTCOMES.key, "chance"}
+
+
+@pytest.mark.parametrize("site", ["head", "attention", "mlp"])
+def test_an_edit_that_silences_a_site_equals_zero_weights_there(site):
+    model = random_model(Graph(1, 2, parallel=False))
+    (layer,) = model.layers
+    names = ["w_out", "b_out"] if site == "mlp" else ["w_o"]
+    silent = replace(layer, **{name: torch.zeros_like(getattr(layer, name)) for name in names})
+    batch = prepare(model, *random_pairs(3)[:2])
+    stream = batch.clean.embedded
+
+    def silence(at, value):
+        return torch.zeros_like(value) if at == site else value
+
+    edited = block(model, 0, stream, batch.context, silence)
+
+    assert_close(edited, block(replace(model, layers=(silent,)), 0, stream, batch.context))
+    assert (edited - block(model, 0, stream, batch.context)).abs().max() > 0.1
 
 
 @pytest.mark.parametrize("ablation", ["zero", "mean_corrupt", "mean_clean"])
@@ -102,7 +148,8 @@ def test_zeros_and_means_equal_the_obvious_hooks_whatever_the_chunk(tiny, ablati
     groups = [random_pairs(3, 7)[:2], random_pairs(2, 4, seed=1)[:2]]
     clean, corrupt = (groups[0][twin] + groups[1][twin] for twin in (0, 1))
     keep = random_circuit(tiny.graph, 0.7, 2)
-    long, short = (tiny.obvious.run(group[ablation == "mean_corrupt"])[1] for group in groups)
+    twin = 1 if ablation == "mean_corrupt" else 0
+    long, short = (tiny.obvious.run(group[twin])[1] for group in groups)
     means = {
         name: torch.cat([y[:, :3].mean(0), torch.cat([y[:, 3:], short[name]]).mean(0)])
         for name, y in long.items()

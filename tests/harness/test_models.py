@@ -7,8 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import LlamaConfig
 
-from plain_models import save_tiny_model
-from tidycircuits_harness.models.loading import check_copy, find_model, load_model, probe_tokens
+from plain_models import CONFIGURATIONS, save_tiny_model
+from tidycircuits_harness.models.families import FAMILIES
+from tidycircuits_harness.models.loading import check_copy, load_model, probe_tokens
+from tidycircuits_harness.models.sources import find_model
 from tidycircuits_schemas.errors import InputError
 
 
@@ -30,6 +32,10 @@ def test_the_check_at_load_trips_on_one_changed_weight(tiny):
 
 def test_parameters_are_counted_without_the_weights(tiny):
     assert tiny.source.n_parameters == tiny.obvious.model.num_parameters()
+
+
+def test_every_family_has_a_tiny_model():
+    assert {make().model_type for make in CONFIGURATIONS.values()} == set(FAMILIES)
 
 
 def edit_config(folder, **changes):

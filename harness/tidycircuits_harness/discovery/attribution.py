@@ -10,13 +10,11 @@ from torch import Tensor
 
 from tidycircuits_harness.discovery.search import UNWATCHED, Watcher
 from tidycircuits_harness.engine.answers import Answers
-from tidycircuits_harness.engine.batch import Batch
-from tidycircuits_harness.engine.divergence import Divergence
-from tidycircuits_harness.engine.forward import normalise
-from tidycircuits_harness.engine.gradients import Linearised
+from tidycircuits_harness.engine.batch import Batch, with_parts
+from tidycircuits_harness.engine.gradients import Linearised, Span
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
-from tidycircuits_harness.engine.patching import blocks_of
+from tidycircuits_harness.engine.patching import sublayers_of
 from tidycircuits_schemas.graph import Graph, Mask, prune_dead_ends
 
 Scores = NDArray[np.float64]
@@ -45,46 +43,56 @@ def attribute(
     """
     graph = model.graph
     full = torch.tensor(graph.full()).to(model.embed)
-    levels = [k / steps for k in range(steps, -(integrate == "masks"), -1)] if integrate else [1.0]
-    total, done = torch.zeros_like(full, dtype=torch.float64), 0
-    for batch in batches:
-        size = len(batch.model_final)
-        run = Linearised(model, batch, full, 1)
-        spans = [run.span(block, np.ones(full.shape[1], bool)) for block in blocks_of(graph)]
-        changes = run.changes
-        part = slice(done, done + size)
-        uphill = _uphill(objective, model, batch, answers[part], wrong[part])
+    levels = _levels(integrate, steps)
+    every_node = np.ones(len(graph.nodes), bool)
+    total = torch.zeros_like(full, dtype=torch.float64)
+    n_prompts = 0
+    for batch, part in with_parts(batches):
+        circuit = Linearised(model, batch, full, n_directions=1)
+        spans = [circuit.span(sublayer, every_node) for sublayer in sublayers_of(graph)]
+        uphill = OBJECTIVES[objective].uphill(model, batch.model_final, answers[part], wrong[part])
+        changes = circuit.changes
         for i, level in enumerate(levels):
             if integrate == "masks":
-                run.weights = full * level
-            elif i:  # the first level is the model itself, whose changes serve all levels
-                changes = changes.clone() if i == 1 else changes
-                run.changes[0] = changes[0] * level
-            tapes = [run.advance(span, record=True) for span in spans]
-            run.seed(uphill(run.final())[None])
-            while tapes:
-                run.pull_back(tapes.pop(), range(1))
-            total[:, :-1] += run.grads[0].flatten(1) @ changes.flatten(1).T
-            watcher.on_progress((done + size * (i + 1) / len(levels)) / len(answers))
-        done += size
-    return (total * full / (done * len(levels))).cpu().numpy()
+                circuit.weights = full * level
+            if integrate == "inputs" and i > 0:
+                if i == 1:  # the first level was the model itself, whose changes serve all levels
+                    changes = changes.clone()
+                circuit.changes[0] = changes[0] * level
+            _forward_and_back(circuit, spans, uphill)
+            total[:, :-1] += circuit.grads[0].flatten(1) @ changes.flatten(1).T
+            done = n_prompts + batch.n_prompts * (i + 1) / len(levels)
+            watcher.on_progress(done / len(answers))
+        n_prompts += batch.n_prompts
+    return (total * full / (n_prompts * len(levels))).cpu().numpy()
 
 
-def _uphill(
-    objective: ObjectiveName, model: Model, batch: Batch, answers: Answers, wrong: Answers
-) -> Callable[[Tensor], Tensor]:
-    """From a batch's final stream to the gradient of what a good edge raises."""
-    if (make := OBJECTIVES[objective].difference) is None:
-        divergence = Divergence(model, batch.model_final)
-        return lambda final: -divergence.slope(final)
-    difference = make(model, answers, wrong)
-    return lambda final: difference.slope(normalise(model, final))
+def _levels(integrate: Integration | None, steps: int) -> list[float]:
+    """Where gradients are taken, from the model at 1 down towards the corrupt pass at 0."""
+    if integrate is None:
+        return [1.0]
+    lowest_step = {"masks": 0, "inputs": 1}[integrate]
+    return [step / steps for step in reversed(range(lowest_step, steps + 1))]
+
+
+def _forward_and_back(
+    circuit: Linearised, spans: list[Span], uphill: Callable[[Tensor], Tensor]
+) -> None:
+    """Fill in the circuit's changes and gradients."""
+    tapes = [circuit.advance(span, record=True) for span in spans]
+    circuit.seed(uphill(circuit.final())[None])
+    while tapes:  # each is freed as soon as it is used
+        circuit.pull_back(tapes.pop(), range(1))
 
 
 def select(graph: Graph, scores: Scores, size: int, selection: Selection) -> Mask:
     """The `size` best edges, less their dead ends. Of tied edges, the earlier destination wins."""
     full = graph.full()
-    values = np.abs(scores[full]) if selection == "magnitude" else scores[full]
+    values = scores[full]
+    if selection == "magnitude":
+        values = np.abs(values)
+    best = np.argsort(-values, kind="stable")[:size]
+    rows, sources = np.argwhere(full)[best].T
     keep = np.zeros_like(full)
-    keep[tuple(np.argwhere(full)[np.argsort(-values, kind="stable")[:size]].T)] = True
+    keep[rows, sources] = True
     return prune_dead_ends(keep)

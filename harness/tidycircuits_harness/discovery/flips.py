@@ -3,32 +3,39 @@
 A norm only rescales, so a destination is a function of two things: its input times its
 weights, and its input's squared norm. Both follow a flipped edge cheaply. A head's change has rank
 dh, which shrinks the product; and the norm needs only inner products between sources.
+
+`Destinations._evaluate` therefore takes the norm apart from the product, and cannot call the
+engine's `project` or `mlp`. It shares the steps after them, `attend` and `activate`.
 """
 
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.engine.forward import Heads, activate, attend, weigh
+from tidycircuits_harness.engine.forward import ALL, Heads, activate, attend, weigh
 from tidycircuits_harness.engine.gradients import Linearised, Span
-from tidycircuits_harness.engine.patching import locate
+from tidycircuits_harness.engine.patching import address_of
 
 
 class Sources:
-    """The changes of all sources on one batch, as they stand when a sweep starts."""
+    """The changes of all sources on one batch, as they stand when a round starts."""
 
-    def __init__(self, run: Linearised) -> None:
-        self.run = run
-        by_token = run.changes.flatten(1, 2).transpose(0, 1)
+    def __init__(self, circuit: Linearised) -> None:
+        self.circuit = circuit
+        by_token = circuit.changes.flatten(1, 2).transpose(0, 1)
         # [src, T, B, src]
-        self.gram = (by_token @ by_token.mT).transpose(0, 1).unflatten(1, run.changes.shape[1:3])
+        self.gram = (
+            (by_token @ by_token.mT).transpose(0, 1).unflatten(1, circuit.changes.shape[1:3])
+        )
 
     def factors(self, src: int) -> tuple[Tensor, Tensor | None]:
         """A source's change as [T, B, rank] times [rank, d]; None stands for the identity."""
-        number, slot = locate(self.run.model.graph, src)
-        if src == 0 or number % 2:
-            return self.run.changes[src], None
-        layer = number // 2
-        return self.run.head_changes[layer][slot], self.run.model.layers[layer].w_o[slot]
+        circuit = self.circuit
+        if src == 0:
+            return circuit.changes[src], None
+        _, layer, is_mlp, slot = address_of(circuit.model.graph, src)
+        if is_mlp:
+            return circuit.changes[src], None
+        return circuit.head_changes[layer][slot], circuit.model.layers[layer].w_o[slot]
 
 
 def _among(slots: Heads, members: Heads) -> Heads:
@@ -37,38 +44,44 @@ def _among(slots: Heads, members: Heads) -> Heads:
 
 
 class Destinations:
-    """The alive nodes of one block on one batch, or with no `span` the node `logits`."""
+    """The alive nodes of one sublayer on one batch, or with no `span` the node `logits`."""
 
     def __init__(self, sources: Sources, span: Span | None, n_directions: int) -> None:
-        self._sources, self._span = sources, span
-        run = self._run = sources.run
+        circuit = sources.circuit
+        self._sources = sources
+        self._circuit = circuit
+        self._span = span
         self._weight: Tensor | None = None  # [n, d, features]
         if span is None:
-            x, stream = run.final()[None, None], run.batch.corrupt.inputs[-1][0, -1:]
+            x = circuit.final()[None, None]
+            self._corrupt_stream = circuit.batch.corrupt.inputs[-1][0, -1:]
+            self._ports = 1
         else:
-            layer = run.model.layers[span.block.layer]
-            x = run.read(span)
-            stream = run.batch.corrupt.inputs[span.block.number][0, -span.n_read :]
-            self._weight = layer.w_in.T[None] if span.block.is_mlp else layer.w_qkv[span.slots]
-        self._n_read, self._stream = x.shape[1], stream
-        self._ports = ports = span.block.ports if span else 1
-        self._square = x.square().sum(-1).unflatten(0, (-1, ports)).movedim(1, -1)
-        self._port_masks = torch.eye(ports, dtype=x.dtype, device=x.device)
+            sublayer = span.sublayer
+            layer = circuit.model.layers[sublayer.layer]
+            x = circuit.read(span)
+            self._corrupt_stream = circuit.batch.corrupt.inputs[sublayer.number][0, -span.n_read :]
+            self._ports = sublayer.ports
+            self._weight = layer.w_in.T[None] if sublayer.is_mlp else layer.w_qkv[span.slots]
+        self._n_read = x.shape[1]
+        self._port_masks = torch.eye(self._ports, dtype=x.dtype, device=x.device)
+
+        # The inputs' squared norms [n, T, B, ports], and the inputs times the weights.
+        self._square = x.square().sum(-1).unflatten(0, (-1, self._ports)).movedim(1, -1)
         self._linear = x
         if self._weight is not None:
-            self._linear = torch.unflatten(
-                weigh(x.flatten(1, 2), self._weight, ports), 1, x.shape[1:3]
-            )
-        self._output = self._evaluate(self._linear, self._square, slice(None))
+            product = weigh(x.flatten(1, 2), self._weight, self._ports)
+            self._linear = torch.unflatten(product, 1, x.shape[1:3])
+        self._output = self._evaluate(self._linear, self._square, ALL)
         self._grads = x.new_empty(*self._output.shape[:2], n_directions, self._output.shape[-1])
 
     def point(self, direction: int, seed: Tensor) -> None:
-        """Take up a gradient from the run; `logits` takes `seed` [B, d] itself."""
+        """Take up a gradient from the pass; `logits` takes `seed` [B, d] itself."""
         grad = seed[None, None]
         if self._span is not None:
-            grad = self._run.output_grad(self._span, direction)
-            if self._span.block.is_mlp:
-                grad = grad @ self._run.model.layers[self._span.block.layer].w_out
+            grad = self._circuit.output_grad(self._span, direction)
+            if self._span.sublayer.is_mlp:
+                grad = grad @ self._circuit.model.layers[self._span.sublayer.layer].w_out
         self._grads[:, :, direction] = grad.transpose(1, 2).flatten(2)
 
     def propose(self, src: int, members: Heads, kept: Tensor, port: int = 0) -> Tensor:
@@ -77,22 +90,26 @@ class Destinations:
         `kept` [n, sources] is 1 for the edges that those members have at that `port` now.
         """
         last = slice(-self._n_read, None)
-        sign = (1 - 2 * kept[:, src])[:, None, None]
+        sign = (1 - 2 * kept[:, src])[:, None, None]  # -1 drops the edge, and 1 restores it
+
+        # For the input x and the source's change c, |x + sign c|^2 = |x|^2 + 2 sign x . c + |c|^2.
         gram = self._sources.gram[src, last]
         overlap = (gram[..., : kept.shape[1]] @ kept.T).permute(2, 0, 1)
-        overlap = overlap + torch.linalg.vecdot(self._stream, self._run.changes[src, last])
-        own = self._port_masks[port]
-        square = self._square[members] + (2 * sign * overlap)[..., None] * own
-        square += gram[..., src, None] * own
+        overlap = overlap + torch.linalg.vecdot(
+            self._corrupt_stream, self._circuit.changes[src, last]
+        )
+        this_port = self._port_masks[port]
+        square = self._square[members] + (2 * sign * overlap)[..., None] * this_port
+        square += gram[..., src, None] * this_port
 
         narrow, widen = self._sources.factors(src)
         linear = self._linear[members]
         if self._weight is None:
-            linear = linear + sign[..., None] * self._run.changes[src, last]
+            linear = linear + sign[..., None] * self._circuit.changes[src, last]
         else:
             weight = self._weight[members] if widen is None else widen @ self._weight[members]
             if self._ports > 1:
-                weight = weight * own.repeat_interleave(weight.shape[-1] // self._ports)
+                weight = weight * this_port.repeat_interleave(weight.shape[-1] // self._ports)
             change = narrow[last].flatten(0, 1).expand(len(sign), -1, -1)
             linear = torch.baddbmm(linear.flatten(1, 2), change, weight * sign).view_as(linear)
         output = self._evaluate(linear, square, members)
@@ -104,7 +121,7 @@ class Destinations:
         """Adopt the last proposal for those of its members that `flipped` [n] marks."""
         members, proposal = self._proposal
         for held, new in zip((self._linear, self._square, self._output), proposal, strict=True):
-            gate = flipped.view(-1, *[1] * (new.ndim - 1))
+            gate = flipped.view(-1, *[1] * (new.ndim - 1))  # to broadcast over a member's values
             if isinstance(members, slice):
                 torch.where(gate, new, held[members], out=held[members])
             else:
@@ -112,18 +129,19 @@ class Destinations:
 
     def _evaluate(self, linear: Tensor, square: Tensor, members: Heads) -> Tensor:
         """Outputs [n, B, positions × features]: before W_O, before W_out, or the final h."""
-        model, span = self._run.model, self._span
+        model = self._circuit.model
+        span = self._span
         scale = torch.rsqrt(square.clamp(min=0) / model.embed.shape[1] + model.eps)
         if self._ports > 1:
             scale = scale.repeat_interleave(linear.shape[-1] // self._ports, -1)
         if span is None:
             output = linear * scale
-        elif span.block.is_mlp:
-            output = activate(
-                model, torch.addcmul(model.layers[span.block.layer].b_in, linear, scale)
-            )
+        elif span.sublayer.is_mlp:
+            bias = model.layers[span.sublayer.layer].b_in
+            output = activate(model, torch.addcmul(bias, linear, scale))
         else:
-            heads, layer = _among(span.slots, members), span.block.layer
+            heads = _among(span.slots, members)
+            layer = span.sublayer.layer
             qkv = torch.addcmul(model.layers[layer].b_qkv[heads][:, None], linear, scale)
-            output = attend(qkv, self._run.batch.context, layer, heads, span.n_last)
+            output = attend(qkv, self._circuit.batch.context, layer, heads, span.n_last)
         return output.transpose(1, 2).flatten(2)

@@ -24,6 +24,8 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Watcher:
+    """Whom a search tells of its progress, from 0 to 1, and of each checkpoint."""
+
     on_progress: Callable[[float], None] = lambda fraction: None
     on_checkpoint: Callable[[Checkpoint], None] = lambda checkpoint: None
 
@@ -40,11 +42,14 @@ class Problem:
     def __init__(
         self, model: Model, batches: Sequence[Batch], difference: Difference | None = None
     ) -> None:
-        self.model, self.batches = model, batches
+        self.model = model
+        self.batches = batches
         final = torch.cat([batch.model_final for batch in batches])
         self.divergence = Divergence(model, final)
-        self.objective = SquaredGap(model, final, difference) if difference else self.divergence
-        self.sizes = [len(batch.model_final) for batch in batches]
+        self.objective: Divergence | SquaredGap = self.divergence
+        if difference is not None:
+            self.objective = SquaredGap(model, final, difference)
+        self.sizes = [batch.n_prompts for batch in batches]
 
     def kl(self, keep: Mask) -> float:
         """The exact mean KL(model || circuit)."""

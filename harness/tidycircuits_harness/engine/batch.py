@@ -1,14 +1,14 @@
 """Prompt pairs made ready for patching: everything that no circuit can change, computed once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
 from tidycircuits_harness.engine.cuda import free_bytes
-from tidycircuits_harness.engine.forward import Context, Trace, context_for, trace, unembed
+from tidycircuits_harness.engine.forward import Context, Trace, context_after, predict, trace
 from tidycircuits_harness.engine.model import Model
 
 Tokens = Sequence[Sequence[int]]
@@ -18,18 +18,18 @@ _CPU_WORKING_BYTES = 2 << 30
 
 @dataclass(frozen=True)
 class Batch:
-    """The clean and the corrupt run, from the first position at which any pair differs."""
+    """The clean and the corrupt pass, from the first position at which any pair differs."""
 
     context: Context
     clean: Trace
     corrupt: Trace
-    resampled: bool = True  # if not, `corrupt` holds other ablated values, and is no run
+    resampled: bool = True  # if not, `corrupt` holds other ablated values, from no pass
     _memo: dict[str, Tensor] = field(default_factory=dict)
 
     def log_probs(self, model: Model) -> Tensor:
         """The unpatched model's prediction, [B, V]."""
         if not self._memo:
-            self._memo["log_probs"] = unembed(model, self.model_final).log_softmax(-1)
+            self._memo["log_probs"] = predict(model, self.model_final)
         return self._memo["log_probs"]
 
     @property
@@ -37,10 +37,23 @@ class Batch:
         """The stream [B, d] from which the unpatched model predicts."""
         return self.clean.inputs[-1][0, -1]
 
+    @property
+    def n_prompts(self) -> int:
+        return len(self.model_final)
+
+
+def with_parts(batches: Iterable[Batch]) -> Iterator[tuple[Batch, slice]]:
+    """Each batch, and which of all the prompts it holds."""
+    start = 0
+    for batch in batches:
+        yield batch, slice(start, start + batch.n_prompts)
+        start += batch.n_prompts
+
 
 def padded(model: Model, prompts: Tokens) -> tuple[Tensor, Tensor]:
     """Tokens [T, B] that end together, and how many before each prompt are padding."""
-    device, width = model.embed.device, max(map(len, prompts))
+    device = model.embed.device
+    width = max(map(len, prompts))
     tokens = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
     return tokens.T, torch.tensor([width - len(p) for p in prompts], device=device)
 
@@ -51,14 +64,10 @@ def prepare(model: Model, clean: Tokens, corrupt: Tokens) -> Batch:
     Under resample ablation nothing can change before the twins first differ, so of that prefix
     only the keys and values are kept.
     """
-    (clean_ids, padding), (corrupt_ids, _) = padded(model, clean), padded(model, corrupt)
-    width = len(clean_ids)
-    shared = width - patched_length(clean, corrupt)
-    prefix: list[tuple[Tensor, Tensor]] = []
-    if shared:
-        context = context_for(model, padding, 0, shared, [])
-        prefix = trace(model, clean_ids[:shared], context, keys_only=True).keys_values
-    context = context_for(model, padding, shared, width, prefix)
+    clean_ids, padding = padded(model, clean)
+    corrupt_ids, _ = padded(model, corrupt)
+    shared = len(clean_ids) - patched_length(clean, corrupt)
+    context = context_after(model, clean_ids, padding, shared)
     return Batch(
         context,
         clean=trace(model, clean_ids[shared:], context),
@@ -96,9 +105,12 @@ def working_bytes(model: Model) -> int:
 
 
 def _fitting(model: Model, n_patched: int, longest: int) -> int:
-    # A pass holds two vectors per node and patched position, two more per port, and the prefix.
-    graph, budget = model.graph, working_bytes(model)
-    vectors = (2 + 2 * graph.ports) * len(graph.nodes) * n_patched
-    vectors += (2 * graph.n_layers + 16) * longest
+    """How many prompts fit in the working memory at once."""
+    graph = model.graph
     n_tokens, width = model.embed.shape
-    return max(1, budget // ((vectors * width + 4 * n_tokens) * model.embed.element_size()))
+    # For each node and patched position, a pass holds two vectors, and two more per port.
+    node_vectors = (2 + 2 * graph.ports) * len(graph.nodes) * n_patched
+    # For each position, a key and a value per layer, and about 16 while a block is computed.
+    prefix_vectors = (2 * graph.n_layers + 16) * longest
+    numbers_per_prompt = (node_vectors + prefix_vectors) * width + 4 * n_tokens
+    return max(1, working_bytes(model) // (numbers_per_prompt * model.embed.element_size()))

@@ -17,7 +17,11 @@ def full_precision() -> Iterator[None]:
     units. From 2.9 torch has a setting per backend too, and raises if the two kinds disagree.
     """
     matmuls = torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)
-    backends = {m: m.fp32_precision for m in matmuls if m and hasattr(m, "fp32_precision")}
+    backends = {
+        matmul: matmul.fp32_precision
+        for matmul in matmuls
+        if matmul and hasattr(matmul, "fp32_precision")
+    }
     for matmul in backends:
         matmul.fp32_precision = "ieee"
     overall = torch.get_float32_matmul_precision()
@@ -41,7 +45,8 @@ def free_bytes(device: torch.device) -> int:
 def cumulate(probs: Tensor) -> Tensor:
     """Running sums of probabilities along the last dimension, which may overwrite them.
 
-    A GPU adds in an order that can differ between runs, which changes no sum of integers.
+    A GPU adds in an order that can differ between calls. No order changes a sum of integers, so
+    there the sums are taken in fixed point.
     """
     if not probs.is_cuda:
         return probs.cumsum_(-1)

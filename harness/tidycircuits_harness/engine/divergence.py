@@ -62,13 +62,15 @@ class Anchor:
     """
 
     def __init__(self, divergence: Divergence, final: Tensor, generator: torch.Generator) -> None:
-        self._model = model = divergence.model
+        model = divergence.model
+        self._model = model
         self.kl, q = divergence.measure(final)
         mean_row = q @ model.w_u
         self.slope = mean_row - divergence.model_row  # [B, d], each prompt's gradient in h
         self._origin = normalise(model, final)
 
         top_weights, top = q.topk(min(_TOP_TOKENS, q.shape[1]))
+        # The other tokens are sampled by their probability, one from each of equal strata.
         cumulative = cumulate(q.scatter_(1, top, 0))
         rest = cumulative[:, -1:]
         jitter = torch.rand(len(q), _SAMPLED_TOKENS, generator=generator)
@@ -84,6 +86,7 @@ class Anchor:
         terms = (x.expm1() - x) * self._weights[:, None]
         totals = terms.sum(-1)
         kl = totals.log1p() + (moves * self.slope[:, None]).sum(-1)
+        # The delta method: each sampled term's share in log(1 + total).
         shares = (terms / (1 + totals[..., None]))[..., -_SAMPLED_TOKENS:]
         variance = _SAMPLED_TOKENS * (shares[:, 1] - shares[:, 0]).var(-1).sum()
         return torch.stack([(kl[:, 1] - kl[:, 0]).mean(), variance.sqrt() / len(x)])

@@ -1,8 +1,8 @@
-"""A circuit's run with gradients at every destination, pulled back one block at a time.
+"""A circuit's pass with gradients at every destination, pulled back one sublayer at a time.
 
 The backward pass mirrors the forward one: a destination reads a weighted sum of changes, and a
 source's gradient is the same weighted sum of its readers' gradients. Autograd only ever sees a
-single block, so several directions can be carried along, and paused between blocks.
+single sublayer, so several directions can be carried along, and paused between sublayers.
 """
 
 from functools import partial
@@ -13,23 +13,25 @@ import torch
 from torch import Tensor
 
 from tidycircuits_harness.engine.batch import Batch
-from tidycircuits_harness.engine.forward import ALL, Heads, attend, mlp, normalise, project
+from tidycircuits_harness.engine.forward import ALL, Heads, normalise
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.engine.patching import Block, positions_needed, source_change
+from tidycircuits_harness.engine.patching import Sublayer, positions_needed, source_change
 from tidycircuits_schemas.graph import Mask
 
 
 class Span(NamedTuple):
-    """The nodes of a block that are computed, and at how many final positions."""
+    """The nodes of a sublayer that are computed, and at how many final positions."""
 
-    block: Block
+    sublayer: Sublayer
     slots: Heads
-    rows: Heads  # among the block's
-    n_read: int
-    n_last: int
+    rows: Heads  # among the sublayer's
+    n_read: int  # at which they read
+    n_last: int  # at which they put out
 
 
 class Tape(NamedTuple):
+    """A computed span, as a backward pass needs it."""
+
     span: Span
     inputs: Tensor  # [n ports, n_read, B, d]
     outputs: Tensor  # heads before W_O, with the graph that leads to them
@@ -39,8 +41,11 @@ class Linearised:
     """`weights`, shaped like a mask, say how much of each edge is kept, from 0 to 1."""
 
     def __init__(self, model: Model, batch: Batch, weights: Tensor, n_directions: int) -> None:
-        self.model, self.batch, self.weights = model, batch, weights
-        graph, embedded = model.graph, batch.corrupt.embedded
+        self.model = model
+        self.batch = batch
+        self.weights = weights
+        graph = model.graph
+        embedded = batch.corrupt.embedded
         self._needed = positions_needed(graph, graph.full(), len(embedded))
         # Each source's output minus its corrupt output, and the gradients at each node's input.
         self.changes = embedded.new_zeros(len(graph.nodes) - 1, *embedded.shape)
@@ -48,20 +53,21 @@ class Linearised:
         self.changes[0] = source_change(model, batch, 0, len(embedded))
         self.head_changes: dict[int, Tensor] = {}  # per layer, before W_O: [H, T, B, dh]
 
-    def span(self, block: Block, alive: Mask) -> Span:
-        slots = np.flatnonzero(alive[block.nodes])
-        n_last = int(self._needed[block.nodes.start])
-        n_read = n_last if block.is_mlp else self.changes.shape[1]
-        if alive[block.nodes].all():
-            return Span(block, ALL, ALL, n_read, n_last)
+    def span(self, sublayer: Sublayer, alive: Mask) -> Span:
+        """The nodes of a sublayer that `alive` [nodes] marks."""
+        slots = np.flatnonzero(alive[sublayer.nodes])
+        n_last = int(self._needed[sublayer.nodes.start])
+        n_read = n_last if sublayer.is_mlp else self.changes.shape[1]
+        if alive[sublayer.nodes].all():
+            return Span(sublayer, ALL, ALL, n_read, n_last)
         upload = partial(torch.tensor, device=self.changes.device)
-        return Span(block, upload(slots), upload(block.rows_of(slots)), n_read, n_last)
+        return Span(sublayer, upload(slots), upload(sublayer.rows_of(slots)), n_read, n_last)
 
     def read(self, span: Span) -> Tensor:
         """What the nodes of a span read: [n ports, n_read, B, d]."""
-        fan_in = self.model.graph.fan_in[span.block.nodes.start]
-        weights = self.weights[span.block.rows, :fan_in][span.rows]
-        stream = self.batch.corrupt.inputs[span.block.number][:, -span.n_read :]
+        fan_in = self.model.graph.fan_in[span.sublayer.nodes.start]
+        weights = self.weights[span.sublayer.rows, :fan_in][span.rows]
+        stream = self.batch.corrupt.inputs[span.sublayer.number][:, -span.n_read :]
         x = torch.addmm(
             stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1)
         )
@@ -73,24 +79,21 @@ class Linearised:
         return self.batch.corrupt.inputs[-1][0, -1] + change
 
     def advance(self, span: Span, *, record: bool) -> Tape:
-        """Compute a block from the changes before it. Nodes outside the span stay corrupt."""
-        block, layer = span.block, self.model.layers[span.block.layer]
+        """Compute a sublayer from the changes before it. Nodes outside the span stay corrupt."""
+        sublayer = span.sublayer
         x = self.read(span).requires_grad_(record)
         with torch.set_grad_enabled(record):
-            if block.is_mlp:
-                y = mlp(self.model, layer, x)
-            else:
-                qkv = project(self.model, layer, span.slots, x, block.ports)
-                y = attend(qkv, self.batch.context, block.layer, span.slots, span.n_last)
-        corrupt = self.batch.corrupt.outputs[block.number][:, -span.n_last :]
+            y = sublayer.outputs(self.model, self.batch.context, x, span.slots, span.n_last)
+        corrupt = self.batch.corrupt.outputs[sublayer.number][:, -span.n_last :]
         change = torch.zeros_like(corrupt, memory_format=torch.contiguous_format)
         change[span.slots] = y.detach() - corrupt[span.slots]
-        target = self.changes[block.nodes, -span.n_last :]
-        if block.is_mlp:
+        target = self.changes[sublayer.nodes, -span.n_last :]
+        if sublayer.is_mlp:
             target.copy_(change)
         else:
-            torch.bmm(change.flatten(1, 2), layer.w_o, out=target.flatten(1, 2))
-            self.head_changes[block.layer] = change
+            w_o = self.model.layers[sublayer.layer].w_o
+            torch.bmm(change.flatten(1, 2), w_o, out=target.flatten(1, 2))
+            self.head_changes[sublayer.layer] = change
         return Tape(span, x, y)
 
     def seed(self, directions: Tensor) -> None:
@@ -103,15 +106,16 @@ class Linearised:
 
     def output_grad(self, span: Span, direction: int) -> Tensor:
         """The gradient at a span's outputs (for heads, before W_O): [n, n_last, B, d or dh]."""
-        later = span.block.rows.stop
-        weights = self.weights[later:, span.block.nodes].T[span.slots]
+        later = span.sublayer.rows.stop
+        weights = self.weights[later:, span.sublayer.nodes].T[span.slots]
         readers = self.grads[direction, later:, -span.n_last :]
         grad = (weights @ readers.flatten(1)).unflatten(1, (-1, readers.shape[-1]))
-        if not span.block.is_mlp:
-            grad = grad @ self.model.layers[span.block.layer].w_o[span.slots].mT
+        if not span.sublayer.is_mlp:
+            grad = grad @ self.model.layers[span.sublayer.layer].w_o[span.slots].mT
         return torch.unflatten(grad, 1, readers.shape[1:3])
 
     def pull_back(self, tape: Tape, directions: range) -> None:
+        """Carry these backward passes through a span, once all later ones have been."""
         span = tape.span
         for k in directions:
             (grad,) = torch.autograd.grad(
@@ -120,4 +124,4 @@ class Linearised:
                 self.output_grad(span, k),
                 retain_graph=k < directions[-1],
             )
-            self.grads[k, span.block.rows, -span.n_read :][span.rows] = grad
+            self.grads[k, span.sublayer.rows, -span.n_read :][span.rows] = grad

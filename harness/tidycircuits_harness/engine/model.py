@@ -1,15 +1,28 @@
 """A transformer's weights, in the processed form that the engine computes with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tidycircuits_schemas.graph import Graph
 
-Activation = Literal["gelu", "gelu_tanh", "relu", "swiglu"]
+
+class Activation(NamedTuple):
+    function: Callable[[Tensor], Tensor]
+    gated: bool = False  # if so, it acts on a gate, which multiplies a second, linear projection
+
+
+ACTIVATIONS = {
+    "gelu": Activation(F.gelu),
+    "gelu_tanh": Activation(partial(F.gelu, approximate="tanh")),
+    "relu": Activation(torch.relu),
+    "swiglu": Activation(F.silu, gated=True),
+}
 
 
 @dataclass(frozen=True)
@@ -18,7 +31,7 @@ class Layer:
     b_qkv: Tensor  # [H, 1, 3 dh]
     w_o: Tensor  # [H, dh, d]
     b_o: Tensor  # [d]; belongs to no source, so it is never ablated
-    w_in: Tensor  # [d_mlp, d]; for swiglu, the gate's rows and then as many more
+    w_in: Tensor  # [d_mlp, d]; if gated, the gate's rows and then as many more
     b_in: Tensor  # [d_mlp]
     w_out: Tensor  # [d, d_mlp]
     b_out: Tensor  # [d]; belongs to the MLP
@@ -38,7 +51,7 @@ class Model:
     w_u: Tensor  # [V, d]
     b_u: Tensor  # [V]
     eps: float
-    activation: Activation
+    activation: str  # a key of ACTIVATIONS
 
 
 def fold(
@@ -47,7 +60,7 @@ def fold(
     *,
     inv_freq: Tensor | None,
     eps: float,
-    activation: Activation,
+    activation: str,
     device: torch.device | str = "cpu",
 ) -> Model:
     """Process weights named as in transformer-lens. Log-probabilities do not change.
@@ -56,7 +69,8 @@ def fold(
     value biases moved into `b_o`), which decides who owns each bias under zero ablation.
     Norms without a shift are RMS norms, and nothing is centred for them. A missing bias is 0.
     """
-    dtype, centre = weights["embed.W_E"].dtype, "ln_final.b" in weights
+    dtype = weights["embed.W_E"].dtype
+    layer_norm = "ln_final.b" in weights
 
     def get(name: str) -> Tensor:
         return weights[name].detach().double()
@@ -68,23 +82,30 @@ def fold(
         return tensor.to(device=device, dtype=dtype).contiguous()
 
     def centred(tensor: Tensor) -> Tensor:
-        return put(tensor - tensor.mean(-1, keepdim=True) if centre else tensor)
+        return put(tensor - tensor.mean(-1, keepdim=True) if layer_norm else tensor)
 
-    def reader(norm: str, w: str, b: str) -> tuple[Tensor, Tensor]:
-        weight = get(w)
-        bias = bias_of(b, weight) + (get(f"{norm}.b") @ weight if centre else 0)
+    def reader(norm: str, weight_name: str, bias_name: str) -> tuple[Tensor, Tensor]:
+        """A linear map's weight and bias, with the norm before it folded in."""
+        weight = get(weight_name)
+        bias = bias_of(bias_name, weight)
+        if layer_norm:
+            bias = bias + get(f"{norm}.b") @ weight
         weight = weight * get(f"{norm}.w")[:, None]
-        return weight.sub_(weight.mean(-2, keepdim=True)) if centre else weight, bias
+        if layer_norm:
+            weight.sub_(weight.mean(-2, keepdim=True))
+        return weight, bias
 
     def layer(at: str) -> Layer:
-        (w_q, b_q), (w_k, b_k), (w_v, b_v) = (
-            reader(f"{at}.ln1", f"{at}.attn.W_{port}", f"{at}.attn.b_{port}") for port in "QKV"
-        )
-        scale, w_o = w_q.shape[-1] ** -0.5, get(f"{at}.attn.W_O")
+        w_q, b_q = reader(f"{at}.ln1", f"{at}.attn.W_Q", f"{at}.attn.b_Q")
+        w_k, b_k = reader(f"{at}.ln1", f"{at}.attn.W_K", f"{at}.attn.b_K")
+        w_v, b_v = reader(f"{at}.ln1", f"{at}.attn.W_V", f"{at}.attn.b_V")
+        scale = w_q.shape[-1] ** -0.5
+        w_o = get(f"{at}.attn.W_O")
         w_in, b_in = reader(f"{at}.ln2", f"{at}.mlp.W_in", f"{at}.mlp.b_in")
-        if activation == "swiglu":
+        if ACTIVATIONS[activation].gated:
             w_gate, b_gate = reader(f"{at}.ln2", f"{at}.mlp.W_gate", f"{at}.mlp.b_gate")
-            w_in, b_in = torch.cat([w_gate, w_in], -1), torch.cat([b_gate, b_in])
+            w_in = torch.cat([w_gate, w_in], -1)
+            b_in = torch.cat([b_gate, b_in])
         w_out = get(f"{at}.mlp.W_out")
         return Layer(
             w_qkv=put(torch.cat([w_q * scale, w_k, w_v], -1)),

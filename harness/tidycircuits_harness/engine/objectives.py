@@ -4,13 +4,14 @@ Throughout, h is the normalised final stream [B, d], from which the logits follo
 """
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from tidycircuits_harness.engine.answers import Answers, answer_ids, contrast
+from tidycircuits_harness.engine.divergence import Divergence
 from tidycircuits_harness.engine.forward import normalise
 from tidycircuits_harness.engine.model import Model
 
@@ -54,10 +55,11 @@ class ProbDifference:
 
     def slope(self, h: Tensor) -> Tensor:
         """A token's probability q has the gradient q (its row of w_u - the mean row under q)."""
-        w_u, probs = self._model.w_u, self._probs(h)
+        w_u = self._model.w_u
+        probs = self._probs(h)
         terms = self._terms(probs)
-        own_rows = F.embedding_bag(self._ids, w_u, mode="sum", per_sample_weights=terms)
-        return own_rows - terms.sum(-1, keepdim=True) * (probs @ w_u)
+        answer_rows = F.embedding_bag(self._ids, w_u, mode="sum", per_sample_weights=terms)
+        return answer_rows - terms.sum(-1, keepdim=True) * (probs @ w_u)
 
     def _probs(self, h: Tensor) -> Tensor:
         return F.linear(h, self._model.w_u, self._model.b_u).softmax(-1)
@@ -73,7 +75,8 @@ class SquaredGap:
     """
 
     def __init__(self, model: Model, model_final: Tensor, difference: Difference) -> None:
-        self._model, self._difference = model, difference
+        self._model = model
+        self._difference = difference
         self._gaps = difference.rise_from(normalise(model, model_final))
 
     def loss(self, final: Tensor) -> Tensor:
@@ -86,18 +89,38 @@ class SquaredGap:
 
     def directions(self, final: Tensor, n: int, generator: torch.Generator) -> Tensor:
         """The slope, and then the Gauss-Newton Hessian's only direction, which needs no sample."""
+        # The Hessian of gap ** 2 is about 2 g g', for the difference's gradient g.
         steepest = self._difference.slope(normalise(self._model, final))
         return torch.stack([self.slope(final), 2**0.5 * steepest])
 
 
 class Objective(NamedTuple):
+    """An objective is a difference between the answers or, having none, KL from the model."""
+
     effect: str  # what an edge's score estimates
-    difference: Callable[[Model, Answers, Answers], Difference] | None  # KL needs no answers
+    difference: Callable[[Model, Answers, Answers], Difference] | None
+    always_unembeds: bool = False  # whether exact ACDC needs the whole vocabulary for every edge
+
+    def uphill(
+        self, model: Model, model_final: Tensor, answers: Answers, wrong: Answers
+    ) -> Callable[[Tensor], Tensor]:
+        """From a final stream to the gradient in h of what a good edge raises."""
+        if self.difference is None:
+            divergence = Divergence(model, model_final)
+            return lambda final: -divergence.slope(final)
+        difference = self.difference(model, answers, wrong)
+        return lambda final: difference.slope(normalise(model, final))
 
 
-ObjectiveName = Literal["kl", "logit_diff", "prob_diff"]
-OBJECTIVES: dict[ObjectiveName, Objective] = {
+OBJECTIVES = {
     "kl": Objective("fall in mean KL", None),
     "logit_diff": Objective("rise in mean logit difference", LogitDifference),
-    "prob_diff": Objective("rise in mean probability difference", ProbDifference),
+    "prob_diff": Objective(
+        "rise in mean probability difference", ProbDifference, always_unembeds=True
+    ),
 }
+
+if TYPE_CHECKING:
+    ObjectiveName = str
+else:
+    ObjectiveName = Literal[tuple(OBJECTIVES)]  # a study file is checked against this

@@ -1,16 +1,48 @@
-"""What circuits answer, prompt by prompt."""
+"""What circuits answer, prompt by prompt: the measured columns of the table `outcomes`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tidycircuits_harness.engine.ablation import final_stream
-from tidycircuits_harness.engine.answers import Answers, answer_ids, log_total
-from tidycircuits_harness.engine.batch import Batch
-from tidycircuits_harness.engine.forward import unembed
+from tidycircuits_harness.engine.answers import Answers, Prediction, Targets
+from tidycircuits_harness.engine.batch import Batch, with_parts
+from tidycircuits_harness.engine.forward import predict
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_schemas.graph import Mask
+
+
+class Measurement(NamedTuple):
+    # From the circuit's prediction and the full model's to a value for each prompt.
+    compute: Callable[[Prediction, Prediction], Tensor]
+    needs_wrong: bool = False  # if so, it means nothing for a prompt with no wrong answer
+
+
+def _kl(circuit: Prediction, full: Prediction) -> Tensor:
+    return (full.log_probs - circuit.log_probs).mul_(full.probs).sum(1)
+
+
+def _logit_diff(circuit: Prediction, full: Prediction) -> Tensor:
+    targets = circuit.targets
+    return targets.right.mean(circuit.log_probs) - targets.wrong.mean(circuit.log_probs)
+
+
+def _prob_diff(circuit: Prediction, full: Prediction) -> Tensor:
+    return circuit.prob_right - circuit.prob_wrong
+
+
+MEASUREMENTS = {
+    "correct": Measurement(lambda circuit, full: circuit.correct),
+    "top5": Measurement(lambda circuit, full: circuit.hits.any(1)),
+    "prob": Measurement(lambda circuit, full: circuit.prob_right),
+    "prediction": Measurement(lambda circuit, full: circuit.likeliest[:, 0]),
+    "kl": Measurement(_kl),
+    "logit_diff": Measurement(_logit_diff, needs_wrong=True),
+    "prob_diff": Measurement(_prob_diff, needs_wrong=True),
+    "beats_wrong": Measurement(lambda circuit, full: circuit.log_right > circuit.log_wrong),
+}
 
 
 @torch.no_grad()
@@ -20,42 +52,24 @@ def measure_outcomes(
     circuits: Sequence[Mask | None],
     answers: Answers,
     wrong: Answers,
+    two_way: Sequence[bool] | None = None,
 ) -> list[dict[str, Tensor]]:
-    """The columns of `outcomes` for each circuit, on the CPU; None stands for the model itself.
+    """Every measurement of each circuit, on the CPU; None stands for the model itself.
 
-    All circuits share each batch's prefix, its corrupt run and the model's distribution.
-    `beats_wrong` says whether the right tokens together are likelier than the wrong ones.
+    All circuits share each batch's prefix, its corrupt pass and the model's distribution.
     """
-    sides, done = (answer_ids(model, answers), answer_ids(model, wrong)), 0
-    parts: list[list[dict[str, Tensor]]] = [[] for _ in circuits]
-    for batch in batches:
-        part, log_p = slice(done, done := done + len(batch.model_final)), batch.log_probs(model)
-        p, right = log_p.exp(), sides[0][0][part]
-        for keep, results in zip(circuits, parts, strict=True):
-            log_q = log_p
+    targets = Targets.of(answers, wrong, two_way, model.embed)
+    measured: list[dict[str, list[Tensor]]] = [
+        {name: [] for name in MEASUREMENTS} for _ in circuits
+    ]
+    for batch, part in with_parts(batches):
+        full = Prediction(batch.log_probs(model), targets.part(part))
+        for keep, columns in zip(circuits, measured, strict=True):
+            circuit = full
             if keep is not None:
-                log_q = unembed(model, final_stream(model, batch, keep)).log_softmax(-1)
-            (mean, total), (rival_mean, rival_total) = (
-                _mean_and_total(log_q, ids[part], shares[part]) for ids, shares in sides
-            )
-            top = log_q.topk(min(5, log_q.shape[1])).indices
-            hits = (top[..., None] == right[:, None]).any(-1)
-            prob = total.exp().clamp(max=1)
-            results.append(
-                {
-                    "correct": hits[:, 0],
-                    "beats_wrong": total > rival_total,
-                    "top5": hits.any(1),
-                    "prob": prob,
-                    "prediction": top[:, 0],
-                    "kl": (log_p - log_q).mul_(p).sum(1),
-                    "logit_diff": mean - rival_mean,
-                    "prob_diff": prob - rival_total.exp().clamp(max=1),
-                }
-            )
-    return [{name: torch.cat([r[name] for r in rs]).cpu() for name in rs[0]} for rs in parts]
-
-
-def _mean_and_total(log_q: Tensor, ids: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean log-probability of some tokens, and the log of their total probability."""
-    return (log_q.gather(1, ids) * shares).sum(1), log_total(log_q, ids, shares)
+                circuit = Prediction(predict(model, final_stream(model, batch, keep)), full.targets)
+            for name, measurement in MEASUREMENTS.items():
+                columns[name].append(measurement.compute(circuit, full))
+    return [
+        {name: torch.cat(parts).cpu() for name, parts in columns.items()} for columns in measured
+    ]

@@ -1,1 +1,1 @@
-"""Foreign models: the table of families, and loading."""
+"""Foreign models: the table of families, finding a model, and loading it."""

@@ -1,61 +1,150 @@
-"""The families of models that the engine computes, and how their configurations are read."""
+"""The families of models that the engine computes, and how their configurations are read.
 
-from typing import Any
+A family is a function from its Hugging Face configuration to an `Architecture`, and a row of
+`FAMILIES`. Its weights need no code here, since transformer-lens names them alike for all.
+"""
 
-from tidycircuits_harness.engine.model import Activation
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
 from tidycircuits_schemas.errors import InputError
 
-_FAMILIES = ("gpt2", "gpt_neox", "llama", "qwen2")
-_PLAIN: dict[str, Activation] = {
+# From Hugging Face's names to those of the engine's ACTIVATIONS, for plain and for gated MLPs.
+_PLAIN = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",
     "gelu_fast": "gelu_tanh",
     "gelu_pytorch_tanh": "gelu_tanh",
     "relu": "relu",
 }
-_GATED: dict[str, Activation] = {"silu": "swiglu", "swish": "swiglu"}
+_GATED = {"silu": "swiglu", "swish": "swiglu"}
 _FIXED_ROTATIONS = ("default", "linear", "llama3")  # the others depend on a prompt's length
+
+
+class Architecture(NamedTuple):
+    """What each family's configuration says in words of its own."""
+
+    parallel: bool  # whether a block's MLP reads the same stream as its heads
+    activation: str
+    eps: float  # of the norms
+    d_mlp: int
+    n_parameters: int
+
+
+def _gpt2(config: Any) -> Architecture:
+    d_mlp = config.n_inner or 4 * config.hidden_size
+    learned_positions = config.max_position_embeddings * config.hidden_size
+    return Architecture(
+        parallel=False,
+        activation=_activation(config.activation_function, _PLAIN),
+        eps=config.layer_norm_epsilon,
+        d_mlp=d_mlp,
+        n_parameters=_count_gpt(config, d_mlp) + learned_positions,
+    )
+
+
+def _gpt_neox(config: Any) -> Architecture:
+    return Architecture(
+        parallel=config.use_parallel_residual,
+        activation=_activation(config.hidden_act, _PLAIN),
+        eps=config.layer_norm_eps,
+        d_mlp=config.intermediate_size,
+        n_parameters=_count_gpt(config, config.intermediate_size),
+    )
+
+
+def _llama(config: Any) -> Architecture:
+    return Architecture(
+        parallel=False,
+        activation=_activation(config.hidden_act, _GATED),
+        eps=config.rms_norm_eps,
+        d_mlp=config.intermediate_size,
+        n_parameters=_count_llama(config),
+    )
+
+
+def _qwen2(config: Any) -> Architecture:
+    """Llama, with a bias on the queries, keys and values."""
+    llama = _llama(config)
+    biases = config.num_hidden_layers * _qkv_width(config)
+    return llama._replace(n_parameters=llama.n_parameters + biases)
+
+
+# By the configuration's `model_type`.
+FAMILIES: dict[str, Callable[[Any], Architecture]] = {
+    "gpt2": _gpt2,
+    "gpt_neox": _gpt_neox,
+    "llama": _llama,
+    "qwen2": _qwen2,
+}
 
 
 def refuse_unknown(model_type: str | None) -> None:
     """Others would load without complaint, and give wrong results."""
-    if model_type not in _FAMILIES:
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
         raise InputError(
-            f"its architecture is {model_type}; those supported are {', '.join(_FAMILIES)}"
+            f"its architecture is {model_type}; those supported are {', '.join(FAMILIES)}"
         )
 
 
-def describe_blocks(config: Any) -> tuple[bool, Activation, float, int]:
-    """Whether blocks are parallel, the activation, the norms' epsilon and the MLP's width."""
-    if config.model_type == "gpt2":
-        parallel, known, name = False, _PLAIN, config.activation_function
-        eps, d_mlp = config.layer_norm_epsilon, config.n_inner or 4 * config.hidden_size
-    elif config.model_type == "gpt_neox":
-        parallel, known, name = config.use_parallel_residual, _PLAIN, config.hidden_act
-        eps, d_mlp = config.layer_norm_eps, config.intermediate_size
-    else:
-        parallel, known, name = False, _GATED, config.hidden_act
-        eps, d_mlp = config.rms_norm_eps, config.intermediate_size
-    if name not in known:
-        raise InputError(f"its activation {name} is not supported")
+def architecture_of(config: Any) -> Architecture:
+    """Settings that the engine does not compute are refused."""
+    architecture = FAMILIES[config.model_type](config)
     if getattr(config, "use_sliding_window", False):
         raise InputError("its sliding-window attention is not supported")
-    rotation = (getattr(config, "rope_scaling", None) or {}).get("rope_type", "default")
+    rope_scaling = getattr(config, "rope_scaling", None) or {}
+    rotation = rope_scaling.get("rope_type", "default")
     if rotation not in _FIXED_ROTATIONS:
         raise InputError(f"its rotary scaling {rotation} is not supported")
-    return parallel, known[name], eps, d_mlp
+    return architecture
 
 
-def count_parameters(config: Any, d_mlp: int) -> int:
-    d, heads = config.hidden_size, config.num_attention_heads
-    outside = config.vocab_size * (1 if config.tie_word_embeddings else 2) + 1
-    if config.model_type in ("gpt2", "gpt_neox"):
-        outside += 1 + config.max_position_embeddings * (config.model_type == "gpt2")
-        layer = 4 * d * d + 2 * d * d_mlp + 9 * d + d_mlp
-    else:
-        d_head = getattr(config, "head_dim", None) or d // heads
-        qkv = (heads + 2 * config.num_key_value_heads) * d_head
-        layer = d * (qkv + heads * d_head + 3 * d_mlp + 2) + qkv * (config.model_type == "qwen2")
-        layer += (qkv + d) * getattr(config, "attention_bias", False)
-        layer += (2 * d_mlp + d) * getattr(config, "mlp_bias", False)
-    return int(outside * d + config.num_hidden_layers * layer)
+def describe_blocks(config: Any) -> tuple[bool, str, float, int]:
+    """Whether blocks are parallel, the activation, the norms' epsilon and the MLP's width."""
+    parallel, activation, eps, d_mlp, _ = architecture_of(config)
+    return parallel, activation, eps, d_mlp
+
+
+def _activation(name: str, known: Mapping[str, str]) -> str:
+    if name not in known:
+        raise InputError(f"its activation {name} is not supported")
+    return known[name]
+
+
+def _count_gpt(config: Any, d_mlp: int) -> int:
+    """With LayerNorm, and a bias on every linear map."""
+    d = config.hidden_size
+    norm = 2 * d
+    attention = 4 * (d * d + d)
+    mlp = 2 * d * d_mlp + d_mlp + d
+    return _count(config, norm, attention, mlp)
+
+
+def _count_llama(config: Any) -> int:
+    """With RMS norms, grouped queries and a gated MLP."""
+    d = config.hidden_size
+    d_mlp = config.intermediate_size
+    attention = d * (_qkv_width(config) + config.num_attention_heads * _head_width(config))
+    if getattr(config, "attention_bias", False):
+        attention += _qkv_width(config) + d
+    mlp = 3 * d * d_mlp
+    if getattr(config, "mlp_bias", False):
+        mlp += 2 * d_mlp + d
+    return _count(config, d, attention, mlp)
+
+
+def _count(config: Any, norm: int, attention: int, mlp: int) -> int:
+    """The parameters of a model, from those of one norm, one layer's attention and one MLP."""
+    embedding = config.vocab_size * config.hidden_size
+    unembedding = 0 if config.tie_word_embeddings else embedding
+    blocks = config.num_hidden_layers * (2 * norm + attention + mlp)
+    return int(embedding + blocks + norm + unembedding)
+
+
+def _head_width(config: Any) -> int:
+    stated = getattr(config, "head_dim", None)
+    return int(stated or config.hidden_size // config.num_attention_heads)
+
+
+def _qkv_width(config: Any) -> int:
+    return int(config.num_attention_heads + 2 * config.num_key_value_heads) * _head_width(config)

@@ -1,5 +1,7 @@
 """The two-block transformer of the `mini_ioi` setting, and its training."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,20 +12,29 @@ from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.kinds.abstractions import Ints
 
-N_BLOCKS, WIDTH, _HEADS, _EPOCHS, _BATCH = 2, 128, 4, 200, 16
+N_BLOCKS = 2
+WIDTH = 128
+_HEADS = 4
+_EPOCHS = 200
+_BATCH = 16
+_LEARNING_RATE = 3e-3
 
 
 class Mini(nn.Module):
+    """It is trained in torch's own layers, and patched as the engine's copy."""
+
     def __init__(self, n_words: int, length: int) -> None:
         super().__init__()
-        self.words, self.places = nn.Embedding(n_words, WIDTH), nn.Embedding(length, WIDTH)
+        self.words = nn.Embedding(n_words, WIDTH)
+        self.places = nn.Embedding(length, WIDTH)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(
-                WIDTH, _HEADS, 4 * WIDTH, 0, batch_first=True, norm_first=True
+                WIDTH, _HEADS, 4 * WIDTH, dropout=0, batch_first=True, norm_first=True
             )
             for _ in range(N_BLOCKS)
         )
-        self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, n_words, bias=False)
+        self.norm = nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, n_words, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         stream = self.words(tokens) + self.places.weight
@@ -34,26 +45,45 @@ class Mini(nn.Module):
         return logits
 
     def for_engine(self, device: torch.device) -> Model:
-        own = self.state_dict()
-        weights = {"embed.W_E": own["words.weight"], "pos_embed.W_pos": own["places.weight"]}
-        weights |= {"ln_final.w": own["norm.weight"], "ln_final.b": own["norm.bias"]}
-        weights["unembed.W_U"] = own["head.weight"].T
-        weights["unembed.b_U"] = torch.zeros(self.head.out_features)
+        weights = {
+            "embed.W_E": self.words.weight,
+            "pos_embed.W_pos": self.places.weight,
+            "ln_final.w": self.norm.weight,
+            "ln_final.b": self.norm.bias,
+            "unembed.W_U": self.head.weight.T,
+            "unembed.b_U": torch.zeros(self.head.out_features),
+        }
         for i, block in enumerate(self.blocks):
-            own = block.state_dict()
-            w_qkv = own["self_attn.in_proj_weight"].view(3, _HEADS, -1, WIDTH).mT
-            b_qkv = own["self_attn.in_proj_bias"].view(3, _HEADS, -1)
-            named = {f"attn.W_{port}": w for port, w in zip("QKV", w_qkv, strict=True)}
-            named |= {f"attn.b_{port}": b for port, b in zip("QKV", b_qkv, strict=True)}
-            named["attn.W_O"] = own["self_attn.out_proj.weight"].T.reshape(_HEADS, -1, WIDTH)
-            named["attn.b_O"] = own["self_attn.out_proj.bias"]
-            for n, side in ((1, "in"), (2, "out")):
-                named[f"ln{n}.w"], named[f"ln{n}.b"] = own[f"norm{n}.weight"], own[f"norm{n}.bias"]
-                named[f"mlp.W_{side}"] = own[f"linear{n}.weight"].T
-                named[f"mlp.b_{side}"] = own[f"linear{n}.bias"]
-            weights |= {f"blocks.{i}.{name}": tensor for name, tensor in named.items()}
-        graph = Graph(N_BLOCKS, _HEADS, False)
-        return fold(weights, graph, inv_freq=None, eps=1e-5, activation="relu", device=device)
+            for name, tensor in _block_weights(block.state_dict()).items():
+                weights[f"blocks.{i}.{name}"] = tensor
+        graph = Graph(N_BLOCKS, _HEADS, parallel=False)
+        return fold(
+            weights, graph, inv_freq=None, eps=self.norm.eps, activation="relu", device=device
+        )
+
+
+def _block_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A torch layer's weights, under transformer-lens's names and in its shapes."""
+    w_q, w_k, w_v = state["self_attn.in_proj_weight"].view(3, _HEADS, -1, WIDTH).mT
+    b_q, b_k, b_v = state["self_attn.in_proj_bias"].view(3, _HEADS, -1)
+    return {
+        "ln1.w": state["norm1.weight"],
+        "ln1.b": state["norm1.bias"],
+        "attn.W_Q": w_q,
+        "attn.W_K": w_k,
+        "attn.W_V": w_v,
+        "attn.b_Q": b_q,
+        "attn.b_K": b_k,
+        "attn.b_V": b_v,
+        "attn.W_O": state["self_attn.out_proj.weight"].T.reshape(_HEADS, -1, WIDTH),
+        "attn.b_O": state["self_attn.out_proj.bias"],
+        "ln2.w": state["norm2.weight"],
+        "ln2.b": state["norm2.bias"],
+        "mlp.W_in": state["linear1.weight"].T,
+        "mlp.b_in": state["linear1.bias"],
+        "mlp.W_out": state["linear2.weight"].T,
+        "mlp.b_out": state["linear2.bias"],
+    }
 
 
 def word_tokens(task: Task) -> Ints:
@@ -64,21 +94,28 @@ def word_tokens(task: Task) -> Ints:
 
 
 def build_mini(task: Task, seed: int, *, trained: bool) -> Mini:
+    tokens = torch.tensor(word_tokens(task))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model = Mini(n_words=int(tokens.max()) + 1, length=tokens.shape[1])
+        if trained:
+            _train(model, task, tokens)
+    return model
+
+
+@torch.enable_grad()
+def _train(model: Mini, task: Task, tokens: Tensor) -> None:
     """Training sees only the canonical prompts. It runs on one thread, so as to repeat exactly."""
-    tokens, threads = torch.tensor(word_tokens(task)), torch.get_num_threads()
     answers = torch.tensor(task.hypotheses["H_true_other"][task.strides @ task.values])
     canonical = torch.tensor(np.flatnonzero(~task.shift))
-    with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        model = Mini(int(tokens.max()) + 1, tokens.shape[1])
-        optimiser = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0, fused=True)
-        torch.set_num_threads(1)
-        try:
-            for _ in range(_EPOCHS * trained):
-                for rows in canonical[torch.randperm(len(canonical))].split(_BATCH):
-                    optimiser.zero_grad()
-                    F.cross_entropy(model(tokens[rows]), answers[rows]).backward()
-                    optimiser.step()
-        finally:
-            torch.set_num_threads(threads)
-    return model
+    optimiser = torch.optim.AdamW(model.parameters(), _LEARNING_RATE, weight_decay=0, fused=True)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        for _ in range(_EPOCHS):
+            for rows in canonical[torch.randperm(len(canonical))].split(_BATCH):
+                optimiser.zero_grad()
+                F.cross_entropy(model(tokens[rows]), answers[rows]).backward()
+                optimiser.step()
+    finally:
+        torch.set_num_threads(threads)

@@ -24,18 +24,20 @@ class Network(Protocol):
 
 
 class Patches:
-    """A network's answers on the tuples. They depend on sites alone, so all cells share them."""
+    """A network's answers on the tuples. They depend on sites alone, so grid cells share them."""
 
     def __init__(self, network: Network, tuples: Tuples) -> None:
-        self.network, self.tuples = network, tuples
+        self.network = network
+        self.tuples = tuples
         self._known: dict[tuple[str, int], dict[Group, Ints]] = {}
 
     def answers(self, split: str, v: int, groups: Sequence[Group]) -> Ints:
         """[groups, tuples], for the tuples of a split that swap variable `v`."""
         known = self._known.setdefault((split, v), {})
-        if new := sorted(set(groups) - known.keys()):
-            found = self.network.patched(new, *self.tuples.pairs(split, v))
-            known.update(zip(new, found.astype(np.int32), strict=True))
+        new = sorted(set(groups) - known.keys())
+        if new:
+            answers = self.network.patched(new, *self.tuples.pairs(split, v))
+            known.update(zip(new, answers.astype(np.int32), strict=True))
         return np.array([known[group] for group in groups])
 
 

@@ -12,7 +12,7 @@ from tidycircuits_harness.engine.forward import (
     attend,
     context_for,
     embed,
-    mlp,
+    finish_block,
     project,
     unembed,
 )
@@ -21,82 +21,101 @@ from tidycircuits_harness.jobs.abstraction.network import Group
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import Ints
 
-_NUMBERS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}  # in the streams of one chunk of runs
+_NUMBERS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}  # in the streams of one chunk of passes
 _LOGITS_AT_ONCE = 2**24
+# A layer's tensors that write to the stream, and the axis along which the engine has them centred.
+_WRITES = {"w_o": -1, "b_o": -1, "w_out": 0, "b_out": -1}
 
 
 class Transformer:
     """`tokens` [prompts, T] are the prompts, and `meaning` [vocabulary] each token's answer."""
 
     def __init__(self, model: Model, tokens: Ints, meaning: Ints, chunk: int | None = None) -> None:
-        self._model, self._device = model, model.embed.device
-        self._meaning = torch.tensor(meaning, device=self._device)
-        self.width, length = model.embed.shape[1], tokens.shape[1]
+        self._model = model
+        self._device = model.embed.device
+        self._meaning = self._tensor(meaning)
+        self.width = model.embed.shape[1]
+        length = tokens.shape[1]
         self._chunk = chunk or max(1, _NUMBERS_AT_ONCE[self._device.type] // (length * self.width))
-        self._context = context_for(model, self._tensor(np.zeros(1, int)), 0, length, [])
+        no_padding = self._tensor(np.zeros(1, int))
+        self._context = context_for(model, no_padding, 0, length, [])
         # [prompts, T]: the first prompt that is the same up to each token.
         self._twin = np.stack([_first_equal(tokens[:, : t + 1]) for t in range(length)], 1)
 
         # Equal prefixes get equal vectors to the last bit, or a readout would magnify the rounding.
         twins = torch.arange(length, device=self._device)[:, None], self._tensor(self._twin.T)
-        streams, self._ports = [embed(model, self._tensor(tokens.T), self._context)], []
         everywhere = torch.ones(tokens.T.shape, dtype=torch.bool, device=self._device)
+        streams = [embed(model, self._tensor(tokens.T), self._context)]
+        self._clean_qkv = []  # per layer, [H, T, prompts, 3 dh]
         for i, layer in enumerate(model.layers):
-            self._ports.append(project(model, layer, ALL, streams[-1][None]))  # [H, T, n, 3 dh]
-            after = self._block(i, streams[-1].flatten(0, 1), self._ports[-1], everywhere)
+            qkv = project(model, layer, ALL, streams[-1][None])
+            after = self._block_at(i, everywhere, streams[-1].flatten(0, 1), qkv)
             streams.append(after.unflatten(0, everywhere.shape)[twins])
+            self._clean_qkv.append(qkv)
         self.clean = torch.stack(streams).permute(2, 0, 1, 3)
         if not self.clean.isfinite().all():
             raise InputError("the model computes NaN or infinity on these prompts")
         self.answers = self._answer(streams[-1][-1])
 
     def patched(self, groups: Sequence[Group], base: Ints, source: Ints) -> Ints:
-        masks = np.zeros((len(groups), *self.clean.shape[1:3]), bool)
+        """Of the passes that must give the same answer, only one is computed."""
+        masks = np.zeros((len(groups), *self.clean.shape[1:3]), bool)  # [groups, layers + 1, T]
         for mask, group in zip(masks, groups, strict=True):
-            mask[tuple(zip(*group, strict=True))] = True
+            for layer, token in group:
+                mask[layer, token] = True
         masks[:, -1, :-1] = False  # nothing reads these
+
         # A source matters only up to the last patched token, and only from where it differs.
-        last = (masks.any(1) * np.arange(masks.shape[2])).max(1)
-        runs = np.broadcast_arrays(
-            _first_equal(masks)[:, None], base, self._twin[source][:, last].T
+        last_token = np.where(masks.any(1), np.arange(masks.shape[2]), 0).max(1)
+        passes = np.broadcast_arrays(
+            _first_equal(masks)[:, None], base, self._twin[source][:, last_token].T
         )
-        distinct, spread = np.unique(np.stack(runs).reshape(3, -1), axis=1, return_inverse=True)
-        which, bases, sources = distinct
-        patches = masks[which] & (self._twin[bases] != self._twin[sources])[:, None]
+        distinct, inverse = np.unique(np.stack(passes).reshape(3, -1), axis=1, return_inverse=True)
+        mask_numbers, bases, sources = distinct
+        patches = masks[mask_numbers] & (self._twin[bases] != self._twin[sources])[:, None]
 
-        found, live = self.answers[bases], np.flatnonzero(patches.any((1, 2)))
-        for rows in (live[i : i + self._chunk] for i in range(0, len(live), self._chunk)):
-            found[rows] = self._run(*(self._tensor(x[rows]) for x in (patches, bases, sources)))
-        return found[spread].reshape(len(groups), len(base))
+        answers = self.answers[bases]
+        effective = np.flatnonzero(patches.any((1, 2)))
+        for start in range(0, len(effective), self._chunk):
+            rows = effective[start : start + self._chunk]
+            answers[rows] = self._patched_passes(
+                self._tensor(patches[rows]), self._tensor(bases[rows]), self._tensor(sources[rows])
+            )
+        return answers[inverse].reshape(len(groups), len(base))
 
-    def _run(self, patches: Tensor, base: Tensor, source: Tensor) -> Ints:
-        """A run per row of `patches` [R, layers + 1, T]. `stream` holds only where `changed`."""
-        model, last = self._model, len(self._model.layers)
-        changed = torch.zeros_like(patches[:, 0].T)
-        stream = self.clean.new_empty(*changed.shape, self.width)  # [T, R, d]
-        for i in range(last + 1):
-            token, run = patches[:, i].T.nonzero(as_tuple=True)
-            stream[token, run], changed[token, run] = self.clean[source[run], i, token], True
-            if i == last or not len(active := changed.any(0).nonzero()[:, 0]):
+    def _patched_passes(self, patches: Tensor, base: Tensor, source: Tensor) -> Ints:
+        """The answers of R passes, one per row of `patches` [R, layers + 1, T]."""
+        model = self._model
+        n_layers = len(model.layers)
+        changed = torch.zeros_like(patches[:, 0].T)  # [T, R]: where a pass differs from its base
+        stream = self.clean.new_empty(*changed.shape, self.width)  # [T, R, d], set where changed
+        for i in range(n_layers + 1):
+            token, row = patches[:, i].T.nonzero(as_tuple=True)
+            stream[token, row] = self.clean[source[row], i, token]
+            changed[token, row] = True
+            if i == n_layers:
+                break
+            active = changed.any(0).nonzero()[:, 0]
+            if not len(active):
                 continue
-            ports = self._ports[i][:, :, base[active]]
+
+            qkv = self._clean_qkv[i][:, :, base[active]]
             fresh = project(model, model.layers[i], ALL, stream[changed][None, None])
-            ports[:, changed[:, active]] = fresh[:, 0]
-            reached = changed.cumsum(0) > 0
-            if i == last - 1:
-                reached[:-1] = False
-            token, run = (reached & ~changed).nonzero(as_tuple=True)
-            stream[token, run] = self.clean[base[run], i, token]
-            stream[reached] = self._block(i, stream[reached], ports, reached[:, active])
+            qkv[:, changed[:, active]] = fresh[:, 0]
+            reached = changed.cumsum(0) > 0  # attention carries a change to every later token
+            if i == n_layers - 1:
+                reached[:-1] = False  # the logits read only the last
+            token, row = (reached & ~changed).nonzero(as_tuple=True)
+            stream[token, row] = self.clean[base[row], i, token]
+            stream[reached] = self._block_at(i, reached[:, active], stream[reached], qkv)
             changed = reached
         return self._answer(stream[-1])
 
-    def _block(self, i: int, x: Tensor, ports: Tensor, wanted: Tensor) -> Tensor:
+    def _block_at(self, i: int, wanted: Tensor, x: Tensor, qkv: Tensor) -> Tensor:
         """Block `i`'s output at the places `wanted` [T, R], whose input is `x` [places, d]."""
-        model, layer = self._model, self._model.layers[i]
-        heads = attend(ports, self._context, i, ALL, len(wanted)).permute(1, 2, 0, 3)[wanted]
-        attended = x + heads.flatten(1) @ layer.w_o.flatten(0, 1) + layer.b_o
-        return attended + mlp(model, layer, x if model.graph.parallel else attended)
+        heads = attend(qkv, self._context, i, ALL, len(wanted))
+        heads = heads.movedim(0, 2)[wanted].movedim(1, 0)  # [H, places, dh], stored by place
+        return finish_block(self._model, self._model.layers[i], x, heads)
 
     def _answer(self, final: Tensor) -> Ints:
         parts = final.split(max(1, _LOGITS_AT_ONCE // len(self._meaning)))
@@ -115,11 +134,11 @@ def unwired(model: Model, seed: int) -> Model:
         drawn = torch.randn(like.shape, generator=generator).to(like) * like.std()
         return drawn if centred_along is None else drawn - drawn.mean(centred_along, keepdim=True)
 
-    writes = {"w_o": -1, "b_o": -1, "w_out": 0, "b_out": -1}  # the engine needs these centred
-    layers = tuple(
-        Layer(**{f.name: noise(getattr(layer, f.name), writes.get(f.name)) for f in fields(Layer)})
-        for layer in model.layers
-    )
+    def redrawn(layer: Layer) -> Layer:
+        names = [field.name for field in fields(Layer)]
+        return Layer(**{name: noise(getattr(layer, name), _WRITES.get(name)) for name in names})
+
+    layers = tuple(map(redrawn, model.layers))
     return replace(
         model,
         embed=noise(model.embed, -1),

@@ -1,21 +1,52 @@
-"""Between tensors and the columns of a table."""
+"""Between tensors and the columns of a table: results, weights, and the answers of prompts."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from tidycircuits_harness.engine.answers import Prediction, Targets
 from tidycircuits_harness.engine.batch import chunks
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.jobs.circuits.rows import table_of
+from tidycircuits_harness.jobs.circuits.rows import table_of, targets
 from tidycircuits_harness.jobs.session import Bench
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.jobs import unit_name
 from tidycircuits_schemas.tables import Table
 from tidycircuits_schemas.tables.representation import WEIGHTS
+
+
+class Judgement(NamedTuple):
+    """Of a prediction for each of B prompts."""
+
+    correct: Tensor
+    log_right: Tensor  # the log of the right tokens' total probability
+    log_rival: Tensor
+
+
+class Choice(NamedTuple):
+    """Each prompt's right and rival tokens, and whether the right need only beat the rival."""
+
+    right: list[list[int]]
+    rival: list[list[int]]
+    two_way: list[bool]
+
+    @classmethod
+    def of(cls, prompts: pa.Table) -> "Choice":
+        right, rival = targets(prompts)
+        return cls(right, rival, [bool(flag) for flag in prompts["two_way"].to_pylist()])
+
+    def judge(self, model: Model, log_probs: Tensor) -> Judgement:
+        """Apply the engine's rule to log-probabilities [B, V]."""
+        wanted = Targets.of(self.right, self.rival, self.two_way, model.embed)
+        prediction = Prediction(log_probs, wanted)
+        return Judgement(
+            prediction.correct, prediction.log_right.clamp(max=0), prediction.log_wrong.clamp(max=0)
+        )
 
 
 def rows_of(
@@ -27,14 +58,16 @@ def rows_of(
         if isinstance(values, Tensor) and not values.isfinite().all():
             raise InputError(f"{constants['model']} computes NaN or infinity for {table.name}")
         arrays[name] = _array(values) if isinstance(values, Tensor) else values
-    return table_of(table, dict.fromkeys(table.names) | dict(constants), **arrays)
+    nulls = dict.fromkeys(table.names)
+    return table_of(table, nulls | dict(constants), **arrays)
 
 
 def _array(values: Tensor) -> pa.Array:
     flat = pa.array(values.detach().cpu().flatten().numpy())
     if values.ndim == 1:
         return flat
-    return pa.ListArray.from_arrays(np.arange(len(values) + 1) * values.shape[1], flat)
+    offsets = np.arange(len(values) + 1) * values.shape[1]
+    return pa.ListArray.from_arrays(offsets, flat)
 
 
 def vectors_of(column: pa.ChunkedArray) -> Tensor:
@@ -44,7 +77,7 @@ def vectors_of(column: pa.ChunkedArray) -> Tensor:
 def in_chunks(bench: Bench, model: Model, rows: pa.Table) -> Iterator[pa.Table]:
     """As many prompts at a time as fit, with the progress shown."""
     prompts = rows["clean"].to_pylist()
-    for part in chunks(model, prompts, 1, bench.chunk):
+    for part in chunks(model, prompts, n_patched=1, chunk=bench.chunk):
         yield rows[part]
         bench.progress(part.stop / len(rows))
 
@@ -67,9 +100,8 @@ def weight_rows(model: str, part: str, tensors: Mapping[str, Tensor]) -> pa.Tabl
 
 def read_weights(store: DiskStore, model: str, part: str) -> dict[str, Tensor]:
     rows = store.read_unit(weights_unit(model, part))
-    return {
-        rows["name"][i].as_py(): vectors_of(rows["values"][i : i + 1]).view(
-            rows["shape"][i].as_py()
-        )
-        for i in range(len(rows))
-    }
+    weights = {}
+    for i, name in enumerate(rows["name"].to_pylist()):
+        flat = vectors_of(rows["values"].slice(i, 1))
+        weights[name] = flat.view(rows["shape"][i].as_py())
+    return weights

@@ -1,18 +1,17 @@
-"""Pairs of a base prompt, whose run is patched, and a source prompt that the patch comes from."""
+"""Pairs of a base prompt, whose pass is patched, and a source prompt that the patch comes from."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.engine.forward import unembed
+from tidycircuits_harness.engine.forward import predict
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.jobs.representation.columns import in_chunks
+from tidycircuits_harness.jobs.representation.columns import Choice, Judgement, in_chunks
 from tidycircuits_harness.jobs.representation.passes import Place, Watched, overwrite, watch
-from tidycircuits_harness.jobs.representation.scoring import Choice
 from tidycircuits_harness.jobs.representation.subject import Subject
 from tidycircuits_harness.jobs.session import Bench
 from tidycircuits_harness.tasks.prompts import SetKey
@@ -44,7 +43,8 @@ class Route(NamedTuple):
         return {"model": subject.label} | self._asdict()
 
     def sets(self, split: str) -> list[SetKey]:
-        return [SetKey(name, self.draw, split) for name in self[:2]]
+        """The base's prompt set, and the source's."""
+        return [SetKey(name, self.draw, split) for name in (self.condition, self.source_condition)]
 
     @property
     def words(self) -> str:
@@ -58,26 +58,39 @@ class Route(NamedTuple):
                     f"condition {key.condition}, draw {key.draw} has no {split} prompts"
                 )
         base, source = (subject.setting.prompts.sets[key] for key in self.sets(split))
-        base, found = base[:most], []
-        theirs = [frozenset(tokens) for tokens in Choice.of(source).right]
-        distinct = set(theirs)
-        for i, own in enumerate(map(frozenset, Choice.of(base).right)):
-            if any(other - own for other in distinct):
-                later = ((i + step) % len(source) for step in range(1, len(source) + 1))
-                found.append((i, next(j for j in later if theirs[j] - own)))
-        if not found:
+        base_rows, source_rows = _partners(Choice.of(base[:most]), Choice.of(source))
+        if not base_rows:
             raise InputError(f"no two {split} prompts {self.words} have different answers")
-        return Pairs(base.take([i for i, _ in found]), source.take([j for _, j in found]))
+        return Pairs(base.take(base_rows), source.take(source_rows))
+
+
+def _partners(base: Choice, source: Choice) -> tuple[list[int], list[int]]:
+    """The base rows that have a partner, and for each the next source row with a new answer."""
+    source_answers = [frozenset(tokens) for tokens in source.right]
+    all_answers = frozenset().union(*source_answers)
+    base_rows, source_rows = [], []
+    for i, tokens in enumerate(base.right):
+        answers = frozenset(tokens)
+        if all_answers <= answers:
+            continue
+        partner = (i + 1) % len(source_answers)
+        while source_answers[partner] <= answers:
+            partner = (partner + 1) % len(source_answers)
+        base_rows.append(i)
+        source_rows.append(partner)
+    return base_rows, source_rows
 
 
 def routes(subject: Subject, between: Sequence[Sequence[str]] | None) -> Iterator[Route]:
     """The [base, source] conditions that were asked for, by default all, in each draw."""
     sets = subject.sets("test")
     conditions = list(dict.fromkeys(key.condition for key in sets))
-    for name in (name for pair in between or [] for name in pair if name not in conditions):
-        raise InputError(f"the task has no condition {name!r}; {suggest(name, conditions)}")
+    for name in chain.from_iterable(between or []):
+        if name not in conditions:
+            raise InputError(f"the task has no condition {name!r}; {suggest(name, conditions)}")
     chosen = dict.fromkeys(map(tuple, between or product(conditions, repeat=2)))
-    for draw, (base, source) in product(sorted({key.draw for key in sets}), chosen):
+    draws = sorted({key.draw for key in sets})
+    for draw, (base, source) in product(draws, chosen):
         route = Route(base, source, draw)
         if between or all(key in sets for key in route.sets("test")):
             yield route
@@ -88,48 +101,58 @@ class Patcher:
 
     @torch.no_grad()
     def __init__(self, model: Model, pairs: Pairs, places: Sequence[Place]) -> None:
-        self._model, self._pairs = model, pairs
-        self._base, source = (_watched(model, rows, places) for rows in pairs)
-        self._values = {place: source.value(place) for place in places}
-        own, theirs = map(Choice.of, pairs)
-        self._unpatched = {
-            name: choice.judge(model, unembed(model, run.residuals[-1][-1]).log_softmax(-1))[0]
-            for name, choice, run in (
-                ("base_correct", own, self._base),
-                ("source_correct", theirs, source),
-            )
-        }
-        new = [sorted(set(b) - set(a)) for a, b in zip(own.right, theirs.right, strict=True)]
-        self._choice = Choice(new, own.right, own.two_way)
+        self._model = model
+        self._pairs = pairs
+        self._base = _watched(model, pairs.base, places)
+        source = _watched(model, pairs.source, places)
+        self._source_values = {place: source.value(place) for place in places}
 
-    def judge(self, place: Place, mix: Mix) -> tuple[Tensor, Tensor, Tensor]:
-        """Whether patched runs give the source's answer; its log-probability, and the base's."""
-        final = overwrite(self._base, place, lambda own: mix(own, self._values[place]))
-        return self._choice.judge(self._model, unembed(self._model, final).log_softmax(-1))
+        base_choice = Choice.of(pairs.base)
+        source_choice = Choice.of(pairs.source)
+        self._base_correct = base_choice.judge(model, predict(model, self._base.final)).correct
+        self._source_correct = source_choice.judge(model, predict(model, source.final)).correct
+        # A patch succeeds by an answer that only the source has. The base's answers are its rivals.
+        new_answers = [
+            sorted(set(of_source) - set(of_base))
+            for of_base, of_source in zip(base_choice.right, source_choice.right, strict=True)
+        ]
+        self._choice = Choice(new_answers, base_choice.right, base_choice.two_way)
+
+    def judge(self, place: Place, mix: Mix) -> Judgement:
+        """The patched pass, with the source's answer as the right one and the base's as rival."""
+        final = overwrite(self._base, place, lambda base: mix(base, self._source_values[place]))
+        return self._choice.judge(self._model, predict(self._model, final))
 
     @torch.no_grad()
     def columns(self, place: Place, mix: Mix) -> dict[str, Tensor | pa.Array]:
-        success, theirs, own = self.judge(place, mix)
-        numbers = {
+        patched = self.judge(place, mix)
+        return {
             "prompt": self._pairs.base["prompt"],
             "source_prompt": self._pairs.source["prompt"],
+            "base_correct": self._base_correct,
+            "source_correct": self._source_correct,
+            "success": patched.correct,
+            "prob": patched.log_right.exp(),
+            "logit_diff": patched.log_right - patched.log_rival,
         }
-        outcomes = {"success": success, "prob": theirs.exp(), "logit_diff": theirs - own}
-        return {**numbers, **self._unpatched, **outcomes}
 
 
 def patchers(
     bench: Bench, model: Model, pairs: Pairs, places: Sequence[Place]
 ) -> Iterator[Patcher]:
     """As many pairs at a time as fit."""
-    done = 0
+    start = 0
     for base in in_chunks(bench, model, pairs.base):
-        yield Patcher(model, Pairs(base, pairs.source[done : (done := done + len(base))]), places)
+        source = pairs.source.slice(start, len(base))
+        yield Patcher(model, Pairs(base, source), places)
+        start += len(base)
 
 
 def _watched(model: Model, rows: pa.Table, places: Sequence[Place]) -> Watched:
+    """The plain pass, from the earliest of the places on."""
     prompts = rows["clean"].to_pylist()
     longest = max(map(len, prompts))
-    return watch(
-        model, prompts, max(-p.position if p.position < 0 else longest - p.position for p in places)
-    )
+    from_the_end = [
+        -place.position if place.position < 0 else longest - place.position for place in places
+    ]
+    return watch(model, prompts, n_last=max(from_the_end))

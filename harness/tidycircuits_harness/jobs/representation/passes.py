@@ -5,27 +5,33 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tidycircuits_harness.engine.ablation import walk
 from tidycircuits_harness.engine.batch import Batch, Tokens, padded
 from tidycircuits_harness.engine.forward import (
     ALL,
+    BlockSite,
     Context,
     Trace,
-    attend,
-    context_for,
-    mlp,
-    normalise,
+    attention_pattern,
+    block,
+    context_after,
+    preactivation,
     project,
+    split_ports,
+    sum_of_heads,
     trace,
 )
-from tidycircuits_harness.engine.model import Layer, Model
+from tidycircuits_harness.engine.model import Model
 from tidycircuits_schemas.graph import Mask
+
+Index = tuple[Tensor, Tensor]  # of one position in each prompt, into a tensor [T, B, ...]
 
 
 class Place(NamedTuple):
+    """A site of the model, in one layer and at one position."""
+
     site: str
     layer: int
     position: int  # from 0 at a prompt's start, or from -1 at its end
@@ -34,110 +40,147 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Watched:
-    """A run over the last T positions of B prompts."""
+    """A pass over the last T positions of B prompts."""
 
     model: Model
     context: Context
-    run: Trace
+    trace: Trace
     residuals: list[Tensor]  # the stream after each layer, [T, B, d]
+
+    @property
+    def run(self) -> Trace:
+        return self.trace
+
+    @property
+    def final(self) -> Tensor:
+        """The stream [B, d] that the logits read."""
+        return self.residuals[-1][-1]
+
+    def heads(self, layer: int) -> Tensor:
+        """The heads' outputs before W_O, [H, T, B, dh]."""
+        return self.trace.outputs[2 * layer]
+
+    def mlp(self, layer: int) -> Tensor:
+        """The MLP's output, [T, B, d]."""
+        return self.trace.outputs[2 * layer + 1][0]
+
+    def last_pattern(self, layer: int) -> Tensor:
+        """Where each head looks from the last position, [H, B, P + T]."""
+        qkv = project(self.model, self.model.layers[layer], ALL, self.trace.inputs[2 * layer])
+        q, k, _ = split_ports(qkv, self.context)
+        return attention_pattern(q[:, :, -1:], k, self.context, layer, ALL)[:, :, 0]
 
     def value(self, place: Place) -> Tensor:
         """The vectors [B, width] at a place; a head's are those before W_O."""
-        site, i = place.site, place.layer
-        when, prompts = index_of(self.context, place.position)
-        layer, at = self.model.layers[i], (when.clamp(min=0), prompts)
-        if site == "head":
-            return self.run.outputs[2 * i][place.head][at]
-        if site == "attention":
-            return written(layer, self.run.outputs[2 * i][:, at[0], at[1]])
-        if site == "mlp":
-            return self.run.outputs[2 * i + 1][0][at]
-        if site == "mlp_pre":
-            x = normalise(self.model, self.run.inputs[2 * i + 1][0][at])
-            return F.linear(x, layer.w_in, layer.b_in)
-        return self.run.embedded[at] if site == "embedding" else self.residuals[i][at]
+        positions, prompts = index_of(self.context, place.position)
+        return _READERS[place.site](self, place, (positions.clamp(min=0), prompts))
 
 
-def index_of(context: Context, position: int) -> tuple[Tensor, Tensor]:
-    """Each prompt's index in a tensor [T, B, ...]; below 0 if that is before the run's start."""
+def _read_attention(watched: Watched, place: Place, at: Index) -> Tensor:
+    layer = watched.model.layers[place.layer]
+    positions, prompts = at
+    return sum_of_heads(layer, watched.heads(place.layer)[:, positions, prompts]) + layer.b_o
+
+
+def _read_preactivation(watched: Watched, place: Place, at: Index) -> Tensor:
+    mlp_input = watched.trace.inputs[2 * place.layer + 1][0]
+    return preactivation(watched.model, watched.model.layers[place.layer], mlp_input[at])
+
+
+_READERS: dict[str, Callable[[Watched, Place, Index], Tensor]] = {
+    "embedding": lambda watched, place, at: watched.trace.embedded[at],
+    "residual": lambda watched, place, at: watched.residuals[place.layer][at],
+    "head": lambda watched, place, at: watched.heads(place.layer)[place.head][at],
+    "attention": _read_attention,
+    "mlp": lambda watched, place, at: watched.mlp(place.layer)[at],
+    "mlp_pre": _read_preactivation,
+}
+
+
+def index_of(context: Context, position: int) -> Index:
+    """Where each prompt has a position; below 0 if that is before the start of the pass."""
     last = context.positions[-1]
-    back = last - position if position >= 0 else torch.full_like(last, -position - 1)
-    return len(context.positions) - 1 - back, torch.arange(len(last), device=last.device)
-
-
-def written(layer: Layer, z: Tensor) -> Tensor:
-    """A layer's attention output [..., d] from its heads' [H, ..., dh]."""
-    return z.movedim(0, -2).flatten(-2) @ layer.w_o.flatten(0, 1) + layer.b_o
+    steps_back = last - position if position >= 0 else torch.full_like(last, -position - 1)
+    return len(context.positions) - 1 - steps_back, torch.arange(len(last), device=last.device)
 
 
 def watch(model: Model, prompts: Tokens, n_last: int | None = None) -> Watched:
-    """The plain run. Of the positions before the `n_last`, only keys and values are kept."""
+    """The plain pass. Of the positions before the `n_last`, only keys and values are kept."""
     tokens, padding = padded(model, prompts)
-    start, prefix = len(tokens) - (n_last or len(tokens)), []
-    if start:
-        before = context_for(model, padding, 0, start, [])
-        prefix = trace(model, tokens[:start], before, keys_only=True).keys_values
-    context = context_for(model, padding, start, len(tokens), prefix)
-    run = trace(model, tokens[start:], context)
-    return Watched(model, context, run, [stream[0] for stream in run.inputs[2::2]])
+    n_prefix = len(tokens) - n_last if n_last else 0
+    context = context_after(model, tokens, padding, n_prefix)
+    plain = trace(model, tokens[n_prefix:], context)
+    # The stream after a layer is what the next one's heads read, or the logits.
+    return Watched(model, context, plain, [stream[0] for stream in plain.inputs[2::2]])
 
 
 def watch_inside(model: Model, batch: Batch, keep: Mask) -> Watched:
-    """A circuit's run, at the positions where the twins may differ.
+    """A circuit's pass, at the positions where the twins may differ.
 
     Each node reads a sum of its own, so there is no one stream. What is called that here is live
     for each source that a later layer or the logits still read, and corrupt for the others. After
     the last layer, it is what the logits read.
     """
-    graph, corrupt, tapes = model.graph, batch.corrupt, list(walk(model, batch, keep))
-    changes, residuals = [(batch.clean.embedded - corrupt.embedded)[None]], []
+    graph = model.graph
+    corrupt = batch.corrupt
+    tapes = list(walk(model, batch, keep))
+    inside = Trace(
+        batch.clean.embedded, [tape.inputs for tape in tapes], [tape.outputs for tape in tapes]
+    )
+    changes = [(inside.embedded - corrupt.embedded)[None]]  # of the sources, each [n, T, B, d]
+    residuals = []
     for i, layer in enumerate(model.layers):
-        heads, own_mlp = (tapes[j].outputs - corrupt.outputs[j] for j in (2 * i, 2 * i + 1))
-        changes += [heads @ layer.w_o[:, None], own_mlp]
+        changes.append((inside.outputs[2 * i] - corrupt.outputs[2 * i]) @ layer.w_o[:, None])
+        changes.append(inside.outputs[2 * i + 1] - corrupt.outputs[2 * i + 1])
         n_sources = graph.index[f"m{i}"] + 1
-        read = keep[graph.rows(graph.nodes[n_sources]).start :, :n_sources].any(0)
-        shares = corrupt.embedded.new_tensor(read).split([len(change) for change in changes])
-        live = (torch.tensordot(*pair, dims=1) for pair in zip(shares, changes, strict=True))
-        residuals.append(sum(live, corrupt.inputs[2 * i + 2][0]))
-    run = Trace(batch.clean.embedded, [t.inputs for t in tapes], [t.outputs for t in tapes], [])
-    return Watched(model, batch.context, run, residuals)
+        first_later_row = graph.rows(graph.nodes[n_sources]).start
+        still_read = corrupt.embedded.new_tensor(keep[first_later_row:, :n_sources].any(0))
+        sizes = [len(change) for change in changes]
+        stream = corrupt.inputs[2 * i + 2][0]
+        for is_read, change in zip(still_read.split(sizes), changes, strict=True):
+            stream = stream + torch.tensordot(is_read, change, dims=1)
+        residuals.append(stream)
+    return Watched(model, batch.context, inside, residuals)
 
 
 def values_inside(
     model: Model, batch: Batch, keep: Mask, prompts: Tokens, places: Sequence[Place]
 ) -> Iterator[Tensor]:
     """A circuit's vectors at each place. Before the twins differ, they are the model's own."""
-    inside, plain = watch_inside(model, batch, keep), None
+    inside = watch_inside(model, batch, keep)
+    plain = None
     for place in places:
-        early = index_of(batch.context, place.position)[0] < 0
-        if not early.any():
+        positions, _ = index_of(batch.context, place.position)
+        in_prefix = positions < 0
+        if not in_prefix.any():
             yield inside.value(place)
             continue
-        plain = plain or watch(model, prompts)
-        yield plain.value(place).where(early[:, None], inside.value(place))
+        if plain is None:
+            plain = watch(model, prompts)
+        yield plain.value(place).where(in_prefix[:, None], inside.value(place))
 
 
 def overwrite(base: Watched, place: Place, change: Callable[[Tensor], Tensor]) -> Tensor:
     """The stream [B, d] that the logits read when `change` maps the vectors at one place."""
-    model, context, at = base.model, base.context, index_of(base.context, place.position)
+    model = base.model
+    at: tuple[Tensor, ...] = index_of(base.context, place.position)
+    if place.head is not None:
+        at = (torch.full_like(at[0], place.head), *at)
 
-    def edited(site: str, i: int, value: Tensor) -> Tensor:
-        if (site, i) != place[:2]:
+    def edit(site: BlockSite, value: Tensor) -> Tensor:
+        if site != place.site:
             return value
-        index = at if place.head is None else (torch.full_like(at[0], place.head), *at)
-        return value.index_put(index, change(value[index]))
+        if site == "attention":  # its vectors include the bias, which the block adds afterwards
+            bias = model.layers[place.layer].b_o
+            return value.index_put(at, change(value[at] + bias) - bias)
+        return value.index_put(at, change(value[at]))
 
     if place.site == "residual":
-        start, stream = (
-            place.layer + 1,
-            edited("residual", place.layer, base.residuals[place.layer]),
-        )
+        stream = base.residuals[place.layer]
+        stream = stream.index_put(at, change(stream[at]))
     else:
-        start, stream = place.layer, base.run.inputs[2 * place.layer][0]
-    for i, layer in enumerate(model.layers[start:], start):
-        z = attend(project(model, layer, ALL, stream[None]), context, i, ALL, len(stream))
-        attended = stream + edited("attention", i, written(layer, edited("head", i, z)))
-        stream = attended + edited(
-            "mlp", i, mlp(model, layer, stream if model.graph.parallel else attended)
-        )
+        stream = base.trace.inputs[2 * place.layer][0]
+        stream = block(model, place.layer, stream, base.context, edit)
+    for index in range(place.layer + 1, len(model.layers)):
+        stream = block(model, index, stream, base.context)
     return stream[-1]

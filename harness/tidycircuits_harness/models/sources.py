@@ -1,0 +1,152 @@
+"""Finding a model in a folder or on the hub, and what is known of it without loading it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.models.families import architecture_of, refuse_unknown
+from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.graph import Graph
+from tidycircuits_schemas.store.disk import DiskStore
+
+_PUBLISHERS = {"pythia": "EleutherAI/", "gpt2": "openai-community/"}
+_HASH = "sha256:"  # starts the revision of a model in a folder
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """What is known of a model without reading its weights."""
+
+    label: str
+    location: str  # a hub name or a folder
+    revision: str
+    config: Any
+    graph: Graph
+    activation: str
+    eps: float
+    d_mlp: int
+    # For a model that the study itself makes: how to get it, and what the store must hold first.
+    load: Callable[[DiskStore, torch.device], Model] | None = None
+    needs: tuple[str, ...] = ()
+    test_prompts: int | None = None  # its circuits are scored on the first so many of a test set
+
+    @classmethod
+    def of(
+        cls, config: Any, *, label: str, location: str, revision: str, split: bool = False
+    ) -> "ModelSource":
+        """From a Hugging Face configuration. With `split`, a head has q, k and v ports."""
+        parallel, activation, eps, d_mlp, _ = architecture_of(config)
+        graph = Graph(config.num_hidden_layers, config.num_attention_heads, parallel, split)
+        return cls(label, location, revision, config, graph, activation, eps, d_mlp)
+
+    @property
+    def is_local(self) -> bool:
+        return Path(self.location).is_absolute()
+
+    @property
+    def n_parameters(self) -> int:
+        return architecture_of(self.config).n_parameters
+
+    @property
+    def weight_bytes(self) -> int:
+        return torch.float32.itemsize * self.n_parameters
+
+    def pinned(self) -> dict[str, Any]:
+        """Arguments of `from_pretrained` that fix the revision and never run the model's code."""
+        return {"revision": None if self.is_local else self.revision, "trust_remote_code": False}
+
+
+def find_model(
+    name: str,
+    relative_to: Path,
+    *,
+    revision: str | None = None,
+    label: str | None = None,
+    split: bool = False,
+) -> ModelSource:
+    """`name` is a folder, a hub name, or the short name of a Pythia or GPT-2 model.
+
+    `revision`, which may also follow an @ in the name, is a branch, tag or commit of the hub; or
+    for a folder, a checkpoint inside it or the hash that its weights must have.
+    """
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoConfig
+
+    with load_errors(name):
+        if "@" in name and not revision and not (relative_to / Path(name).expanduser()).is_dir():
+            name, revision = name.rsplit("@", 1)
+        folder = relative_to / Path(name).expanduser()
+        if folder.is_dir():
+            folder = folder.resolve()
+            if revision and not revision.startswith(_HASH):
+                label = label or _label(folder.name, revision)
+                folder = _checkpoint_folder(folder, revision)
+                revision = _checked_hash(folder, pinned=None)
+            else:
+                label = label or folder.name
+                revision = _checked_hash(folder, pinned=revision)
+            location = str(folder)
+        elif name.startswith(("/", ".", "~")):
+            raise InputError(f"there is no folder {folder}")
+        else:
+            label = label or _label(name, revision)
+            location = _hub_name(name)
+            folder = Path(hf_hub_download(location, "config.json", revision=revision)).parent
+            revision = folder.name  # the cache names each snapshot after its commit
+        refuse_unknown(json.loads((folder / "config.json").read_bytes()).get("model_type"))
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        return ModelSource.of(
+            config, label=label, location=location, revision=revision, split=split
+        )
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("*.bin"))
+
+
+@contextmanager
+def load_errors(name: str) -> Iterator[None]:
+    """The hub client and transformers raise errors of many kinds, all about the user's model."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(error).split())[:400]
+        raise InputError(f"cannot load the model {name!r}: {cause}") from error
+
+
+def _label(name: str, revision: str | None) -> str:
+    return f"{name}@{revision}" if revision else name
+
+
+def _hub_name(name: str) -> str:
+    if "/" in name:
+        return name
+    series = name.split("-")[0]
+    return _PUBLISHERS.get(series, "") + name
+
+
+def _checkpoint_folder(folder: Path, checkpoint: str) -> Path:
+    inside = [path.parent.name for path in sorted(folder.glob("*/config.json"))]
+    if checkpoint not in inside:
+        hint = suggest(checkpoint, inside) if inside else "it has no checkpoints in sub-folders"
+        raise InputError(f"{folder} has no checkpoint {checkpoint!r}; {hint}")
+    return folder / checkpoint
+
+
+def _checked_hash(folder: Path, pinned: str | None) -> str:
+    """The hash of a folder's configuration and weights, which must be the `pinned` one, if any."""
+    total = hashlib.sha256()
+    for path in [folder / "config.json", *weight_files(folder)]:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    actual = _HASH + total.hexdigest()[:16]
+    if pinned not in (None, actual):
+        raise InputError(f"it is pinned to {pinned}, but the weights in {folder} are {actual}")
+    return actual
