@@ -15,9 +15,20 @@ import tempfile
 import time
 from multiprocessing import get_context
 from pathlib import Path
+from typing import NamedTuple
 
 FORMATS = ["eap-ig-json", "auto-circuit", "csv-files", "one-parquet", "one-csv"]
 TOP_K = 2000
+MAX_CPU_SECONDS = 30
+MAX_PEAK_MB = 1000
+
+
+class Measured(NamedTuple):
+    n_scores: int
+    input_mb: float
+    cpu_seconds: float
+    wall_seconds: float
+    peak_mb: float
 
 
 def write(format, folder, n_circuits):
@@ -31,12 +42,14 @@ def write(format, folder, n_circuits):
 
     split = format == "eap-ig-json"  # 83,430 edges; the others have Pythia-410m's 80,581
     edges = every_edge(Graph(19, 12, False) if split else known_graph("pythia-410m"), split)
-    random, parts = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    parts = []
     for i in range(n_circuits):
         values = random.normal(size=len(edges)) * 10 ** random.uniform(-7, -1, len(edges))
         cell = {"condition": pl.lit(f"c{i // 5}"), "draw": i % 5}
         rows = edges.select("src", "dst", "port", score=values.astype(np.float32).astype(float))
-        (stem := folder / f"c{i // 5}" / str(i % 5)).parent.mkdir(exist_ok=True)
+        stem = folder / f"c{i // 5}" / str(i % 5)
+        stem.parent.mkdir(exist_ok=True)
         if split:
             port = pl.format("<{}>", "port").replace("<joint>", "")
             entry = '"{}->{}{}": {{"score": {}, "in_graph": false}}'
@@ -57,7 +70,8 @@ def write(format, folder, n_circuits):
 
 def measure(format, n_circuits):
     with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name, "circuits")).mkdir()
+        folder = Path(name, "circuits")
+        folder.mkdir()
         # In another process, since a child's peak memory counts its parent's.
         writer = get_context("spawn").Process(target=write, args=(format, folder, n_circuits))
         writer.start()
@@ -66,7 +80,8 @@ def measure(format, n_circuits):
         model = "19x12" if format == "eap-ig-json" else "pythia-410m"
         command = [sys.executable, "-m", "tidycircuits_cli", "import", f"{name}/store", folder]
         command += ["--model", model, "--top-k", str(TOP_K)]
-        command += [] if format.startswith("one") else ["--pattern", "{condition}/{draw}.*"]
+        if not format.startswith("one"):
+            command += ["--pattern", "{condition}/{draw}.*"]
         started = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
         seconds = time.perf_counter() - started
@@ -74,19 +89,20 @@ def measure(format, n_circuits):
         (record,) = Path(name).glob("store/jobs/*/job.json")
         n_scores = json.loads(record.read_text())["n_rows"]["scores"]
         assert n_scores > 80_000 * n_circuits
-    peak = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return n_scores, size / 1e6, usage.ru_utime + usage.ru_stime, seconds, peak
+    peak = usage.ru_maxrss if sys.platform == "darwin" else usage.ru_maxrss * 1024  # in bytes
+    return Measured(n_scores, size / 1e6, usage.ru_utime + usage.ru_stime, seconds, peak / 1e6)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("formats", nargs="*", default=FORMATS)
     parser.add_argument("--circuits", type=int, default=75)
-    arguments, missed = parser.parse_args(), False
+    arguments = parser.parse_args()
+    missed = False
     print("| Format | Scores | Input, MB | CPU seconds | Wall seconds | Peak memory, MB |")
     print("|---|---|---|---|---|---|")
     for format in arguments.formats:
         row = measure(format, arguments.circuits)
         print("| {} | {:,} | {:.0f} | {:.1f} | {:.1f} | {:.0f} |".format(format, *row), flush=True)
-        missed |= row[2] > 30 or row[4] > 1000
+        missed |= row.cpu_seconds > MAX_CPU_SECONDS or row.peak_mb > MAX_PEAK_MB
     sys.exit(missed)

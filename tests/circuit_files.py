@@ -63,10 +63,8 @@ def eap_tensors(old=False, dtype=torch.float32, **changes):
     mask = torch.ones(len(SOURCES), len(ends), dtype=torch.bool)
     for column, (dst, port, n) in enumerate(ends):
         for row, src in enumerate(SOURCES[:n]):
-            matrix[row, column], mask[row, column] = (
-                scores()[src, dst, port],
-                (src, dst, port) in KEPT,
-            )
+            matrix[row, column] = scores()[src, dst, port]
+            mask[row, column] = (src, dst, port) in KEPT
     value = {
         "cfg": {"n_layers": L, "n_heads": H, "parallel_attn_mlp": False, "d_model": 1600},
         "src_nodes": dict.fromkeys(SOURCES, True) if old else SOURCES,

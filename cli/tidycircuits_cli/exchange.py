@@ -17,8 +17,10 @@ def import_(store: Path, files: list[Path], **options: Any) -> None:
     import tidycircuits as tc
     from tidycircuits.io.importing.summary import in_words
 
-    named = [(name, options.pop(name)) for name in ("method", "variant") if name in options]
-    options["values"] = dict([*options.get("values", []), *named])
+    options["values"] = dict(options.get("values", []))
+    for name in ("method", "variant"):
+        if name in options:
+            options["values"][name] = options.pop(name)
     options["columns"] = dict(options.get("columns", []))
     read = tc.import_files(store, files, **options)
     for row in read.to_dicts():
@@ -39,7 +41,7 @@ def export(store: Path, table: str, output: Path, where: list[tuple[str, str]]) 
     """write a table or a result, or circuits for other tools"""
     import tidycircuits as tc
 
-    print_written(tc.export_table(tc.open(store), table, output, where=dict(where)))
+    print_written(tc.export_table(store, table, output, where=dict(where)))
 
 
 def validate(store: Path) -> None:
@@ -53,25 +55,14 @@ def validate(store: Path) -> None:
 
 def add(commands: Commands) -> None:
     example = "runs/mine circuits --model gpt2 --pattern '{condition}/{draw}.json' --top-k 500"
-    _import_flags(commands.add(import_, example))
+    commands.add(import_, example, flags=_import_flags)
 
     sub = commands.add(remove, "runs/mine import-0123456789abcdef")
     sub.add_argument("name", metavar="IMPORT", help="as `status` lists it")
     sub.add_argument("--with-derived", action="store_true", help="also what was computed from it")
 
-    sub = commands.add(export, "runs/demo edges -o 'circuits/{condition}/{draw}.json'")
-    sub.add_argument("table", metavar="TABLE", help="such as edges or metrics, or an analysis")
-    sub.add_argument(
-        "-o",
-        "--output",
-        metavar="FILE",
-        type=Path,
-        required=True,
-        help=".csv, .tsv, .parquet, .md, .tex; for circuits, .json (EAP-IG), .pt (auto-circuit)",
-    )
-    sub.add_argument(
-        "--where", **_PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows"
-    )
+    example = "runs/demo edges -o 'circuits/{condition}/{draw}.json'"
+    commands.add(export, example, flags=_export_flags)
     commands.add(validate, "lsc")
 
 
@@ -82,8 +73,28 @@ def analyze_flags(sub: ArgumentParser) -> None:
     scored.add_argument("--selection", metavar="RULE", help=_SELECTIONS)
 
 
+def _export_flags(sub: ArgumentParser) -> None:
+    from tidycircuits.io.formats.registry import circuit_endings, table_endings
+
+    sub.add_argument("table", metavar="TABLE", help="such as edges or metrics, or an analysis")
+    sub.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        required=True,
+        help=f"ending in {table_endings()}; for circuits, in {circuit_endings()}",
+    )
+    sub.add_argument(
+        "--where", **_PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows"
+    )
+
+
 def _import_flags(sub: ArgumentParser) -> None:
-    sub.add_argument("files", metavar="FILE", nargs="+", type=Path, help="a file or a folder")
+    from tidycircuits.io.formats.registry import imported_formats
+
+    files = f"a file or a folder, of {imported_formats()}"
+    sub.add_argument("files", metavar="FILE", nargs="+", type=Path, help=files)
     replace_flag(sub)
 
     labels = sub.add_argument_group("what the files do not say")

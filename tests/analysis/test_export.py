@@ -57,7 +57,8 @@ def test_export_then_import_is_the_identity_on_circuits(split, parallel, label, 
         for i, rows in enumerate(tables):
             rows.write_parquet(folder / f"{i}.parquet")
         tc.import_files(folder / "first", folder)
-        first, pattern = tc.open(folder / "first"), "{kind}/{condition}/{draw}" + ending
+        first = tc.open(folder / "first")
+        pattern = "{kind}/{condition}/{draw}" + ending
 
         files = [
             f
@@ -94,7 +95,8 @@ def test_exports_equal_what_the_tools_would_write(tmp_path):
 def test_a_core_goes_to_eap_ig_with_all_three_ports(cli, tmp_path):
     circuits = {("a", 1): [0, 1, 5], ("b", 1): [1, 5, 9], ("a", 2): [0], ("b", 2): [0]}
     edge_frame(circuits, "pythia-14m").write_csv(tmp_path / "edges.csv")
-    cli("import", store := tmp_path / "store", tmp_path / "edges.csv")
+    store = tmp_path / "store"
+    cli("import", store, tmp_path / "edges.csv")
     core = tmp_path / "core.json"
 
     assert "put {draw} in it" in cli("export", store, "combine", "-o", core, status=2).err

@@ -5,116 +5,170 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.frames import Row
 from tidycircuits.core.shapes import every_edge
-from tidycircuits.io.formats.parsed import Found, checked_graph
+from tidycircuits.io.formats.parsed import (
+    CircuitFile,
+    Identity,
+    JsonObject,
+    ParsedCircuit,
+    ReadOptions,
+    checked_graph,
+    with_our_keys,
+)
 from tidycircuits.io.formats.pickles import Tensor, torch_archive
 from tidycircuits.verbs.structure.sets import EDGE
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.graph import PORTS, Graph
 
 _HOOK = re.compile(r"blocks\.([0-9]{1,3})\.hook_\w+")
+_KEYS_ABOVE = ("method", "condition")  # from the scores outwards
 _MAX_CIRCUITS = 10_000
+_MAX_SCORES = 50_000_000
 
 
-def nested_scores(saved: Any) -> Iterator[tuple[Row, Row]]:
+class _HookLayout(NamedTuple):
+    graph: Graph
+    split: bool
+    has_mlps: bool
+    positions: tuple[int, ...] = ()  # the axis of token positions, if there is one
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Each hook's shape at one position. In this order they line up with `every_edge`."""
+        n_heads = self.graph.n_heads
+        n_layers = self.graph.n_layers
+        sources_per_layer = n_heads + 1 if self.has_mlps else n_heads
+        head_hooks = [f"{port}_input" for port in PORTS] if self.split else ["attn_in"]
+        shapes: dict[str, tuple[int, ...]] = {}
+        for layer in range(n_layers):
+            earlier = 1 + layer * sources_per_layer
+            for hook in head_hooks:
+                shapes[f"blocks.{layer}.hook_{hook}"] = (n_heads, earlier)
+            if self.has_mlps:
+                n_sources = earlier if self.graph.parallel else earlier + n_heads
+                shapes[f"blocks.{layer}.hook_mlp_in"] = (n_sources,)
+        shapes[f"blocks.{n_layers - 1}.hook_resid_post"] = (1 + n_layers * sources_per_layer,)
+        return shapes
+
+
+def has_scores(saved: Any) -> bool:
+    return next(_nested_scores(saved), None) is not None
+
+
+def read(file: CircuitFile) -> list[ParsedCircuit]:
+    return [
+        with_our_keys(_circuit(tensors, hinted, file.options), file.our_keys)
+        for tensors, hinted in _nested_scores(file.content)
+    ]
+
+
+def write(edges: pl.DataFrame, graph: Graph, our_keys: JsonObject) -> bytes:
+    """Scores, or else 1 for each kept edge. Any other edge gets 0."""
+    layout = _HookLayout(graph, split=our_keys["ports"] == "split", has_mlps=True)
+    scored = edges.select(*EDGE, score="score" if "score" in edges else pl.lit(1.0))
+    every = every_edge(graph, layout.split).join(scored, EDGE, "left", maintain_order="left")
+    values = every["score"].fill_null(0).to_numpy()
+    with np.errstate(over="ignore"):
+        if (values.astype(np.float32) == values).all():  # as the library's own are
+            values = values.astype(np.float32)
+    shapes = layout.shapes()
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    parts = np.split(values, ends[:-1])
+    tensors = {hook: part.reshape(shapes[hook]) for hook, part in zip(shapes, parts, strict=True)}
+    return torch_archive(tensors, json.dumps(our_keys).encode())
+
+
+def _nested_scores(saved: Any) -> Iterator[tuple[dict[str, Any], Identity]]:
     """Each dict of tensors, with what the keys above it suggest: a task, and then an algorithm."""
     level: list[tuple[tuple[str, ...], Any]] = [((), saved)]
-    for _ in range(3):
+    for _ in range(len(_KEYS_ABOVE) + 1):
         below: list[tuple[tuple[str, ...], Any]] = []
         for keys, value in level:
             if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
                 continue
             if any(map(_HOOK.fullmatch, value)):
-                yield value, dict(zip(("method", "condition"), reversed(keys), strict=False))
-            elif len(below := below + [((*keys, k), v) for k, v in value.items()]) > _MAX_CIRCUITS:
+                yield value, dict(zip(_KEYS_ABOVE, reversed(keys), strict=False))
+                continue
+            below += [((*keys, key), inner) for key, inner in value.items()]
+            if len(below) > _MAX_CIRCUITS:
                 raise InputError(f"a file is limited to {_MAX_CIRCUITS:,} circuits")
         level = below
 
 
-def from_scores(tensors: Row, hinted: Row, method: str | None, merge_positions: bool) -> Found:
-    graph, split, has_mlps, positions = _layout(tensors)
-    if positions and not merge_positions:
+def _circuit(tensors: dict[str, Any], hinted: Identity, options: ReadOptions) -> ParsedCircuit:
+    layout = _layout(tensors)
+    if layout.positions and not options.merge_positions:
         raise InputError(
-            "its edges are per token position, and ours have none; pass --merge-positions to keep "
-            "an edge that is kept at any position, and to add up its scores"
+            "its edges are per token position, and ours have none; pass "
+            f"{option('merge_positions', True)} to keep an edge that is kept at any position, and "
+            "to add up its scores"
         )
-    shapes = _shapes(graph, split, has_mlps)
-    for hook in [*shapes, *tensors]:
-        if hook not in shapes or hook not in tensors:
-            raise InputError(f"{hook!r} is {'unknown' if hook in tensors else 'missing'}")
-        if tensors[hook].shape != (wanted := (*positions, *shapes[hook])):
-            raise InputError(
-                f"{hook} has the shape {list(tensors[hook].shape)}, not {list(wanted)}"
-            )
-    edges = every_edge(graph, split).select(EDGE)
-    values = np.hstack(
-        [tensors[hook].values().reshape(math.prod(positions), -1) for hook in shapes]
+    _check_shapes(tensors, layout)
+    edges = every_edge(layout.graph, layout.split).select(EDGE)
+    n_positions = math.prod(layout.positions)
+    values = np.hstack(  # [position, edge]
+        [tensors[hook].values().reshape(n_positions, -1) for hook in layout.shapes()]
     )
-    notes = [f"{positions[0]} positions merged"] if positions else []
-    if not has_mlps:
+    notes = []
+    if layout.positions:
+        notes.append(f"{layout.positions[0]} positions merged")
+    if not layout.has_mlps:
         edges = edges.filter(~pl.any_horizontal(pl.col("src", "dst").str.starts_with("m")))
         notes.append("the model is attention-only, so whatever needs the full graph is null")
-    found = Found("auto-circuit", edges, graph if has_mlps else None, {}, hinted, notes=(*notes,))
+    graph = layout.graph if layout.has_mlps else None
+    circuit = ParsedCircuit(edges, graph, hinted=hinted, notes=tuple(notes))
 
+    largest = values.max(axis=0)
     if ((values == 0) | (values == 1)).all():
-        edges = edges.with_columns(score=values.max(0), kept=values.max(0) == 1)
-        return replace(found, edges=edges, unsure=True)
+        mask = edges.with_columns(score=largest, kept=largest == 1)
+        return replace(circuit, edges=mask, may_have_placeholder=True)
     # Without an infinity, only the method's name tells ACDC's thresholds from scores.
-    if np.isposinf(values).any() or str(method or hinted.get("method")).lower() == "acdc":
-        edges = edges.with_columns(score=values.max(0), kept=values.max(0) == np.inf)
-        return replace(found, format="auto-circuit ACDC", edges=edges, are_thresholds=True)
-    edges = edges.with_columns(score=values.sum(0))
-    return replace(found, edges=edges, meaning="auto-circuit prune score")
+    if np.isposinf(values).any() or str(options.method or hinted.get("method")).lower() == "acdc":
+        return replace(
+            circuit,
+            edges=edges.with_columns(score=largest, kept=largest == np.inf),
+            format="auto-circuit ACDC",
+            scores_are_thresholds=True,
+            assumes_serial_blocks=True,
+        )
+    scores = edges.with_columns(score=values.sum(axis=0))
+    return replace(circuit, edges=scores, meaning="auto-circuit prune score")
 
 
-def to_archive(edges: pl.DataFrame, graph: Graph, notes: Row) -> bytes:
-    """Scores, or else 1 for each kept edge. Any other edge gets 0."""
-    split = notes["ports"] == "split"
-    scored = edges.select(*EDGE, score="score" if "score" in edges else pl.lit(1.0))
-    every = every_edge(graph, split).join(scored, EDGE, "left", maintain_order="left")
-    values = every["score"].fill_null(0).to_numpy()
-    with np.errstate(over="ignore"):
-        if (values.astype(np.float32) == values).all():  # as the library's own are
-            values = values.astype(np.float32)
-    shapes = _shapes(graph, split, True)
-    parts = np.split(values, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1])
-    tensors = {hook: part.reshape(shapes[hook]) for hook, part in zip(shapes, parts, strict=True)}
-    return torch_archive(tensors, json.dumps(notes).encode())
-
-
-def _layout(tensors: Row) -> tuple[Graph, bool, bool, tuple[int, ...]]:
-    """The graph, whether ports are split and MLPs exist, and the position axis if there is one."""
-    if odd := [hook for hook, value in tensors.items() if not isinstance(value, Tensor)]:
-        raise InputError(f"{odd[0]!r} must be a torch tensor")
-    last = [hook for hook in tensors if hook.endswith("hook_resid_post")]
-    if len(last) > 1 or any(hook.endswith("hook_resid_mid") for hook in tensors):
+def _layout(tensors: dict[str, Any]) -> _HookLayout:
+    for hook, value in tensors.items():
+        if not isinstance(value, Tensor):
+            raise InputError(f"{hook!r} must be a torch tensor")
+    outputs = [hook for hook in tensors if hook.endswith("hook_resid_post")]
+    if len(outputs) > 1 or any(hook.endswith("hook_resid_mid") for hook in tensors):
         raise InputError("this graph is unfactorised, so its edges do not start at heads and MLPs")
+    last_layer = _HOOK.fullmatch(outputs[0]) if outputs else None
     split = "blocks.0.hook_attn_in" not in tensors
     heads = tensors.get("blocks.0.hook_q_input" if split else "blocks.0.hook_attn_in")
-    if not last or not (layer := _HOOK.fullmatch(last[0])) or not heads or len(heads.shape) < 2:
+    if last_layer is None or heads is None or len(heads.shape) < 2:
         raise InputError("prune scores need the heads of layer 0, and the last hook_resid_post")
+
+    *positions, n_heads, _ = heads.shape
     mlp = tensors.get("blocks.0.hook_mlp_in")
-    parallel = mlp is not None and mlp.shape[-1:] == (1,)
-    graph = checked_graph(int(layer[1]) + 1, heads.shape[-2], parallel)
-    if 0 in (positions := heads.shape[:-2]) or math.prod(positions) * graph.n_edges() > 50_000_000:
-        raise InputError("scores per position are limited to 50,000,000 in all")
-    return graph, split, mlp is not None, positions
+    parallel = mlp is not None and mlp.shape[-1:] == (1,)  # the first MLP reads only the input
+    graph = checked_graph(int(last_layer[1]) + 1, n_heads, parallel)
+    if not 0 < math.prod(positions) * graph.n_edges() <= _MAX_SCORES:
+        raise InputError(f"scores per position are limited to {_MAX_SCORES:,} in all")
+    return _HookLayout(graph, split, mlp is not None, tuple(positions))
 
 
-def _shapes(graph: Graph, split: bool, has_mlps: bool) -> dict[str, tuple[int, ...]]:
-    """Each hook's shape. Flattened in this order, the tensors line up with `every_edge`."""
-    n_heads, shapes = graph.n_heads, dict[str, tuple[int, ...]]()
-    for layer in range(graph.n_layers):
-        earlier = 1 + layer * (n_heads + has_mlps)
-        for hook in [f"{port}_input" for port in PORTS] if split else ["attn_in"]:
-            shapes[f"blocks.{layer}.hook_{hook}"] = (n_heads, earlier)
-        if has_mlps:
-            shapes[f"blocks.{layer}.hook_mlp_in"] = (earlier + n_heads * (not graph.parallel),)
-    everything = 1 + graph.n_layers * (n_heads + has_mlps)
-    return shapes | {f"blocks.{graph.n_layers - 1}.hook_resid_post": (everything,)}
+def _check_shapes(tensors: dict[str, Any], layout: _HookLayout) -> None:
+    shapes = layout.shapes()
+    for hook, shape in shapes.items():
+        if hook not in tensors:
+            raise InputError(f"{hook!r} is missing")
+        wanted = [*layout.positions, *shape]
+        if list(tensors[hook].shape) != wanted:
+            raise InputError(f"{hook} has the shape {list(tensors[hook].shape)}, not {wanted}")
+    for hook in tensors:
+        if hook not in shapes:
+            raise InputError(f"{hook!r} is unknown")

@@ -1,90 +1,56 @@
 """EAP-IG's graphs, old and new, as JSON and as tensors. MIB's files are these too."""
 
 import json
+import math
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.frames import Row
 from tidycircuits.core.shapes import every_edge
 from tidycircuits.io.formats.parsed import (
-    Found,
+    CircuitFile,
+    JsonObject,
+    ParsedCircuit,
     checked_graph,
     named_edges,
+    with_our_keys,
 )
 from tidycircuits.io.formats.pickles import Tensor
 from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph
 
-NOTES_KEY = "tidycircuits"  # ours, beside the keys that EAP-IG reads
-
+_OUR_KEYS = "tidycircuits"  # beside the keys that EAP-IG reads
 _MEANING = "EAP-IG attribution"
 _NOT_EDGES = "this is a {}-level circuit, and only circuits of edges can be compared"
+_NEURON = re.compile(r"(m[0-9]+|a[0-9]+\.h[0-9]+|input)\.[0-9]+")
+_SCORE_TYPES = (float, int, type(None))
+_FLAGS = (True, False, None)
 
 
-def from_json(document: Row) -> Found:
+def is_json(document: Any) -> bool:
+    if not isinstance(document, dict):
+        return False
+    return isinstance(document.get("edges"), dict) or {"cfg", "nodes"} <= document.keys()
+
+
+def read_json(file: CircuitFile) -> list[ParsedCircuit]:
+    document = file.content
     _refuse_nodes(document)
-    edges = document["edges"]
-    try:
-        scores, flags = (
-            [edge.get(key) for edge in edges.values()] for key in ("score", "in_graph")
-        )
-        if {*map(type, scores)} - {float, int, type(None)} or {*flags} - {True, False, None}:
-            raise TypeError
-        values = {"score": pl.Series(scores, dtype=pl.Float64, strict=False)}
-        values["kept"] = pl.Series(flags, dtype=pl.Boolean, strict=False)
-        ends = pl.Series(list(edges), dtype=pl.String).str.splitn("->", 2).struct.unnest()
-    except (AttributeError, TypeError, UnicodeError):
-        raise InputError(
-            'each edge must be like "input->m0": {"score": 0.5, "in_graph": true}'
-            + next((f", and {key!r} is not" for key, e in edges.items() if not _is_edge(e)), "")
-        ) from None
-    if len(unnamed := ends.filter(ends[:, 1].is_null())):
-        raise InputError(f"the edge {unnamed[0, 0]!r} must be named like input->a0.h1<q>")
-    if len(edges) and not any(column.count() for column in values.values()):
-        raise InputError("its edges have neither a score nor in_graph")
-    rows = named_edges(ends[:, 0], ends[:, 1]).with_columns(**values)
-    return Found("EAP-IG JSON", rows, _graph(document), meaning=_MEANING, unsure=True)
+    edges = _listed_edges(document["edges"])
+    our_keys = document.get(_OUR_KEYS)
+    if isinstance(our_keys, dict) and our_keys.get("ports") == "joint":
+        edges = _joint_again(edges)
+    circuit = ParsedCircuit(edges, _graph(document), meaning=_MEANING, may_have_placeholder=True)
+    return [with_our_keys(circuit, our_keys)]
 
 
-def from_tensors(saved: Row) -> Found:
-    if any(str(key).startswith("neurons") and value is not None for key, value in saved.items()):
-        raise InputError(_NOT_EDGES.format("neuron"))
-    nodes = saved.get("nodes_scores")
-    if isinstance(nodes, Tensor) and not np.isnan(nodes.values()).all():
-        raise InputError(_NOT_EDGES.format("node"))
-    graph = _graph(saved)
-    edges = every_edge(graph, True)
-    source, column = edges["source"].to_numpy(), edges["column"].to_numpy()
-    shape = (len(graph.nodes) - 1, int(column[-1]) + 1)
-
-    def cells(key: str) -> pl.Series:
-        """Those of backward edges are left behind."""
-        if not isinstance(tensor := saved.get(key), Tensor) or tensor.shape != shape:
-            raise InputError(f"{key} must be a tensor of shape {list(shape)}, to fit its cfg")
-        return pl.Series(tensor.values()[source, column])
-
-    rows = edges.select(EDGE).with_columns(
-        score=cells("edges" if "edges" in saved else "edges_scores"),
-        kept=cells("edges_in_graph") != 0,
-    )
-    return Found("EAP-IG tensors", rows, graph, meaning=_MEANING, unsure=True)
-
-
-def as_exported(found: Found) -> Found:
-    """A joint circuit, which `to_json` spreads over three ports, unless they no longer agree."""
-    joint = found.edges.with_columns(port=pl.lit("joint")).unique(maintain_order=True)
-    return found if joint.select(EDGE).is_duplicated().any() else replace(found, edges=joint)
-
-
-def to_json(edges: pl.DataFrame, graph: Graph, notes: Row) -> bytes:
+def write_json(edges: pl.DataFrame, graph: Graph, our_keys: JsonObject) -> bytes:
     """Scores, or else kept edges, which score 1. A joint edge stands for all three ports."""
-    every = every_edge(graph, True)
-    on = ["src", "dst"] if notes["ports"] == "joint" else list(EDGE)
+    every = every_edge(graph, split=True)
+    on = ["src", "dst"] if our_keys["ports"] == "joint" else list(EDGE)
     if "score" in edges:
         rows = every.join(edges.select(*on, "score"), on, maintain_order="left")
         rows = rows.with_columns(kept=False)
@@ -95,43 +61,111 @@ def to_json(edges: pl.DataFrame, graph: Graph, notes: Row) -> bytes:
     used = {*rows.filter("kept")["src"], *rows.filter("kept")["dst"]}
     port = pl.format("<{}>", "port").replace("<joint>", "")
     listed = rows.select(pl.format("{}->{}{}", "src", "dst", port), "score", "kept").iter_rows()
-    config = {"n_layers": graph.n_layers, "n_heads": graph.n_heads}
     document = {
-        # The format has a width, which matters only for circuits of neurons.
-        "cfg": config | {"parallel_attn_mlp": graph.parallel, "d_model": 1},
-        NOTES_KEY: notes,
+        "cfg": {
+            "n_layers": graph.n_layers,
+            "n_heads": graph.n_heads,
+            "parallel_attn_mlp": graph.parallel,
+            "d_model": 1,  # the format needs a width, which matters only for circuits of neurons
+        },
+        _OUR_KEYS: our_keys,
         "nodes": {name: {"in_graph": name in used} for name in graph.nodes},
         "edges": {name: {"score": score, "in_graph": kept} for name, score, kept in listed},
     }
     return json.dumps(document).encode()
 
 
+def is_tensors(saved: Any) -> bool:
+    return isinstance(saved, dict) and "cfg" in saved and "edges_in_graph" in saved
+
+
+def read_tensors(file: CircuitFile) -> list[ParsedCircuit]:
+    saved = file.content
+    if any(str(key).startswith("neurons") and value is not None for key, value in saved.items()):
+        raise InputError(_NOT_EDGES.format("neuron"))
+    node_scores = saved.get("nodes_scores")
+    if isinstance(node_scores, Tensor) and not np.isnan(node_scores.values()).all():
+        raise InputError(_NOT_EDGES.format("node"))
+    graph = _graph(saved)
+    every = every_edge(graph, split=True)
+    source = every["source"].to_numpy()
+    column = every["column"].to_numpy()
+    shape = (len(graph.nodes) - 1, int(column[-1]) + 1)
+
+    def entries(key: str) -> pl.Series:
+        """Those of backward edges are left behind."""
+        tensor = saved.get(key)
+        if not isinstance(tensor, Tensor) or tensor.shape != shape:
+            raise InputError(f"{key} must be a tensor of shape {list(shape)}, to fit its cfg")
+        return pl.Series(tensor.values()[source, column])
+
+    edges = every.select(EDGE).with_columns(
+        score=entries("edges" if "edges" in saved else "edges_scores"),
+        kept=entries("edges_in_graph") != 0,
+    )
+    return [ParsedCircuit(edges, graph, meaning=_MEANING, may_have_placeholder=True)]
+
+
+def _listed_edges(listed: JsonObject) -> pl.DataFrame:
+    """Checked a column at a time, for speed. Only a failure is traced to its edge."""
+    try:
+        scores = [edge.get("score") for edge in listed.values()]
+        flags = [edge.get("in_graph") for edge in listed.values()]
+        if not set(map(type, scores)).issubset(_SCORE_TYPES) or not set(flags).issubset(_FLAGS):
+            raise TypeError
+        score = pl.Series(scores, dtype=pl.Float64, strict=False)
+        kept = pl.Series(flags, dtype=pl.Boolean, strict=False)
+        names = pl.Series(list(listed), dtype=pl.String)
+    except (AttributeError, TypeError, UnicodeError):
+        message = 'each edge must be like "input->m0": {"score": 0.5, "in_graph": true}'
+        if malformed := [name for name, edge in listed.items() if not _is_edge(edge)]:
+            message += f", and {malformed[0]!r} is not"
+        raise InputError(message) from None
+
+    ends = names.str.splitn("->", 2).struct.rename_fields(["src", "dst"]).struct.unnest()
+    unnamed = ends.filter(pl.col("dst").is_null())
+    if len(unnamed):
+        raise InputError(f"the edge {unnamed['src'][0]!r} must be named like input->a0.h1<q>")
+    if listed and not score.count() and not kept.count():
+        raise InputError("its edges have neither a score nor in_graph")
+    return named_edges(ends["src"], ends["dst"]).with_columns(score=score, kept=kept)
+
+
 def _is_edge(edge: Any) -> bool:
     return (
         isinstance(edge, dict)
-        and type(edge.get("score")) in (float, int, type(None))
-        and edge.get("in_graph") in (True, False, None)
+        and type(edge.get("score")) in _SCORE_TYPES
+        and edge.get("in_graph") in _FLAGS
     )
 
 
-def _graph(document: Row) -> Graph:
+def _joint_again(edges: pl.DataFrame) -> pl.DataFrame:
+    """A joint circuit that `write_json` spread over three ports, unless they no longer agree."""
+    joint = edges.with_columns(port=pl.lit("joint")).unique(maintain_order=True)
+    return edges if joint.select(EDGE).is_duplicated().any() else joint
+
+
+def _graph(document: JsonObject) -> Graph:
     config = document.get("cfg")
     if not isinstance(config, dict) or not {"n_layers", "n_heads"} <= config.keys():
         raise InputError("an EAP-IG graph needs a cfg with n_layers, n_heads and parallel_attn_mlp")
     return checked_graph(config["n_layers"], config["n_heads"], config.get("parallel_attn_mlp"))
 
 
-def _refuse_nodes(document: Row) -> None:
+def _refuse_nodes(document: JsonObject) -> None:
     nodes = document["nodes"] if isinstance(document.get("nodes"), dict) else {}
     details = [node for node in nodes.values() if isinstance(node, dict)]
     if (
         document.get("neurons")
-        or any(re.fullmatch(r"(m[0-9]+|a[0-9]+\.h[0-9]+|input)\.[0-9]+", name) for name in nodes)
+        or any(map(_NEURON.fullmatch, nodes))
         or any(node.get("neurons") or node.get("neurons_scores") for node in details)
     ):
         raise InputError(_NOT_EDGES.format("neuron"))
-    scores = [node.get("score") for node in details]
-    if not isinstance(document.get("edges"), dict) or any(
-        score is not None and score == score for score in scores
-    ):
+    if not isinstance(document.get("edges"), dict) or any(map(_has_score, details)):
         raise InputError(_NOT_EDGES.format("node"))
+
+
+def _has_score(node: JsonObject) -> bool:
+    score = node.get("score")
+    is_nan = isinstance(score, float) and math.isnan(score)
+    return score is not None and not is_nan

@@ -1,64 +1,110 @@
-"""A circuit as a parser finds it in another tool's file, in our names for nodes and ports."""
+"""What the reader of a format is given and what it returns, in our names for nodes and ports."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from tidycircuits.core.frames import Row
-from tidycircuits_schemas.errors import InputError
+from tidycircuits.core.shapes import NO_SHAPE
+from tidycircuits_schemas.errors import InputError, argument_or_flag, prefixed
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.limits import MAX_NODES
+from tidycircuits_schemas.tables import IDENTITY
+
+Identity = dict[str, Any]  # some or all of the columns that name a circuit
+JsonObject = dict[str, Any]
 
 _INPUTS = {"resid start", "embed", "embeds", "tok_embeds", "token_embeds", "pos_embeds"}
 _INPUTS |= {"blocks.0.hook_resid_pre", "hook_embed", "hook_pos_embed"}
+_LOGITS = {"resid end", "resid_post"}
 _HEAD = re.compile(r"(?:a|head\.)([0-9]{1,4})\.h?([0-9]{1,4})(?:[._<]([qkv])>?)?")
 _MLP = re.compile(r"(?:m|mlp[ .]?)([0-9]{1,4})")
+_MAX_NAMES = 5 * MAX_NODES  # a head has a name as a source, and one for each port
 
 
 @dataclass(frozen=True)
-class Found:
+class ReadOptions:
+    """What the user says about a file that does not say it itself. See `import_files`."""
+
+    graph_of: Callable[[object], Graph | None]  # takes the model that the file states, or None
+    method: str | None
+    merge_positions: bool
+    input_edges: str | None
+    kv_groups: int | None
+
+
+@dataclass(frozen=True)
+class CircuitFile:
+    """A file as its format's reader gets it."""
+
+    path: Path
+    content: Any  # the value of a JSON file or a pickle, or the text of a text file
+    our_keys: Any  # what our own export added to an archive, if anything
+    options: ReadOptions
+
+
+@dataclass(frozen=True)
+class ParsedCircuit:
     """`edges` has `src`, `dst` and `port`, with `score` or `kept` or both."""
 
-    format: str
     edges: pl.DataFrame
     graph: Graph | None = None
-    stated: Row = field(default_factory=dict)  # columns of its identity that the file gives
-    hinted: Row = field(default_factory=dict)  # those that it only suggests
+    format: str = ""  # if empty, the name in the table of formats
+    stated: Identity = field(default_factory=dict)  # what the file says, which the user cannot deny
+    hinted: Identity = field(default_factory=dict)  # what it only suggests
     meaning: str = "imported score"
-    unsure: bool = False  # either column may be a placeholder; see `informative`
-    are_thresholds: bool = False  # the scores are ACDC's least thresholds that removed each edge
-    is_flat: bool = False
-    complete: bool = False  # our own table of scores, which says what they mean and needs no rule
     notes: tuple[str, ...] = ()
+    may_have_placeholder: bool = False  # in `score` or in `kept`; see `without_placeholder`
+    scores_are_thresholds: bool = False  # ACDC's least threshold that removed each edge
+    assumes_serial_blocks: bool = False  # as ACDC does, whatever the model
+    is_flat: bool = False
+    needs_no_rule: bool = False  # our own table of scores, which says what they mean
 
 
-@lru_cache(maxsize=5 * MAX_NODES)
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """`prefixed` for a file whose names may be any bytes."""
+    try:
+        with prefixed(f"{source}: "):
+            yield
+    except UnicodeError:
+        raise InputError(f"{source}: a name in it is not valid Unicode") from None
+
+
+@lru_cache(maxsize=_MAX_NAMES)
 def node_and_port(name: str) -> tuple[str, str]:
     """Any tool's name for a node. One that is unknown is left for the check of edges to name."""
     text = name.strip().lower()
-    text = text[1:-1] if text.startswith("<") and text.endswith(">") else text
+    if text.startswith("<") and text.endswith(">"):
+        text = text[1:-1]
     if match := _HEAD.fullmatch(text):
         return f"a{int(match[1])}.h{int(match[2])}", match[3] or "joint"
     if match := _MLP.fullmatch(text):
         return f"m{int(match[1])}", "joint"
-    ours = "input" if text in _INPUTS else "logits" if text in ("resid end", "resid_post") else text
-    return ours, "joint"
+    if text in _INPUTS:
+        return "input", "joint"
+    if text in _LOGITS:
+        return "logits", "joint"
+    return text, "joint"
 
 
 def named_edges(src: Sequence[str] | pl.Series, dst: Sequence[str] | pl.Series) -> pl.DataFrame:
     """Edges from any tool's names, in which the port is part of the destination."""
-    rows = pl.DataFrame({"src": src, "dst": dst}, dict.fromkeys(["src", "dst"], pl.String))
+    rows = pl.DataFrame({"src": src, "dst": dst}, {"src": pl.String, "dst": pl.String})
     names = pl.concat([rows["src"].unique(), rows["dst"].unique()]).unique().sort()
-    if len(names) > 5 * MAX_NODES:  # a head has a name as a source, and one for each port
+    if len(names) > _MAX_NAMES:
         raise InputError(f"a circuit is limited to {MAX_NODES:,} nodes")
     parsed = [node_and_port(name) for name in names]
-    nodes, ports = (pl.Series([pair[i] for pair in parsed], dtype=pl.String) for i in (0, 1))
+    nodes = pl.Series([node for node, _ in parsed], dtype=pl.String)
+    ports = pl.Series([port for _, port in parsed], dtype=pl.String)
     sources = nodes.zip_with(ports == "joint", names)  # a port cannot be a source
-    start, end = (rows[name].cast(pl.Enum(names)).to_physical() for name in ("src", "dst"))
+    start = rows["src"].cast(pl.Enum(names)).to_physical()
+    end = rows["dst"].cast(pl.Enum(names)).to_physical()
     return pl.DataFrame({"src": sources[start], "dst": nodes[end], "port": ports[end]})
 
 
@@ -71,12 +117,15 @@ def all_kept(pairs: Iterable[tuple[str, str]]) -> pl.DataFrame:
 
 def whole(value: Any) -> Any:
     """A whole number that pandas wrote as 12.0, or a person as "12". Anything else is left."""
-    match = isinstance(value, float | str) and re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value))
+    if not isinstance(value, float | str):
+        return value
+    match = re.fullmatch(r"([0-9]{1,9})(\.0)?", str(value))
     return int(match[1]) if match else value
 
 
 def checked_graph(n_layers: Any, n_heads: Any, parallel: Any) -> Graph:
-    n_layers, n_heads = whole(n_layers), whole(n_heads)
+    n_layers = whole(n_layers)
+    n_heads = whole(n_heads)
     if any(type(n) is not int or not 1 <= n <= 256 for n in (n_layers, n_heads)):
         raise InputError("the numbers of layers and of heads must be whole, from 1 to 256")
     graph = Graph(n_layers, n_heads, bool(parallel))
@@ -85,13 +134,34 @@ def checked_graph(n_layers: Any, n_heads: Any, parallel: Any) -> Graph:
     return graph
 
 
-def informative(edges: pl.DataFrame) -> pl.DataFrame:
-    """Of `score` and `kept`, only what is no placeholder.
+def needed_graph(graph: Graph | None, purpose: str) -> Graph:
+    if graph is None:
+        shape = argument_or_flag("`shape=(layers, heads, blocks)`", "--shape LAYERS HEADS BLOCKS")
+        raise InputError(f"for {purpose}, {NO_SHAPE}, or pass {shape}")
+    return graph
+
+
+def without_placeholder(edges: pl.DataFrame) -> pl.DataFrame:
+    """Of `score` and `kept`, only what says something.
 
     Scores that are all 0, or 1 just where an edge is kept, say nothing. Beside real scores, flags
     that are all alike are as a graph starts out, before anything has been selected.
     """
-    score, kept = edges["score"], edges["kept"]
+    score = edges["score"]
+    kept = edges["kept"]
     if (score == 0).all() or (score == kept.cast(pl.Float64)).all(ignore_nulls=False):
         return edges.drop("score")
     return edges if kept.n_unique() > 1 else edges.drop("kept")
+
+
+def with_our_keys(circuit: ParsedCircuit, keys: Any) -> ParsedCircuit:
+    """Apply what our export wrote beside a circuit, for which the formats have no place."""
+    if not isinstance(keys, dict):
+        return circuit
+    circuit = replace(circuit, hinted={name: keys.get(name) for name in IDENTITY})
+    if isinstance(keys.get("meaning"), str):
+        circuit = replace(circuit, meaning=keys["meaning"])
+    if keys.get("kind") == "scored":
+        scores = circuit.edges.drop("kept", strict=False)
+        circuit = replace(circuit, edges=scores, may_have_placeholder=False)
+    return circuit

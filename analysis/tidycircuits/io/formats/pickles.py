@@ -21,8 +21,7 @@ from numpy.typing import NDArray
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.limits import MAX_EDGES, MAX_VALUES
 
-NOTES = "tidycircuits.json"  # a member that we add to an archive, and that torch does not read
-
+_OUR_KEYS = "tidycircuits.json"  # a member that we add to an archive, and that torch does not read
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_KEY_PARTS = 100
 _DTYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<u2", "Bool": "u1"}
@@ -37,6 +36,18 @@ _CONSTANTS: dict[str, Callable[[], Any]] = {
     "EMPTY_DICT": dict,
     "EMPTY_TUPLE": tuple,
 }
+_SIGNS_OF_DAMAGE = (
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 class _Refused(Exception):
@@ -63,7 +74,7 @@ class Tensor:
 
     def values(self) -> NDArray[np.float64]:
         size = self.storage.dtype.itemsize
-        if math.prod(self.shape) > 4 * MAX_EDGES:  # a matrix also has cells for backward edges
+        if math.prod(self.shape) > 4 * MAX_EDGES:  # a matrix also has entries for backward edges
             raise InputError(f"a tensor is limited to {4 * MAX_EDGES:,} values")
         try:
             strides = [size * stride for stride in self.strides]
@@ -86,7 +97,7 @@ class Index:
 
 
 def read_pickle(path: Path, members: list[str] | None) -> tuple[Any, bytes | None]:
-    """The value in a plain pickle, or in the archive of these `members`, and our notes on it."""
+    """The value in a plain pickle, or in the archive of these `members`, and our keys beside it."""
     try:
         if members is None:
             return _plain_or_legacy(path.read_bytes()), None
@@ -97,17 +108,16 @@ def read_pickle(path: Path, members: list[str] | None) -> tuple[Any, bytes | Non
             value = machine.run()
             for key, storage in machine.storages.items():
                 storage.data = archive.read(f"{folder}data/{key}")
-            return value, archive.read(folder + NOTES) if folder + NOTES in members else None
+            if folder + _OUR_KEYS in members:
+                return value, archive.read(folder + _OUR_KEYS)
+            return value, None
     except _Refused as name:
         raise InputError(
             f"{path}: this pickle needs {str(name)[:80]!r}, and code is never run from a data "
             "file. If you trust it, load it in Python and save its scores as a dict of plain "
             "tensors with torch.save"
         ) from None
-    except (
-        *(ValueError, TypeError, LookupError, AttributeError, OverflowError, RuntimeError),
-        *(EOFError, OSError, zipfile.BadZipFile, zlib.error),
-    ) as error:
+    except _SIGNS_OF_DAMAGE as error:
         cause = ascii(str(error)[:100])
         raise InputError(f"{path}: not a readable pickle or torch file ({cause})") from None
 
@@ -118,9 +128,10 @@ def _plain_or_legacy(content: bytes) -> Any:
     value = machine.run()
     if not (isinstance(value, int) and value == _LEGACY_MAGIC):
         return value
-    _, _, value, keys = (machine.run() for _ in range(4))
+    _version, _system, value, keys = (machine.run() for _ in range(4))
     for key in keys:
-        storage, count = machine.storages[key], int.from_bytes(machine.file.read(8), "little")
+        storage = machine.storages[key]
+        count = int.from_bytes(machine.file.read(8), "little")
         storage.data = machine.file.read(count * storage.dtype.itemsize)
     return value
 
@@ -164,21 +175,25 @@ class _Machine:
         def pop(n: int | None = None) -> list[Any]:
             """The last `n` values, or those since the last mark."""
             start = marks.pop() if n is None else len(stack) - n
-            values, stack[start:] = stack[start:], []
+            values = stack[start:]
+            del stack[start:]
             return values
 
         for step, (opcode, argument, _) in enumerate(pickletools.genops(self.file)):
             if step > MAX_VALUES:
                 raise ValueError(f"pickles are limited to {MAX_VALUES:,} values")
-            match name := opcode.name:
+            name = opcode.name
+            match name:
                 case "MEMOIZE" | "BINPUT" | "LONG_BINPUT":
                     memo[len(memo) if argument is None else argument] = stack[-1]
                 case "BINGET" | "LONG_BINGET":
                     stack.append(memo[int(argument or 0)])
                 case "MARK":
                     marks.append(len(stack))
-                case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3":
-                    stack.append(tuple(pop(int(name[5]) if name[5:] else None)))
+                case "TUPLE":
+                    stack.append(tuple(pop()))
+                case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                    stack.append(tuple(pop(int(name.removeprefix("TUPLE")))))
                 case "APPEND" | "APPENDS":
                     items = pop(1 if name == "APPEND" else None)
                     stack[-1].extend(items)
@@ -198,9 +213,8 @@ class _Machine:
                         stack[-1].parts = state["hashable_tuple"]
                 case "BINPERSID":
                     _, kind, key, *_ = stack.pop()
-                    stack.append(
-                        self.storages.setdefault(_key(key), _Storage(_STORAGES[kind.text]))
-                    )
+                    storage = self.storages.setdefault(_key(key), _Storage(_STORAGES[kind.text]))
+                    stack.append(storage)
                 case "PROTO" | "FRAME" | "STOP":
                     pass
                 case _ if name in _CONSTANTS:
@@ -222,35 +236,40 @@ def _key(key: Any) -> Any:
     """Hashing a tuple has no limit of its own, on depth or on parts that are shared."""
     parts = [key]
     for part in parts:
-        parts += part if isinstance(part, tuple) else ()
+        if isinstance(part, tuple):
+            parts += part
         if len(parts) > _MAX_KEY_PARTS:
             raise ValueError("a key is nested too deeply")
     return key
 
 
-def torch_archive(arrays: Mapping[str, NDArray[np.floating[Any]]], notes: bytes) -> bytes:
-    """What `torch.save` writes for a dict of float32 or float64 tensors, made without torch."""
+def torch_archive(arrays: Mapping[str, NDArray[np.floating[Any]]], our_keys: bytes) -> bytes:
+    """What `torch.save` writes for a dict of float32 or float64 tensors, made without torch.
 
-    def plain(*values: object) -> bytes:
-        return b"".join(pickle.dumps(value, protocol=2)[2:-1] for value in values)
-
-    members, entries = {"version": b"3\n", "byteorder": b"little", NOTES: notes}, []
+    The opcodes: c names a global, ( and t enclose a tuple, Q is a storage and R is a call;
+    ) and } are an empty tuple and dict, and u fills the dict.
+    """
+    members = {"version": b"3\n", "byteorder": b"little", _OUR_KEYS: our_keys}
+    items = b""
     for i, (name, array) in enumerate(arrays.items()):
         kind = "Float" if array.dtype == np.float32 else "Double"
         members[f"data/{i}"] = array.astype(_DTYPES[kind]).tobytes()
+        storage_class = b"ctorch\n%bStorage\n" % kind.encode()
+        storage_key = _opcodes("storage") + storage_class + _opcodes(str(i), "cpu", array.size)
         strides = tuple(math.prod(array.shape[axis + 1 :]) for axis in range(array.ndim))
-        # The opcodes: c names a global, ( and t enclose a tuple, Q is a storage and R is a call.
-        storage = b"(%bctorch\n%bStorage\n%btQ" % (
-            plain("storage"),
-            kind.encode(),
-            plain(str(i), "cpu", array.size),
-        )
-        layout = plain(0, array.shape, strides, False) + b"ccollections\nOrderedDict\n)R"
-        entries.append(
-            plain(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(%btR" % (storage + layout)
-        )
-    members["data.pkl"] = b"\x80\x02}(%bu." % b"".join(entries)
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        layout = _opcodes(0, array.shape, strides, False)  # the last is `requires_grad`
+        no_hooks = b"ccollections\nOrderedDict\n)R"
+        arguments = b"(%btQ" % storage_key + layout + no_hooks
+        items += _opcodes(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(%btR" % arguments
+    members["data.pkl"] = pickle.PROTO + b"\x02}(%bu" % items + pickle.STOP
+
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(f"archive/{name}"), content)
     return buffer.getvalue()
+
+
+def _opcodes(*values: object) -> bytes:
+    """Plain values as parts of a larger pickle: without the protocol's mark and the final stop."""
+    return b"".join(pickle.dumps(value, protocol=2)[2:-1] for value in values)

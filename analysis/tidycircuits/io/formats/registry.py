@@ -1,131 +1,210 @@
-"""Telling from its content which tool wrote a file."""
+"""Every outside format, declared once. Import, export and their help all read these rows."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from tidycircuits.core.frames import Row
-from tidycircuits.io.formats import acdc, auto_circuit, eap, edge_lists
-from tidycircuits.io.formats.parsed import Found
+import polars as pl
+
+from tidycircuits.io.formats import acdc, auto_circuit, eap, edge_pruning, flat_tables, ukp
+from tidycircuits.io.formats.parsed import (
+    CircuitFile,
+    JsonObject,
+    ParsedCircuit,
+    ReadOptions,
+    naming,
+)
 from tidycircuits.io.formats.pickles import read_pickle
-from tidycircuits.io.importing.options import Options
-from tidycircuits_schemas.errors import InputError, UnknownFile, prefixed
+from tidycircuits_schemas.errors import UnknownFile
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.limits import MAX_BINARY_BYTES
 from tidycircuits_schemas.reading.records import JSON_SUFFIXES, json_values, starts_like_json
 from tidycircuits_schemas.reading.text import archive_names, first_bytes, parse_json, read_text
-from tidycircuits_schemas.tables import IDENTITY
 
-GraphOf = Callable[[object], Graph | None]  # from the model that a file states, or None
-
-_DRAWING = re.compile(rb"(?m)^\W{0,8}(strict +)?(di)?graph\b[^\n,;]*\s*\{")
-_UNFINISHED = "ACDC's example script writes a file of this name after its first step"
-
-
-def container(path: Path) -> str:
-    """`archive`, `pickle`, `json`, `drawing`, or else `table`."""
-    head = first_bytes(path)
-    if head.startswith(b"PK\3\4"):
-        members = archive_names(path, MAX_BINARY_BYTES)
-        return "archive" if any(name.endswith("/data.pkl") for name in members) else "table"
-    if re.match(rb"\x80[\x02-\x05]|\([ld]p0\n|c[\w.]+\n\w+\n(p0\n)?\(|[\]}]q\x00", head):
-        return "pickle"
-    if starts_like_json(head) or (path.suffix.lower() in JSON_SUFFIXES and head[:4] != b"PAR1"):
-        return "json"
-    return "drawing" if _DRAWING.search(head.replace(b"\0", b"")) else "table"
+_ZIP_START = b"PK\3\4"
+_PARQUET_START = b"PAR1"
+# Protocols 2 to 5 name themselves. Older pickles start with a list, a dict or a call.
+_PICKLE_START = re.compile(rb"\x80[\x02-\x05]|\([ld]p0\n|c[\w.]+\n\w+\n(p0\n)?\(|[\]}]q\x00")
 
 
-def read_circuits(
-    path: Path, options: Options, graph_of: GraphOf, method: str | None
-) -> list[Found] | None:
-    """The circuits in another tool's file, or None if it may be a flat table."""
-    kind = container(path)
-    if kind == "table":
-        return None
-    if kind == "json":
-        (_, document), *more = json_values(path)
-        with naming(path):
-            return None if more else _from_json(document, options, graph_of)
-    if kind == "drawing":
-        text = read_text(path)
-        if "->" not in text and "pos=" in text:
-            raise UnknownFile(f"{path}: a layout of nodes, not a circuit")
-        with naming(path):
-            found = [acdc.from_drawing(text)]
-    else:
-        members = archive_names(path, MAX_BINARY_BYTES) if kind == "archive" else None
-        saved, notes = read_pickle(path, members)
-        ours = parse_json(notes.decode(errors="replace"), path) if notes else None
-        with naming(path):
-            found = [_with_notes(one, ours) for one in _from_pickle(saved, options, method)]
-    if path.name in ("edges.pkl", "img_new_1.gv") and found[0].format.startswith("ACDC"):
-        found = [replace(found[0], notes=(*found[0].notes, f"check it is final: {_UNFINISHED}"))]
-    return found
+@dataclass(frozen=True)
+class Container:
+    """What a format is wrapped in.
+
+    load     gives the `content` and `our_keys` of a `CircuitFile`
+    refuse   raises for content that is in no format, unless it may be a flat table
+    """
+
+    load: Callable[[Path], tuple[Any, Any]]
+    refuse: Callable[[Any], None]
 
 
-@contextmanager
-def naming(source: object) -> Iterator[None]:
-    """`prefixed` for a file whose names may be any bytes."""
-    try:
-        with prefixed(f"{source}: "):
-            yield
-    except UnicodeError:
-        raise InputError(f"{source}: a name in it is not valid Unicode") from None
+@dataclass(frozen=True)
+class CircuitFormat:
+    """A format of another tool's circuits.
+
+    endings      are looked at in a folder, and choose the writer. Reading goes by content alone
+    recognises   takes the content, or of a text file only its start
+    write        takes one circuit's edges or scores, its graph, and its keys with `ports`
+    """
+
+    name: str
+    endings: tuple[str, ...]
+    container: Container
+    recognises: Callable[[Any], bool]
+    read: Callable[[CircuitFile], list[ParsedCircuit]]
+    write: Callable[[pl.DataFrame, Graph, JsonObject], bytes] | None = None
 
 
-def _from_json(document: Any, options: Options, graph_of: GraphOf) -> list[Found] | None:
+@dataclass(frozen=True)
+class FlatFormat:
+    """A format of flat tables, which `tidycircuits_schemas.reading` recognises and reads."""
+
+    name: str
+    endings: tuple[str, ...]
+    write: Callable[[pl.DataFrame], str | bytes] | None = None
+    is_imported: bool = True  # or else it is rounded, for people to read
+
+
+def _load_json(path: Path) -> tuple[Any, None]:
+    """The lines of JSON Lines come as a list."""
+    values = [value for _, value in json_values(path)]
+    return (values[0] if len(values) == 1 else values), None
+
+
+def _refuse_json(document: Any) -> None:
     if isinstance(document, list):
-        if document and isinstance(document[0], dict):
-            return None
-        if document and not isinstance(document[0], list):
+        if document and not isinstance(document[0], dict):
             raise UnknownFile("a JSON list, but of neither edges nor rows")
-        given = options.input_edges, options.kv_groups
-        return [edge_lists.from_edge_pruning(document, graph_of(None), *given)]
-    if not isinstance(document, dict):
+    elif not isinstance(document, dict):
         raise UnknownFile("a single JSON value, not a circuit")
-    if isinstance(document.get("edges"), dict) or {"cfg", "nodes"} <= document.keys():
-        found, notes = eap.from_json(document), document.get(eap.NOTES_KEY)
-        joint = isinstance(notes, dict) and notes.get("ports") == "joint"
-        return [_with_notes(eap.as_exported(found) if joint else found, notes)]
-    if "edge_list" in document or isinstance(document.get("edges"), list):
-        stated = edge_lists.ukp_identity(document)
-        return [replace(edge_lists.from_ukp(document, graph_of(stated["model"])), stated=stated)]
-    if isinstance(document.get("original"), list):
-        return [edge_lists.from_acdc_export(document)]
-    if acdc.is_score_dump(document):
-        return list(acdc.from_score_dump(document))
-    if any(isinstance(value, dict) for value in document.values()):
+    elif any(isinstance(value, dict) for value in document.values()):
         raise UnknownFile(f"no known circuit format has the keys {str([*document])[:150]}")
-    return None  # one line of JSON Lines
 
 
-def _from_pickle(saved: Any, options: Options, method: str | None) -> list[Found]:
-    if isinstance(saved, dict) and "cfg" in saved and "edges_in_graph" in saved:
-        return [eap.from_tensors(saved)]
-    if isinstance(saved, dict) and all(map(acdc.is_edge, saved)):
-        return [acdc.from_subgraph(saved)]
-    if isinstance(saved, list) and acdc.is_edge_list(saved):
-        return [acdc.from_edge_list(saved)]
-    if found := [
-        auto_circuit.from_scores(tensors, hinted, method, options.merge_positions)
-        for tensors, hinted in auto_circuit.nested_scores(saved)
-    ]:
-        return found
-    raise UnknownFile("it holds no EAP-IG graph, auto-circuit prune scores or ACDC edges")
+def _load_pickle(path: Path) -> tuple[Any, Any]:
+    is_archive = first_bytes(path).startswith(_ZIP_START)
+    members = archive_names(path, MAX_BINARY_BYTES) if is_archive else None
+    saved, our_keys = read_pickle(path, members)
+    return saved, (parse_json(our_keys.decode(errors="replace"), path) if our_keys else None)
 
 
-def _with_notes(found: Found, notes: Any) -> Found:
-    """What our export wrote down beside a circuit, since these formats have no place for it."""
-    if not isinstance(notes, dict):
-        return found
-    hinted: Row = {name: notes.get(name) for name in IDENTITY}
-    meaning = notes.get("meaning")
-    found = replace(
-        found, hinted=hinted, meaning=meaning if isinstance(meaning, str) else found.meaning
-    )
-    if hinted["kind"] == "scored":
-        found = replace(found, edges=found.edges.drop("kept", strict=False), unsure=False)
-    return found
+def _refuse_pickle(_: Any) -> NoReturn:
+    names = ", ".join(format.name for format in CIRCUIT_FORMATS if format.container is PICKLE)
+    raise UnknownFile(f"it holds no EAP-IG graph or other known circuit; these are read: {names}")
+
+
+JSON = Container(_load_json, _refuse_json)
+PICKLE = Container(_load_pickle, _refuse_pickle)  # plain, or in an archive of `torch.save`
+TEXT = Container(lambda path: (read_text(path), None), lambda _: None)
+
+# A file is read as the first format of its container that recognises it.
+CIRCUIT_FORMATS = (
+    CircuitFormat("EAP-IG JSON", (".json",), JSON, eap.is_json, eap.read_json, eap.write_json),
+    CircuitFormat("EAP-IG tensors", (".pt", ".pth"), PICKLE, eap.is_tensors, eap.read_tensors),
+    CircuitFormat("UKP circuit JSON", (".json",), JSON, ukp.is_circuit, ukp.read),
+    CircuitFormat("Edge-Pruning", (".json",), JSON, edge_pruning.is_pairs, edge_pruning.read_pairs),
+    CircuitFormat(
+        "Edge-Pruning's ACDC export",
+        (".json",),
+        JSON,
+        edge_pruning.is_acdc_export,
+        edge_pruning.read_acdc_export,
+    ),
+    CircuitFormat("ACDC score dump", (".json",), JSON, acdc.is_score_dump, acdc.read_score_dump),
+    CircuitFormat("ACDC subgraph", (".pt", ".pth"), PICKLE, acdc.is_subgraph, acdc.read_subgraph),
+    CircuitFormat(
+        "ACDC edge list", (".pkl", ".pickle"), PICKLE, acdc.is_edge_list, acdc.read_edge_list
+    ),
+    CircuitFormat("ACDC drawing", (".gv", ".dot"), TEXT, acdc.is_drawing, acdc.read_drawing),
+    CircuitFormat(
+        "auto-circuit",
+        (".pt", ".pkl"),
+        PICKLE,
+        auto_circuit.has_scores,
+        auto_circuit.read,
+        auto_circuit.write,
+    ),
+)
+FLAT_FORMATS = (
+    FlatFormat("CSV", (".csv",), flat_tables.to_csv),
+    FlatFormat("Parquet", (".parquet",), flat_tables.to_parquet),
+    FlatFormat("TSV", (".tsv",), flat_tables.to_tsv),
+    FlatFormat("Excel", (".xlsx",)),
+    FlatFormat("JSON Lines", (".jsonl", ".ndjson")),
+    FlatFormat("Arrow", (".arrow", ".feather")),
+    FlatFormat("Markdown", (".md",), flat_tables.to_markdown, is_imported=False),
+    FlatFormat("LaTeX", (".tex",), flat_tables.to_latex, is_imported=False),
+)
+
+CIRCUIT_ENDINGS = {ending for format in CIRCUIT_FORMATS for ending in format.endings}
+TABLE_ENDINGS = {ending for f in FLAT_FORMATS if f.is_imported for ending in f.endings}
+CIRCUIT_WRITERS = {ending: f.write for f in CIRCUIT_FORMATS if f.write for ending in f.endings}
+TABLE_WRITERS = {ending: f.write for f in FLAT_FORMATS if f.write for ending in f.endings}
+
+
+def container_of(path: Path) -> Container | None:
+    """Told from the file's first bytes. With none, it can only be a flat table."""
+    start = first_bytes(path)
+    if start.startswith(_ZIP_START):
+        members = archive_names(path, MAX_BINARY_BYTES)
+        return PICKLE if any(name.endswith("/data.pkl") for name in members) else None
+    if _PICKLE_START.match(start):
+        return PICKLE
+    named_json = path.suffix.lower() in JSON_SUFFIXES and not start.startswith(_PARQUET_START)
+    if named_json or starts_like_json(start):
+        return JSON
+    return TEXT if _format_of(TEXT, _rough_text(start)) else None
+
+
+def read_circuits(path: Path, options: ReadOptions) -> list[ParsedCircuit] | None:
+    """The circuits in another tool's file, or None if it may be a flat table."""
+    container = container_of(path)
+    if container is None:
+        return None
+    content, our_keys = container.load(path)
+    sample = _rough_text(first_bytes(path)) if container is TEXT else content
+    with naming(path):
+        format = _format_of(container, sample)
+        if format is None:
+            container.refuse(content)
+            return None
+        circuits = format.read(CircuitFile(path, content, our_keys, options))
+    return [replace(circuit, format=circuit.format or format.name) for circuit in circuits]
+
+
+def imported_formats() -> str:
+    """What `import` reads, in words."""
+    circuits = ", ".join(format.name for format in CIRCUIT_FORMATS)
+    tables = ", ".join(format.name for format in FLAT_FORMATS if format.is_imported)
+    return f"circuits ({circuits}) or flat tables ({tables})"
+
+
+def table_endings() -> str:
+    """The endings under which a table can be written, in words."""
+    exact = [ending for ending in TABLE_WRITERS if ending in TABLE_ENDINGS]
+    rounded = [ending for ending in TABLE_WRITERS if ending not in TABLE_ENDINGS]
+    return f"{_either(exact)}, or for reading in {_either(rounded)}"
+
+
+def circuit_endings() -> str:
+    """The endings under which circuits can be written, in words."""
+    return ", or ".join(f"{_either(f.endings)} ({f.name})" for f in CIRCUIT_FORMATS if f.write)
+
+
+def _either(endings: Sequence[str]) -> str:
+    return " or ".join(endings)
+
+
+def _format_of(container: Container, content: Any) -> CircuitFormat | None:
+    for format in CIRCUIT_FORMATS:
+        if format.container is container and format.recognises(content):
+            return format
+    return None
+
+
+def _rough_text(start: bytes) -> str:
+    """Right in its ASCII letters, whatever the encoding, UTF-16 included."""
+    return start.replace(b"\0", b"").decode("latin-1")

@@ -1,152 +1,209 @@
 """From what a file holds of one circuit to the circuits that are stored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import polars as pl
+import pyarrow as pa
 
-from tidycircuits.core.frames import Row
-from tidycircuits.io.formats.parsed import Found, informative
-from tidycircuits.io.formats.registry import naming
-from tidycircuits.io.importing.graphs import Graphs, check_edges, describe_graph, within_block
-from tidycircuits.io.importing.options import Options
-from tidycircuits.io.importing.staging import Staged
+from tidycircuits.core.shapes import graph_of
+from tidycircuits.io.edge_checks import check_edges, within_block
+from tidycircuits.io.formats.parsed import Identity, ParsedCircuit, naming, without_placeholder
+from tidycircuits.io.importing.paths import example_pattern
+from tidycircuits.io.importing.selecting import SelectedEdges, SelectionRules
+from tidycircuits.io.importing.staging import Staging
+from tidycircuits.io.importing.summary import CircuitRead
 from tidycircuits.verbs.structure.operations import join_ports
-from tidycircuits.verbs.structure.selection import best, merit, without_dead_ends
-from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.reading.files import given_value
+from tidycircuits_schemas.errors import InputError, argument_or_flag, option
+from tidycircuits_schemas.graph import Graph, known_graph
+from tidycircuits_schemas.reading.reader import given_value
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
-from tidycircuits_schemas.tables import CIRCUITS, EDGES, SCORES
+from tidycircuits_schemas.tables import CIRCUITS, EDGES, MODELS, SCORES
 from tidycircuits_schemas.tables.checks import Place, check_values, describe
 from tidycircuits_schemas.tables.spec import IDENTITY_COLUMNS
 
-_FLOAT32_ERROR = 1e-6
+
+class NamedCircuit(NamedTuple):
+    parsed: ParsedCircuit
+    identity: Identity
+    source: str  # its file
+    place: Place  # of each of its edges
 
 
-def identity_of(found: Found, given: Mapping[str, str], hints: Row, source: str) -> Row:
+class ModelGraphs:
+    """One graph per model label, so that circuits of different graphs never share a label."""
+
+    def __init__(self, stored: pa.Table) -> None:
+        self._declared = {row["model"]: graph_of(row) for row in stored.to_pylist()}
+        self._learnt: dict[str, Graph] = {}
+        self._ports: dict[str, str] = {}
+
+    def get(self, model: str) -> Graph | None:
+        return self._declared.get(model) or self._learnt.get(model) or known_graph(model)
+
+    def declare(self, models: Iterable[dict[str, Any]]) -> None:
+        """Rows of a table of models, which come before what is known by name."""
+        for row in models:
+            self._declared[row["model"]] = graph_of(row)
+            if learnt := self._learnt.pop(row["model"], None):
+                self._check_agrees(row["model"], learnt)
+
+    def learn(self, model: str, graph: Graph, ports: str) -> None:
+        """The shape that a file or the user gives."""
+        if self.get(model) is None:
+            self._learnt[model] = graph
+            self._ports[model] = ports
+        self._check_agrees(model, graph)
+
+    def learnt_rows(self) -> pa.Table:
+        rows = [
+            {
+                "model": model,
+                "n_layers": graph.n_layers,
+                "n_heads": graph.n_heads,
+                "blocks": graph.blocks,
+                "ports": self._ports[model],
+            }
+            for model, graph in self._learnt.items()
+        ]
+        return pa.Table.from_pylist(rows, MODELS.schema)
+
+    def _check_agrees(self, model: str, graph: Graph) -> None:
+        known = self.get(model)
+        if known and _in_words(known) != _in_words(graph):
+            raise InputError(
+                f"its graph has {_in_words(graph)}, but the model {model} has "
+                f"{_in_words(known)}; give it the right model, or a label of its own"
+            )
+
+
+def _in_words(graph: Graph) -> str:
+    return f"{graph.n_layers} layers of {graph.n_heads} heads in {graph.blocks} blocks"
+
+
+def identity_of(
+    parsed: ParsedCircuit, given: Mapping[str, str], path_hints: Mapping[str, str], source: str
+) -> Identity:
     """What the user gives must agree with what the file states, and overrides what it suggests."""
     identity = {}
     for column in IDENTITY_COLUMNS:
-        name = column.name
-        said = [given.get(name), found.stated.get(name), found.hinted.get(name), hints.get(name)]
-        values = [None if v is None else given_value(column, str(v), source).as_py() for v in said]
-        if None not in values[:2] and values[0] != values[1]:
+        values = []
+        for said in (given, parsed.stated, parsed.hinted, path_hints):
+            text = said.get(column.name)
+            values.append(None if text is None else given_value(column, str(text), source).as_py())
+        by_user, by_file, *_ = values
+        if None not in (by_user, by_file) and by_user != by_file:
             raise InputError(
-                f"{source}: its {name} is {values[1]}, which disagrees with {values[0]}"
+                f"{source}: its {column.name} is {by_file}, which disagrees with {by_user}"
             )
-        identity[name] = next((v for v in values if v is not None), column.default)
+        identity[column.name] = next((v for v in values if v is not None), column.default)
+
     needed = ["model", "condition", "draw"] if identity["kind"] == "discovered" else ["model"]
-    if identity["draw"] is None and "draw" in needed and "seed" in given:
+    lacking = [name for name in needed if identity[name] is None]
+    if "draw" in lacking and "seed" in given:
         raise InputError(
             f"{source}: it has a seed but no draw. A seed is another run on the same prompts; if "
-            "each run sampled its own prompts, write {draw} for {seed}, and otherwise pass --draw 1"
+            "each run sampled its own prompts, write {draw} for {seed}, and otherwise pass "
+            f"{option('draw', 1)}"
         )
-    if lacking := [name for name in needed if identity[name] is None]:
+    if lacking:
         raise InputError(
             f"{source}: the file does not name its {', '.join(lacking)}; pass "
-            f"{', '.join(f'--{name}' for name in lacking)}, or read paths with a pattern such "
-            "as --pattern '{condition}/{draw}.json'"
+            f"{', '.join(map(option, lacking))}, or read paths with a pattern such as "
+            f"{example_pattern()}"
         )
     check_values(CIRCUITS, circuits_table([circuit_row(identity)]), lambda _: source)
     return identity
 
 
-def stage(
-    found: Found,
-    identity: Row,
-    source: str,
-    place: Place,
-    options: Options,
-    graphs: Graphs,
-    staged: Staged,
-) -> Iterator[Row]:
-    """Check a circuit and stage its scores and selections, with a row of the summary for each."""
-    edges, summary = _checked(found, identity["model"], source, place, options, graphs)
-    summary["circuit"] = identity
-    scores = edges.drop_nulls("score") if "score" in edges else None
-    if scores is not None and not found.are_thresholds:
-        summary["n_scored"] = len(scores)
-        if "meaning" not in scores:
-            scores = scores.with_columns(meaning=pl.lit(found.meaning))
-        as_it_is = (found.complete or identity["kind"] == "scored") and not options.has_rule
-        scored = {"kind": "scored"} if identity["kind"] == "discovered" and not as_it_is else {}
-        staged.add_circuit(SCORES, identity | scored, scores, source)
-        if as_it_is or options.scores_only:
-            yield summary
-            return
+@dataclass(frozen=True)
+class CircuitStager:
+    """Checks circuits, and stages their scores and selections. See `import_files`."""
 
-    selections: list[tuple[Row, str | None, pl.DataFrame]]
-    if scores is not None and options.has_rule:
-        with naming(f"{source} ({describe(identity)})" if found.is_flat else source):
-            selections = list(_by_rule(scores, options, found.are_thresholds))
-    elif "kept" in edges:
-        selections = [({}, None, edges.filter("kept"))]
-    else:
-        other = "; if it lists only kept edges, pass --table edges" if found.is_flat else ""
-        raise InputError(
-            f"{source}: it holds scores and no selection; pass --top-k N or --threshold T to "
-            f"select edges, or --scores-only{other}"
-        )
-    selected = identity | ({"kind": "discovered"} if identity["kind"] == "scored" else {})
-    for columns, rule, kept in selections:
-        staged.add_circuit(EDGES, selected | columns, kept, source)
-        yield summary | {"circuit": selected | columns, "rule": rule, "n_kept": len(kept)}
+    staging: Staging
+    graphs: ModelGraphs
+    rules: SelectionRules
+    shape: Graph | None
+    collapse_ports: bool
 
+    def add(self, circuit: NamedCircuit) -> list[CircuitRead]:
+        """Returns a record for each selection, or one for scores from which none is made."""
+        identity = circuit.identity
+        edges, read = self._checked(circuit)
+        if "score" in edges and not circuit.parsed.scores_are_thresholds:
+            scores = edges.drop_nulls("score")
+            if "meaning" not in scores:
+                scores = scores.with_columns(meaning=pl.lit(circuit.parsed.meaning))
+            read = replace(read, n_scored=len(scores))
+            is_our_export = circuit.parsed.needs_no_rule or identity["kind"] == "scored"
+            as_it_is = is_our_export and not self.rules.has_rule
+            scored = identity if as_it_is else _rekinded(identity, "discovered", "scored")
+            self.staging.add_circuit(SCORES, scored, scores, circuit.source)
+            if as_it_is or self.rules.scores_only:
+                return [read]
 
-def _checked(
-    found: Found, model: str, source: str, place: Place, options: Options, graphs: Graphs
-) -> tuple[pl.DataFrame, Row]:
-    """The edges in their model's graph, with ports joined if asked, and what to say of them."""
-    edges, notes = informative(found.edges) if found.unsure else found.edges, list(found.notes)
-    was_split = (edges["port"] != "joint").any()
-    split = was_split and not options.collapse_ports
-    with naming(source):
-        for shape in filter(None, (found.graph, options.shape)):
-            graphs.learn(model, shape, "split" if split else "joint")
-    graph = graphs.get(model)
-    if "ACDC" in found.format and graph and graph.parallel and (idle := within_block(edges)).any():
-        notes.append(f"edges from a head to the MLP beside it, dropped: {idle.sum()}")
-        edges = edges.filter(~idle)
-    check_edges(edges, graph, place, finite=not found.are_thresholds)
-    if was_split and not split:
-        edges = join_ports(edges, largest=found.are_thresholds)
-    ports = "split" if split else "collapsed" if was_split else "joint"
-    return edges, {
-        "format": found.format,
-        "graph": graph and describe_graph(graph),
-        "ports": ports if edges["dst"].str.starts_with("a").any() else None,
-        "n_possible": graph and graph.n_edges(split=split),
-        "notes": notes,
-    }
-
-
-def _by_rule(
-    scores: pl.DataFrame, options: Options, are_thresholds: bool
-) -> Iterator[tuple[Row, str, pl.DataFrame]]:
-    """Each rule's columns of identity, the rule in words, and the edges that it keeps."""
-    if are_thresholds:
-        if options.top_k:
-            raise InputError(
-                "ACDC's values are the thresholds that removed edges, not effects, so --top-k "
-                "cannot rank them; leave it out, or pass a --threshold that the run tried"
+        records = []
+        for selection in self._selections(circuit, edges):
+            selected = _rekinded(identity, "scored", "discovered") | selection.identity
+            self.staging.add_circuit(EDGES, selected, selection.edges, circuit.source)
+            records.append(
+                replace(read, identity=selected, rule=selection.rule, n_kept=len(selection.edges))
             )
-        for threshold in options.threshold:
-            kept = scores.filter(pl.col("score") > threshold * (1 + _FLOAT32_ERROR))
-            yield {"threshold": threshold}, f"not removed at {threshold:g}", kept
-        return
+        return records
 
-    by = options.selection
-    named = {"selection": f"{by}, dead ends kept" if options.keep_dead_ends else by}
-    chosen: list[tuple[Row, str, pl.DataFrame]] = []
-    for size in options.top_k:
-        if size > len(scores):
-            raise InputError(f"--top-k is {size:,}, but only {len(scores):,} edges are scored")
-        chosen.append(({"size": size}, f"the top {size:,} ({by})", best(scores, size, by)))
-    for threshold in options.threshold:
-        passing = scores.filter(merit(scores["score"].to_numpy(), by) >= threshold)
-        rule = f"those from {threshold:g} up ({by})"
-        chosen.append(({"threshold": threshold}, rule, passing))
-    for columns, rule, kept in chosen:
-        if options.keep_dead_ends:
-            yield columns | named, rule, kept
-        else:
-            yield columns | named, f"{rule}, less dead ends", without_dead_ends(kept)
+    def _checked(self, circuit: NamedCircuit) -> tuple[pl.DataFrame, CircuitRead]:
+        """The edges in their model's graph, with ports joined if asked, and what to say of them."""
+        parsed = circuit.parsed
+        model = circuit.identity["model"]
+        edges = without_placeholder(parsed.edges) if parsed.may_have_placeholder else parsed.edges
+        notes = list(parsed.notes)
+        ports = "joint"
+        if (edges["port"] != "joint").any():
+            ports = "collapsed" if self.collapse_ports else "split"
+        with naming(circuit.source):
+            for shape in filter(None, (parsed.graph, self.shape)):
+                self.graphs.learn(model, shape, "split" if ports == "split" else "joint")
+        graph = self.graphs.get(model)
+
+        if parsed.assumes_serial_blocks and graph and graph.parallel:
+            idle = within_block(edges)
+            if idle.any():
+                notes.append(f"edges from a head to the MLP beside it, dropped: {idle.sum()}")
+                edges = edges.filter(~idle)
+        check_edges(edges, graph, circuit.place, finite=not parsed.scores_are_thresholds)
+        if ports == "collapsed":
+            edges = join_ports(edges, largest=parsed.scores_are_thresholds)
+        return edges, CircuitRead(
+            file=circuit.source,
+            format=parsed.format,
+            identity=circuit.identity,
+            graph=_in_words(graph) if graph else None,
+            ports=ports if edges["dst"].str.starts_with("a").any() else None,
+            n_possible=graph.n_edges(split=ports == "split") if graph else None,
+            notes=notes,
+        )
+
+    def _selections(self, circuit: NamedCircuit, edges: pl.DataFrame) -> list[SelectedEdges]:
+        """By the user's rules if there are scores to apply them to, or else the file's own."""
+        is_flat = circuit.parsed.is_flat
+        if "score" in edges and self.rules.has_rule:
+            scores = edges.drop_nulls("score")
+            where = f"{circuit.source} ({describe(circuit.identity)})"
+            with naming(where if is_flat else circuit.source):
+                if circuit.parsed.scores_are_thresholds:
+                    return self.rules.from_thresholds(scores)
+                return self.rules.from_scores(scores)
+        if "kept" in edges:
+            return [SelectedEdges({}, None, edges.filter("kept"))]
+
+        rule = argument_or_flag("`top_k` or `threshold`", "--top-k N or --threshold T")
+        advice = f"pass {rule} to select edges, or {option('scores_only', True)}"
+        if is_flat:
+            advice += f"; if it lists only kept edges, pass {option('table', 'edges')}"
+        raise InputError(f"{circuit.source}: it holds scores and no selection; {advice}")
+
+
+def _rekinded(identity: Identity, old: str, new: str) -> Identity:
+    """A circuit of any other kind keeps it."""
+    return identity | {"kind": new} if identity["kind"] == old else identity

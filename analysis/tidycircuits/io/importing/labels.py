@@ -2,134 +2,175 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits.core.frames import Row, check_choice
-from tidycircuits_schemas.errors import InputError
+from tidycircuits.core.frames import check_choice
+from tidycircuits.core.groups import CELL
+from tidycircuits.io.formats.parsed import Identity
+from tidycircuits.io.importing.staging import CircuitsById
+from tidycircuits.io.importing.summary import CircuitRead
+from tidycircuits_schemas.errors import InputError, argument_or_flag, option
 from tidycircuits_schemas.reading.cells import bare_label
-from tidycircuits_schemas.reading.files import UserTable, given_value
+from tidycircuits_schemas.reading.reader import UserTable, given_value
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import unit_key, unit_name
+from tidycircuits_schemas.store.entries import entry_key, entry_name
 from tidycircuits_schemas.tables import CONDITIONS, IDENTITY
 from tidycircuits_schemas.tables.checks import Place, describe
 
-_LABELS = ("model", "method", "variant", "condition")
+_LABEL_KINDS = ("model", "method", "variant", "condition")
+_MODEL_AND_CELL = ("model", *CELL)
 _NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)([kKmMbB](?![a-zA-Z]))?")
+_SCALES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
+_MAX_RANK = 1e18  # within a 64-bit integer
 
 
-def _labels(tables: Iterable[pa.Table], kind: str) -> set[str]:
-    """The labels of a `kind`, such as condition, which a test's label is one of too."""
-    columns = (t[name] for t in tables for name in (kind, f"test_{kind}") if name in t.column_names)
-    return {label for column in columns for label in column.unique().drop_null().to_pylist()}
+class _Spelling(NamedTuple):
+    label: str
+    place: str
 
 
 class Spellings:
     """A slip such as `Low` for `low` would otherwise be a condition of its own."""
 
     def __init__(self) -> None:
-        self._first: dict[tuple[str, str], tuple[str, str]] = {}  # each spelling, with its place
+        self._first: dict[tuple[str, str], _Spelling] = {}  # by kind and bare label
 
     def see(self, rows: pa.Table, place: Place, factors: Collection[str] = ()) -> None:
+        """Refuse labels that look like earlier ones. `factors` are the user's own columns."""
         for name in rows.column_names:
-            if (kind := name.removeprefix("test_")) not in (*_LABELS, *factors):
+            kind = name.removeprefix("test_")
+            if kind not in (*_LABEL_KINDS, *factors):
                 continue
             for label in rows[name].unique().drop_null().to_pylist():
-                key = kind, bare_label(label)
-                if self._first.get(key, (None,))[0] != label:
-                    where = place(pc.index(rows[name], label).as_py())
-                    if (other := self._first.setdefault(key, (label, where)))[0] != label:
-                        raise _lookalike(where, kind, label, f"{other[0]!r} ({other[1]})")
+                key = (kind, bare_label(label))
+                first = self._first.get(key)
+                if first and first.label == label:
+                    continue
+                spelling = _Spelling(label, place(pc.index(rows[name], label).as_py()))
+                if first:
+                    raise _lookalike(spelling, kind, f"{first.label!r} ({first.place})")
+                self._first[key] = spelling
 
     def compare(self, stored: list[pa.Table]) -> None:
-        for kind in _LABELS:
+        """Refuse labels that look like the store's."""
+        for kind in _LABEL_KINDS:
             labels = _labels(stored, kind)
             for label in sorted(labels):
-                ours, where = self._first.get((kind, bare_label(label)), (label, ""))
-                if ours not in labels:
-                    raise _lookalike(where, kind, ours, f"the store's {label!r}")
+                new = self._first.get((kind, bare_label(label)))
+                if new and new.label not in labels:
+                    raise _lookalike(new, kind, f"the store's {label!r}")
 
 
-def _lookalike(where: str, kind: str, label: str, other: str) -> InputError:
+def _lookalike(spelling: _Spelling, kind: str, other: str) -> InputError:
     return InputError(
-        f"{where}: the {kind} {label!r} differs from {other} only in letter case, spacing or a "
-        "full stop; spell them alike, or pass --distinct-labels if they are two"
+        f"{spelling.place}: the {kind} {spelling.label!r} differs from {other} only in letter "
+        f"case, spacing or a full stop; spell them alike, or pass {option('distinct_labels', True)}"
+        " if they are two"
     )
 
 
-def ranked(order: Sequence[str], tables: list[pa.Table]) -> UserTable:
+def _labels(tables: Iterable[pa.Table], kind: str) -> set[str]:
+    """The labels of a `kind`, such as condition, which a test's label is one of too."""
+    labels = set()
+    for table in tables:
+        for name in {kind, f"test_{kind}"} & set(table.column_names):
+            labels.update(table[name].unique().drop_null().to_pylist())
+    return labels
+
+
+def ranked_conditions(order: Sequence[str], tables: list[pa.Table]) -> UserTable:
     """Conditions in this order, or if it is empty, in that of the last number in each label."""
-    present = _labels(tables, "condition")
-    labels = [given_value(CONDITIONS.columns[0], label).as_py() for label in order]
-    for label in labels:
-        check_choice("condition", label, sorted(present))
-    ranks = list(range(1, len(labels) + 1))
-    if not order:
-        numbers = {label: _NUMBER.findall(label) for label in present}
-        labels = sorted(label for label in present if numbers[label])
-        values = [_size(*numbers[label][-1]) for label in labels]
-        if not labels or any(value % 1 or value > 1e18 for value in values):
+    present = sorted(_labels(tables, "condition"))
+    if order:
+        column = next(column for column in CONDITIONS.columns if column.name == "condition")
+        labels = [given_value(column, label, option("order")).as_py() for label in order]
+        for label in labels:
+            check_choice("condition", label, present)
+        ranks = list(range(1, len(labels) + 1))
+    else:
+        labels = [label for label in present if _NUMBER.search(label)]
+        numbers = [_last_number(label) for label in labels]
+        if not labels or any(number % 1 or number > _MAX_RANK for number in numbers):
+            listed = argument_or_flag("`order=[first, second, ...]`", "--order FIRST SECOND ...")
             raise InputError(
-                "--order needs a whole number in the conditions' labels, as in step1000; "
-                "otherwise list them: --order FIRST SECOND ..."
+                f"{option('order')} needs a whole number in the conditions' labels, as in "
+                f"step1000; otherwise list them: {listed}"
             )
-        ranks = [int(value) for value in values]
+        ranks = [int(number) for number in numbers]
     rows = pa.table({"condition": labels, "rank": ranks}, CONDITIONS.schema)
-    return UserTable(CONDITIONS, rows, lambda _: "--order", [])
+    return UserTable(CONDITIONS, rows, lambda _: option("order"), [])
 
 
-def _size(digits: str, suffix: str) -> float:
-    return round(float(digits) * {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}[suffix.lower()], 6)
+def _last_number(label: str) -> float:
+    digits, suffix = _NUMBER.findall(label)[-1]
+    return round(float(digits) * _SCALES[suffix.lower()], 6)
 
 
-def mixed_ports(summaries: Iterable[Row]) -> Iterator[str]:
-    kinds = defaultdict(set)
-    for summary in summaries:
-        if summary.get("ports"):
-            kinds[summary["circuit"]["model"]].add(summary["ports"] == "split")
-    for model in (model for model, seen in kinds.items() if len(seen) > 1):
-        yield (
-            f"some circuits of {model} have split ports and some joint ones, and these are never "
-            "compared; to compare them, import again with --collapse-ports --replace"
-        )
+def mixed_ports(circuits: Iterable[CircuitRead]) -> list[str]:
+    """A warning for each model that has circuits in two graphs."""
+    is_split = defaultdict(set)
+    for circuit in circuits:
+        if circuit.ports:
+            is_split[circuit.identity["model"]].add(circuit.ports == "split")
+    cure = argument_or_flag("`collapse_ports=True, replace=True`", "--collapse-ports --replace")
+    return [
+        f"some circuits of {model} have split ports and some joint ones, and these are never "
+        f"compared; to compare them, import again with {cure}"
+        for model, answers in is_split.items()
+        if len(answers) > 1
+    ]
 
 
-def unmet(stored: Mapping[str, Row], new: Mapping[str, Row], disk: DiskStore) -> Iterator[str]:
-    """A warning if results and edges of one cell name different circuits, so neither has both."""
-    cells: dict[tuple[object, ...], tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
-    keys = (unit_key(unit) for job in disk.jobs.values() for unit in job.claims)
-    evaluated = {key["circuit_id"] for table, key in keys if table in ("metrics", "outcomes")}
-    circuits = {**stored, **new}
-
-    def has_edges(row: Row) -> bool:
-        return bool(disk.owner(unit_name("edges", row["circuit_id"])))
-
-    for id_, row in circuits.items():
-        if row["kind"] == "discovered" and has_edges(row) != (id_ in evaluated):
-            cells[row["model"], row["condition"], row["draw"]][has_edges(row)].append(row)
-    with_edges = {
-        row["condition"] for row in circuits.values() if has_edges(row) and row["kind"] != "empty"
+def unmatched_results(stored: CircuitsById, new: CircuitsById, disk: DiskStore) -> list[str]:
+    """Warnings where results name other circuits than edges do, so that none has both."""
+    circuits = stored | new
+    with_edges = {id_ for id_ in circuits if disk.owner(entry_name("edges", id_))}
+    claimed = (entry_key(entry) for job in disk.jobs.values() for entry in job.claims)
+    with_results = {key["circuit_id"] for table, key in claimed if table in ("metrics", "outcomes")}
+    one_sided = {
+        id_: row
+        for id_, row in circuits.items()
+        if row["kind"] == "discovered" and (id_ in with_edges) != (id_ in with_results)
     }
-    bare = {
-        row["condition"]
-        for results, _ in cells.values()
-        for row in results
-        if row["circuit_id"] in new
+
+    warnings = []
+    conditions_with_edges = {
+        circuits[id_]["condition"] for id_ in with_edges if circuits[id_]["kind"] != "empty"
     }
-    for condition in sorted(bare - with_edges) if with_edges else []:
-        yield (
+    if conditions_with_edges:
+        new_results = one_sided.keys() & with_results & new.keys()
+        conditions = {circuits[id_]["condition"] for id_ in new_results}
+        warnings += [
             f"the condition {condition!r} has results but no edges; if those are the whole "
             "model's, give them the kind full and no condition"
-        )
-    for results, edges in cells.values():
-        if results and edges and any(row["circuit_id"] in new for row in results + edges):
-            differing = {n: edges[0][n] for n in IDENTITY if edges[0][n] != results[0][n]}
-            flags = " ".join(f"{n}={v}" for n, v in differing.items() if v is not None)
-            cell = describe({name: edges[0][name] for name in ("model", "condition", "draw")})
-            yield (
-                f"the results and the edges of ({cell}) do not meet, since they differ in "
-                f"{', '.join(differing)}" + f"; import the results with --set {flags}" * bool(flags)
-            )
-            return
+            for condition in sorted(conditions - conditions_with_edges)
+        ]
+
+    by_cell = defaultdict(list)
+    for id_, row in one_sided.items():
+        by_cell[tuple(row[name] for name in _MODEL_AND_CELL)].append(id_)
+    for ids in by_cell.values():
+        only_results = [circuits[id_] for id_ in ids if id_ in with_results]
+        only_edges = [circuits[id_] for id_ in ids if id_ in with_edges]
+        if only_results and only_edges and any(id_ in new for id_ in ids):
+            return [*warnings, _mismatch(only_results[0], only_edges[0])]  # one example will do
+    return warnings
+
+
+def _mismatch(of_results: Identity, of_edges: Identity) -> str:
+    differing = [name for name in IDENTITY if of_edges[name] != of_results[name]]
+    cell = describe({name: of_edges[name] for name in _MODEL_AND_CELL})
+    warning = (
+        f"the results and the edges of ({cell}) do not meet, since they differ in "
+        f"{', '.join(differing)}"
+    )
+    values = {name: of_edges[name] for name in differing if of_edges[name] is not None}
+    if not values:
+        return warning
+    pairs = " ".join(f"{name}={value}" for name, value in values.items())
+    cure = argument_or_flag(f"`values={values}`", f"--set {pairs}")
+    return f"{warning}; import the results with {cure}"

@@ -9,21 +9,22 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from tidycircuits.core.frames import check_choice
-from tidycircuits_schemas.errors import InputError
+from tidycircuits.io.formats.registry import CIRCUIT_ENDINGS, TABLE_ENDINGS
+from tidycircuits_schemas.errors import InputError, argument_or_flag
 from tidycircuits_schemas.reading.text import readable
 from tidycircuits_schemas.store.folder import MARKER, is_stray
 from tidycircuits_schemas.tables import IDENTITY
 
+FilePath = str | os.PathLike[str]
 FIELD = re.compile(r"\{(\w*)\}")
 
-_TABLES = (".csv", ".tsv", ".xlsx", ".jsonl", ".ndjson", ".parquet", ".arrow", ".feather")
-_CIRCUITS = (".json", ".pt", ".pth", ".pkl", ".pickle", ".gv", ".dot")
+_LABEL = "[^/]+?"
 _WHOLE = "[0-9]+"
-_SHAPES = dict.fromkeys(["size", "seed", "sharing", "replicate"], _WHOLE) | {
+_NUMERIC_FIELDS = dict.fromkeys(["size", "seed", "sharing", "replicate"], _WHOLE) | {
     "draw": f"(?:draw[ _-]?)?{_WHOLE}",
     "threshold": r"-?[0-9.]+(?:e[+-]?[0-9]+)?",
 }
-_MIB = re.compile(
+_MIB_FOLDERS = re.compile(
     r"/(?P<method>[^/]+)_(?P<variant>patching|zero|mean|mean-positional|optimal)_edge"
     r"/(?P<condition>[^/_]+)_(?P<model>gpt2|qwen2\.5|gemma2|llama3|interpbench)/[^/]+$"
 )
@@ -39,46 +40,65 @@ class InputFile:
     @property
     def hints(self) -> dict[str, str]:
         """What MIB's layout of folders says."""
-        match = _MIB.search(_spelt(self.path))
+        match = _MIB_FOLDERS.search(_full_name(self.path))
         return match.groupdict() if match else {}
 
 
-def input_files(files: Sequence[Path], pattern: str | None) -> list[InputFile]:
+def file_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"expected the path of a file, not {type(path).__name__}")
+    return Path(path)
+
+
+def example_pattern() -> str:
+    """For a message that advises one."""
+    pattern = "'{condition}/{draw}.json'"
+    return argument_or_flag(f"`pattern={pattern}`", f"--pattern {pattern}")
+
+
+def input_files(paths: Sequence[Path], pattern: str | None) -> list[InputFile]:
     """Each file once, with the files of folders in the order of their names."""
-    found: dict[Path, InputFile] = {}
-    for path in files:
-        own = pattern
-        if not path.exists() and (at := next(filter(FIELD.search, path.parts), None)):
-            i = path.parts.index(at)  # a pattern in the place of a folder
-            path, own = Path(*path.parts[:i]), "/".join(path.parts[i:])
-        for source in _in_folder(path, own) if path.is_dir() else [_named(path, own)]:
-            found.setdefault(source.path.absolute(), source)
-    return list(found.values())
+    files: dict[Path, InputFile] = {}
+    for path in paths:
+        for file in _files_at(path, pattern):
+            files.setdefault(file.path.absolute(), file)
+    return list(files.values())
+
+
+def _files_at(path: Path, pattern: str | None) -> list[InputFile]:
+    """A path with fields is a folder followed by a pattern, unless a file has that very name."""
+    with_fields = [i for i, part in enumerate(path.parts) if FIELD.search(part)]
+    if with_fields and not path.exists():
+        first = with_fields[0]
+        pattern = "/".join(path.parts[first:])
+        path = Path(*path.parts[:first])
+    return _in_folder(path, pattern) if path.is_dir() else [_named(path, pattern)]
 
 
 def _named(path: Path, pattern: str | None) -> InputFile:
     fields = _match(pattern, path)
-    if pattern and fields is None and path.exists() and path.suffix.lower() not in _TABLES:
+    if pattern and fields is None and path.exists() and path.suffix.lower() not in TABLE_ENDINGS:
         raise InputError(f"{path} does not match the pattern {pattern}")
     return InputFile(path, fields or {})
 
 
 def _in_folder(folder: Path, pattern: str | None) -> list[InputFile]:
     """Tables, such as one of metrics, are read whether or not they match the pattern."""
-    found = []
+    files = []
     for path in _walk(folder):
-        suffix = path.suffix.lower()
-        if (fields := _match(pattern, path)) is not None:
-            found.append(InputFile(path, fields))
-        elif suffix in _TABLES or (suffix in _CIRCUITS and not pattern):
-            found.append(InputFile(path, {}, optional=True))
+        ending = path.suffix.lower()
+        fields = _match(pattern, path)
+        if fields is not None:
+            files.append(InputFile(path, fields))
+        elif ending in TABLE_ENDINGS or (ending in CIRCUIT_ENDINGS and not pattern):
+            files.append(InputFile(path, {}, optional=True))
         else:
             why = "it does not match the pattern" if pattern else "its name is not a data file's"
-            found.append(InputFile(path, {}, skipped=why))
-    if pattern and all(source.optional or source.skipped for source in found):
-        example = f"; it has {found[0].path.relative_to(folder)}" if found else ""
+            files.append(InputFile(path, {}, skipped=why))
+    if pattern and all(file.optional or file.skipped for file in files):
+        example = f"; it has {files[0].path.relative_to(folder)}" if files else ""
         raise InputError(f"no file in {folder} matches the pattern {pattern}{example}")
-    return found
+    return files
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -87,7 +107,8 @@ def _walk(folder: Path) -> Iterator[Path]:
 
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if MARKER in names or (real := Path(parent).resolve()) in seen:  # a store, or a loop
+        real = Path(parent).resolve()
+        if MARKER in names or real in seen:  # a store, or a loop
             folders.clear()
             continue
         seen.add(real)
@@ -96,23 +117,32 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _match(pattern: str | None, path: Path) -> dict[str, str] | None:
-    """A pattern describes the end of a path. `*` stands for any part of a name."""
+    """The values of the pattern's fields. A pattern describes the end of a path."""
     if pattern is None:
         return None
-    text = unicodedata.normalize("NFC", readable(pattern)).replace("\\", "/").removeprefix("./")
-    regex, seen = "", set()
-    for i, part in enumerate(FIELD.split(text.lstrip("/"))):
-        if i % 2 == 0:
-            regex += "[^/]*?".join(map(re.escape, re.split(r"\*+", part)))
-            continue
-        check_choice("pattern's field", part, IDENTITY)
-        regex += f"(?P={part})" if part in seen else f"(?P<{part}>{_SHAPES.get(part, '[^/]+?')})"
-        seen.add(part)
-    match = re.search(f"/{regex}$", _spelt(path), re.IGNORECASE)
+    match = re.search(f"/{_as_regex(pattern)}$", _full_name(path), re.IGNORECASE)
     return {name: unquote(value) for name, value in match.groupdict().items()} if match else None
 
 
-def _spelt(path: Path) -> str:
+def _as_regex(pattern: str) -> str:
+    """`*` stands for any part of a name, and a field that is repeated for the same value."""
+    text = unicodedata.normalize("NFC", readable(pattern)).replace("\\", "/")
+    regex = ""
+    seen = set()
+    for i, part in enumerate(FIELD.split(text.removeprefix("./").lstrip("/"))):
+        is_field = i % 2 == 1
+        if not is_field:
+            regex += "[^/]*?".join(map(re.escape, re.split(r"\*+", part)))
+        elif part in seen:
+            regex += f"(?P={part})"
+        else:
+            check_choice("pattern's field", part, IDENTITY)
+            regex += f"(?P<{part}>{_NUMERIC_FIELDS.get(part, _LABEL)})"
+            seen.add(part)
+    return regex
+
+
+def _full_name(path: Path) -> str:
     """Links are not followed, since their own names are what the user chose."""
     absolute = Path(os.path.normpath(path.absolute()))
     return unicodedata.normalize("NFC", readable(absolute.as_posix()))

@@ -1,3 +1,5 @@
+"""Flat tables on their way into a store."""
+
 import tempfile
 from pathlib import Path
 
@@ -130,14 +132,16 @@ def test_importing_twice_changes_nothing_and_other_rows_need_replace(tmp_path, s
     assert store.circuits["n_edges"].to_list() == [1, 2]
 
 
-def test_tables_imported_apart_meet_and_flags_fill_only_what_is_absent(tmp_path):
+def test_tables_imported_apart_meet_and_flags_fill_only_what_is_absent(tmp_path, cli):
     assert imported(tmp_path, METRICS).circuits["n_edges"].to_list() == [None, None]
 
     store = imported(tmp_path, "src,dst\ninput,m0\n", model="toy", condition="né", draw=1)
 
     assert store.circuits.select("condition", "n_edges").rows() == [("007", None), ("né", 1)]
-    with pytest.raises(tc.InputError, match="disagrees with --model other"):
+    with pytest.raises(tc.InputError, match=r"disagrees with .*model.*other"):
         imported(tmp_path, METRICS, model="other")
+    error = cli("import", store.path, tmp_path / "table.csv", "--model", "other", status=2).err
+    assert "disagrees with --model other" in error
 
 
 def test_metrics_come_first_outcomes_fill_in_and_validate_reports_disagreement(tmp_path):

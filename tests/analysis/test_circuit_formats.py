@@ -22,7 +22,9 @@ from circuit_files import (
     scores,
     ukp,
 )
-from tidycircuits.io.importing.importing import _Import
+from tidycircuits.io.formats import registry
+from tidycircuits.io.formats.parsed import ParsedCircuit, all_kept
+from tidycircuits.io.importing.importer import _Importer
 
 CELL = "--model toy --condition a --draw 1"
 
@@ -42,7 +44,8 @@ def load(cli, tmp_path):
     """Imports a file whose name says nothing. Gives the store and the output, or the error."""
 
     def run(content, flags=CELL, status=0):
-        file, store = write(tmp_path / "circuit.dat", content), tmp_path / "store"
+        file = write(tmp_path / "circuit.dat", content)
+        store = tmp_path / "store"
         said = cli("import", store, file, *flags.split(), status=status)
         return said.err if status else (tc.open(store), said.out)
 
@@ -76,7 +79,8 @@ def test_scores_need_a_rule_and_keep_their_sign(load, name):
 
 
 def test_the_real_files_give_their_published_counts(cli, reference, published, tmp_path):
-    store, mib = tmp_path / "store", reference / "mib-ioi-eap-ig.json"
+    store = tmp_path / "store"
+    mib = reference / "mib-ioi-eap-ig.json"
     flags = ["--model", "gpt2", "--condition", "ioi", "--draw", 1]
 
     assert (
@@ -249,7 +253,8 @@ def test_what_cannot_be_compared_is_refused_by_name(load, tmp_path, content, fla
 
 
 def test_a_folder_is_read_by_its_paths_and_what_is_left_out_is_said(cli, tmp_path, snapshot):
-    folder, store = tmp_path / "run [1]", tmp_path / "store"
+    folder = tmp_path / "run [1]"
+    store = tmp_path / "store"
     for name in ("step1k/draw_1", "step1k/2", "very_late_step30000/01", "step512/1"):
         write(folder / f"{name}.JSON", eap_json())
     for stray in ("step512/._1.json", "__MACOSX/a/1.json", "~$metrics.xlsx", "config.json"):
@@ -294,7 +299,8 @@ def test_mib_paths_name_the_method_task_and_model(tmp_path):
 def test_slips_between_files_are_named(cli, tmp_path):
     one = write(tmp_path / "low/1.json", eap_json())
     write(tmp_path / "Low./1.json", eap_json(kept=list(KEPT)[:2]))
-    store, paths = tmp_path / "store", [tmp_path / "{condition}/{draw}.json", "--model", "toy"]
+    store = tmp_path / "store"
+    paths = [tmp_path / "{condition}/{draw}.json", "--model", "toy"]
 
     assert "tell them apart" in cli("import", store, tmp_path, *CELL.split(), status=2).err
     assert (
@@ -303,7 +309,7 @@ def test_slips_between_files_are_named(cli, tmp_path):
     )
     cli("import", store, *paths, "--distinct-labels", "--top-k", 9)
 
-    write(metrics := tmp_path / "m.csv", "test_condition,metric,value\nlow,accuracy,1\n")
+    metrics = write(tmp_path / "m.csv", "test_condition,metric,value\nlow,accuracy,1\n")
     flags = ["--model", "toy", "--condition", "low", "--draw", 1]
     assert "--set size=9 selection=magnitude" in cli("import", store, metrics, *flags).err
     assert not cli("import", store, metrics, *flags, "--set", "size=9", "selection=magnitude").err
@@ -311,6 +317,23 @@ def test_slips_between_files_are_named(cli, tmp_path):
         "no file has a column 'x'"
         in cli("import", store, one, metrics, *flags, "--column", "value=x", status=2).err
     )
+
+
+def test_a_new_format_is_one_function_and_one_row(load, monkeypatch, cli, capsys):
+    def read(file):
+        pairs = [tuple(line.split(" feeds ")) for line in file.content.splitlines()]
+        return [ParsedCircuit(all_kept(pairs))]
+
+    row = registry.CircuitFormat("Prose", (".txt",), registry.TEXT, lambda t: " feeds " in t, read)
+    monkeypatch.setattr(registry, "CIRCUIT_FORMATS", (*registry.CIRCUIT_FORMATS, row))
+
+    store, said = load("embed feeds MLP 0\nMLP 0 feeds Resid End\n")
+
+    assert edge_set(store.edges) == {("input", "m0", "joint"), ("m0", "logits", "joint")}
+    assert "; Prose;" in said
+    with pytest.raises(SystemExit):
+        cli("import", "--help")
+    assert "Prose" in capsys.readouterr().out
 
 
 def _garbled(content, chance):
@@ -340,27 +363,25 @@ def _garbled(content, chance):
         ]
         parent[key] = chance.choice(odd)
         return json.dumps(document).encode()
-    at, n = chance.randrange(min(len(content), 1500)), chance.choice([1, 1, 2, 8])
+    at = chance.randrange(min(len(content), 1500))
+    n = chance.choice([1, 1, 2, 8])
     middle = chance.choice([chance.randbytes(n), b"", content[at : at + n] * 2])
     return content[:at] + middle + content[at + n :]
 
 
 def fuzz(folder, rounds, seed, monkeypatch):
     """Garbled files must be read or refused. Nothing is committed, which would only take time."""
-    monkeypatch.setattr(_Import, "finish", lambda *_: False)
-    chance, samples, refused = (
-        random.Random(seed),
-        [*SELECTIONS.values(), *SCORED.values(), ukp()],
-        0,
-    )
+    monkeypatch.setattr(_Importer, "finish", lambda *_: False)
+    chance = random.Random(seed)
+    samples = [*SELECTIONS.values(), *SCORED.values(), ukp()]
+    refused = 0
     for _ in range(rounds):
         sample = chance.choice(samples)
         path = write(folder / "garbled", _garbled(sample, chance))
         cell = {} if sample is samples[-1] else {"model": "toy", "condition": "a", "draw": 1}
+        threshold = [1] if sample in SCORED.values() else []
         try:
-            tc.import_files(
-                folder / "store", path, threshold=[1] * (sample in SCORED.values()), **cell
-            )
+            tc.import_files(folder / "store", path, threshold=threshold, **cell)
         except tc.InputError:
             refused += 1
     return refused
