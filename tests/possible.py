@@ -9,6 +9,7 @@ SCORES = dict.fromkeys(["accuracy", "top5_accuracy", "prob"], SHARE)
 SCORES |= {"prob_diff": SIGNED, "kl": SIZE}  # the others have no bounds
 
 # Each name is an analysis, or `analysis:term` for a term that differs from the rest of it.
+# An analysis that is not listed is held to all but a range.
 _NAMES = {
     SHARE: """
         jaccard jaccard-by-component jaccard-by-layer overlap self-overlap overlap-trend core
@@ -53,7 +54,7 @@ RANGES = {name: limits for limits, names in _NAMES.items() for name in names.spl
 
 
 def limits_of(analysis, term, metric):
-    listed = RANGES.get(f"{analysis}:{term}") or RANGES[analysis]
+    listed = RANGES.get(f"{analysis}:{term}") or RANGES.get(analysis, ANY)
     low, high = SCORES.get(metric, ANY)
     by_metric = {"score": (low, high), "difference": (low - high, high - low)}
     by_metric["completeness"] = SHARE if metric == "accuracy" else ANY
@@ -62,13 +63,13 @@ def limits_of(analysis, term, metric):
 
 def faults(analysis, rows, metric="accuracy"):
     """Each impossible thing in a result, with the first row that has it."""
-    found = {}
+    first_rows = {}
     numbers = pl.col("estimate", "std_error", "conf_low", "conf_high", "statistic", "p_value")
     for row in rows.with_columns(numbers.cast(pl.Float64)).to_dicts():
         limits = limits_of(analysis, row["term"], row.get("metric") or metric)
         for fault in _faults_of(row, *limits):
-            found.setdefault(f"{analysis}, {row['term']}: {fault}", row)
-    return found
+            first_rows.setdefault(f"{analysis}, {row['term']}: {fault}", row)
+    return first_rows
 
 
 def _faults_of(row, least, most):

@@ -1,13 +1,22 @@
 """The commands that print results."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+import inspect
+import logging
+import sys
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tidycircuits_cli import abstraction, exchange, representation
+from tidycircuits_cli.flags import add_flag, add_flags_of
 from tidycircuits_cli.printing import FORMATS, print_rows
 from tidycircuits_cli.registry import Commands
-from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
+
+if TYPE_CHECKING:
+    from tidycircuits.questions.question import Question
+
+_FEW_ANALYSES = 3  # the help of a flag names its analyses if it has no more than these
 
 
 def analyze(
@@ -17,8 +26,12 @@ def analyze(
     import tidycircuits as tc
     from tidycircuits.questions.catalogue import catalogue
 
-    opened = None if analysis == "list" else tc.open(store)
-    rows = tc.analyze(opened, analysis, **options) if opened else catalogue()
+    if analysis == "list":
+        print_rows(catalogue(), format, output)
+        return
+    opened = tc.open(store)
+    with _notes_on_stderr():
+        rows = tc.analyze(opened, analysis, **options)
     print_rows(rows, format, output, opened)
 
 
@@ -37,67 +50,87 @@ def status(store: Path) -> None:
 
 
 def add(commands: Commands) -> None:
-    sub = commands.add(analyze, "lsc verdict --margin 0.03")
-    sub.usage = "tidycircuits analyze STORE ANALYSIS [FLAG ...]"
-    _result_flags(sub)
-    _analyze_flags(sub)
-    for module in (exchange, representation, abstraction):
-        module.analyze_flags(sub)
-    _result_flags(commands.add(power, "--gap 0.02 --pair-sd 0.02 --disagreement 0.1", store=False))
+    commands.add(analyze, "lsc verdict --margin 0.03", flags=_analyze_flags)
+    example = "--gap 0.02 --pair-sd 0.02 --disagreement 0.1"
+    commands.add(power, example, store=False, flags=_power_flags)
     commands.add(status, "lsc")
 
 
 def _analyze_flags(sub: ArgumentParser) -> None:
+    """The flags of all analyses, since a flag may come before the name of the analysis."""
+    from tidycircuits.questions.catalogue import ANALYSES, KINDS, analyses_taking
+
+    sub.usage = "tidycircuits analyze STORE ANALYSIS [FLAG ...]"
     sub.add_argument(
         "analysis",
         metavar="ANALYSIS",
         help="such as verdict, jaccard or transfer; `list` names all",
     )
-    sub.add_argument("--as-published", action="store_true", help="use the paper's procedures")
+    _output_flags(sub)
+    _fdr_flag(sub)
+    shared = sub.add_argument_group("flags of several kinds of analysis")
+    groups = {kind: sub.add_argument_group(f"flags of the kind {kind}") for kind in KINDS}
+    kind_of = {question.name: kind for kind, questions in KINDS.items() for question in questions}
+    for name in dict.fromkeys(name for question in ANALYSES.values() for name in question.options):
+        uses = analyses_taking(name)
+        kind, *other_kinds = {kind_of[analysis] for analysis in uses}
+        note = f"for {', '.join(uses)}" if len(uses) <= _FEW_ANALYSES else None
+        add_flag(shared if other_kinds else groups[kind], list(uses.values()), note=note)
+    sub.add_argument_group("help", conflict_handler="resolve").add_argument(
+        "-h",
+        "--help",
+        action=_AnalysisHelp,
+        nargs=0,
+        help="show this; after STORE ANALYSIS, explain that analysis, its flags and their defaults",
+    )
+
+
+class _AnalysisHelp(Action):
+    """The help of the analysis that has been named, or else that of the whole command."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, *_: Any, **__: Any) -> None:
+        from tidycircuits.questions.catalogue import ANALYSES
+
+        question = ANALYSES.get(getattr(namespace, "analysis", None) or "")
+        if question:
+            _parser_of(question).print_help()
+        else:
+            parser.print_help()
+        parser.exit()
+
+
+def _parser_of(question: "Question") -> ArgumentParser:
+    """A parser that is only for its help: the verb's docstring, and the analysis's own flags."""
+    verb = f"In Python, this is tidycircuits.{question.verb.__name__}:"
+    parser = ArgumentParser(
+        usage=f"tidycircuits analyze STORE {question.name} [FLAG ...]",
+        description=f"{question.asks}\n\n{verb}\n\n{inspect.getdoc(question.verb) or ''}",
+        formatter_class=RawDescriptionHelpFormatter,
+        argument_default=SUPPRESS,
+        add_help=False,
+    )
+    for option in question.options.values():
+        add_flag(parser, [option])
+    if not question.returns_data:
+        _fdr_flag(parser)
+    _output_flags(parser)
+    return parser
+
+
+def _power_flags(sub: ArgumentParser) -> None:
+    import tidycircuits as tc
+
+    sub.description = f"{sub.description}\n\n{inspect.getdoc(tc.power)}"
+    sub.usage = "tidycircuits power [FLAG ...]"
+    _output_flags(sub)
+    add_flags_of(sub, tc.power, without=["by"])  # which divides a pilot, and here there is none
+
+
+def _fdr_flag(sub: ArgumentParser) -> None:
     sub.add_argument("--fdr", action="store_true", help="add Benjamini-Hochberg p-values, per term")
-    sub.add_argument(
-        "--chance", type=float, help="the score of guessing (default: 0; two-way: 0.5)"
-    )
-
-    view = sub.add_argument_group("which circuits and results")
-    view.add_argument("--kind", help="of circuit, for structure (default: discovered)")
-    view.add_argument("--metric", help=f"{', '.join(METRIC_NAMED)} (default: accuracy)")
-    view.add_argument("--ablation", help="resample (default), zero, mean_corrupt or mean_clean")
-    view.add_argument("--granularity", help="edge (default) or source")
-    view.add_argument("--split", help="test (default), validation or train")
-
-    general = sub.add_argument_group("general verbs", "These name columns of the table.")
-    general.add_argument(
-        "--table", help="features (default), condition-pairs, pairs, or a stored one"
-    )
-    for name in ("value", "group", "block", "unit", "cluster", "strata", "order", "item"):
-        general.add_argument(f"--{name}", metavar="COLUMN")
-    for name in ("by", "x", "y", "values", "predictors", "factors"):
-        general.add_argument(f"--{name}", metavar="COLUMN", nargs="+")
-    general.add_argument("--levels", nargs=2, metavar=("LEVEL", "REFERENCE"), help="of --group")
-    general.add_argument("--alternative", help="two-sided (default), greater or less")
-    general.add_argument("--interval", help="for bootstrap: bca (default) or percentile")
-    general.add_argument("--n-resamples", type=int, metavar="N", help="for bootstrap")
-    general.add_argument("--one-way", action="store_true", help="for variance: each factor alone")
-
-    rest = sub.add_argument_group("single analyses")
-    rest.add_argument("--over", help="for combine: condition (default) or draw")
-    rest.add_argument(
-        "--at-least",
-        type=_count_or_word,
-        metavar="K",
-        help="for combine: a number, all, majority or any",
-    )
-    rest.add_argument("--measure", help="for hubs: degree (default) or betweenness")
-    rest.add_argument("--top", type=int, metavar="N", help="for hubs (default: 10)")
-    rest.add_argument("--min-retention", type=float, metavar="X", help="for pareto (default: 0.8)")
-    rest.add_argument("--max-kl", type=float, metavar="X", help="for pareto (default: 0.5)")
-    rest.add_argument(
-        "--size-range", type=float, nargs=2, metavar=("LOW", "HIGH"), help="for pareto"
-    )
 
 
-def _result_flags(sub: ArgumentParser) -> None:
+def _output_flags(sub: ArgumentParser) -> None:
     sub.add_argument("--format", choices=FORMATS, default="table")
     sub.add_argument(
         "-o",
@@ -106,29 +139,16 @@ def _result_flags(sub: ArgumentParser) -> None:
         type=Path,
         help="save as .csv, .parquet, .md or .tex; edges also as .json or .pt",
     )
-    sub.add_argument(
-        "--margin", type=float, help="of equivalence (default: 0.05; in faithfulness, 0.1)"
-    )
-    sub.add_argument("--rule", help="of the verdict: pairwise (default) or mean")
-    sub.add_argument(
-        "--looks", type=int, nargs="+", metavar="N", help="numbers of draws at which you may stop"
-    )
-    sub.add_argument("--conf-level", type=float, metavar="X", help="of intervals (default: 0.95)")
-    sub.add_argument("--seed", type=_seed, help="of any resampling (default: 0)")
-    power = sub.add_argument_group("power", "See help(tidycircuits.power) for the noise model.")
-    for name in ("n-conditions", "n-draws", "n-prompts"):
-        power.add_argument(f"--{name}", type=int, nargs="+", metavar="N")
-    noise = ("gap", "pair-sd", "advantage", "cell-sd", "circuit-sd", "condition-sd", "disagreement")
-    for name in (*noise, "target"):
-        power.add_argument(f"--{name}", type=float, metavar="X")
-    power.add_argument("--n-simulations", type=int, metavar="N")
 
 
-def _count_or_word(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
-
-
-def _seed(text: str) -> int:
-    if not text.isdecimal():
-        raise ArgumentTypeError(f"{text!r} is not a whole number from 0")
-    return int(text)
+@contextmanager
+def _notes_on_stderr() -> Iterator[None]:
+    """Print what the analysis logs, such as that a flag does nothing."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(logging.Formatter("tidycircuits: note: %(message)s"))
+    logger = logging.getLogger("tidycircuits")
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 FORMATS = ["table", "csv", "json", "markdown", "latex"]
 _WIDTH = 100
+# Columns of a result that always stay in its table, and those that the table leaves out.
 _MAIN = ("model", "verdict", "term", "estimate", "conf_low", "conf_high", "p_value")
 _DETAILS = (
     "std_error",
@@ -38,17 +39,19 @@ def print_rows(
     rows: "pl.DataFrame", format: str, output: Path | None = None, store: "Store | None" = None
 ) -> None:
     """To `output` if there is one, whose ending then chooses the format."""
-    from tidycircuits.io.export_tables import save
     from tidycircuits.io.table_files import to_csv, to_latex, to_markdown
 
     if output:
+        from tidycircuits.io.export_tables import save
+
         print_written(save(rows, output, store))
     elif format == "table":
         print_table(rows)
     elif format == "json":
         print(rows.write_json())
     else:
-        print({"csv": to_csv, "markdown": to_markdown, "latex": to_latex}[format](rows), end="")
+        to_text = {"csv": to_csv, "markdown": to_markdown, "latex": to_latex}[format]
+        print(to_text(rows), end="")
 
 
 def print_written(paths: list[Path]) -> None:
@@ -65,25 +68,44 @@ def print_table(rows: "pl.DataFrame") -> None:
     from tidycircuits.io.table_files import cell_text
 
     is_result = "term" in rows
-    shown = rows.drop(*_DETAILS * is_result, "reason", strict=False)
+    shown = rows.drop("reason", strict=False)
+    if is_result:
+        shown = shown.drop(_DETAILS, strict=False)
     if "crossover" in rows:  # a verdict's reason names its pair
         shown = shown.drop("condition_a", "condition_b", strict=False)
-    cells = {column.name: list(map(cell_text, column)) for column in shown}
-    reasons = rows["reason"].to_list() if "reason" in rows.columns else []
-    notes = {text: f"[{i}]" for i, text in enumerate(dict.fromkeys(filter(None, reasons)), start=1)}
-    if notes:
-        cells["reason"] = [notes.get(text, "") for text in reasons]
-    below = [f"{mark} {text}" for text, mark in notes.items()]
-    if is_result and sum(max([len(n) + 2, *map(len, v)]) + 2 for n, v in cells.items()) > _WIDTH:
-        alike = [name for name in shown.columns if _is_constant(cells[name], cells["term"])]
-        lifted = {name: max(cells.pop(name)) for name in alike if name not in _MAIN}
-        if said := ", ".join(f"{name} {value}" for name, value in lifted.items() if value):
-            below.insert(0, said)
-    print(tabulate(cells, headers="keys", disable_numparse=True))
-    for text in below:
-        print("\n" + textwrap.fill(text, _WIDTH, subsequent_indent="    "))
+    columns = {column.name: [cell_text(value) for value in column] for column in shown}
+
+    reasons = rows["reason"].to_list() if "reason" in rows else []
+    distinct = dict.fromkeys(reason for reason in reasons if reason)
+    marks = {reason: f"[{i}]" for i, reason in enumerate(distinct, start=1)}
+    if marks:
+        columns["reason"] = [marks.get(reason, "") for reason in reasons]
+    notes = [f"{mark} {reason}" for reason, mark in marks.items()]
+
+    if is_result and _width(columns) > _WIDTH:
+        constants = _constants(columns)
+        columns = {name: texts for name, texts in columns.items() if name not in constants}
+        line = ", ".join(f"{name} {value}" for name, value in constants.items() if value)
+        if line:
+            notes.insert(0, line)
+    print(tabulate(columns, headers="keys", disable_numparse=True))
+    for note in notes:
+        print("\n" + textwrap.fill(note, _WIDTH, subsequent_indent="    "))
 
 
-def _is_constant(cells: list[str], terms: list[str]) -> bool:
-    """Whether a column has at most one value, in every row of each term that has it."""
-    return len({*cells} - {""}) < 2 and len({*zip(terms, cells, strict=True)}) == len({*terms})
+def _width(columns: dict[str, list[str]]) -> int:
+    """Of the table as `tabulate` prints it: headers get two more spaces, and two part columns."""
+    widths = [max([len(name) + 2, *map(len, texts)]) for name, texts in columns.items()]
+    return sum(widths) + 2 * len(widths)
+
+
+def _constants(columns: dict[str, list[str]]) -> dict[str, str]:
+    """The value of each column that has at most one, in every row of each term that has it."""
+    terms = columns["term"]
+    constants = {}
+    for name, texts in columns.items():
+        values = set(texts) - {""}
+        follows_term = len(set(zip(terms, texts, strict=True))) == len(set(terms))
+        if name not in (*_MAIN, "reason") and len(values) <= 1 and follows_term:
+            constants[name] = values.pop() if values else ""
+    return constants

@@ -1,4 +1,4 @@
-"""The command that writes reports."""
+"""The commands that write a store's report, or a copy of it."""
 
 import sys
 from pathlib import Path
@@ -22,8 +22,10 @@ def report(store: Path | None, output: Path, examples: bool = False, **options: 
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file; with --examples, -o names a folder")
     for name, path in example_stores().items():
-        figures = {"figures": options["figures"] / name} if "figures" in options else {}
-        report(path, output / f"{name}.html", **options | figures)
+        of_example = dict(options)
+        if "figures" in options:
+            of_example["figures"] = options["figures"] / name
+        report(path, output / f"{name}.html", **of_example)
 
 
 def copy(store: Path, folder: Path, **options: Any) -> None:

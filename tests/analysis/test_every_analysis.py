@@ -1,7 +1,6 @@
 """What holds for all analyses, on the example stores and on designs like and unlike the paper's."""
 
 import io
-from inspect import signature
 
 import numpy as np
 import polars as pl
@@ -29,33 +28,26 @@ VOCABULARY = [
     "unit",
     "reason",
 ]
-DATA = {"pairs", "combine", "outside-core", "complement", "features", "condition-pairs", "pareto"}
-DATA |= {"collapse-ports", "heads", "mdl-records", "mdl-frontier", "mdl-accounting"}
-DATA |= {"mdl-sensitivity"}
+DATA = {name for name, question in ANALYSES.items() if question.returns_data}
 # The others need tables or kinds of circuit that these designs lack, and have tests of their own.
 ON_CIRCUITS = [
     name
     for name, analysis in ANALYSES.items()
     if analysis.needs in ("circuits", "edges", "metrics", "outcomes") and "curve" not in name
 ]
-ON_SIZE = (
-    "mean",
-    "bootstrap",
-    "permutation",
-    "kruskal",
-    "mann-whitney",
-    "wilcoxon",
-    "jonckheere",
-    "effect-size",
-)
-FLAGS = dict.fromkeys(ON_SIZE, "--value n_edges") | {
+ON_A_VALUE = [
+    name
+    for name, question in ANALYSES.items()
+    if [option.name for option in question.options.values() if option.required] == ["value"]
+]
+FLAGS = dict.fromkeys(ON_A_VALUE, "--value n_edges") | {
     "equivalence": "--value accuracy --margin 0.1",
     "spearman": "--x n_edges --y accuracy",
     "fisher": "--table outcomes --x correct --y top5",
     "power": "--n-simulations 10 --n-draws 3",
     "bootstrap": "--value n_edges --n-resamples 99",
 }
-OPTIONS = {name: {"value": "accuracy"} for name in ON_SIZE} | {
+OPTIONS = {name: {"value": "accuracy"} for name in ON_A_VALUE} | {
     "equivalence": {"value": "accuracy", "margin": 0.1},
     "spearman": {"x": "n_edges", "y": "accuracy"},
     "power": {"n_simulations": 10, "n_draws": [3]},
@@ -77,13 +69,10 @@ def test_results_share_one_vocabulary_and_explain_what_they_lack(store, cli, nam
 
     rows = pl.read_csv(io.StringIO(cli(*arguments).out), infer_schema_length=20_000)
 
-    assert not any(
-        rows.select(pl.col(pl.Float64).is_finite().not_().any()).row(0)
-        if pl.Float64 in rows.dtypes
-        else []
-    )
+    assert all(column.is_finite().all() for column in rows if column.dtype == pl.Float64)
     if store.circuits["threshold"].n_unique() > 1:
         assert rows["threshold"].drop_nulls().n_unique() == 2
+    assert ("term" not in rows) == (name in DATA)
     if name not in DATA:
         start = rows.columns.index("term")
         assert rows.columns[start : start + len(VOCABULARY)] == VOCABULARY
@@ -93,9 +82,11 @@ def test_results_share_one_vocabulary_and_explain_what_they_lack(store, cli, nam
 
 def example_faults(store, names, **options):
     """The faults of those analyses for which the store has anything, and how many those are."""
-    found, n_run = {}, 0
+    found = {}
+    n_run = 0
     for name in names:
-        if name in DATA or not store.n_rows(ANALYSES[name].needs.replace("metrics", "outcomes")):
+        needs = ANALYSES[name].needs
+        if name in DATA or not store.n_rows("outcomes" if needs == "metrics" else needs):
             continue
         try:
             rows = tc.analyze(store, name, **OPTIONS.get(name, {}), **options)
@@ -117,7 +108,7 @@ def test_no_result_of_an_example_store_is_impossible(example):
 
 @pytest.mark.parametrize("metric", ["kl", "prob_diff", "faithfulness"])
 def test_no_result_is_impossible_in_another_metric(metric):
-    names = [name for name, a in ANALYSES.items() if "metric" in signature(a.verb).parameters]
+    names = [name for name, question in ANALYSES.items() if "metric" in question.options]
 
     found, n_run = example_faults(tc.open("two-route"), names, metric=metric)
 

@@ -36,7 +36,8 @@ def test_in_a_browser_it_opens_offline_with_the_verdict_and_labels_stay_text(rep
     ]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        page, events = browser.new_page(offline=True, viewport={"width": 420, "height": 800}), []
+        page = browser.new_page(offline=True, viewport={"width": 420, "height": 800})
+        events = []
         for event in ("dialog", "pageerror", "console"):
             page.on(event, lambda item: events.append(item))
         page.on("request", lambda r: r.url.startswith(("file:", "data:")) or events.append(r))
@@ -83,12 +84,8 @@ def test_other_designs_get_a_report(tmp_path, design):
     assert all("<img" in found[name] for name in ("size", "jaccard", "transfer-matrix", "core"))
     assert ("<img" in found["pareto"]) == (design == "two thresholds")
     assert ("needs two conditions with ranks" in found["asymmetry"]) == ("unordered" in design)
-    assert not re.search(
-        r"\b(None|nan)\b",
-        " ".join(re.findall(r"</strong>(.*)</p>", "".join(found.values()))).replace(
-            "None keeps", ""
-        ),
-    )
+    readings = " ".join(re.findall(r"</strong>(.*)</p>", "".join(found.values())))
+    assert not re.search(r"\b(None|nan)\b", readings.replace("None keeps", ""))
 
 
 def test_from_edges_alone_it_says_how_to_get_the_rest(cli, tmp_path):
@@ -112,3 +109,15 @@ def test_from_edges_alone_it_says_how_to_get_the_rest(cli, tmp_path):
     assert "<pre>models = [&#34;toy&#34;]" in page
     assert "tidycircuits extract" in sections(page)["transfer"]
     assert (tmp_path / "jaccard.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_python_and_the_command_write_one_page_and_log_nothing(cli, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("tidycircuits.report.render.draw", lambda plot: b"<svg/>")
+    edge_frame(random_circuits()).write_csv(tmp_path / "edges.csv")
+    cli("import", tmp_path / "store", tmp_path / "edges.csv")
+
+    tc.write_report(tmp_path / "store", tmp_path / "python.html")
+    cli("report", tmp_path / "store", "-o", tmp_path / "command.html")
+
+    assert (tmp_path / "python.html").read_text() == (tmp_path / "command.html").read_text()
+    assert [record for record in caplog.records if record.name == "tidycircuits"] == []

@@ -96,7 +96,8 @@ def test_a_report_takes_the_margin_of_its_verdict(files, cli, tmp_path, monkeypa
 
 
 def test_formats_agree_and_an_empty_table_exports_as_its_header(files, cli, tmp_path):
-    cli("import", store := tmp_path / "store", *files)
+    store = tmp_path / "store"
+    cli("import", store, *files)
 
     rows = json.loads(cli("analyze", store, "jaccard", "--format", "json").out)
     cli("export", store, "prompts", "-o", tmp_path / "prompts.csv")

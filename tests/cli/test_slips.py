@@ -25,7 +25,8 @@ def results():
 
 
 def test_results_that_miss_their_circuits_can_be_taken_back(store, results, cli, snapshot):
-    results.write_csv(file := store.with_name("metrics.csv"))
+    file = store.with_name("metrics.csv")
+    results.write_csv(file)
     before = snapshot(store / "jobs")
 
     name = re.search(r"remove STORE (\S+)", cli("import", store, file).err)[1]
@@ -39,7 +40,8 @@ def test_results_that_miss_their_circuits_can_be_taken_back(store, results, cli,
 
 
 def test_an_import_that_was_measured_goes_only_with_its_measurements(tmp_path, cli):
-    study, store = toy_study(tmp_path)([]), tmp_path / "store"
+    study = toy_study(tmp_path)([])
+    store = tmp_path / "store"
     (tmp_path / "edges.csv").write_text("model,condition,draw,src,dst\ntoy,a,1,input,logits")
     tc.import_files(store, tmp_path / "edges.csv")
     (name,) = (job["id"] for job in tc.open(store).jobs)
@@ -65,7 +67,8 @@ def test_a_column_of_accuracies_is_a_table_of_metrics(results, cli, tmp_path, fl
 
 def test_the_whole_model_as_a_condition_is_pointed_out(store, results, cli):
     named = pl.col("condition").fill_null("full model"), pl.col("draw").fill_null(0)
-    results.with_columns(*named, size=9).drop("kind").write_csv(file := store.with_name("m.csv"))
+    file = store.with_name("m.csv")
+    results.with_columns(*named, size=9).drop("kind").write_csv(file)
 
     assert "'full model' has results but no edges" in cli("import", store, file).err
 

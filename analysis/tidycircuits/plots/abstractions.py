@@ -6,18 +6,24 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.frames import Frame, require
-from tidycircuits.plots.style import INTERVAL, PALETTE, colours, estimated, in_order, theme
+from tidycircuits.plots.labels import in_order
+from tidycircuits.plots.style import INTERVAL, PALETTE, colours, estimated, theme
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, OWN_ARMS
 
-_KINDS = {"supported": 2, "null gap": 1, "eligibility": 0, "fidelity": 3}  # places in the palette
+_COLOURS = {
+    "supported": PALETTE[2],
+    "null gap": PALETTE[1],
+    "eligibility": PALETTE[0],
+    "fidelity": PALETTE[3],
+}
 
 
 def plot_frontier(records: Frame) -> p9.ggplot:
     """The result of `mdl_records`: residual against structural bits, and the frontier's dashes."""
     rows = require(records, ["arm"], ["l_struct", "l_res_test", "frontier_test"])
-    own = pl.col("arm").is_in(OWN_ARMS)
+    is_candidate = pl.col("arm").is_in(OWN_ARMS)
     data = rows.select("arm", "l_struct", "l_res_test", "frontier_test", panel=_panels(rows))
-    data = data.sort(~own, "arm")
+    data = data.sort(~is_candidate, "arm")
     data = data.with_columns(arm=in_order(data["arm"].to_list()))
     frontier = data.drop_nulls("frontier_test").unique(["panel", "l_struct"], maintain_order=True)
     shapes = {arm: "o" if arm in OWN_ARMS else "x" for arm in data["arm"].unique().sort()}
@@ -46,17 +52,19 @@ def plot_gaps(verdicts: Frame) -> p9.ggplot:
     data = rows.with_columns(panel=_panels(rows)).select(
         "panel", *INTERVAL, kind=kind, place="role" if "role" in rows else by_gap
     )
-    unnamed = p9.theme(axis_text_x=p9.element_blank(), axis_ticks_major_x=p9.element_blank())
     plot: p9.ggplot = (
         p9.ggplot(data, p9.aes("place", "estimate", color="kind"))
         + p9.geom_hline(yintercept=0, linetype="dashed", color="grey")
         + p9.geom_pointrange(p9.aes(ymin="conf_low", ymax="conf_high"), fatten=3)
-        + p9.scale_color_manual({name: PALETTE[i] for name, i in _KINDS.items()})
+        + p9.scale_color_manual(_COLOURS)
         + p9.facet_wrap("panel", ncol=3, scales="free")
         + p9.labs(x="", y="Frontier minus candidate, bits", color="")
         + theme(1.2 + 2.2 * math.ceil(data["panel"].n_unique() / 3))
     )
-    return plot if "role" in rows else plot + p9.labs(x="Candidates, by gap") + unnamed
+    if "role" in rows:
+        return plot
+    unnamed = p9.theme(axis_text_x=p9.element_blank(), axis_ticks_major_x=p9.element_blank())
+    return plot + p9.labs(x="Candidates, by gap") + unnamed
 
 
 def plot_fidelity(strata: Frame) -> p9.ggplot:
@@ -77,7 +85,7 @@ def plot_fidelity(strata: Frame) -> p9.ggplot:
 
 
 def plot_accounting(cells: Frame) -> p9.ggplot:
-    """The result of `mdl_accounting`: what became of each arm's configured cells."""
+    """The result of `mdl_accounting`: what became of each arm's configured grid cells."""
     fates = ["recorded", "unevaluable", "not_run"]
     rows = require(cells, ["arm"], fates)
     data = (

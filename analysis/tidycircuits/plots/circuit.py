@@ -7,11 +7,16 @@ from tidycircuits.core.design import edge_rows
 from tidycircuits.core.frames import Frame, window
 from tidycircuits.core.groups import group_keys, groups
 from tidycircuits.core.nodes import component, head, layer
-from tidycircuits.plots.style import group_labels, in_order, theme
+from tidycircuits.plots.labels import group_labels, in_order
+from tidycircuits.plots.style import theme
 from tidycircuits.verbs.structure.sharing import with_sharing
 from tidycircuits_schemas.errors import InputError
 
-_MAX_PANELS = 5
+_COLOURS = ["#E69F00", "#D55E00", "#CC79A7", "#009E73", "#0072B2"]  # of the panels; the core's last
+# Places across a panel. The first head is at 0, and the input and the logits are in the middle.
+_LAST_HEAD_X = 0.8
+_MIDDLE_X = 0.45
+_MLP_X = 1.0
 
 
 def plot_circuit(edges: Frame, *, draw: int | None = None) -> p9.ggplot:
@@ -22,61 +27,30 @@ def plot_circuit(edges: Frame, *, draw: int | None = None) -> p9.ggplot:
     """
     rows = edge_rows(edges, None, "discovered")
     keys = group_keys(None, rows)
-    first = pl.col("draw").min().over(window(keys))
-    rows = with_sharing(rows.filter(pl.col("draw") == (first if draw is None else draw)), keys)
+    chosen = pl.col("draw").min().over(window(keys)) if draw is None else draw
+    rows = with_sharing(rows.filter(pl.col("draw") == chosen), keys)
     if rows.is_empty():
-        raise InputError(
-            f"there are no discovered circuits{'' if draw is None else f' of draw {draw}'}"
-        )
-    parts = [_place(part) for _, part in groups(rows.unique([*keys, "src", "dst"]), keys)]
-    lines = pl.concat(parts)
-    k = int(lines.select(pl.col("_k").max()).item())
-    # Many conditions share a few panels, but the core always has its own.
-    level = pl.col("_level")
-    band = (
-        pl.when(level == k)
-        .then(_MAX_PANELS)
-        .otherwise((level - 1) * (_MAX_PANELS - 1) // max(k - 1, 1))
-    )
-    low, high = level.min().over(band), level.max().over(band)
-    label = (
-        pl.when(low == high)
-        .then(pl.format("in {}", low))
-        .otherwise(pl.format("in {} to {}", low, high))
-    )
-    lines = lines.with_columns(group=group_labels(lines, keys), label=label + f" of {k}").sort(
-        "_level", "group", "src", "dst"
-    )
-    fading = (12 / pl.len().over("group", "label").sqrt() / 4).clip(0.03, 0.6)
-    lines = lines.select(
-        "x", "y", "xend", "yend", "group", level=in_order(lines["label"].to_list()), alpha=fading
-    )
-    ends = pl.concat(
-        [lines.select("group", "level", x=x, y=y) for x, y in (("x", "y"), ("xend", "yend"))]
-    )
-    nodes = (
-        ends.group_by(pl.all())
-        .len()
-        .sort(pl.all())
-        .with_columns(pl.col("len") / pl.col("len").max().over("group"))
-    )
+        of_draw = "" if draw is None else f" of draw {draw}"
+        raise InputError(f"there are no discovered circuits{of_draw}")
+    placed = [_placed(group.rows) for group in groups(rows.unique([*keys, "src", "dst"]), keys)]
+    lines = _lines(pl.concat(placed), keys)
     return (
         p9.ggplot(lines, p9.aes("x", "y"))
         + p9.geom_segment(
             p9.aes(xend="xend", yend="yend", color="level", alpha="alpha"), size=0.35, raster=True
         )
-        + p9.geom_point(p9.aes(size="len"), nodes, stroke=0, raster=True)
+        + p9.geom_point(p9.aes(size="degree"), _nodes(lines), stroke=0, raster=True)
         + p9.facet_grid("group", "level", scales="free_y")
-        + p9.scale_color_manual(
-            ["#E69F00", "#D55E00", "#CC79A7", "#009E73", "#0072B2"][-lines["level"].n_unique() :]
-        )
+        + p9.scale_color_manual(_COLOURS[-lines["level"].n_unique() :])
         + p9.scale_alpha_identity()
         + p9.scale_size_area(max_size=2.2)
         + p9.scale_x_continuous(
-            breaks=[0, 0.8, 1], labels=["first", "last", "  MLP"], limits=(-0.02, 1.05)
+            breaks=[0, _LAST_HEAD_X, _MLP_X],
+            labels=["first", "last", "  MLP"],
+            limits=(-0.02, 1.05),
         )
         + p9.labs(x="Heads, then the MLP", y="Layer (input below, logits above)")
-        + theme(0.9 + 2.4 * len(parts))
+        + theme(0.9 + 2.4 * len(placed))
         + p9.theme(
             legend_position="none",
             panel_grid=p9.element_blank(),
@@ -85,17 +59,50 @@ def plot_circuit(edges: Frame, *, draw: int | None = None) -> p9.ggplot:
     )
 
 
-def _place(edges: pl.DataFrame) -> pl.DataFrame:
+def _placed(edges: pl.DataFrame) -> pl.DataFrame:
+    """One model's edges with the places of their ends."""
     last_head = pl.max_horizontal(head("src").max(), head("dst").max(), 1)
     top = pl.max_horizontal(layer("src").max(), layer("dst").max()) + 1
 
     def x(end: str) -> pl.Expr:
-        return (
-            pl.when(component(end) == "mlp")
-            .then(1.0)
-            .otherwise((0.8 * head(end) / last_head).fill_null(0.45))
-        )
+        among_heads = (_LAST_HEAD_X * head(end) / last_head).fill_null(_MIDDLE_X)
+        return pl.when(component(end) == "mlp").then(_MLP_X).otherwise(among_heads)
 
     return edges.with_columns(
         x=x("src"), y=layer("src"), xend=x("dst"), yend=layer("dst").fill_null(top)
     )
+
+
+def _lines(placed: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """Each edge with its panel, which is of a `group` and a `level`, and its opacity."""
+    n_circuits = int(placed.select(pl.col("_k").max()).item())
+    lines = placed.with_columns(group=group_labels(placed, keys), label=_level_label(n_circuits))
+    lines = lines.sort("_level", "group", "src", "dst")
+    n_in_panel = pl.len().over("group", "label")
+    opacity = (3 / n_in_panel.sqrt()).clip(0.03, 0.6)  # fainter where there are many
+    levels = in_order(lines["label"].to_list())
+    return lines.select("x", "y", "xend", "yend", "group", level=levels, alpha=opacity)
+
+
+def _level_label(n_circuits: int) -> pl.Expr:
+    """The title of an edge's panel. The core has its own, and other levels share the rest."""
+    level = pl.col("_level")
+    n_panels = len(_COLOURS)
+    shared_panel = (level - 1) * (n_panels - 1) // max(n_circuits - 1, 1)
+    panel = pl.when(level == n_circuits).then(n_panels).otherwise(shared_panel)
+    low = level.min().over(panel)
+    high = level.max().over(panel)
+    levels = (
+        pl.when(low == high)
+        .then(pl.format("in {}", low))
+        .otherwise(pl.format("in {} to {}", low, high))
+    )
+    return levels + f" of {n_circuits}"
+
+
+def _nodes(lines: pl.DataFrame) -> pl.DataFrame:
+    """The ends of the lines, each with its degree as a share of its group's highest."""
+    starts = lines.select("group", "level", "x", "y")
+    ends = lines.select("group", "level", x="xend", y="yend")
+    nodes = pl.concat([starts, ends]).group_by(pl.all()).len("degree").sort(pl.all())
+    return nodes.with_columns(pl.col("degree") / pl.col("degree").max().over("group"))

@@ -6,16 +6,20 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.frames import Frame, key_columns, require
+from tidycircuits.plots.labels import group_labels, in_order
 from tidycircuits.plots.style import (
     INTERVAL,
     PALETTE,
+    colour_labels,
     colours,
     estimated,
-    group_labels,
-    in_order,
     panel_columns,
     theme,
+    with_chance,
 )
+
+_MOST_LEVELS_SIDE_BY_SIDE = 10  # with more, each panel takes the whole width
+_LETTERS_ACROSS = 95  # of level labels that fit under a figure unslanted
 
 
 def plot_estimates(
@@ -30,24 +34,30 @@ def plot_estimates(
 
     Whatever else tells rows apart, such as the term, gets a panel each. A `chance` column is
     drawn as crosses. `label` names the vertical axis.
+
+    >>> plot = tc.analyze("two-route", "size").pipe(tc.plot_estimates, x="condition", label="Edges")
+    >>> plot.save("size.png", verbose=False)
     """
-    mapped = [x, *filter(None, [color])]
+    mapped = [x, color] if color else [x]
     rows = estimated(require(estimates, mapped, INTERVAL))
     terms = rows["term"].unique(maintain_order=True).to_list() if "term" in rows else []
-    rest = [name for name in key_columns(rows) + ["term"] * (len(terms) > 1) if name not in mapped]
+    keys = key_columns(rows)
+    if len(terms) > 1:
+        keys.append("term")
+    panel_keys = [name for name in keys if name not in mapped]
     # plotnine evaluates the names in `aes` as Python, so a user's columns are copied to ours.
     data = rows.select(
         *INTERVAL,
         pl.col("^chance$"),
         x=pl.col(x).cast(pl.String).fill_null("none"),
-        color=in_order(rows[color].to_list() if color else [""] * len(rows)),
-        panel=group_labels(rows, rest),
+        color=colour_labels(rows, color),
+        panel=group_labels(rows, panel_keys),
     )
     fullest_first = data.sort(-pl.len().cast(pl.Int64).over("panel"), maintain_order=True)
     levels = fullest_first["x"].unique(maintain_order=True)
     data = data.cast({"x": pl.Enum(levels)})
 
-    columns = 1 if len(levels) > 10 else panel_columns(data["panel"])
+    n_columns = 1 if len(levels) > _MOST_LEVELS_SIDE_BY_SIDE else panel_columns(data["panel"])
     dodge = p9.position_dodge(0.5)
     mapping = p9.aes(
         "x", "estimate", ymin="conf_low", ymax="conf_high", color="color", group="color"
@@ -55,13 +65,15 @@ def plot_estimates(
     plot: p9.ggplot = p9.ggplot(data, mapping)
     if reference is not None:
         plot += p9.geom_hline(yintercept=reference, linetype="dashed", color="grey")
-    if "chance" in data and len(known := data.drop_nulls("chance")):
+    chance = with_chance(data)
+    if len(chance):
         plot += p9.geom_point(
-            p9.aes(y="chance"), known, shape="x", position=dodge, show_legend=False
+            p9.aes(y="chance"), chance, shape="x", position=dodge, show_legend=False
         )
-    if rest:
-        plot += p9.facet_wrap("panel", ncol=columns, scales="free_y")
-    height = 1.4 + 1.8 * math.ceil(data["panel"].n_unique() / columns)
+    if panel_keys:
+        plot += p9.facet_wrap("panel", ncol=n_columns, scales="free_y")
+    height = 1.4 + 1.8 * math.ceil(data["panel"].n_unique() / n_columns)
+    is_crowded = len("  ".join(levels)) * n_columns > _LETTERS_ACROSS
     return (
         plot
         + p9.geom_pointrange(position=dodge, fatten=2.5, show_legend=bool(color))
@@ -71,14 +83,14 @@ def plot_estimates(
             y=label or (terms[0] if len(terms) == 1 else "estimate"),
             color="",
         )
-        + theme(height, slanted=len("  ".join(levels)) * columns > 95)
+        + theme(height, slanted=is_crowded)
     )
 
 
 def plot_derived(estimates: Frame) -> p9.ggplot:
     """The result of `derived_results`: each kind and level of sharing side by side."""
-    rows, named = require(estimates, ["kind", "sharing", "term"]), ["kind", "sharing"]
-    rows = rows.with_columns(kind=group_labels(rows, named)).drop("sharing")
+    rows = require(estimates, ["kind", "sharing", "term"])
+    rows = rows.with_columns(kind=group_labels(rows, ["kind", "sharing"])).drop("sharing")
     return plot_estimates(rows, x="kind", color="term", label="Result on the test prompts")
 
 

@@ -4,16 +4,10 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.frames import Frame, key_columns, require
-from tidycircuits.plots.style import (
-    COLOUR_BAR,
-    estimated,
-    facets,
-    group_labels,
-    in_order,
-    panel_columns,
-    panel_rows,
-    theme,
-)
+from tidycircuits.plots.labels import group_labels, in_order
+from tidycircuits.plots.style import COLOUR_BAR, estimated, facets, panel_columns, panel_rows, theme
+
+_NUMBERS_ACROSS = 18  # that fit into the tiles of one line of a figure
 
 
 def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
@@ -23,7 +17,8 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
     """
     axes = ["condition", "test_condition"]
     rows = estimated(require(matrix, [*axes, "term"], ["estimate"]))
-    low, high = pl.col("estimate").min(), pl.col("estimate").max()
+    estimate = pl.col("estimate")
+    is_dark = estimate < (estimate.min() + estimate.max()) / 2
     data = rows.select(
         "estimate",
         x=in_order(rows["test_condition"].to_list()),
@@ -31,15 +26,13 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         panel=group_labels(rows, [name for name in key_columns(rows) if name not in axes]),
         own=pl.col("condition") == pl.col("test_condition"),
         label=pl.Series([f"{value:.2f}" for value in rows["estimate"]]),
-        ink=pl.when(pl.col("estimate") < (low + high) / 2)
-        .then(pl.lit("white"))
-        .otherwise(pl.lit("black")),
+        ink=pl.when(is_dark).then(pl.lit("white")).otherwise(pl.lit("black")),
     )
     n_columns = panel_columns(data["panel"])
     plot = p9.ggplot(data, p9.aes("x", "y")) + p9.geom_tile(p9.aes(fill="estimate"))
     if data["own"].any():
         plot += p9.geom_tile(data=data.filter("own"), fill="none", color="#D55E00", size=0.9)
-    if data["x"].n_unique() * n_columns <= 18:
+    if data["x"].n_unique() * n_columns <= _NUMBERS_ACROSS:
         plot += p9.geom_text(p9.aes(label="label", color="ink"), size=8)
     return (
         plot
@@ -61,7 +54,7 @@ def plot_correlations(correlations: Frame) -> p9.ggplot:
     panel = group_labels(rows, [name for name in key_columns(rows) if name not in ("x", "y")])
     halves = [
         rows.select("estimate", x=pl.col(a).cast(order), y=pl.col(b).cast(order), panel=panel)
-        for a, b in ("xy", "yx")
+        for a, b in [("x", "y"), ("y", "x")]
     ]
     return (
         p9.ggplot(pl.concat(halves), p9.aes("x", "y", fill="estimate"))

@@ -5,16 +5,8 @@ import polars as pl
 
 from tidycircuits.core.frames import Frame, Names, key_columns, names, require
 from tidycircuits.core.groups import SETTINGS
-from tidycircuits.plots.style import (
-    PALETTE,
-    colours,
-    estimated,
-    facets,
-    group_labels,
-    in_order,
-    panel_rows,
-    theme,
-)
+from tidycircuits.plots.labels import group_labels, in_order
+from tidycircuits.plots.style import PALETTE, colours, estimated, facets, panel_rows, theme
 from tidycircuits.verbs.across.battery import with_parameters
 from tidycircuits_schemas.errors import InputError
 
@@ -27,13 +19,15 @@ def plot_pareto(sweep: Frame) -> p9.ggplot:
         "kl",
         "on_front",
         "smallest_faithful",
-        panel=group_labels(rows, [name for name in ["model"] if name in rows]),
+        panel=group_labels(rows, ["model"] if "model" in rows else []),
         color=group_labels(rows, [n for n in ("discovery", "variant", "selection") if n in rows]),
     )
     plot: p9.ggplot = p9.ggplot(data, p9.aes("n_edges", "kl"))
-    if len(front := data.filter("on_front").filter(pl.len().over("panel") > 1)):
+    front = data.filter("on_front").filter(pl.len().over("panel") > 1)
+    if len(front):
         plot += p9.geom_line(data=front, color="grey")
-    if len(chosen := data.filter("smallest_faithful")):
+    chosen = data.filter("smallest_faithful")
+    if len(chosen):
         plot += p9.geom_point(data=chosen, size=5, fill="none")
     return (
         plot
@@ -49,9 +43,10 @@ def plot_size_trend(
     data: Frame, values: Names = "estimate", *, models: Frame | None = None
 ) -> p9.ggplot:
     """Each of `values` against the model's parameters: a point per row, and a line of the means."""
-    rows, values = with_parameters(data, models).drop_nulls("n_parameters"), names(values)
+    rows = with_parameters(data, models).drop_nulls("n_parameters")
+    values = names(values)
     keys = [name for name in (*key_columns(rows), "term") if name in rows and name != "model"]
-    settings = [name for name in SETTINGS[1:] if name in rows and name not in keys]
+    settings = [name for name in SETTINGS if name in rows and name not in ("model", *keys)]
     long = (
         require(rows, finite=values)
         .unpivot(
@@ -64,15 +59,17 @@ def plot_size_trend(
     )
     if long.is_empty():
         raise InputError("no model of known size has a value to plot")
+    panel_keys = [*keys, "measure"] if len(values) > 1 or not keys else keys
     points = long.select(
         "y",
         x=pl.col("n_parameters") / 1e6,
-        panel=group_labels(long, keys + ["measure"] * (len(values) > 1 or not keys)),
+        panel=group_labels(long, panel_keys),
         color=group_labels(long, settings),
     )
     means = points.group_by("panel", "color", "x").mean().sort("panel", "color", "x")
     plot: p9.ggplot = p9.ggplot(points, p9.aes("x", "y", color="color"))
-    if len(lines := means.filter(pl.len().over("panel", "color") > 1)):
+    lines = means.filter(pl.len().over("panel", "color") > 1)
+    if len(lines):
         plot += p9.geom_line(data=lines, show_legend=False)
     return (
         plot
@@ -115,8 +112,7 @@ def plot_power(power: Frame, *, target: float = 0.8) -> p9.ggplot:
     keys = [k for k in key_columns(rows) if k not in ("n_draws", "n_prompts")]
     keys = [k for k in keys if k != "n_conditions" or rows[k].n_unique() > 1]
     goals = [
-        term + (f", {n} prompts" if n else "")
-        for term, n in rows.select("term", "n_prompts").rows()
+        f"{term}, {n} prompts" if n else term for term, n in rows.select("term", "n_prompts").rows()
     ]
     data = rows.select(
         "n_draws",

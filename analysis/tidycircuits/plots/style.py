@@ -1,14 +1,13 @@
-"""What the plots share: labels, colours and the theme."""
+"""What the plots share: colours, panels and the theme."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import plotnine as p9
 import polars as pl
 from plotnine.scales.scale_discrete import scale_discrete
 
-from tidycircuits.core.frames import Row
+from tidycircuits.plots.labels import in_order
 from tidycircuits_schemas.errors import InputError
 
 INTERVAL = ["estimate", "conf_low", "conf_high"]
@@ -18,40 +17,22 @@ PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 COLOUR_BAR = p9.guides(fill=p9.guide_colorbar(display="rectangles", nbin=50))
 
 
-def group_name(row: Row, keys: Sequence[str]) -> str:
-    bare = (
-        "model",
-        "discovery",
-        "variant",
-        "selection",
-        "condition",
-        "term",
-        "component",
-        "ablation",
-        "kind",
-        "measure",
-        "scope",
-    )
-    parts = [f"{row[k]}" if k in bare else f"{k} {row[k]}" for k in keys if row[k] is not None]
-    return ", ".join(parts) or "all circuits"
-
-
-def in_order(values: Sequence[Any], *, reverse: bool = False) -> pl.Series:
-    """Labels whose order on an axis is that of their first appearance."""
-    labels = [str(value) for value in values]
-    levels = list(dict.fromkeys(labels))
-    return pl.Series(labels, dtype=pl.Enum(levels[::-1] if reverse else levels))
-
-
-def group_labels(rows: pl.DataFrame, keys: Sequence[str], *, reverse: bool = False) -> pl.Series:
-    return in_order([group_name(row, keys) for row in rows.to_dicts()], reverse=reverse)
-
-
 def estimated(rows: pl.DataFrame) -> pl.DataFrame:
     """The rows that can be drawn. One without an interval becomes a bare point."""
-    if (rows := rows.drop_nulls("estimate")).is_empty():
+    rows = rows.drop_nulls("estimate")
+    if rows.is_empty():
         raise InputError("there is no estimate to plot; the column `reason` says why")
     return rows.with_columns(pl.col("conf_low", "conf_high").fill_null(pl.col("estimate")))
+
+
+def with_chance(rows: pl.DataFrame) -> pl.DataFrame:
+    """The rows that say what chance would give, which in most results none does."""
+    return rows.drop_nulls("chance") if "chance" in rows else rows.clear()
+
+
+def colour_labels(rows: pl.DataFrame, column: str | None) -> pl.Series:
+    """What colours the rows: a column's values, or with no column one label for all."""
+    return in_order(rows[column].to_list() if column else [""] * len(rows))
 
 
 def colours(n: int) -> scale_discrete:
@@ -70,7 +51,9 @@ def theme(height: float, *, slanted: bool = False) -> p9.theme:
         strip_background=p9.element_rect(fill="#f0f0f0", color="#cccccc"),
         axis_ticks=p9.element_line(color="#cccccc"),
     )
-    return look + p9.theme(axis_text_x=p9.element_text(angle=35, ha="right")) if slanted else look
+    if slanted:
+        look = look + p9.theme(axis_text_x=p9.element_text(angle=35, ha="right"))
+    return look
 
 
 def facets(panels: pl.Series, scales: Any = "fixed") -> p9.facet_wrap:

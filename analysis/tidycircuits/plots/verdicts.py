@@ -6,10 +6,9 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.frames import Frame, key_columns, require
-from tidycircuits.plots.style import INTERVAL, PALETTE, estimated, group_labels, in_order, theme
+from tidycircuits.plots.labels import MOST_PAIRS, group_labels, in_order
+from tidycircuits.plots.style import INTERVAL, PALETTE, estimated, theme
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
-
-MOST_PAIRS = 21  # those of seven conditions
 
 _COLOURS = {
     "phantom": PALETTE[0],
@@ -34,7 +33,9 @@ def plot_verdict(verdicts: Frame) -> p9.ggplot:
 def plot_metric_verdicts(verdicts: Frame) -> p9.ggplot:
     """The result of `metric_verdicts`: each metric's deciding crossover, over its own margin."""
     rows = require(verdicts, ["verdict", "margin", "metric", "scale"], INTERVAL)
-    rows, effect = _deciding(rows.drop_nulls("margin") if rows["margin"].count() else rows)
+    if rows["margin"].count():
+        rows = rows.drop_nulls("margin")
+    rows, effect = _deciding(rows)
     labels = [METRIC_NAMED[name].label for name in rows["scale"]]
     data = rows.with_columns(
         row=in_order(labels, reverse=True),
@@ -48,11 +49,8 @@ def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
 
     Of more than 21 pairs, those whose crossovers are furthest from 0 are drawn.
     """
-    rows = estimated(
-        require(
-            verdicts, ["verdict", "equivalent", "margin", *_PAIR], [*INTERVAL, "a_on_b", "b_on_a"]
-        )
-    )
+    labelling = ["verdict", "equivalent", "margin", *_PAIR]
+    rows = estimated(require(verdicts, labelling, [*INTERVAL, "a_on_b", "b_on_a"]))
     untested = pl.col("equivalent") & (pl.col("verdict") == "inconclusive")
     rows = rows.with_columns(
         row=pl.format("{} and {}", *_PAIR),
@@ -94,7 +92,8 @@ def _over_the_band(rows: pl.DataFrame, effect: str) -> p9.ggplot:
     """A dot and interval in each `row`, which is an ordered label."""
     data = rows.select(*INTERVAL, "verdict", "row", "margin", pl.col("^panel$"))
     plot: p9.ggplot = p9.ggplot(data, p9.aes("estimate", "row", color="verdict")) + p9.geom_blank()
-    if len(bands := data.drop_nulls("margin")):
+    bands = data.drop_nulls("margin")
+    if len(bands):
         plot += p9.geom_tile(
             p9.aes(x=0, y="row", width="2 * margin"), bands, inherit_aes=False, fill="#e6e6e6"
         )
@@ -114,6 +113,7 @@ def _over_the_band(rows: pl.DataFrame, effect: str) -> p9.ggplot:
 
 
 def _in_panels(plot: p9.ggplot, data: pl.DataFrame) -> p9.ggplot:
-    n_panels, n_rows = data["panel"].n_unique(), data["row"].n_unique()
-    height = 1.4 + (0.4 + 0.22 * n_rows) * math.ceil(n_panels / 2)
+    n_panels = data["panel"].n_unique()
+    panel_height = 0.4 + 0.22 * data["row"].n_unique()
+    height = 1.4 + panel_height * math.ceil(n_panels / 2)
     return plot + p9.facet_wrap("panel", ncol=min(n_panels, 2)) + theme(height)

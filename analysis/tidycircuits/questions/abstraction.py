@@ -1,74 +1,92 @@
-"""The report's questions on causal abstractions. Each reading is of one run."""
+"""Questions on causal abstractions. Each reading is of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from typing import Any
 
 import polars as pl
 
-from tidycircuits.core.frames import Row
-from tidycircuits.plots.abstractions import plot_accounting, plot_fidelity, plot_frontier, plot_gaps
-from tidycircuits.questions.readings import number
-from tidycircuits.questions.section import Section
+import tidycircuits as tc
+from tidycircuits.questions.question import (
+    InReport,
+    Part,
+    Plot,
+    Question,
+)
+from tidycircuits.questions.readings import (
+    GroupReading,
+    Reading,
+    number,
+)
 from tidycircuits.verbs.abstraction.verdicts import LOCKED_WARNING
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, OWN_ARMS
 
 
-class _PerRun(Section):
-    def readings(self, rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
-        for part in rows.partition_by("run_id", maintain_order=True):
-            reduced = ", reduced-scope" * (part["scope"][0] == "reduced-scope")
-            yield part["run_id"][0] + reduced, self.read(part)
+def _by_run(rows: pl.DataFrame, read: Reading) -> list[GroupReading]:
+    readings = []
+    for run in rows.partition_by("run_id", maintain_order=True):
+        name = run["run_id"][0]
+        if run["scope"][0] == "reduced-scope":
+            name += ", reduced-scope"
+        readings.append(GroupReading(name, read(run)))
+    return readings
 
 
-def _gap(row: Row) -> str:
-    if row["estimate"] is None:
-        return ""
-    return (
-        f" Its test gap is {number(row['estimate'])} bits (lower bound {number(row['conf_low'])}), "
-        f"and its shift gap {number(row['gap_shift'])}."
+def _read_verdicts(rows: pl.DataFrame) -> str:
+    counts = rows.group_by("verdict", "kind").len().sort("len", "verdict", descending=[True, False])
+    verdicts = (
+        f"{n} {verdict} ({kind})" if kind else f"{n} {verdict}"
+        for verdict, kind, n in counts.rows()
     )
+    return f"Verdicts: {', '.join(verdicts)}.".replace("_", " ")
 
 
-def _summary(rows: pl.DataFrame) -> str:
+def _read_summary(rows: pl.DataFrame) -> str:
     first = rows.row(0, named=True)
-    locked = first["design"] == "locked"
-    names = {
+    is_locked = first["design"] == "locked"
+    criterion = "the published criterion, locked" if is_locked else "the calibrated criterion"
+    closest = "The shortest one with a frontier" if is_locked else "The most nearly faithful cell"
+    roles = {
         "best": "The shortest candidate",
         "claim": "The claim",
-        "closest": "The shortest one with a frontier"
-        if locked
-        else "The most nearly faithful cell",
+        "closest": closest,
         "declared": "The declared candidate",
     }
-    criterion = "the published criterion, locked" if locked else "the calibrated criterion"
-    said = [f"Supported under {criterion}: {first['n_supported'] or 'none'}."]
-    for row in rows.to_dicts():
-        cell = "{hypothesis}, {hyper}, at {sites}".format_map(row)
-        why = row["reason"].removesuffix(f". {LOCKED_WARNING}")
-        verdict = row["verdict"].replace("_", " ")
-        said.append(f"{names[row['role']]} is {cell}. Verdict: {verdict}; {why}.{_gap(row)}")
-    return "\n".join([*said, *[f"Warning: {LOCKED_WARNING}"] * locked])
+    lines = [f"Supported under {criterion}: {first['n_supported'] or 'none'}."]
+    lines += [f"{roles[row['role']]} is {_candidate(row)}" for row in rows.to_dicts()]
+    if is_locked:
+        lines.append(f"Warning: {LOCKED_WARNING}")
+    return "\n".join(lines)
 
 
-def _frontier(rows: pl.DataFrame) -> str:
-    own = rows.filter(pl.col("arm").is_in(OWN_ARMS))
-    values = own["frontier_test"].drop_nulls().sort()
-    counts = f"Candidates: {len(own)}, of which {len(values)} have a frontier. "
-    counts += f"Nulls: {len(rows) - len(own)}."
-    if values.is_empty():
-        return counts
-    ends = " to ".join(dict.fromkeys(map(number, (values[0], values[-1]))))
-    return f"{counts} The frontier is at {ends} bits."
-
-
-def _verdicts(rows: pl.DataFrame) -> str:
-    counts = rows.group_by("verdict", "kind").len().sort("len", "verdict", descending=[True, False])
-    parts = (
-        f"{n} {verdict}" + (f" ({kind})" if kind else "") for verdict, kind, n in counts.rows()
+def _candidate(row: Mapping[str, Any]) -> str:
+    """Its grid cell, its verdict, and any gaps."""
+    verdict = row["verdict"].replace("_", " ")
+    why = row["reason"].removesuffix(f". {LOCKED_WARNING}")
+    text = f"{row['hypothesis']}, {row['hyper']}, at {row['sites']}. Verdict: {verdict}; {why}."
+    if row["estimate"] is None:
+        return text
+    return (
+        f"{text} Its test gap is {number(row['estimate'])} bits (lower bound "
+        f"{number(row['conf_low'])}), and its shift gap {number(row['gap_shift'])}."
     )
-    return f"Verdicts: {', '.join(parts)}.".replace("_", " ")
 
 
-def _fidelity(rows: pl.DataFrame) -> str:
+def _read_frontier(rows: pl.DataFrame) -> str:
+    candidates = rows.filter(pl.col("arm").is_in(OWN_ARMS))
+    frontier = candidates["frontier_test"].drop_nulls().sort()
+    counts = (
+        f"Candidates: {len(candidates)}, of which {len(frontier)} have a frontier. "
+        f"Nulls: {len(rows) - len(candidates)}."
+    )
+    if frontier.is_empty():
+        return counts
+    low = number(frontier[0])
+    high = number(frontier[-1])
+    bits = low if low == high else f"{low} to {high}"
+    return f"{counts} The frontier is at {bits} bits."
+
+
+def _read_fidelity(rows: pl.DataFrame) -> str:
     split = "test" if "test" in rows["split"] else "val"
     worst = rows.filter(split=split).sort("conf_low", "term").row(0, named=True)
     return (
@@ -77,7 +95,7 @@ def _fidelity(rows: pl.DataFrame) -> str:
     )
 
 
-def _accounting(rows: pl.DataFrame) -> str:
+def _read_accounting(rows: pl.DataFrame) -> str:
     total = rows.select(pl.col("configured", "recorded", "unevaluable", "not_run").sum())
     return (
         "Cells configured, over all arms: {configured}. Recorded: {recorded}. Without disjoint "
@@ -85,60 +103,120 @@ def _accounting(rows: pl.DataFrame) -> str:
     ).format_map(total.row(0, named=True))
 
 
-def _sensitivity(rows: pl.DataFrame) -> str:
+def _read_sensitivity(rows: pl.DataFrame) -> str:
     return (
         f"Something is supported in {(rows['n_supported'] > 0).sum()} of the {len(rows)} "
         "combinations of settings in the table."
     )
 
 
-_SECTIONS = (
-    _PerRun(
-        "mdl-summary",
-        "Is any causal abstraction supported, under each criterion?",
-        "The two criteria side by side: the test gaps of the candidates that decide each run, with "
-        f"90% intervals. {LOCKED_WARNING}",
-        _summary,
-        plot_gaps,
-    ),
-    _PerRun(
-        "mdl-records",
-        "Where do the candidates stand against their nulls?",
-        "Candidates (circles) and nulls (crosses), by the bits that name them and the bits that "
-        "they leave unexplained. A candidate must lie below the frontier (black dashes).",
-        _frontier,
-        plot_frontier,
-    ),
-    _PerRun(
+QUESTIONS: tuple[Question, ...] = (
+    Question(
         "mdl",
+        tc.mdl_verdict,
         "By how much does each candidate beat the frontier?",
-        "Every candidate that has a frontier, with a 90% bootstrap interval over test groups, "
-        "coloured by the kind of its failure.",
-        _verdicts,
-        plot_gaps,
+        needs="mdl_runs",
+        plot=Plot("plot_gaps"),
+        report=InReport(
+            part=Part.ABSTRACTIONS,
+            place=3,
+            caption=(
+                "Every candidate that has a frontier, with a 90% bootstrap interval over test "
+                "groups, coloured by the kind of its failure."
+            ),
+            read=_read_verdicts,
+            grouped=_by_run,
+        ),
     ),
-    _PerRun(
+    Question(
+        "mdl-summary",
+        tc.mdl_summary,
+        "Is any causal abstraction supported, under each criterion?",
+        needs="mdl_runs",
+        plot=Plot("plot_gaps"),
+        report=InReport(
+            part=Part.ABSTRACTIONS,
+            place=1,
+            caption=(
+                "The two criteria side by side: the test gaps of the candidates that decide each "
+                f"run, with 90% intervals. {LOCKED_WARNING}"
+            ),
+            read=_read_summary,
+            grouped=_by_run,
+        ),
+    ),
+    Question(
+        "mdl-records",
+        tc.mdl_records,
+        "Where do the candidates stand against their nulls?",
+        needs="mdl_runs",
+        returns_data=True,
+        plot=Plot("plot_frontier"),
+        report=InReport(
+            part=Part.ABSTRACTIONS,
+            place=2,
+            caption=(
+                "Candidates (circles) and nulls (crosses), by the bits that name them and the "
+                "bits that they leave unexplained. A candidate must lie below the frontier (black "
+                "dashes)."
+            ),
+            read=_read_frontier,
+            grouped=_by_run,
+        ),
+    ),
+    Question(
+        "mdl-frontier",
+        tc.mdl_frontier,
+        "Where is the published criterion's frontier, in each bin and split?",
+        needs="mdl_runs",
+        returns_data=True,
+    ),
+    Question(
         "mdl-fidelity",
+        tc.mdl_fidelity,
         "Is the calibrated claim faithful?",
-        "Hit rates where a swap should change the answer (effective), where it should not (inert), "
-        "and without a patch (clean), with 90% intervals.",
-        _fidelity,
-        plot_fidelity,
-        needs="a run of the design calibrated",
+        needs="mdl_runs",
+        plot=Plot("plot_fidelity"),
+        report=InReport(
+            part=Part.ABSTRACTIONS,
+            place=4,
+            caption=(
+                "Hit rates where a swap should change the answer (effective), where it should not "
+                "(inert), and without a patch (clean), with 90% intervals."
+            ),
+            read=_read_fidelity,
+            grouped=_by_run,
+            requires="a run of the design calibrated",
+        ),
     ),
-    _PerRun(
+    Question(
         "mdl-accounting",
+        tc.mdl_accounting,
         "Was the whole grid measured?",
-        "Configured cells per arm. The table breaks them down by map family and budget.",
-        _accounting,
-        plot_accounting,
+        needs="mdl_runs",
+        returns_data=True,
+        plot=Plot("plot_accounting"),
+        report=InReport(
+            part=Part.ABSTRACTIONS,
+            place=5,
+            caption=(
+                "Configured cells per arm. The table breaks them down by map family and budget."
+            ),
+            read=_read_accounting,
+            grouped=_by_run,
+        ),
     ),
-    _PerRun(
+    Question(
         "mdl-sensitivity",
+        tc.mdl_sensitivity,
         "Does the outcome depend on the bins, the quantile or the codebook?",
-        "",
-        _sensitivity,
+        needs="mdl_runs",
+        returns_data=True,
+        report=InReport(
+            part=Part.ABSTRACTIONS,
+            place=6,
+            read=_read_sensitivity,
+            grouped=_by_run,
+        ),
     ),
 )
-
-PARTS: dict[str, tuple[Section, ...]] = {"Causal abstractions": _SECTIONS}

@@ -1,22 +1,122 @@
-"""An entry of the catalogue of named analyses."""
+"""The record of a question: its verb, its plot, and what the report says of it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+import tidycircuits as tc
+from tidycircuits.questions.options import Option, options_of
+from tidycircuits.questions.readings import GroupReading, Reading, by_setting
+
+if TYPE_CHECKING:
+    from plotnine import ggplot
+
+OVER_DRAWS = "means over draws with 95% intervals."  # the end of many captions
+MEANS_OVER_DRAWS = "Means over draws with 95% intervals"  # the same, to start a sentence
+SEVERAL_THRESHOLDS = (
+    "evaluated circuits at several thresholds: give the study a list of them, or a sweep"
+)
+
+# The options that choose which results the table of a general verb is made of.
+VIEW = ("ablation", "granularity", "split")
+
+
+class Part(StrEnum):
+    """The parts of the report in their order, with their titles."""
+
+    ANSWER = "The answer"
+    STRUCTURE = "Structure"
+    FUNCTION = "Function"
+    TASK = "The task"
+    REPRESENTATIONS = "Representations"
+    HEADS = "Heads"
+    INTERVENTIONS = "Interventions"
+    ACROSS = "Across measures"
+    ABSTRACTIONS = "Causal abstractions"
+
 
 @dataclass(frozen=True)
-class Analysis:
-    """Arguments of the verb that are named after a table are filled from the store.
+class Plot:
+    """How a result is drawn.
 
-    A general verb's first argument gets the `table` instead, which the user may change.
+    function   a public plot's name; the function itself would load plotnine for every analysis
+    options    its keyword arguments
+    terms      those that are drawn, if not all
+    table      the store's table that is drawn in place of the result
     """
 
-    verb: Callable[..., pl.DataFrame]
-    needs: str  # the table without which there is nothing to say
+    function: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    terms: tuple[str, ...] = ()
     table: str | None = None
-    defaults: dict[str, Any] = field(default_factory=dict)
+
+    def of(self, rows: pl.DataFrame) -> "ggplot":
+        plot: ggplot = getattr(tc, self.function)(rows, **self.options)
+        return plot
+
+
+@dataclass(frozen=True, kw_only=True)
+class InReport:
+    """Where a question stands in the report, and what is said there.
+
+    place           within the `part`; questions of one place keep the order of their records
+    heading         if it is not what the question `asks`
+    caption         of the question's plot, and also its alternative text
+    read            puts the rows of one group into words
+    grouped         divides a result into the groups that are read
+    requires        what it takes to get an estimate, beyond the table that the question `needs`
+    needs_several   the result says nothing unless one of these columns varies
+    """
+
+    part: Part
+    place: int
+    heading: str | None = None
+    caption: str = ""
+    read: Reading
+    grouped: Callable[[pl.DataFrame, Reading], list[GroupReading]] = by_setting
+    requires: str | None = None
+    needs_several: tuple[str, ...] = ()
+
+    def readings(self, rows: pl.DataFrame) -> list[GroupReading]:
+        return self.grouped(rows, self.read)
+
+
+@dataclass(frozen=True)
+class Question:
+    """A named analysis. `analyze`, its help, the report and the manual all read this record.
+
+    verb            its arguments that are named after a table are filled from the store
+    asks            one line for the manual, the help and the report
+    needs           the table without which there is nothing to say
+    table           what a general verb, which takes any frame, reads unless told otherwise
+    defaults        of the verb's options; a tuple lists measures, of which a store may lack some
+    across_models   whether a general verb compares models, and so is not split by them
+    returns_data    whether the rows are plain data, and not estimates
+    """
+
+    name: str
+    verb: Callable[..., pl.DataFrame]
+    asks: str
+    needs: str
+    table: str | None = None
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     across_models: bool = False
-    how_to_get: str | None = None  # the table that it needs, if not in the usual way
+    returns_data: bool = False
+    plot: Plot | None = None
+    report: InReport | None = None
+
+    @cached_property
+    def options(self) -> dict[str, Option]:
+        """What a caller of `analyze` can choose, with the defaults that hold there."""
+        options = options_of(self.verb)
+        for name, default in self.defaults.items():
+            options[name] = replace(options[name], default=default)
+        if self.table:
+            options["by"] = replace(options["by"], default=None)  # `analyze` finds the groups
+            options["table"] = Option("table", (str,), default=self.table)
+            options |= {name: Option(name, (str,), default=None) for name in VIEW}
+        return options

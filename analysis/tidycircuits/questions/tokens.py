@@ -1,10 +1,17 @@
-"""This package's parts of the report."""
+"""Questions on the tokens of the task."""
 
 import polars as pl
 
-from tidycircuits.plots.estimates import plot_estimates
-from tidycircuits.questions.readings import number
-from tidycircuits.questions.section import Section
+import tidycircuits as tc
+from tidycircuits.questions.question import (
+    InReport,
+    Part,
+    Plot,
+    Question,
+)
+from tidycircuits.questions.readings import (
+    number,
+)
 
 _SCOPES = {"all": "Among all tokens", "pool": "In the pools that prompts are made of"}
 _TERMS = {
@@ -17,20 +24,11 @@ _TERMS = {
 }
 
 
-def _reading(rows: pl.DataFrame) -> str:
-    """Per scope, what is the same in every band, and the range of what is not."""
-    said = []
-    for (scope,), part in rows.group_by("scope", maintain_order=True):
-        clauses, same = [], []
-        for term, name in _TERMS.items():
-            known = part.filter(term=term).drop_nulls("estimate").sort("estimate")
-            ends = [f"{number(x)} ({band})" for x, band in known.select("estimate", "band").rows()]
-            if known["estimate"].round(9).n_unique() > 1:
-                clauses.append(f"{name} runs from {ends[0]} to {ends[-1]}")
-            elif ends:
-                same.append(f"{name} ({number(known['estimate'][0])})")
-        clauses += [f"the bands agree in {', '.join(same)}"] if same else []
-        said.append(f"{_SCOPES[scope]}, {'; '.join(clauses)}.")
+def _read_profile(rows: pl.DataFrame) -> str:
+    said = [
+        f"{_SCOPES[scope]}, {_compare_bands(bands)}."
+        for (scope,), bands in rows.group_by("scope", maintain_order=True)
+    ]
     if not rows.filter(term="whole_word")["estimate"].count():
         said.append(
             "Which word starts are whole words is unknown, so the pools may differ in that; "
@@ -39,17 +37,38 @@ def _reading(rows: pl.DataFrame) -> str:
     return " ".join(said)
 
 
-PARTS: dict[str, tuple[Section, ...]] = {
-    "The task": (
-        Section(
-            "token-profile",
-            "What else differs between the bands' tokens?",
-            "Frequency, length, case and kind of all tokens in each band's range, and of the pool "
-            "that its prompts are made of, with 95% intervals. What differs between the pools "
-            "is confounded with frequency.",
-            _reading,
-            plot_estimates,
-            {"x": "band", "color": "scope", "label": "Mean or share"},
+def _compare_bands(bands: pl.DataFrame) -> str:
+    """The range of what differs between the bands, and then what does not."""
+    clauses = []
+    alike = []
+    for term, name in _TERMS.items():
+        known = bands.filter(term=term).drop_nulls("estimate").sort("estimate")
+        values = [f"{number(x)} ({band})" for x, band in known.select("estimate", "band").rows()]
+        if known["estimate"].round(9).n_unique() > 1:
+            clauses.append(f"{name} runs from {values[0]} to {values[-1]}")
+        elif values:
+            alike.append(f"{name} ({number(known['estimate'][0])})")
+    if alike:
+        clauses.append(f"the bands agree in {', '.join(alike)}")
+    return "; ".join(clauses)
+
+
+QUESTIONS: tuple[Question, ...] = (
+    Question(
+        "token-profile",
+        tc.token_profile,
+        "What else differs between the bands' tokens?",
+        needs="tokens",
+        plot=Plot("plot_estimates", {"x": "band", "color": "scope", "label": "Mean or share"}),
+        report=InReport(
+            part=Part.TASK,
+            place=1,
+            caption=(
+                "Frequency, length, case and kind of all tokens in each band's range, and of the "
+                "pool that its prompts are made of, with 95% intervals. What differs between the "
+                "pools is confounded with frequency."
+            ),
+            read=_read_profile,
         ),
     ),
-}
+)

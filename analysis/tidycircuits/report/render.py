@@ -4,34 +4,32 @@ import io
 import json
 import re
 import warnings
-from base64 import b64encode
 from collections import defaultdict
+from dataclasses import replace
 from importlib.metadata import version
-from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import plotnine as p9
 import polars as pl
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
-from matplotlib import font_manager, rc_context
 
 from tidycircuits.core.frames import check_choice, key_columns
-from tidycircuits.io.table_files import cell_text, check_writable, to_csv, write_whole
-from tidycircuits.plots.style import group_name
-from tidycircuits.questions.analyzing import NothingToShow, analyze
-from tidycircuits.questions.parts import PARTS
-from tidycircuits.questions.section import MAX_GROUPS_DRAWN, Section
-from tidycircuits.store import StoreTables
+from tidycircuits.io.table_files import check_writable, write_whole
+from tidycircuits.plots.labels import group_name
+from tidycircuits.questions.catalogue import in_part
+from tidycircuits.questions.question import Part
+from tidycircuits.report.answers import MAX_GROUPS_DRAWN, Answer, answer, shown_table
+from tidycircuits.store import StoreTables, as_store
 from tidycircuits.verbs.verdict.criteria import check_margin
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.store.folder import StoreLike
 from tidycircuits_schemas.tables.checks import describe
 
-Parts = dict[str, list[dict[str, Any]]]  # by title, each section as the page shows it
+if TYPE_CHECKING:
+    from plotnine import ggplot
 
-_ROWS_SHOWN = 200
-_READINGS_SHOWN = 30
+Parts = dict[Part, list[Answer]]
+
 _FONT = "DejaVu Sans"
 _CJK_FONTS = (
     "Noto Sans CJK SC",
@@ -50,10 +48,26 @@ _APPROXIMATE = (
     "acdc-fast approximates ACDC: it judges an edge exactly at its destination and to second "
     "order downstream. The accuracies here are measured exactly."
 )
+# What the table of provenance shows of a job.
+_JOB_SETTINGS = (
+    "model",
+    "method",
+    "variant",
+    "threshold",
+    "size",
+    "prompts",
+    "seed",
+    "builtin",
+    "frequencies",
+    "file",
+    "files",
+    "dropped",
+)
+_SOFTWARE = ("tidycircuits", "torch", "transformer-lens")
 
 
 def write_report(
-    store: StoreTables,
+    store: StoreLike,
     path: str | Path,
     *,
     figures: str | Path | None = None,
@@ -64,29 +78,69 @@ def write_report(
 
     With `figures`, each figure is also saved in that folder, named after its analysis. `margin` is
     that of `verdict`.
+
+    >>> from pathlib import Path
+    >>> tc.write_report("mdl-gpt2-ioi", "report.html", figures="figures")
+    >>> sorted(file.name for file in Path("figures").iterdir())[:2]
+    ['mdl-accounting.svg', 'mdl-fidelity.svg']
     """
+    tables = as_store(store)
     check_choice("figure format", figure_format, ["svg", "pdf"])
     check_writable(Path(path))
     check_margin(margin)
-    parts = {
-        title: [_section(store, s.at_margin(margin)) for s in sections]
-        for title, sections in PARTS.items()
-    }
-    for shown in chain(*parts.values()):
-        if figures is not None and shown.get("plot") is not None:
-            content = shown["svg"] if figure_format == "svg" else draw(shown["plot"], "pdf")
-            write_whole(Path(figures, f"{shown['id']}.{figure_format}"), content)
-    answer = next(chain(*parts.values()))
-    verdicts = answer.get("rows", pl.DataFrame())
-    by_metric = next(shown for shown in chain(*parts.values()) if shown["id"] == "metric-verdicts")
+    parts = {part: [_drawn(answer(tables, q, margin)) for q in in_part(part)] for part in Part}
+    if figures is not None:
+        _save_figures(_all_of(parts), Path(figures), figure_format)
+    write_whole(Path(path), _page(tables, parts).encode())
+
+
+def _all_of(parts: Parts) -> list[Answer]:
+    return [shown for answers in parts.values() for shown in answers]
+
+
+def _drawn(shown: Answer) -> Answer:
+    return shown if shown.plot is None else replace(shown, svg=draw(shown.plot))
+
+
+def _save_figures(answers: list[Answer], folder: Path, format: str) -> None:
+    for shown in answers:
+        if shown.plot is not None and shown.svg is not None:
+            content = shown.svg if format == "svg" else draw(shown.plot, format)
+            write_whole(folder / f"{shown.name}.{format}", content)
+
+
+def _page(store: StoreTables, parts: Parts) -> str:
+    named = {shown.name: shown for shown in _all_of(parts)}
+    verdicts = named["verdict"].rows
+    by_metric = named["metric-verdicts"]
+    answered: Parts = defaultdict(list)
+    unanswered: Parts = defaultdict(list)
+    for part, answers in parts.items():
+        for shown in answers:
+            where = unanswered if shown.missing else answered
+            where[part].append(shown)
+    # A store of circuits opens with their verdicts, and any other with its first answer.
     on_circuits = not store.circuits.is_empty()
-    unanswered, parts = (_those(parts, missing=missing) for missing in (True, False))
-    opening = next(chain(*parts.values()), None)
-    caveats = {
-        _PROXY: any(job["settings"].get("frequencies") == "merge order" for job in store.jobs),
-        _APPROXIMATE: "acdc-fast" in store.circuits["method"],
-        **{job["left_out"]: True for job in store.jobs if "left_out" in job},
-    }
+    opening = None if on_circuits else next(iter(_all_of(answered)), None)
+    return _template().render(
+        name=store.path.resolve().name,
+        verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
+        no_verdict=named["verdict"].missing,
+        metrics_disagree=not by_metric.missing and not by_metric.rows["agree"].all(),
+        caveats=_caveats(store),
+        unevaluated=_unevaluated(store),
+        on_circuits=on_circuits,
+        opening=opening,
+        parts=answered,
+        unanswered=unanswered,
+        max_groups=MAX_GROUPS_DRAWN,
+        models=shown_table(store.models),
+        jobs=shown_table(_provenance(store)),
+        version=version("tidycircuits"),
+    )
+
+
+def _template() -> Template:
     templates = Environment(
         loader=PackageLoader("tidycircuits.report", "."),
         autoescape=True,
@@ -95,28 +149,22 @@ def write_report(
         lstrip_blocks=True,
     )
     templates.filters["with_code"] = _with_code
-    page = templates.get_template("page.html").render(
-        name=store.path.resolve().name,
-        verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
-        metrics_disagree="rows" in by_metric and not by_metric["rows"]["agree"].all(),
-        caveats=[text for text, applies in caveats.items() if applies],
-        unevaluated=_unevaluated(store),
-        on_circuits=on_circuits,
-        opening=None if on_circuits else opening,
-        parts=parts,
-        unanswered=unanswered,
-        no_verdict=answer["missing"],
-        max_groups=MAX_GROUPS_DRAWN,
-        models=_display(store.models),
-        jobs=_display(_provenance(store)),
-        version=version("tidycircuits"),
-    )
-    write_whole(Path(path), page.encode())
+    return templates.get_template("page.html")
 
 
-def _those(parts: Parts, *, missing: bool) -> Parts:
-    chosen = {t: [s for s in some if bool(s["missing"]) == missing] for t, some in parts.items()}
-    return {title: sections for title, sections in chosen.items() if sections}
+def _with_code(text: str) -> Markup:
+    """A message in which backticks mark commands."""
+    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _caveats(store: StoreTables) -> list[str]:
+    caveats = []
+    if any(job["settings"].get("frequencies") == "merge order" for job in store.jobs):
+        caveats.append(_PROXY)
+    if "acdc-fast" in store.circuits["method"]:
+        caveats.append(_APPROXIMATE)
+    caveats += [job["left_out"] for job in store.jobs if "left_out" in job]
+    return list(dict.fromkeys(caveats))
 
 
 def _unevaluated(store: StoreTables) -> str | None:
@@ -128,8 +176,31 @@ def _unevaluated(store: StoreTables) -> str | None:
     return f"models = {json.dumps(models, ensure_ascii=False)}{ports}"
 
 
-def draw(plot: p9.ggplot, format: str = "svg") -> bytes:
+def _provenance(store: StoreTables) -> pl.DataFrame:
+    """Jobs of one kind and the same settings, a row each."""
+    alike = defaultdict(list)
+    for job in store.jobs:
+        settings = {name: _on_one_line(job["settings"].get(name)) for name in _JOB_SETTINGS}
+        software = {name: job.get(name) for name in _SOFTWARE}
+        alike[job["kind"], describe(settings), job.get("device"), describe(software)].append(job)
+    rows = []
+    for key, jobs in alike.items():
+        n_jobs = sum(job.get("merged_jobs", 1) for job in jobs)
+        seconds = round(sum(job.get("seconds", 0) for job in jobs))
+        rows.append((*key, n_jobs, seconds or None))
+    columns = ["kind", "settings", "device", "software", "jobs", "seconds"]
+    return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)
+
+
+def _on_one_line(setting: Any) -> Any:
+    return " ".join(setting) if isinstance(setting, list) else setting
+
+
+def draw(plot: "ggplot", format: str = "svg") -> bytes:
     """A figure's bytes, the same on every run, with labels such as `$x_$` left as text."""
+    import plotnine as p9
+    from matplotlib import font_manager, rc_context
+
     if _lacks_letters(plot):  # an SVG can leave them to its viewer; a PDF needs an installed font
         fonts = [_FONT, *(name for name in _CJK_FONTS if name in font_manager.get_font_names())]
         plot = plot + p9.theme(text=p9.element_text(family=fonts), svg_usefonts=True)
@@ -151,80 +222,13 @@ def _shortened(svg: bytes) -> bytes:
     return re.sub(rb">\n *<", b"><", re.sub(places, rounded, svg))
 
 
-def _lacks_letters(plot: p9.ggplot) -> bool:
+def _lacks_letters(plot: "ggplot") -> bool:
     """Whether the default font cannot draw all of a plot's labels."""
+    from matplotlib import font_manager
+
     if not isinstance(plot.data, pl.DataFrame):
         return False
     columns = plot.data.select(pl.col(pl.String, pl.Enum))
     letters = {letter for labels in columns for label in labels.unique() for letter in label or ""}
     font = font_manager.get_font(font_manager.findfont(_FONT))
     return not all(font.get_char_index(ord(letter)) for letter in letters if not letter.isascii())
-
-
-def _section(store: StoreTables, section: Section) -> dict[str, Any]:
-    shown: dict[str, Any] = {
-        "id": section.analysis,
-        "question": section.question,
-        "caption": section.caption,
-    }
-    needs = section.needs and f"This needs {section.needs}"
-    try:
-        rows = analyze(store, section.analysis, **section.arguments)
-    except InputError as error:
-        told = str(error).replace(str(store.path), "The store", 1)
-        return shown | {"missing": needs if needs and isinstance(error, NothingToShow) else told}
-    if not section.applies(store, rows):
-        return shown | {"missing": needs}
-    plot, cut = section.figure(store, rows)
-    svg = None if plot is None else draw(plot)
-    rounded = rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))
-    return shown | {
-        "missing": None,
-        "rows": rows,
-        "plot": plot,
-        "svg": svg,
-        "cut": cut,
-        "figure": svg and _uri("image/svg+xml", svg),
-        "readings": list(islice(section.readings(rows), _READINGS_SHOWN)),
-        "table": _display(rows),
-        "csv": _uri("text/csv", to_csv(rounded).encode()),
-        "code": section.code,
-    }
-
-
-def _with_code(text: str) -> Markup:
-    """A message in which backticks mark commands."""
-    return Markup(re.sub("`([^`]*)`", r"<code>\1</code>", str(escape(text))))
-
-
-def _uri(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{b64encode(content).decode()}"
-
-
-def _display(rows: pl.DataFrame) -> dict[str, Any]:
-    filled = rows.select(name for name in rows.columns if rows[name].is_not_null().any())
-    body = [[cell_text(value) for value in row] for row in filled.head(_ROWS_SHOWN).rows()]
-    return {"header": filled.columns, "body": body, "hidden": len(rows) - len(body)}
-
-
-def _provenance(store: StoreTables) -> pl.DataFrame:
-    """Jobs of one kind and the same settings, a row each."""
-    settings = ["model", "method", "variant", "threshold", "size", "prompts", "seed", "builtin"]
-    settings += ["frequencies", "file", "files", "dropped"]
-    made = defaultdict(list)
-    for job in store.jobs:
-        told = {name: job["settings"].get(name) for name in settings}
-        told = {k: " ".join(v) if isinstance(v, list) else v for k, v in told.items()}
-        software = {name: job.get(name) for name in ("tidycircuits", "torch", "transformer-lens")}
-        key = (job["kind"], describe(told), job.get("device"), describe(software))
-        made[key].append(job)
-    rows = [
-        (
-            *key,
-            sum(job.get("merged_jobs", 1) for job in jobs),
-            round(sum(job.get("seconds", 0) for job in jobs)) or None,
-        )
-        for key, jobs in made.items()
-    ]
-    columns = ["kind", "settings", "device", "software", "jobs", "seconds"]
-    return pl.DataFrame(rows, columns, orient="row", infer_schema_length=None)

@@ -38,7 +38,8 @@ def two_levels(a, b):
 def test_three_draws_are_three_units_however_many_conditions_repeat_them():
     rows = circuits()
 
-    correlation, mean = only(tc.spearman(rows, "peak", "dip")), only(tc.estimate_mean(rows, "peak"))
+    correlation = only(tc.spearman(rows, "peak", "dip"))
+    mean = only(tc.estimate_mean(rows, "peak"))
     clustered, paper = (
         only(tc.cluster_metrics(rows, ["peak", "dip"], as_published=flag)) for flag in (False, True)
     )
