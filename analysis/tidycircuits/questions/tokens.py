@@ -72,3 +72,7 @@ QUESTIONS: tuple[Question, ...] = (
         ),
     ),
 )
+
+from tidycircuits.questions.question import old_parts  # noqa: E402
+
+PARTS = old_parts(QUESTIONS)
