@@ -13,8 +13,8 @@ import torch
 
 import tidycircuits as tc
 from circuit_files import saved
-from tidycircuits.questions.parts import PARTS
-from tidycircuits.report.render import _section
+from tidycircuits.questions.catalogue import ANALYSES
+from tidycircuits.report.answers import answer
 
 CELL = {"model": "toy", "condition": "a", "draw": 1}
 TO_LOGITS = [("input", "logits"), ("m0", "logits"), ("m1", "logits")]
@@ -39,8 +39,7 @@ def test_dead_ends_are_pruned_and_the_report_gives_both_sizes(tmp_path):
         selected(tmp_path / "again", left, [1], top_k=1).edges.select("src", "dst").rows() == left
     )
     assert tc.analyze(store, "size").select("size_asked", "estimate").rows() == [(4, 1)]
-    (size,) = (section for section in PARTS["The answer"] if section.analysis == "size")
-    assert "size_asked" in _section(store, size)["table"]["header"]
+    assert "size_asked" in answer(store, ANALYSES["size"]).table.header
 
 
 def test_the_rule_of_ranking_decides_the_top_edge_and_is_a_column(tmp_path):

@@ -10,8 +10,9 @@ from scipy import stats
 import tidycircuits as tc
 from designs import EDGES, edge_frame, random_circuits, term
 from tidycircuits.core.result import VOCABULARY
-from tidycircuits.questions.structure import PARTS
-from tidycircuits.report.render import _section
+from tidycircuits.questions.catalogue import ANALYSES
+from tidycircuits.report import render
+from tidycircuits.report.answers import answer
 
 
 def score_frame(k=3, n_draws=3, specific=1.0):
@@ -126,10 +127,11 @@ def test_the_report_reads_scored_and_ordered_circuits(tmp_path):
     score_frame(4, 2).write_parquet(tmp_path / "scores.parquet")
     tc.import_files(tmp_path / "store", tmp_path / "scores.parquet", top_k=99, order=[])
 
-    shown = [_section(tc.open(tmp_path / "store"), section) for section in PARTS["Structure"][-3:]]
+    names = ["overlap-by-size", "score-correlation", "overlap-trend"]
+    answers = [answer(tc.open(tmp_path / "store"), ANALYSES[name]) for name in names]
 
-    assert all(section["svg"] for section in shown)
-    assert [section["readings"][0][1].split(" is ")[0][:32] for section in shown] == [
+    assert all(render.draw(shown.plot) for shown in answers)
+    assert [shown.readings[0].text.split(" is ")[0][:32] for shown in answers] == [
         "Over the sizes, the gap",
         "Between conditions, the rank cor",
         "With each step between condition",

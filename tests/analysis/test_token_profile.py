@@ -5,7 +5,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 import tidycircuits as tc
 from tidycircuits.core.frames import RESULT
-from tidycircuits.questions.tokens import PARTS
+from tidycircuits.questions.catalogue import ANALYSES
 
 TOKENS = pl.DataFrame(
     [
@@ -40,9 +40,9 @@ def test_the_profile_counts_what_can_be_counted_by_eye():
 
 
 def test_the_reading_tells_what_matching_removed_and_what_it_left():
-    (section,) = PARTS["The task"]
+    report = ANALYSES["token-profile"].report
 
-    whole, pools = section.read(tc.token_profile(TOKENS)).split("In the pools")
+    whole, pools = report.read(tc.token_profile(TOKENS)).split("In the pools")
 
     assert "the mean length runs from 5.200 (rare) to 6.000 (common)" in whole
     assert "agree in the mean length (6.000)" in pools
@@ -55,4 +55,4 @@ def test_what_was_not_counted_is_null_with_a_reason():
     unknown = profile.filter(pl.col("estimate").is_null())
     assert set(unknown["term"]) == {"log_frequency", "whole_word"}
     assert unknown["reason"].str.contains("counts").all()
-    assert "is unknown" in PARTS["The task"][0].read(profile)
+    assert "is unknown" in ANALYSES["token-profile"].report.read(profile)

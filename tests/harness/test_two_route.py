@@ -9,8 +9,8 @@ from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
 from tidycircuits.core.frames import RESULT
-from tidycircuits.questions.representation import PARTS
-from tidycircuits.questions.representation_catalogue import ANALYSES
+from tidycircuits.questions.catalogue import KINDS
+from tidycircuits.report import answers
 from tidycircuits_harness import extract
 from tidycircuits_harness.jobs.two_route.training import certificate_fault
 
@@ -184,17 +184,16 @@ def test_the_twin_is_at_chance():
     assert tc.analyze(twin, "interchange").filter(term="gap")["estimate"].abs().max() < 0.1
 
 
-def test_every_analysis_has_a_section_in_one_vocabulary(control):
-    sections = {section.analysis: section for part in PARTS.values() for section in part}
-    assert sections.keys() == ANALYSES.keys()
-    for name, section in sections.items():
+def test_every_analysis_has_a_reading_and_one_vocabulary(control):
+    for question in (*KINDS["representation"], *KINDS["heads"], *KINDS["interventions"]):
+        name = question.name
         rows = tc.analyze(control, name)
-        assert all(text for _, text in section.readings(rows))
+        assert all(text for _, text in question.report.readings(rows))
         if name != "heads":
             assert rows.columns[rows.columns.index("term") :][: len(RESULT)] == list(RESULT)
             assert not rows.filter(pl.col("conf_low").is_null())["reason"].has_nulls()
         if name in ("probe", "heads", "copy-score"):
-            section.figure(control, rows)[0].draw()
+            answers.answer(control, question).plot.draw()
 
 
 def test_representations_join_the_tables_of_the_general_verbs(control):

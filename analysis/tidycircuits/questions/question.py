@@ -120,27 +120,3 @@ class Question:
             options["table"] = Option("table", (str,), default=self.table)
             options |= {name: Option(name, (str,), default=None) for name in VIEW}
         return options
-
-
-class OldSection:
-    """The old form of a question of the report, for tests that still read it."""
-
-    def __init__(self, question: Question, report: InReport) -> None:
-        self.question = question
-        self.analysis = question.name
-        self.place = report.place
-        self.read = report.read
-        self.readings = report.readings
-
-    def figure(self, store: object, rows: pl.DataFrame) -> tuple[Any, bool]:
-        plot = self.question.plot
-        assert plot is not None
-        return plot.of(rows.filter(pl.col("term").is_in(plot.terms)) if plot.terms else rows), False
-
-
-def old_parts(questions: Any) -> dict[str, list[OldSection]]:
-    parts: dict[str, list[OldSection]] = {}
-    for question in questions:
-        if question.report:
-            parts.setdefault(question.report.part, []).append(OldSection(question, question.report))
-    return {title: sorted(part, key=lambda old: old.place) for title, part in parts.items()}

@@ -304,8 +304,3 @@ QUESTIONS: tuple[Question, ...] = (
         ),
     ),
 )
-
-from tidycircuits.questions import heads, interventions  # noqa: E402
-from tidycircuits.questions.question import old_parts  # noqa: E402
-
-PARTS = old_parts([*QUESTIONS, *heads.QUESTIONS, *interventions.QUESTIONS])

@@ -394,7 +394,3 @@ QUESTIONS: tuple[Question, ...] = (
         ),
     ),
 )
-
-from tidycircuits.questions.question import old_parts  # noqa: E402
-
-PARTS = old_parts(QUESTIONS)

@@ -232,9 +232,3 @@ def _lacks_letters(plot: "ggplot") -> bool:
     letters = {letter for labels in columns for label in labels.unique() for letter in label or ""}
     font = font_manager.get_font(font_manager.findfont(_FONT))
     return not all(font.get_char_index(ord(letter)) for letter in letters if not letter.isascii())
-
-
-def _section(store: StoreTables, old: Any) -> dict[str, Any]:
-    """The old form of an answer, for tests that still read it."""
-    shown = _drawn(answer(store, old.question))
-    return {"svg": shown.svg, "readings": shown.readings, "table": shown.table._asdict()}
