@@ -108,6 +108,13 @@ def test_a_flag_that_the_verb_lacks_is_refused_with_those_that_it_has(cli):
     assert "takes no --top; that is for hubs; size takes --by, --kind, --conf-level" in error
 
 
+def test_a_misspelt_flag_is_refused_with_the_near_spelling(analyze_parser, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        analyze_parser.parse_args(["analyze", "lsc", "verdict", "--margn", "0.1"])
+
+    assert "did you mean --margin?" in capsys.readouterr().err
+
+
 def test_a_flag_that_does_nothing_gets_a_note_and_changes_no_output(cli):
     plain = cli("analyze", "two-route", "size")
     seeded = cli("analyze", "two-route", "size", "--seed", 1)
