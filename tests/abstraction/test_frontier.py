@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 import tidycircuits as tc
 from tidycircuits.verbs.abstraction.calibrated import LEAST_TUPLES, with_rate_bounds
 from tidycircuits.verbs.abstraction.frontier import (
-    Rule,
+    FrontierRule,
     fit_frontier,
     gap_bounds,
     resampled_frontier,
@@ -148,7 +148,7 @@ V6 = {"c0": [3, 0, 0, 0], "a0-0": [1, 2, 2, 1], "b0-0": [2, 2, 0, 3]}
 
 def test_v6_the_bootstrap():
     counts = np.array([[1, 1, 1, 1], [2, 0, 1, 1], [0, 0, 2, 2], [0, 3, 1, 0], [4, 0, 0, 0]])
-    drawn, rule = {name: counts @ bits for name, bits in V6.items()}, Rule(min_count=1)
+    drawn, rule = {name: counts @ bits for name, bits in V6.items()}, FrontierRule(min_count=1)
     bins = fit_frontier(table({0: ([6], [7])}, []), ["a", "b"], rule, "test")
 
     gaps = resampled_frontier(bins, rule, drawn)[0] - drawn["c0"]

@@ -1,33 +1,38 @@
 """The calibrated criterion: one claim, which must be faithful and beat every one of its nulls."""
 
+import math
+
 import numpy as np
 import polars as pl
-from scipy.stats import beta
 
-from tidycircuits.core.frames import Row
-from tidycircuits.verbs.abstraction.frontier import gap_bounds, with_bounds, with_gaps
-from tidycircuits.verbs.abstraction.lengths import Scored
-from tidycircuits.verbs.abstraction.tables import GRID_CELL
+from tidycircuits.stats.effects import clopper_pearson
+from tidycircuits.verbs.abstraction.frontier import (
+    GAP_SPLITS,
+    first_where,
+    gap_bounds,
+    with_bounds,
+    with_gaps,
+)
+from tidycircuits.verbs.abstraction.lengths import ScoredRun
+from tidycircuits.verbs.abstraction.tables import GRID_CELL, RunTables
 from tidycircuits_schemas.kinds.abstractions import ALPHA, FIDELITY, MARGIN, NULL_FAMILIES, OWN_ARMS
+from tidycircuits_schemas.store.circuits import Row
 
-# With fewer tuples, even a perfect record's bound is under FIDELITY.
-LEAST_TUPLES = int(np.ceil(np.log(ALPHA) / np.log(FIDELITY)))
+# The lower bound of n hits in n is ALPHA ** (1 / n), so with fewer tuples it is under FIDELITY.
+LEAST_TUPLES = math.ceil(math.log(ALPHA) / math.log(FIDELITY))
 
 
 def with_rate_bounds(strata: pl.DataFrame) -> pl.DataFrame:
     """The one-sided Clopper-Pearson bounds of `hits` in `n`."""
-    k, n = strata["hits"].to_numpy(), strata["n"].to_numpy()
-    return strata.with_columns(
-        conf_low=np.where(k > 0, beta.ppf(ALPHA, k, n - k + 1), 0),
-        conf_high=np.where(k < n, beta.ppf(1 - ALPHA, k + 1, n - k), 1),
-    )
+    low, high = clopper_pearson(strata["hits"].to_numpy(), strata["n"].to_numpy(), ALPHA)
+    return strata.with_columns(conf_low=low, conf_high=high)
 
 
-def strata_of(scored: Scored) -> pl.DataFrame:
+def strata_of(scored: ScoredRun) -> pl.DataFrame:
     """Per candidate, split and stratum that has tuples: `n`, `hits`, their rate and its bounds."""
-    own = scored.run.records.filter(pl.col("arm").is_in(OWN_ARMS))["record_id"].to_list()
+    candidates = scored.run.records.filter(pl.col("arm").is_in(OWN_ARMS))["record_id"].to_list()
     counts = (
-        scored.hits.filter(pl.col("record_id").is_in(own))
+        scored.hits.filter(pl.col("record_id").is_in(candidates))
         .group_by("record_id", "split", "variable", "effective")
         .agg(n=pl.len(), hits=pl.col("hit").sum(), solved=pl.col("solved").sum())
     )
@@ -44,76 +49,93 @@ def strata_of(scored: Scored) -> pl.DataFrame:
     )
 
 
-def judge(scored: Scored, codebook: str, seed: int | None) -> pl.DataFrame:
-    """The candidates with their verdicts. `best` marks the claim; without one, `closest` marks
-    the cell whose worst stratum on validation is best."""
-    records, strata = scored.records(codebook), strata_of(scored)
-    worst = strata.filter(split="val").group_by("record_id").agg(worst=pl.col("rate").min())
-    fit = (pl.col("worst") >= FIDELITY) | (pl.col("arm") == "declared")
-    rows = (
-        records.join(worst, "record_id")
-        .sort(
-            pl.when(fit).then(-1).otherwise(-pl.col("worst")), "l_struct", "l_res_val", "record_id"
-        )
-        .with_columns(
-            best=fit & fit.is_first_distinct(), closest=~fit.any() & fit.is_first_distinct()
-        )
+def with_frontier(records: pl.DataFrame, families: list[str]) -> pl.DataFrame:
+    """The records with the least residual bits of any null in their grid cell."""
+    is_null = pl.col("arm").is_in(families)
+    return records.with_columns(
+        pl.col(f"l_res_{split}").filter(is_null).min().over(GRID_CELL).alias(f"frontier_{split}")
+        for split in GAP_SPLITS
     )
-    claim = rows.row(0, named=True)
-    nulls = contest(scored, records, claim) if claim["best"] else records.clear()
-    rows = with_gaps(
-        rows.with_columns(
-            pl.when("best")
-            .then(pl.lit(nulls[f"l_res_{s}"].min(), pl.Float64))
-            .alias(f"frontier_{s}")
-            for s in ("test", "shift")
-        )
-    )
-    bounds: list[tuple[float, float] | None] = [None] * len(rows)
-    if len(nulls):
-        drawn = scored.resampled(seed)
-        least = np.min([drawn[record_id] for record_id in nulls["record_id"]], 0)
-        bounds[0] = gap_bounds(least - drawn[claim["record_id"]])
-    rows = with_bounds(rows, bounds)
 
-    verdict, rest, detail = "no_faithful_cell", "no_faithful_cell", None
-    if claim["best"]:
-        own = strata.filter(record_id=claim["record_id"])
-        (verdict, detail), rest = _verdict(rows.row(0, named=True), own), "not_the_claim"
-    return rows.with_columns(
-        verdict=pl.when("best").then(pl.lit(verdict)).otherwise(pl.lit(rest)),
+
+def judge(scored: ScoredRun, codebook: str, seed: int | None) -> pl.DataFrame:
+    """The candidates with their verdicts, the deciding one first.
+
+    `best` marks the claim. Without one, `closest` marks the grid cell whose worst stratum on
+    validation is best.
+    """
+    records = scored.records(codebook)
+    strata = strata_of(scored)
+    candidates = _in_order_of_merit(records, strata)
+    first = candidates.row(0, named=True)
+    nulls = _nulls_of(first, records, scored.run) if first["best"] else records.clear()
+
+    for split in GAP_SPLITS:
+        frontier = pl.lit(nulls[f"l_res_{split}"].min(), pl.Float64)
+        candidates = candidates.with_columns(
+            pl.when("best").then(frontier).alias(f"frontier_{split}")
+        )
+    bounds = {}
+    if len(nulls):
+        resampled = scored.resampled(seed)
+        least = np.min([resampled[record_id] for record_id in nulls["record_id"]], axis=0)
+        bounds[first["record_id"]] = gap_bounds(least - resampled[first["record_id"]])
+    candidates = with_bounds(with_gaps(candidates), bounds)
+
+    if not first["best"]:
+        return candidates.with_columns(verdict=pl.lit("no_faithful_cell"), supported_class=False)
+    claim = candidates.row(0, named=True)
+    verdict, detail = _verdict(claim, strata.filter(record_id=claim["record_id"]))
+    return candidates.with_columns(
+        verdict=pl.when("best").then(pl.lit(verdict)).otherwise(pl.lit("not_the_claim")),
         detail=pl.when("best").then(pl.lit(detail, pl.String)),
         supported_class=pl.col("best") & (verdict == "supported"),
     )
 
 
-def contest(scored: Scored, records: pl.DataFrame, claim: Row) -> pl.DataFrame:
-    """The nulls in the claim's cell, or none unless both families are whole."""
-    families = NULL_FAMILIES["calibrated"]
-    nulls = records.filter(
-        pl.col("arm").is_in(families), **{name: claim[name] for name in GRID_CELL}
+def _in_order_of_merit(records: pl.DataFrame, strata: pl.DataFrame) -> pl.DataFrame:
+    """Candidates that may be the claim, shortest first; then the others, most faithful first."""
+    worst = strata.filter(split="val").group_by("record_id").agg(worst=pl.col("rate").min())
+    is_eligible = (pl.col("worst") >= FIDELITY) | (pl.col("arm") == "declared")
+    fidelity = pl.when(is_eligible).then(1).otherwise("worst")
+    return (
+        records.join(worst, "record_id")
+        .sort(-fidelity, "l_struct", "l_res_val", "record_id")
+        .with_columns(
+            best=first_where(is_eligible),
+            closest=~is_eligible.any() & (pl.int_range(pl.len()) == 0),
+        )
     )
-    whole = all((nulls["arm"] == arm).sum() >= scored.run.n_replicates(arm) for arm in families)
-    return nulls if whole else nulls.clear()
+
+
+def _nulls_of(claim: Row, records: pl.DataFrame, run: RunTables) -> pl.DataFrame:
+    """The nulls in the claim's grid cell, or none unless both families are whole."""
+    families = NULL_FAMILIES["calibrated"]
+    grid_cell = {name: claim[name] for name in GRID_CELL}
+    nulls = records.filter(pl.col("arm").is_in(families), **grid_cell)
+    are_whole = all((nulls["arm"] == arm).sum() >= run.n_replicates(arm) for arm in families)
+    return nulls if are_whole else nulls.clear()
 
 
 def _verdict(claim: Row, strata: pl.DataFrame) -> tuple[str, str | None]:
-    test, is_clean = strata.filter(split="test"), pl.col("stratum") == "clean"
+    """The verdict and, if it is about a stratum, that stratum's counts."""
+    test = strata.filter(split="test")
     doubted = test.filter(pl.col("conf_low") < FIDELITY)
-    for verdict, failing in (
-        ("underpowered", test.filter(pl.col("n") < LEAST_TUPLES)),
-        ("task_not_solved", doubted.filter(is_clean)),
-        ("unfaithful", doubted),
-        ("shift_unfaithful", strata.filter(pl.col("rate") < FIDELITY, split="shift")),
-    ):
+    failing_strata = {  # in the order in which they decide
+        "underpowered": test.filter(pl.col("n") < LEAST_TUPLES),
+        "task_not_solved": doubted.filter(stratum="clean"),
+        "unfaithful": doubted,
+        "shift_unfaithful": strata.filter(pl.col("rate") < FIDELITY, split="shift"),
+    }
+    for verdict, failing in failing_strata.items():
         if len(failing):
-            row = failing.sort("conf_low", "stratum").row(0, named=True)
-            return verdict, "{stratum}: {hits} of {n} on {split}".format_map(row)
+            weakest = failing.sort("conf_low", "stratum").row(0, named=True)
+            return verdict, "{stratum}: {hits} of {n} on {split}".format_map(weakest)
     if claim["gap_test"] is None:
         return "nulls_not_run", None
-    clear = (
+    beats_nulls = (
         claim["gap_test"] > 0
         and claim["conf_low"] / claim["n_test"] > MARGIN
         and claim["gap_shift"] / claim["n_shift"] > MARGIN
     )
-    return "supported" if clear else "null_competitive", None
+    return ("supported" if beats_nulls else "null_competitive"), None

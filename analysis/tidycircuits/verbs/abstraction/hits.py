@@ -1,75 +1,99 @@
 """What the high-level model predicts for each tuple, and whether the network agrees."""
 
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
-from tidycircuits.verbs.abstraction.tables import RunTables
+from tidycircuits.verbs.abstraction.tables import RunTables, positions_in
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import SCORED_SPLITS, Ints, swapped
 
 
+class _Swaps(NamedTuple):
+    """For each tuple, the positions of its variable and of its two prompts."""
+
+    variable: Ints
+    base: Ints
+    source: Ints
+
+
 def score_tuples(run: RunTables) -> pl.DataFrame:
-    """A row per record and tuple: `hit`; `effective` if the swap changes the true answer; and
-    `solved` if the unpatched network gives the hypothesis's answer to the base.
+    """A row per record and tuple, with three flags.
 
-    Under `locked`, a hit is a network that says what the hypothesis makes of the readouts. Under
-    `calibrated`, both must say what the hypothesis makes of the true values.
+    hit         under `locked`, the network says what the hypothesis makes of the readouts; under
+                `calibrated`, both say what the hypothesis makes of the true values
+    effective   the swap changes the true answer
+    solved      the unpatched network gives the hypothesis's answer to the base
     """
-    digits = run.variables.group_by("variable").agg(pl.col("stride").first(), size=pl.len())
-    digits, inputs = digits.sort("stride", descending=True), run.inputs.sort("input_id")
-    tuples = run.tuples.filter(pl.col("split").is_in(SCORED_SPLITS)).sort("tuple_id")
-    real, ids = tuples.filter(pairing="real"), run.records["record_id"]
-    hypotheses, models = (run.records[name].unique() for name in ("hypothesis", "model_id"))
-    strides, sizes = digits["stride"].to_numpy(), digits["size"].to_numpy()
+    # The variables' values are the digits of a `combination`, and their strides its place values.
+    variables = run.variables.group_by("variable").agg(pl.col("stride").first(), size=pl.len())
+    variables = variables.sort("stride", descending=True)
+    strides = variables["stride"].to_numpy()
+    sizes = variables["size"].to_numpy()
+    inputs = run.inputs.sort("input_id")
+    combinations = inputs["combination"].to_numpy()
+    true_values = combinations // strides[:, None] % sizes[:, None]
 
-    observed = run.dense("outcomes", "y", ids, real["tuple_id"])
-    states = run.dense("states", "z", ids, digits["variable"], inputs["input_id"])
-    classes = run.dense("readouts", "n_classes", ids, digits["variable"])
-    if (classes != sizes).any() or (states >= sizes[:, None]).any():
-        raise InputError(f"the readouts of the run {run.id} give values that mdl_variables lacks")
-    combinations = pl.Series("combination", range(int(sizes.prod())))
-    tables = dict(
-        zip(hypotheses, run.dense("hypotheses", "y", hypotheses, combinations), strict=True)
+    tuples = run.tuples.filter(pl.col("split").is_in(SCORED_SPLITS)).sort("tuple_id")
+    real = tuples.filter(pairing="real")
+    record_ids = run.records["record_id"]
+    patched_answers = run.dense("mdl_outcomes", "y", record_ids, real["tuple_id"])
+    read_values = run.dense(
+        "mdl_states", "z", record_ids, variables["variable"], inputs["input_id"]
     )
-    clean = dict(zip(models, run.dense("clean", "y", models, inputs["input_id"]), strict=True))
-    plain = inputs["combination"].to_numpy()
-    true = plain // strides[:, None] % sizes[:, None]
-    pairings = {
-        pairing: _swaps(run, tuples.filter(pairing=pairing), len(real), digits, inputs)
+    n_classes = run.dense("mdl_readouts", "n_classes", record_ids, variables["variable"])
+    if (n_classes != sizes).any() or (read_values >= sizes[:, None]).any():
+        raise InputError(f"the readouts of the run {run.id} give values that mdl_variables lacks")
+
+    every_combination = pl.Series("combination", range(int(sizes.prod())))
+    answers_of_hypothesis = _answers_by(run, "mdl_hypotheses", "hypothesis", every_combination)
+    answers_of_model = _answers_by(run, "mdl_clean", "model_id", inputs["input_id"])
+    swaps_of_pairing = {
+        pairing: _swaps(run, tuples.filter(pairing=pairing), len(real), variables, inputs)
         for pairing in run.records["pairing"].unique()
     }
 
-    flags = np.empty((3, *observed.shape), bool)
+    hit, effective, solved = np.empty((3, *patched_answers.shape), bool)
     for i, record in enumerate(run.records.iter_rows(named=True)):
-        table, (v, base, source) = tables[record["hypothesis"]], pairings[record["pairing"]]
-        predicted, target = (table[swapped(z, strides, v, base, source)] for z in (states[i], true))
-        hit, unswapped = observed[i] == predicted, table[plain[base]]
-        if run.design == "calibrated":
+        answers = answers_of_hypothesis[record["hypothesis"]]
+        swaps = swaps_of_pairing[record["pairing"]]
+        predicted = answers[swapped(read_values[i], strides, *swaps)]
+        target = answers[swapped(true_values, strides, *swaps)]
+        unswapped = answers[combinations[swaps.base]]
+        if run.design == "locked":
+            hit[i] = patched_answers[i] == predicted
+        elif run.design == "calibrated":
             permutation = record["answer_permutation"]
             wanted = target if permutation is None else np.array(permutation)[target]
-            hit = (observed[i] == wanted) & (predicted == target)
-        flags[:, i] = hit, target != unswapped, clean[record["model_id"]][base] == unswapped
+            hit[i] = (patched_answers[i] == wanted) & (predicted == target)
+        effective[i] = target != unswapped
+        solved[i] = answers_of_model[record["model_id"]][swaps.base] == unswapped
 
-    labels = real.select(_coded(real[name]) for name in ("split", "variable", "group_id"))
-    columns = dict(zip(("hit", "effective", "solved"), flags.reshape(3, -1), strict=True))
-    rows = _coded(ids).to_frame().join(labels, how="cross", maintain_order="left_right")
-    return rows.with_columns(**columns)
+    labels = real.select(_as_enum(real[name]) for name in ("split", "variable", "group_id"))
+    rows = _as_enum(record_ids).to_frame().join(labels, how="cross", maintain_order="left_right")
+    return rows.with_columns(hit=hit.ravel(), effective=effective.ravel(), solved=solved.ravel())
+
+
+def _answers_by(run: RunTables, table: str, owner: str, axis: pl.Series) -> dict[str, Ints]:
+    """For each value that the records have in the column `owner`, its answers along `axis`."""
+    owners = run.records[owner].unique()
+    return dict(zip(owners, run.dense(table, "y", owners, axis), strict=True))
 
 
 def _swaps(
-    run: RunTables, tuples: pl.DataFrame, n: int, digits: pl.DataFrame, inputs: pl.DataFrame
-) -> list[Ints]:
-    """Each tuple's variable, base and source, by their places in `digits` and `inputs`."""
-    axes = {"variable": digits["variable"]}
-    axes |= dict.fromkeys(["base_input_id", "source_input_id"], inputs["input_id"])
-    places = tuples.select(
-        pl.col(name).replace_strict(axis, range(len(axis)), default=None)
-        for name, axis in axes.items()
+    run: RunTables, tuples: pl.DataFrame, n: int, variables: pl.DataFrame, inputs: pl.DataFrame
+) -> _Swaps:
+    positions = tuples.select(
+        positions_in(variables["variable"], "variable"),
+        positions_in(inputs["input_id"], "base_input_id"),
+        positions_in(inputs["input_id"], "source_input_id"),
     ).drop_nulls()
-    if len(places) != n:
+    if len(positions) != n:
         raise InputError(f"mdl_tuples of the run {run.id} lacks tuples, or names unknown prompts")
-    return [column.to_numpy() for column in places]
+    return _Swaps(*(column.to_numpy() for column in positions))
 
 
-def _coded(labels: pl.Series) -> pl.Series:
+def _as_enum(labels: pl.Series) -> pl.Series:
+    """Labels that are repeated a million times take less room so."""
     return labels.cast(pl.Enum(labels.unique().sort()))

@@ -9,7 +9,13 @@ from tidycircuits.core.frames import check_choice
 from tidycircuits.store import StoreTables
 from tidycircuits.verbs.abstraction.frontier import Resampled, resample_groups
 from tidycircuits.verbs.abstraction.hits import score_tuples
-from tidycircuits.verbs.abstraction.tables import GRID_CELL, RunTables, Tables, read_tables
+from tidycircuits.verbs.abstraction.tables import (
+    GRID_CELL,
+    MdlSource,
+    RunTables,
+    opened,
+    read_tables,
+)
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import (
     CODEBOOKS,
@@ -17,79 +23,88 @@ from tidycircuits_schemas.kinds.abstractions import (
     n_parameters,
     structural_bits,
 )
+from tidycircuits_schemas.store.circuits import Row
 
-_KEPT: WeakKeyDictionary[StoreTables, dict[str, "Scored"]] = WeakKeyDictionary()
+_RUNS_OF: WeakKeyDictionary[StoreTables, dict[str, "ScoredRun"]] = WeakKeyDictionary()
 _MISSES = (~pl.col("hit")).sum()
+_LEAST_ERROR_RATE = 1e-4
 
 
 def error_rate(misses: pl.Expr, n: pl.Expr, n_outputs: int) -> pl.Expr:
-    """The miss rate on validation, kept away from 0 and from that of guessing."""
-    least = pl.max_horizontal(1e-4, 1 / (10 * n))
-    return (misses / n).clip(least, 1 - 1 / n_outputs - least)
+    """The miss rate on validation, kept a tenth of a miss away from 0 and from that of guessing."""
+    least = pl.max_horizontal(_LEAST_ERROR_RATE, 1 / (10 * n))
+    of_guessing = 1 - 1 / n_outputs
+    return (misses / n).clip(least, of_guessing - least)
 
 
 def residual_bits(misses: pl.Expr, n: pl.Expr, epsilon: pl.Expr, n_outputs: int) -> pl.Expr:
-    return (n - misses) * -(1 - epsilon).log(2) + misses * -(epsilon / (n_outputs - 1)).log(2)
+    """The length of a code in which misses have the rate `epsilon`, and all are equally likely."""
+    per_hit = -(1 - epsilon).log(2)
+    per_miss = -(epsilon / (n_outputs - 1)).log(2)
+    return (n - misses) * per_hit + misses * per_miss
 
 
-class Scored:
+class ScoredRun:
     """A run with its hits. Nothing here depends on the bins, so a sensitivity table shares it."""
 
     def __init__(self, run: RunTables) -> None:
-        self.run, self.hits = run, score_tuples(run)
-        self._resampled: dict[int, Resampled] = {}
+        self.run = run
+        self.hits = score_tuples(run)
+        self._n_outputs = int(run.row["n_outputs"])
+        self._resampled_by_seed: dict[int, Resampled] = {}
 
     def records(self, codebook: str) -> pl.DataFrame:
-        """A row per record, with its cell, sites and code lengths."""
+        """A row per record, with its grid cell, sites and code lengths."""
         check_choice("codebook", str(codebook), CODEBOOKS)
-        run, rows = self.run, self._residuals
-        locked_rows = run.tuples.filter(pairing="real", split="train")
+        run = self.run
+        # Readouts are trained on tuples under `locked`, and on prompts under `calibrated`.
+        n_train_tuples = len(run.tuples.filter(pairing="real", split="train"))
         sizes = {
             "n_hypotheses": run.hypotheses["hypothesis"].n_unique(),
             "n_variables": run.variables["variable"].n_unique(),
             "n_sites": run.row["n_sites"],
-            "n_train": len(locked_rows) or len(run.inputs.filter(readout_split="train")),
+            "n_train": n_train_tuples or len(run.inputs.filter(readout_split="train")),
         }
-        cells = rows.select("hyper", "budget", "n_parameters").rows()
-        bits = [structural_bits(*cell, **sizes, codebook=codebook) for cell in cells]
-        return rows.with_columns(l_struct=pl.Series(bits, dtype=pl.Float64))
+        maps = self._residuals.select("hyper", "budget", "n_parameters").rows()
+        bits = [structural_bits(*shape, **sizes, codebook=codebook) for shape in maps]
+        return self._residuals.with_columns(l_struct=pl.Series(bits, dtype=pl.Float64))
 
     def resampled(self, seed: int | None) -> Resampled:
-        """Each record's test bits under each bootstrap draw; by default, of the run's seed."""
+        """Each record's test bits in each bootstrap resample; by default, of the run's seed."""
         seed = self.run.row["seed"] if seed is None else seed
-        if seed not in self._resampled:
-            bits = residual_bits(pl.col("misses"), pl.col("n"), pl.col("epsilon"), self._n_outputs)
-            coded = pl.col("record_id").cast(self.hits.schema["record_id"])
-            group_bits = (
-                self.hits.filter(split="test")
-                .group_by("record_id", "group_id")
-                .agg(n=pl.len(), misses=_MISSES)
-                .join(self._residuals.select(coded, "epsilon"), "record_id")
-                .with_columns(bits=bits)
-            )
-            self._resampled[seed] = resample_groups(group_bits, seed)
-        return self._resampled[seed]
+        if seed not in self._resampled_by_seed:
+            self._resampled_by_seed[seed] = resample_groups(self._group_bits(), seed)
+        return self._resampled_by_seed[seed]
 
-    @property
-    def _n_outputs(self) -> int:
-        return int(self.run.row["n_outputs"])
+    def _group_bits(self) -> pl.DataFrame:
+        """A row per record and test group."""
+        record_id = pl.col("record_id").cast(self.hits.schema["record_id"])
+        bits = residual_bits(pl.col("misses"), pl.col("n"), pl.col("epsilon"), self._n_outputs)
+        return (
+            self.hits.filter(split="test")
+            .group_by("record_id", "group_id")
+            .agg(n=pl.len(), misses=_MISSES)
+            .join(self._residuals.select(record_id, "epsilon"), "record_id")
+            .with_columns(bits=bits)
+        )
 
     @cached_property
     def _residuals(self) -> pl.DataFrame:
-        run, k = self.run, self._n_outputs
+        """All of `records` that does not depend on the codebook."""
         counts = self.hits.group_by("record_id", "split").agg(n=pl.len(), misses=_MISSES)
         counts = counts.cast({"record_id": pl.String, "n": pl.Int64, "misses": pl.Int64})
-        rows = run.records.select("record_id", "arm", "replicate", *GRID_CELL, "map_family")
+        rows = self.run.records.select("record_id", "arm", "replicate", *GRID_CELL, "map_family")
         for split in SCORED_SPLITS:
-            own = counts.filter(split=split).drop("split")
-            rows = rows.join(own.rename({c: f"{c}_{split}" for c in ("n", "misses")}), "record_id")
-        rows = rows.with_columns(epsilon=error_rate(pl.col("misses_val"), pl.col("n_val"), k))
-        rows = rows.with_columns(
-            residual_bits(pl.col(f"misses_{s}"), pl.col(f"n_{s}"), pl.col("epsilon"), k).alias(
-                f"l_res_{s}"
+            of_split = counts.filter(split=split).select(
+                "record_id", pl.col("n", "misses").name.suffix(f"_{split}")
             )
-            for s in SCORED_SPLITS
-        )
+            rows = rows.join(of_split, "record_id")
+        epsilon = error_rate(pl.col("misses_val"), pl.col("n_val"), self._n_outputs)
+        rows = rows.with_columns(epsilon=epsilon)
+        for split in SCORED_SPLITS:
+            misses, n = pl.col(f"misses_{split}"), pl.col(f"n_{split}")
+            bits = residual_bits(misses, n, pl.col("epsilon"), self._n_outputs)
+            rows = rows.with_columns(bits.alias(f"l_res_{split}"))
         return rows.join(self._structure(), "record_id", "left").sort("record_id")
 
     def _structure(self) -> pl.DataFrame:
@@ -97,39 +112,44 @@ class Scored:
         run = self.run
         readouts = run.readouts.join(run.records.select("record_id", "hyper"), "record_id")
         shapes = readouts.select("hyper", "in_dim", "n_classes", "nnz").rows()
-        sites = run.sites.sort("layer", "token").group_by("record_id", "variable")
+        counts = pl.Series([n_parameters(*shape) for shape in shapes], dtype=pl.Int64)
+        sites = (
+            run.sites.sort("layer", "token")
+            .group_by("record_id", "variable")
+            .agg(sites=pl.format("({},{})", "layer", "token").str.join(" "))
+        )
         return (
-            readouts.with_columns(p=pl.Series([n_parameters(*s) for s in shapes], dtype=pl.Int64))
-            .join(
-                sites.agg(at=pl.format("({},{})", "layer", "token").str.join(" ")),
-                ["record_id", "variable"],
-                "left",
-            )
+            readouts.with_columns(n_parameters=counts)
+            .join(sites, ["record_id", "variable"], "left")
             .join(run.variables.select("variable", "stride").unique(), "variable")
             .sort("stride", descending=True)
             .group_by("record_id")
             .agg(
-                sites=pl.format("{} {}", "variable", "at").str.join("; "),
-                n_parameters=pl.col("p").sum(),
+                sites=pl.format("{} {}", "variable", "sites").str.join("; "),
+                n_parameters=pl.col("n_parameters").sum(),
             )
         )
 
 
-def scored_runs(source: Tables, run_id: str | None) -> list[Scored]:
-    """The runs, `locked` ones first. Like a store's tables, its runs are read once."""
-    kept = _KEPT.setdefault(source, {}) if isinstance(source, StoreTables) else {}
-    runs = (
-        source.table("mdl_runs")
-        if isinstance(source, StoreTables)
-        else read_tables(source)["mdl_runs"]
-    )
+def scored_runs(source: MdlSource, run_id: str | None) -> list[ScoredRun]:
+    """The runs, `locked` ones first. Like its tables, an open store's runs are read once."""
+    store = opened(source)
+    if isinstance(store, dict):
+        return [ScoredRun(RunTables(store, row)) for row in _chosen(store["mdl_runs"], run_id)]
+
+    rows = _chosen(store.table("mdl_runs"), run_id)
+    scored = _RUNS_OF.setdefault(store, {})
+    if unread := [row for row in rows if row["run_id"] not in scored]:
+        tables = read_tables(store)
+        for row in unread:
+            scored[row["run_id"]] = ScoredRun(RunTables(tables, row))
+    return [scored[row["run_id"]] for row in rows]
+
+
+def _chosen(runs: pl.DataFrame, run_id: str | None) -> list[Row]:
     if runs.is_empty():
         raise InputError("there are no mdl_runs; extract a study that has an [mdl] section")
     if run_id is not None:
         check_choice("run", run_id, runs["run_id"].to_list())
         runs = runs.filter(run_id=run_id)
-    rows = runs.sort("setting", pl.col("design") != "locked", "run_id").to_dicts()
-    if new := [row for row in rows if row["run_id"] not in kept]:
-        tables = read_tables(source)
-        kept |= {row["run_id"]: Scored(RunTables(tables, row)) for row in new}
-    return [kept[row["run_id"]] for row in rows]
+    return runs.sort("setting", pl.col("design") != "locked", "run_id").to_dicts()

@@ -1,15 +1,21 @@
 """The verdicts of both criteria in words, and as rows of the result vocabulary."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
-from tidycircuits.core.frames import RESULT
+from tidycircuits.core.driver import Columns, per_group
+from tidycircuits.core.groups import Group
+from tidycircuits.core.result import Result
 from tidycircuits.stats.intervals import too_few_to_bootstrap
 from tidycircuits.verbs.abstraction.calibrated import LEAST_TUPLES
-from tidycircuits.verbs.abstraction.frontier import TIE, TOLERANCE
+from tidycircuits.verbs.abstraction.frontier import TIED_BITS, TOLERANCE
 from tidycircuits_schemas.kinds.abstractions import ALPHA, FIDELITY, MARGIN
+from tidycircuits_schemas.store.circuits import Row
 
+CONF_LEVEL = 1 - 2 * ALPHA  # of the interval between two one-sided bounds
 LOCKED_WARNING = (
     "A rejection under locked is no evidence about a model: that criterion also rejects the known "
     "truth of a planted network."
@@ -55,40 +61,51 @@ _EXTRAS = {
 }
 
 
-def as_result(
-    judged: pl.DataFrame, keys: Sequence[str], n_groups: int, note: str | None = None
-) -> pl.DataFrame:
-    """A row per judged candidate, with its test gap as the estimate.
+class Judgement(NamedTuple):
+    """What a criterion made of one run."""
 
-    `n_groups` test groups were resampled for its bounds, and `note` qualifies every gap.
-    """
-    gap, low, high = pl.col("gap_test"), pl.col("conf_low"), pl.col("conf_high")
-    few = too_few_to_bootstrap(n_groups, "test group")
-    verdict, has_gap = pl.col("verdict"), gap.is_not_null()
-    detail = pl.format(" ({})", "detail").fill_null("") if "detail" in judged else pl.lit("")
-    meaning = verdict.replace_strict({name: text for name, (_, text) in _VERDICTS.items()}) + detail
-    kinds = {name: kind for name, (kind, _) in _VERDICTS.items()}
-    rows = judged.with_columns(
-        term=pl.lit("gap_test"),
-        n="n_test",
-        estimate="gap_test",
-        conf_low=low.clip(upper_bound=gap),
-        conf_high=high.clip(lower_bound=gap),
-        conf_level=1 - 2 * ALPHA,
-        method=pl.when(low.is_not_null()).then(pl.lit("percentile bootstrap")),
-        unit=pl.lit("test group"),
-        reason=pl.concat_str(
-            meaning,
-            pl.when(has_gap).then(pl.lit(note, pl.String)),
-            pl.when(low.is_not_null()).then(pl.lit(few, pl.String)),
-            pl.when((gap < low - TIE) | (gap > high + TIE)).then(pl.lit(_BIASED)),
-            separator="; ",
-            ignore_nulls=True,
-        ),
-        kind=verdict.replace_strict(kinds, return_dtype=pl.String),
+    candidates: pl.DataFrame  # with their gaps and verdicts
+    n_test_groups: int  # that were resampled for the bounds
+    note: str | None = None  # which qualifies every gap
+
+
+def verdicts_per_run(
+    rows: pl.DataFrame, keys: Sequence[str], judge: Callable[[Group], Judgement], labels: Columns
+) -> pl.DataFrame:
+    """A row per candidate of each run, named by its `labels`, with its test gap as the estimate."""
+    inner = {**labels, "verdict": pl.String}
+
+    def rows_of(run: Group) -> Iterator[Result]:
+        judgement = judge(run)
+        for candidate in judgement.candidates.iter_rows(named=True):
+            kind, _ = _VERDICTS[candidate["verdict"]]
+            row = _gap_row(candidate, judgement)
+            row = row.with_columns(**{name: candidate.get(name) for name in (*inner, *_EXTRAS)})
+            yield row.with_columns(kind=kind)
+
+    defaults = Result(term="gap_test", conf_level=CONF_LEVEL, unit="test group")
+    # What rounding leaves of a gap is already 0.
+    return per_group(rows, keys, rows_of, defaults, inner=inner, extra=_EXTRAS, noise=0)
+
+
+def _gap_row(candidate: Row, judgement: Judgement) -> Result:
+    """Its reason starts with the meaning of the verdict, which also explains a missing gap."""
+    _, meaning = _VERDICTS[candidate["verdict"]]
+    if detail := candidate.get("detail"):
+        meaning += f" ({detail})"
+    gap = candidate["gap_test"]
+    row = Result(n=int(candidate["n_test"]), estimate=gap).noted(meaning)
+    if gap is None:
+        return row
+    row = row.noted(judgement.note)
+
+    low, high = candidate["conf_low"], candidate["conf_high"]
+    if low is None:
+        return row
+    row = replace(
+        row, conf_low=min(low, gap), conf_high=max(high, gap), method="percentile bootstrap"
     )
-    columns = (
-        (pl.col(name) if name in rows else pl.lit(None)).cast(dtype).alias(name)
-        for name, dtype in (dict(RESULT) | _EXTRAS).items()
-    )
-    return rows.select(*keys, "verdict", *columns)
+    row = row.noted(too_few_to_bootstrap(judgement.n_test_groups, "test group"))
+    if not low - TIED_BITS <= gap <= high + TIED_BITS:
+        return row.noted(_BIASED)
+    return row
