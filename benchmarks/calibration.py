@@ -20,11 +20,13 @@ from tabulate import tabulate
 
 import tidycircuits as tc
 from tidycircuits.verbs.function.transfer import advantage_row
-from tidycircuits.verbs.general.permutation import blocked_contrast
-from tidycircuits.verbs.structure.jaccard import calibrated_gap, published_gap
+from tidycircuits.verbs.general.permutation import contrast_within_blocks
+from tidycircuits.verbs.structure.gap_rows import calibrated_rows, published_rows
 from tidycircuits.verbs.structure.sets import overlaps
 
-K, D, PROMPTS = 5, 3, 225
+K = 5  # conditions
+D = 3  # draws
+PROMPTS = 225
 DRAW, CONDITION = np.divmod(np.arange(K * D), K)
 ACCURACIES = {
     "like 160m": [0.85, 0.90, 0.92, 0.93, 0.92],
@@ -35,11 +37,11 @@ LIMITS["jackknife coverage"] = (0.93, 0.98)  # it must also cover a real gap, so
 
 
 def rejects(row):
-    return (row.get("p_value") or 1) <= 0.05
+    return (row.p_value or 1) <= 0.05
 
 
 def covers(row):
-    return row["conf_low"] <= 0 <= row["conf_high"]
+    return row.conf_low <= 0 <= row.conf_high
 
 
 def shuffled(index, random):
@@ -56,8 +58,8 @@ def simulated_overlaps(random):
 
 
 def structure(index, seed):
-    *_, ours = calibrated_gap(index, CONDITION, DRAW, 0.95, seed)
-    *_, paper = published_gap(index, CONDITION, 0.95, seed, n_resamples=500)
+    *_, ours = calibrated_rows(index, CONDITION, DRAW, 0.95, seed)
+    *_, paper = published_rows(index, CONDITION, 0.95, seed, n_resamples=500)
     return {
         ("gap: permutation within draws", "permutation"): rejects(ours),
         ("gap: jackknife over draws", "jackknife coverage"): covers(ours),
@@ -78,7 +80,9 @@ def simulated_results(accuracies, noise, random):
 def function(values, seed):
     ours, paper = (advantage_row(values, 0.95, seed, flag) for flag in (False, True))
     block = values[:, :4, :4]
-    contrast = blocked_contrast([(means, 2) for means in block.mean(2)], "two-sided", 0.95, seed)
+    contrast = contrast_within_blocks(
+        [(means, 2) for means in block.mean(2)], "two-sided", 0.95, seed
+    )
     asymmetry = stats.mannwhitneyu(block[:, :2, 2:].ravel(), block[:, 2:, :2].ravel())
     return {
         ("advantage: permutation within draws", "permutation"): rejects(ours),
@@ -90,23 +94,24 @@ def function(values, seed):
     }
 
 
-def general(runs, random):
-    """Each run is a group, so every verb is called once. x and y share only the model's effect."""
-    run, model, draw, condition = np.indices((runs, 3, D, K)).reshape(4, -1)
+def general(n_trials, random):
+    """Each trial is a group, so a verb is called once. x and y share only the model's effect."""
+    trial, model, draw, condition = np.indices((n_trials, 3, D, K)).reshape(4, -1)
     rows = pl.DataFrame(
-        {"run": run, "model": model, "draw": draw, "condition": condition, "rank": condition}
+        {"trial": trial, "model": model, "draw": draw, "condition": condition, "rank": condition}
     )
-    noise = {name: random.normal(size=len(run)) for name in "xyz"}
-    shift = random.normal(0, 0.7, (runs, 3, D))[run, model, draw]
+    noise = {name: random.normal(size=len(trial)) for name in "xyz"}
+    shift = random.normal(0, 0.7, (n_trials, 3, D))[trial, model, draw]
     rows = rows.with_columns(
         x=noise["x"] + 3 * model, y=noise["y"] + 3 * model + shift, z=noise["z"]
     )
-    one, pair = rows.filter(model=0), {"group": "condition", "levels": [0, 1], "by": "run"}
+    one = rows.filter(model=0)
+    pair = {"group": "condition", "levels": [0, 1], "by": "trial"}
     units = rows.with_columns(unit=pl.col("model") * D + pl.col("draw"))
     pairs = units.filter(pl.col("unit") < pl.col("condition")).rename({"unit": "other_condition"})
     results = {
-        "kruskal_wallis": tc.kruskal_wallis(one, "y", group="condition", by="run"),
-        "jonckheere": tc.jonckheere(one, "y", by="run"),
+        "kruskal_wallis": tc.kruskal_wallis(one, "y", group="condition", by="trial"),
+        "jonckheere": tc.jonckheere(one, "y", by="trial"),
         "mann_whitney (9 against 9)": tc.mann_whitney(rows, "z", **pair),
         "wilcoxon (9 pairs)": tc.wilcoxon(units, "y", unit="unit", **pair),
         "permutation_test (9 blocks)": tc.permutation_test(units, "y", block="unit", **pair),
@@ -117,16 +122,16 @@ def general(runs, random):
             block="unit",
             **pair,
         ),
-        "variance_decomposition": tc.variance_decomposition(rows, "y", by="run").filter(
+        "variance_decomposition": tc.variance_decomposition(rows, "y", by="trial").filter(
             term="condition"
         ),
-        "spearman, within models": tc.spearman(rows, "x", "y", strata="model", by="run"),
-        "mantel": tc.mantel(pairs, "x", "z", by="run"),
-        "kendall_w": tc.kendall_w(one, ["x", "y", "z"], by="run"),
+        "spearman, within models": tc.spearman(rows, "x", "y", strata="model", by="trial"),
+        "mantel": tc.mantel(pairs, "x", "z", by="trial"),
+        "kendall_w": tc.kendall_w(one, ["x", "y", "z"], by="trial"),
         "fisher_exact": tc.fisher_exact(
-            rows.with_columns(a=pl.col("z") > 0, b=noise["x"] > 0), "a", "b", by="run"
+            rows.with_columns(a=pl.col("z") > 0, b=noise["x"] > 0), "a", "b", by="trial"
         ),
-        "paper: spearman, pooled": tc.spearman(rows, "x", "y", by="run"),
+        "paper: spearman, pooled": tc.spearman(rows, "x", "y", by="trial"),
     }
     return {
         (name, "paper's test" if name.startswith("paper") else "test"): (result["p_value"] <= 0.05)
@@ -136,23 +141,25 @@ def general(runs, random):
     }
 
 
-def rates(trial, runs):
-    outcomes = [trial(seed) for seed in range(runs)]
+def rates(trial, n_trials):
+    outcomes = [trial(seed) for seed in range(n_trials)]
     return {key: np.mean([outcome[key] for outcome in outcomes]) for key in outcomes[0]}
 
 
 def show(columns):
     """Print a table with a column per null, and return the default procedures that failed."""
-    rows, failed = defaultdict(dict), []
-    for null, found in columns.items():
-        for (name, kind), rate in found.items():
+    rows = defaultdict(dict)
+    failed = []
+    for null, rate_of in columns.items():
+        for (name, kind), rate in rate_of.items():
             rows[name] |= {
                 "procedure": name,
                 "share that": "cover" if "coverage" in kind else "reject",
                 null: rate,
             }
             low, high = LIMITS.get(kind, (0, 1))
-            failed += [f"{name}, {null}: {rate:.3f}"] * (not low <= rate <= high)
+            if not low <= rate <= high:
+                failed.append(f"{name}, {null}: {rate:.3f}")
     print(
         tabulate(rows.values(), headers="keys", floatfmt=".3f", tablefmt="github"), "\n", flush=True
     )
@@ -166,10 +173,10 @@ def circuit_tests(options, random):
     for (model,), part in edges.partition_by("model", as_dict=True).items():
         index = overlaps(part, ["draw", "condition"]).jaccard()
         nulls[model] = rates(
-            lambda seed, index=index: structure(shuffled(index, random), seed), options.runs
+            lambda seed, index=index: structure(shuffled(index, random), seed), options.n_trials
         )
     nulls["draw effect"] = rates(
-        lambda seed: structure(simulated_overlaps(random), seed), options.runs
+        lambda seed: structure(simulated_overlaps(random), seed), options.n_trials
     )
     failed = show(nulls)
 
@@ -178,7 +185,7 @@ def circuit_tests(options, random):
     failed += show(
         {
             name: rates(
-                lambda seed, s=s: function(simulated_results(*s, random), seed), options.runs
+                lambda seed, s=s: function(simulated_results(*s, random), seed), options.n_trials
             )
             for name, s in settings.items()
         }
@@ -189,12 +196,12 @@ def circuit_tests(options, random):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reference", type=Path, help="the folder of published tables")
-    parser.add_argument("--runs", type=int, default=2000)
+    parser.add_argument("--runs", dest="n_trials", type=int, default=2000, help="how many trials")
     parser.add_argument("--general-only", action="store_true", help="only the general verbs")
     options = parser.parse_args()
 
     failed = [] if options.general_only else circuit_tests(options, np.random.default_rng(0))
-    failed += show({"draw effect": general(options.runs, np.random.default_rng(0))})
+    failed += show({"draw effect": general(options.n_trials, np.random.default_rng(0))})
     sys.exit("\n".join(["Outside the limits:", *failed]) if failed else 0)
 
 

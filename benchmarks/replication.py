@@ -14,29 +14,31 @@ import polars as pl
 
 import tidycircuits as tc
 from representation_published import PEAKS, VALUES, shown
-from tidycircuits.io.table_files import to_markdown
+from tidycircuits.io.formats.flat_tables import to_markdown
 
 
-class Tables(NamedTuple):
+class ModelTables(NamedTuple):
     edges: pl.DataFrame
     metrics: pl.DataFrame
     outcomes: pl.DataFrame
     prompts: pl.DataFrame
 
 
-def ours(store: tc.Store, model: str, method: str, seed: int = 0, draws: int = 3) -> Tables:
-    own = (pl.col("method") == method) & (pl.col("seed") == seed) | (pl.col("kind") == "full")
-    return Tables(
-        store.edges.filter(own, pl.col("draw") <= draws, model=model),
-        store.metrics.filter(own, pl.col("test_draw") <= draws, model=model),
-        store.outcomes.filter(own, pl.col("test_draw") <= draws, model=model),
+def ours(store: tc.Store, model: str, method: str, seed: int = 0, draws: int = 3) -> ModelTables:
+    is_chosen = (pl.col("method") == method) & (pl.col("seed") == seed) | (pl.col("kind") == "full")
+    return ModelTables(
+        store.edges.filter(is_chosen, pl.col("draw") <= draws, model=model),
+        store.metrics.filter(is_chosen, pl.col("test_draw") <= draws, model=model),
+        store.outcomes.filter(is_chosen, pl.col("test_draw") <= draws, model=model),
         store.prompts,
     )
 
 
-def published(reference: Path, model: str) -> Tables:
-    *results, prompts = (pl.read_parquet(reference / f"{name}.parquet") for name in Tables._fields)
-    return Tables(*(rows.filter(model=model) for rows in results), prompts)
+def published(reference: Path, model: str) -> ModelTables:
+    *results, prompts = (
+        pl.read_parquet(reference / f"{name}.parquet") for name in ModelTables._fields
+    )
+    return ModelTables(*(rows.filter(model=model) for rows in results), prompts)
 
 
 def mean(rows: pl.DataFrame, digits: int = 3, **key: object) -> str:
@@ -49,9 +51,11 @@ def interval(rows: pl.DataFrame, digits: int = 3, **key: object) -> str:
     return mean(rows, digits, **key) + " ({:z.{n}f}, {:z.{n}f})".format(*ends, n=digits)
 
 
-def headline(tables: Tables) -> Iterator[tuple[str, str]]:
-    edges, metrics, given = tables.edges, tables.metrics, tables._asdict()
-    jaccard, verdict = tc.jaccard_gap(edges), tc.verdict(**given)
+def headline(tables: ModelTables) -> Iterator[tuple[str, str]]:
+    edges, metrics = tables.edges, tables.metrics
+    given = tables._asdict()
+    jaccard = tc.jaccard_gap(edges)
+    verdict = tc.verdict(**given)
     faithfulness = tc.faithfulness(metrics)
     yield "edges", mean(tc.circuit_size(edges), 0, term="edges")
     yield "core's share", mean(tc.core_summary(edges), 2, term="core_fraction")
@@ -76,11 +80,13 @@ def headline(tables: Tables) -> Iterator[tuple[str, str]]:
 
 
 def controls(metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
-    sweep, derived = tc.k_sweep(metrics), tc.derived_results(metrics)
-    ablations, random = tc.ablation_effects(metrics), tc.random_baselines(metrics)
+    by_sharing = tc.k_sweep(metrics)
+    derived = tc.derived_results(metrics)
+    ablations = tc.ablation_effects(metrics)
+    random = tc.random_baselines(metrics)
     source = metrics.filter(kind="core", granularity="source", metric="accuracy")
-    yield "core", mean(sweep, term="value", sharing=5)
-    yield "edges in 3 of 5 circuits", mean(sweep, term="value", sharing=3)
+    yield "core", mean(by_sharing, term="value", sharing=5)
+    yield "edges in 3 of 5 circuits", mean(by_sharing, term="value", sharing=3)
     yield "core plus random edges", mean(derived, term="own", kind="core_plus_random")
     yield "core at source level", f"{source['value'].mean():.3f}"
     yield "complement", mean(derived, term="own", kind="complement")
@@ -93,8 +99,9 @@ def controls(metrics: pl.DataFrame) -> Iterator[tuple[str, str]]:
 
 
 def side_by_side(columns: dict[str, Iterator[tuple[str, str]]]) -> str:
-    cells = {name: dict(rows) for name, rows in columns.items()}
-    table = {" ": list(next(iter(cells.values())))} | {n: [*c.values()] for n, c in cells.items()}
+    values_of = {name: dict(rows) for name, rows in columns.items()}
+    labels = list(next(iter(values_of.values())))
+    table = {" ": labels} | {name: list(values.values()) for name, values in values_of.items()}
     return to_markdown(pl.DataFrame(table))
 
 

@@ -21,6 +21,7 @@ from tidycircuits.verbs.abstraction.frontier import (
 )
 from tidycircuits.verbs.abstraction.lengths import error_rate, residual_bits
 from tidycircuits_schemas.kinds.abstractions import n_parameters, structural_bits
+from tidycircuits_schemas.tables.abstraction import TABLES
 
 V4 = {
     100: ([10, 12, 14, 16, 18], [20, 22, 24, 26, 28]),
@@ -247,3 +248,15 @@ def test_the_command_judges_a_file(cli, tmp_path):
 def test_a_faulty_table_is_refused_by_name(arguments, message):
     with pytest.raises(tc.InputError, match=message):
         tc.frontier_verdict(*arguments(table({0: ([6], [7])}, [(0, 3, 3)])))
+
+
+def test_a_verb_takes_a_store_its_path_or_its_tables():
+    store = tc.open("mdl-gpt2-ioi")
+    tables = {table.name: store.table(table.name) for table in TABLES}
+
+    expected = tc.mdl_accounting(store)
+
+    for source in (store.path, "mdl-gpt2-ioi", tables):
+        assert_frame_equal(tc.mdl_accounting(source), expected)
+    with pytest.raises(tc.InputError, match="its path or a dict of its tables, not DataFrame"):
+        tc.mdl_accounting(tables["mdl_runs"])

@@ -1,10 +1,10 @@
+import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
-from statsmodels.stats.proportion import proportion_confint
 
 import tidycircuits as tc
-from tidycircuits.core.frames import RESULT
+from tidycircuits.core.result import VOCABULARY
 from tidycircuits.questions.catalogue import ANALYSES
 
 TOKENS = pl.DataFrame(
@@ -23,16 +23,22 @@ TOKENS = pl.DataFrame(
 )
 
 
+def wilson_bounds(k, n):
+    """The shares p that solve (k / n - p)² = z² p (1 - p) / n."""
+    z_squared = stats.chi2.ppf(0.95, 1)
+    return sorted(np.roots([n + z_squared, -2 * k - z_squared, k**2 / n]))
+
+
 def test_the_profile_counts_what_can_be_counted_by_eye():
     profile = tc.token_profile(TOKENS)
 
-    assert profile.columns == ["scope", "band", *RESULT]
+    assert profile.columns == ["scope", "band", *VOCABULARY]
     assert profile["band"].unique(maintain_order=True).to_list() == ["rare", "common"]
     rows = {row["term"]: row for row in profile.filter(scope="all", band="rare").to_dicts()}
     shares = {"lowercase": (3, 5), "capitalised": (1, 5), "word_start": (3, 5)}
     for term, (k, n) in (shares | {"fragment": (1, 5), "whole_word": (2, 3)}).items():
         found = [rows[term][name] for name in ("n", "estimate", "conf_low", "conf_high")]
-        assert found == pytest.approx([n, k / n, *proportion_confint(k, n, method="wilson")])
+        assert found == pytest.approx([n, k / n, *wilson_bounds(k, n)])
     expected = stats.ttest_1samp([6, 6, 4, 7, 3], 0).confidence_interval()
     assert (rows["length"]["conf_low"], rows["length"]["conf_high"]) == pytest.approx(expected)
     assert rows["log_frequency"]["estimate"] == pytest.approx(0.35)

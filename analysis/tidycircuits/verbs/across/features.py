@@ -44,7 +44,7 @@ HEADLINE = (
     "retention",
 )
 
-
+_PAIR = ("condition", "other_condition")
 _FEATURES_OF: WeakKeyDictionary[StoreTables, pl.DataFrame] = WeakKeyDictionary()
 
 
@@ -102,19 +102,22 @@ def circuit_features(
     """
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
-    on, features = [*keys, *CELL], structure_features(rows, keys, models)
+    on = [*keys, *CELL]
+    features = structure_features(rows, keys, models)
     if metrics is not None:
-        own = faithfulness_rows(view(metrics, "accuracy", ablation, granularity, split), keys)[0]
-        columns = {
-            "accuracy": "value",
-            "model_accuracy": "whole",
-            "retention": "retention",
-            "completeness": "completeness",
-        }
-        features = beside(
-            features, own, on, **{new: pl.col(old).mean() for new, old in columns.items()}
+        accuracies, _ = faithfulness_rows(
+            view(metrics, "accuracy", ablation, granularity, split), keys
         )
-        divergence = own_results(view(metrics, "kl", ablation, granularity, split), keys)[0]
+        features = beside(
+            features,
+            accuracies,
+            on,
+            accuracy=VALUE.mean(),
+            model_accuracy=pl.col("whole").mean(),
+            retention=pl.col("retention").mean(),
+            completeness=pl.col("completeness").mean(),
+        )
+        divergence, _ = own_results(view(metrics, "kl", ablation, granularity, split), keys)
         features = beside(features, divergence, on, kl=VALUE.mean())
     features = _with_rank(features, conditions, "condition")
     summaries = cell_summaries(activations, lens, attribution, split, as_published)
@@ -150,43 +153,49 @@ def condition_pairs(
     """
     rows = edge_rows(edges, circuits, "discovered")
     keys = group_keys(by, rows)
-    on = [*keys, "condition", "other_condition"]
-    apart, index = pl.col("draw") != pl.col("other_draw"), pl.col("jaccard")
-    pairs = pairwise_overlap(rows, by=keys).filter(pl.col("condition") != pl.col("other_condition"))
-    pairs = pairs.group_by(on).agg(index.filter(apart).mean().fill_null(index.mean()))
-    outside = with_sharing(rows, keys).with_columns(
-        pl.when(pl.col("_level") < pl.col("_k")).then("src")
-    )
-    pairs = beside(
-        pairs, pairwise_overlap(outside, by=keys).filter(~apart), on, affinity=index.mean()
-    )
+    pairs = _overlap_of_pairs(rows, keys)
     if metrics is not None:
-        cells = view(metrics, "accuracy", ablation, granularity, split).filter(
-            OWN_DRAW, kind="discovered"
-        )
-        own = own_results(cells, keys)[0]
-        cells = beside(
-            cells, own, [*keys, "test_condition", "draw"], own=VALUE.mean()
-        ).with_columns(
-            condition=pl.min_horizontal("condition", "test_condition"),
-            other_condition=pl.max_horizontal("condition", "test_condition"),
-        )
-        pairs = beside(
-            pairs,
-            cells,
-            on,
-            transfer=VALUE.mean(),
-            relative_transfer=(VALUE - pl.col("own")).mean(),
-        )
-    ranked = _with_rank(
-        _with_rank(pairs, conditions, "other_condition").rename({"rank": "_other"}),
-        conditions,
-        "condition",
+        pairs = _with_transfer(pairs, view(metrics, "accuracy", ablation, granularity, split), keys)
+    pairs = _with_rank(pairs, conditions, "other_condition").rename({"rank": "other_rank"})
+    pairs = _with_rank(pairs, conditions, "condition")
+    distance = (pl.col("rank") - pl.col("other_rank")).abs()
+    pairs = pairs.with_columns(rank_distance=distance).drop("rank", "other_rank")
+    return _ordered(with_summaries(pairs, pair_summaries(activations, lens, split)), keys, _PAIR)
+
+
+def _overlap_of_pairs(edges: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """A row per pair of conditions, with `jaccard` and `affinity`."""
+    on = [*keys, *_PAIR]
+    across_draws = pl.col("draw") != pl.col("other_draw")
+    jaccard = pl.col("jaccard")
+    pairs = (
+        pairwise_overlap(edges, by=keys)
+        .filter(pl.col("condition") != pl.col("other_condition"))
+        .group_by(on)
+        .agg(jaccard.filter(across_draws).mean().fill_null(jaccard.mean()))
     )
-    pairs = ranked.with_columns(rank_distance=(pl.col("rank") - pl.col("_other")).abs()).drop(
-        "rank", "_other"
+    # A null `src` takes out an edge of the core, and keeps a circuit that has no others.
+    is_outside_core = pl.col("_level") < pl.col("_k")
+    outside_core = with_sharing(edges, keys).with_columns(pl.when(is_outside_core).then("src"))
+    within_draws = pairwise_overlap(outside_core, by=keys).filter(~across_draws)
+    return beside(pairs, within_draws, on, affinity=jaccard.mean())
+
+
+def _with_transfer(pairs: pl.DataFrame, accuracies: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    results = accuracies.filter(OWN_DRAW, kind="discovered")
+    on_own_condition, _ = own_results(results, keys)
+    results = beside(results, on_own_condition, [*keys, "test_condition", "draw"], own=VALUE.mean())
+    either_direction = results.with_columns(
+        condition=pl.min_horizontal("condition", "test_condition"),
+        other_condition=pl.max_horizontal("condition", "test_condition"),
     )
-    return _ordered(with_summaries(pairs, pair_summaries(activations, lens, split)), keys, on[-2:])
+    return beside(
+        pairs,
+        either_direction,
+        [*keys, *_PAIR],
+        transfer=VALUE.mean(),
+        relative_transfer=(VALUE - pl.col("own")).mean(),
+    )
 
 
 def _with_rank(rows: pl.DataFrame, conditions: Frame | None, column: str) -> pl.DataFrame:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Names, Row
-from tidycircuits.core.result import NO_WIDTH, VOCABULARY, Result, need
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.result import NO_WIDTH, Result, need
 from tidycircuits.stats.arrays import ROUNDING, Floats, Ints, tied
 from tidycircuits.stats.exact import EXTREMITY, Alternative, NullDistribution
 from tidycircuits.stats.intervals import jackknife, t_interval
@@ -72,14 +72,6 @@ def permutation_test(
         inner=CONTRAST,
         estimates="difference",
     )
-
-
-def blocked_contrast(
-    blocks: Sequence[Block], alternative: Alternative, conf_level: float, seed: int
-) -> Row:
-    """`contrast_within_blocks` as a dict."""
-    row = contrast_within_blocks(blocks, alternative, conf_level, seed)
-    return {name: getattr(row, name) for name in VOCABULARY if getattr(row, name) is not None}
 
 
 def contrast_within_blocks(

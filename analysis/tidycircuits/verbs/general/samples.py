@@ -21,9 +21,7 @@ from tidycircuits.core.frames import (
 )
 from tidycircuits.core.groups import Group
 from tidycircuits.core.ranges import range_of
-from tidycircuits.core.result import NO_WIDTH, Result, attempt
-from tidycircuits.core.result import Undefined as Undefined
-from tidycircuits.core.result import need as need
+from tidycircuits.core.result import NO_WIDTH, Result, Undefined, attempt, need
 from tidycircuits.stats.arrays import SIGNED_SHARE, TIE, Floats, difference_limits, tied
 from tidycircuits.stats.exact import Alternative
 from tidycircuits.stats.intervals import Fit, t_interval

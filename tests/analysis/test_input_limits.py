@@ -78,8 +78,12 @@ TOO_MUCH = {
 
 @pytest.mark.parametrize("message", TOO_MUCH)
 def test_too_much_is_refused_in_little_memory(tmp_path, message):
-    path, content = tmp_path / "file", TOO_MUCH[message]
-    content(path) if callable(content) else path.write_bytes(content)
+    path = tmp_path / "file"
+    content = TOO_MUCH[message]
+    if callable(content):
+        content(path)
+    else:
+        path.write_bytes(content)
 
     tracemalloc.start()
     try:
@@ -103,10 +107,8 @@ def tables():
     pq.write_table(rows, parquet := io.BytesIO())
     with pa.ipc.new_stream(arrow := io.BytesIO(), rows.schema) as file:
         file.write_table(rows)
-    grid, book = (
-        [rows.column_names, *(row.values() for row in rows.to_pylist())],
-        openpyxl.Workbook(),
-    )
+    grid = [rows.column_names, *(row.values() for row in rows.to_pylist())]
+    book = openpyxl.Workbook()
     for cells in grid:
         book.active.append(list(cells))
     book.save(excel := io.BytesIO())
@@ -117,14 +119,14 @@ def tables():
 
 
 def fuzz(folder, rounds, seed):
-    chance, samples, refused = random.Random(seed), tables(), 0
+    chance = random.Random(seed)
+    samples = tables()
+    refused = 0
     for _ in range(rounds):
         content = bytearray(chance.choice(samples))
         for _ in range(chance.choice([1, 1, 3])):
-            at, new = (
-                chance.randrange(len(content)),
-                chance.choice([chance.randbytes(1), b'"', b"\n", b"\0", b"["]),
-            )
+            at = chance.randrange(len(content))
+            new = chance.choice([chance.randbytes(1), b'"', b"\n", b"\0", b"["])
             content[at : at + chance.choice([0, 1, 1, 1, 9])] = new
         (folder / "garbled").write_bytes(content)
         try:

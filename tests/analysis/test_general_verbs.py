@@ -1,5 +1,7 @@
 """The general verbs against peer libraries, closed forms and plain loops."""
 
+import subprocess
+import sys
 from itertools import combinations, permutations, product
 
 import numpy as np
@@ -15,7 +17,6 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import r2_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from statsmodels.stats.multitest import multipletests
-from statsmodels.stats.weightstats import ttost_ind, ttost_paired
 
 import tidycircuits as tc
 from designs import term
@@ -187,32 +188,93 @@ def test_effect_sizes_have_the_sign_of_level_minus_reference():
     assert paired["estimate"] == pytest.approx(1 / 3)
 
 
-def test_two_sample_verbs_equal_pingouin_and_statsmodels():
+def test_rank_tests_of_two_samples_equal_pingouin_and_scipy():
     a, b = np.random.default_rng(2).normal([[0.5], [0]], size=(2, 25)).round(1)
     rows = two(a, b)
 
-    sizes = tc.effect_size(rows, "y", group="g")
     signed = row(tc.wilcoxon(rows, "y", group="g", unit="i", as_published=True))
     unpaired = row(tc.mann_whitney(rows, "y", group="g", as_published=True))
-    welch, paired = (
-        row(tc.equivalence_test(rows, "y", group="g", margin=0.9, block=block))
-        for block in (None, "i")
-    )
 
-    d = pingouin.compute_effsize(a, b, eftype="cohen")
-    assert interval(term(sizes, "d")) == pytest.approx(pingouin.compute_esci(d, 25, 25, decimals=9))
-    assert term(sizes, "cles")["estimate"] == pytest.approx(
-        pingouin.compute_effsize(a, b, eftype="CLES")
-    )
-    assert term(sizes, "rank_biserial")["estimate"] == pytest.approx(
-        pingouin.mwu(a, b)["RBC"].item()
-    )
     theirs = pingouin.wilcoxon((a - b).round(1))
     assert signed["estimate"] == pytest.approx(theirs["RBC"].item())
     assert signed["p_value"] == pytest.approx(stats.wilcoxon((a - b).round(1)[a != b]).pvalue)
     assert unpaired["p_value"] == pytest.approx(pingouin.mwu(a, b)["p_val"].item())
-    assert welch["p_value"] == pytest.approx(ttost_ind(a, b, -0.9, 0.9, usevar="unequal")[0])
-    assert paired["p_value"] == pytest.approx(ttost_paired(a, b, -0.9, 0.9)[0])
+    assert unpaired["estimate"] == pytest.approx(np.sign(a[:, None] - b).mean())
+
+
+def test_effect_sizes_can_be_counted_by_hand():
+    """The variances are 4 and 1. Of the nine pairs, seven are won and one is tied."""
+    sizes = tc.effect_size(two([2, 4, 6], [1, 2, 3]), "y", group="g")
+
+    d = 2 / np.sqrt(2.5)
+    margin = 2.776445 * np.sqrt(2 / 3 + 1.6 / 12)  # the tabled t for 4 degrees of freedom
+    assert sizes["estimate"].to_list() == pytest.approx([d, 7.5 / 9, 6 / 9])
+    assert interval(term(sizes, "d")) == pytest.approx((d - margin, d + margin), abs=1e-6)
+
+
+@pytest.mark.parametrize(("levels", "expected"), [("ab", [3, 1, 1]), ("ba", [-3, 0, -1])])
+def test_either_level_may_be_a_single_value(levels, expected):
+    sizes = tc.effect_size(two([5], [1, 2, 3]), "y", group="g", levels=list(levels))
+
+    assert sizes["estimate"].to_list() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("levels", ["ab", "ba"])
+@pytest.mark.parametrize(
+    ("block", "variance", "df"), [("i", 1 / 3, 2), (None, 4 / 3 + 1 / 3, 50 / 17)]
+)
+def test_equivalence_is_a_t_test_against_the_nearer_margin(levels, block, variance, df):
+    """The differences are 1, 2 and 3. Unpaired, the degrees of freedom are Satterthwaite's."""
+    rows = two([2, 4, 6], [1, 2, 3])
+
+    result = row(
+        tc.equivalence_test(rows, "y", group="g", levels=list(levels), margin=3, block=block)
+    )
+
+    t = (3 - 2) / np.sqrt(variance)
+    assert (result["statistic"], result["p_value"]) == pytest.approx((t, stats.t.sf(t, df)))
+    assert (abs(result["estimate"]), result["std_error"] ** 2) == pytest.approx((2, variance))
+    assert interval(result) == pytest.approx(
+        stats.t.interval(0.9, df, result["estimate"], np.sqrt(variance))
+    )
+
+
+def test_kendalls_w_can_be_counted_by_hand_whatever_pingouin_rounds(monkeypatch):
+    """The sums of ranks are 4, 5 and 9, whose squares about their mean add to 14 of at most 18."""
+    rows = pl.DataFrame({"condition": list("uvw"), "a": [1, 2, 3], "b": [1, 2, 3], "c": [2, 1, 3]})
+    monkeypatch.setitem(pingouin.options, "round", 1)
+    monkeypatch.setitem(pingouin.options, "round.column.W", 0)
+    options = dict(pingouin.options)
+
+    result = row(tc.kendall_w(rows, list("abc"), as_published=True))
+
+    assert (result["estimate"], result["statistic"]) == pytest.approx((14 / 18, 14 / 3))
+    assert result["p_value"] == pytest.approx(np.exp(-7 / 3))  # chi-squared with 2 df
+    assert pingouin.options == options
+
+
+_GLOBAL_SETTINGS = """
+import warnings
+import matplotlib, pandas, polars as pl, scipy.stats
+import tidycircuits as tc
+
+def settings():
+    options = {name: pandas.get_option(name) for name in ("display.max_rows", "display.precision")}
+    return list(warnings.filters), dict(dict.items(matplotlib.rcParams)), options
+
+warnings.simplefilter("error")
+before = settings()
+rows = pl.DataFrame({"condition": list("aabb"), "x": [1, 2, 4, 8], "y": [1, 1, 2, 2]})
+tc.variance_decomposition(rows, "y", factors=["condition", "x"])
+tc.equivalence_test(rows, "x", group="condition", margin=1)
+tc.effect_size(rows[1:], "x", group="condition")
+tc.kendall_w(rows, ["x", "y"])
+assert settings() == before
+"""
+
+
+def test_the_libraries_neither_warn_nor_change_a_global_setting():
+    subprocess.run([sys.executable, "-c", _GLOBAL_SETTINGS], check=True)
 
 
 def test_fisher_gives_the_tea_tasting_figures():
@@ -241,10 +303,22 @@ def test_tests_over_several_levels_equal_their_formulas(grid):
     z = (rises - (144 - 36) / 4) / np.sqrt((144 * 27 - 4 * 9 * 9) / 72)
     assert (trend["estimate"], trend["statistic"]) == pytest.approx((2 * rises / 54 - 1, z))
     means = grid.group_by("condition").agg(pl.col("x", "y", "rank").mean()).sort("condition")
-    theirs = pingouin.friedman(means.drop("condition").transpose().to_pandas())
-    assert (concordance["estimate"], concordance["statistic"]) == pytest.approx(
-        theirs[["W", "Q"]].to_numpy()[0]
+    q = stats.friedmanchisquare(*means.drop("condition").rows()).statistic
+    assert (concordance["estimate"], concordance["statistic"]) == pytest.approx((q / (3 * 3), q))
+
+
+def test_a_nested_factor_has_only_the_degrees_of_freedom_that_are_left():
+    """Seeds lie 1 and 2 from their model's mean, and each value lies 1 from its seed's."""
+    rows = pl.DataFrame(
+        {"model": list("mmmmnnnn"), "seed": list("aabbccdd"), "y": [0, 2, 2, 4, 5, 7, 9, 11]}
     )
+
+    shares = tc.variance_decomposition(rows, "y", factors=["model", "model:seed"])
+
+    assert shares["estimate"].to_list() == pytest.approx([72 / 100, 20 / 100, 8 / 100])
+    assert shares["statistic"].to_list() == pytest.approx([72 / 2, 20 / 2 / 2, None])
+    assert shares["p_value"][1] == pytest.approx((1 + 5 / 2) ** -2)  # F with 2 and 4 df
+    assert shares["p_value"][0] == pytest.approx(2 * stats.t.sf(6, 4))
 
 
 def test_variance_shares_equal_statsmodels_in_an_unbalanced_design(grid):

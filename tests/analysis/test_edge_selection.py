@@ -1,6 +1,6 @@
 """Faults that users of similar tools have met when importing and selecting circuits.
 
-Those of the statistics are in test_inference.py and test_jaccard.py.
+Those of the statistics are in test_general_verbs.py and test_jaccard.py.
 """
 
 import os
