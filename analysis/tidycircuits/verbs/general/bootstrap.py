@@ -41,7 +41,7 @@ def bootstrap(
     check_resamples(n_resamples)
 
     def estimate(sample: pl.DataFrame) -> Result:
-        unit = np.arange(len(sample))
+        unit: Ints = np.arange(len(sample))
         if cluster:
             unit = numbered(sample, [strata, cluster] if strata else [cluster])
         stratum = numbered(sample, [strata]) if strata else np.zeros(len(sample))
