@@ -81,7 +81,7 @@ def probe_tokens(source: ModelSource) -> torch.Tensor:
 
 
 def check_copy(model: Model, probe: torch.Tensor, expected: torch.Tensor) -> float:
-    """Compare the circuit of all edges, patched in from a corrupt run, with the plain model."""
+    """Compare the circuit of all edges, patched in from a corrupt pass, with the plain model."""
     corrupt = probe.clone()
     half = probe.shape[1] // 2
     corrupt[:, half:] = probe.roll(1, 0)[:, half:]  # each prompt ends as another does
