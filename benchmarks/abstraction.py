@@ -21,17 +21,17 @@ import torch.nn.functional as F
 
 import tidycircuits as tc
 from tidycircuits_harness.jobs.abstraction.calibrated import (
+    ClaimJudge,
     derangements,
-    reaches_fidelity,
     search_sites,
 )
 from tidycircuits_harness.jobs.abstraction.jobs import parts_of
 from tidycircuits_harness.jobs.abstraction.planted import N_TOKENS, Planted, Unwired
 from tidycircuits_harness.jobs.abstraction.readouts import Readout
-from tidycircuits_harness.jobs.abstraction.rows import Rows
+from tidycircuits_harness.jobs.abstraction.rows import MdlRows
 from tidycircuits_harness.jobs.abstraction.runs import Run
 from tidycircuits_harness.jobs.abstraction.systems import PlantedSystem
-from tidycircuits_harness.study.mdl import Declared, Options
+from tidycircuits_harness.study.mdl import DeclaredCandidate, MdlOptions
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, swapped
 
 SYSTEM = PlantedSystem()
@@ -63,18 +63,18 @@ def training_prompts(run):
     return np.array([i for i, prompt in enumerate(TASK.prompts) if prompt.unit in units])
 
 
-# A method turns conditions into records. A condition is a subject, a replicate and a permutation.
+# A method turns conditions, each a probed network, a replicate and a permutation, into records.
 
 
 def hard_patch(run, cell, conditions):
     """The harness's own nulls, on networks set side by side so that all readouts fit at once."""
-    subjects = list(dict.fromkeys(subject for subject, *_ in conditions))
+    networks = list(dict.fromkeys(probed for probed, *_ in conditions))
     records = []
-    for subject, replicate, pi in conditions:
-        record, offset = run.null(subject, cell, replicate, pi), N_TOKENS * subjects.index(subject)
+    for probed, replicate, pi in conditions:
+        record, offset = run.null(probed, cell, replicate, pi), N_TOKENS * networks.index(probed)
         groups = tuple(tuple((layer, t + offset) for layer, t in g) for g in record.groups)
         records.append(replace(record, groups=groups))
-    return run.subject(SideBySide([subject.network for subject in subjects])).measure(records)
+    return run.probe(SideBySide([probed.network for probed in networks])).measure(records)
 
 
 class SideBySide:
@@ -98,8 +98,8 @@ class SideBySide:
 def write_map(decoder, run, cell, conditions):
     """Decodes the last layer, evaluates the hypothesis, and writes a layer that says the answer."""
     rows, tuples, records = training_prompts(run), run.tuples, []
-    for subject, replicate, pi in conditions:
-        x, head = F.pad(last_layer(subject.network), (0, 1), value=1), subject.network.head
+    for probed, replicate, pi in conditions:
+        x, head = F.pad(last_layer(probed.network), (0, 1), value=1), probed.network.head
         if decoder == "nearest":
             states = TASK.values[:, torch.cdist(x, x).argmin(1)]
         else:
@@ -118,8 +118,8 @@ def trained_map(run, cell, conditions):
     Both are trained together through the frozen head, on interchanges among the training prompts.
     """
     generator, random = torch.Generator().manual_seed(run.seed), np.random.default_rng(run.seed)
-    x = torch.stack([last_layer(subject.network).float().T for subject, *_ in conditions])
-    heads = torch.stack([subject.network.head.T for subject, *_ in conditions])
+    x = torch.stack([last_layer(probed.network).float().T for probed, *_ in conditions])
+    heads = torch.stack([probed.network.head.T for probed, *_ in conditions])
     moves = np.array([np.arange(8) if pi is None else pi for *_, pi in conditions])
     owner = torch.arange(3).repeat_interleave(torch.tensor(TASK.sizes))[:, None]
 
@@ -168,20 +168,20 @@ class Trial:
     def __init__(self, seed):
         self.seed = seed
         self.grid = self.run()
-        self.unwired = cache(lambda i: self.grid.subject(Unwired(TASK, self.grid.unwired_seed(i))))
+        self.unwired = cache(lambda i: self.grid.probe(Unwired(TASK, self.grid.unwired_seed(i))))
 
     def run(self, sites=None, hypothesis=TRUE, hyper="default_dense", **options):
         named = dict(zip(TASK.variables, map(list, sites), strict=True)) if sites else None
-        declared = named and Declared(hypothesis=hypothesis, map=hyper, sites=named)
+        declared = named and DeclaredCandidate(hypothesis=hypothesis, map=hyper, sites=named)
         first_layer = 0 if sites and sites[0][0][0] == 0 else 1
-        options = Options(seed=self.seed, candidate=declared, **options)
+        options = MdlOptions(seed=self.seed, candidate=declared, **options)
         return Run(SYSTEM, "calibrated", options, searches=not sites, first_layer=first_layer)
 
-    def grid_for(self, subject):
+    def grid_for(self, probed):
         """The grid without the cells that cannot be faithful, which leaves the verdict as it is:
         those whose hypothesis fails without a patch, or whose sites fail with perfect readouts."""
-        base = subject.tuples.base[subject.tuples.split == "val"]
-        said, combinations = subject.network.answers[base], TASK.strides @ TASK.values[:, base]
+        base = probed.tuples.base[probed.tuples.split == "val"]
+        said, combinations = probed.network.answers[base], TASK.strides @ TASK.values[:, base]
         followed = [
             name
             for name, table in TASK.hypotheses.items()
@@ -189,25 +189,27 @@ class Trial:
         ]
         one_map = self.run(maps="default_dense", hypotheses=followed or TRUE)
         perfect = [Readout(z, 0.0, 0) for z in TASK.values]
-        records = [replace(r, readouts=perfect) for r in one_map.calibrated_grid(subject)]
-        if not (cells := [r.cell for r in records if reaches_fidelity(subject, r, "val")]):
+        records = [replace(r, readouts=perfect) for r in one_map.calibrated_grid(probed)]
+        judge = ClaimJudge(probed.task, probed.tuples, probed.network.answers)
+        cells = [record.cell for record in records if judge.reaches_fidelity(record, "val")]
+        if not cells:
             return one_map
         hypotheses, _, budgets = map(list, zip(*cells, strict=True))
         return self.run(hypotheses=hypotheses, budgets=budgets)
 
-    def verdict(self, run, subject, method=hard_patch):
+    def verdict(self, run, probed, method=hard_patch):
         if method is not hard_patch:
-            records = method(run, None, [(subject, 0, None)])
+            records = method(run, None, [(probed, 0, None)])
         elif run.declared:
-            records = subject.measure([run.declared])
+            records = probed.measure([run.declared])
         else:
-            records = run.calibrated_grid(subject)
-        rows, (first, permuted, unwired) = Rows(run), parts_of(run)
+            records = run.calibrated_grid(probed)
+        rows, (first, permuted, unwired) = MdlRows(run), parts_of(run)
         rows.add_run()
-        rows.add_clean("model", subject.network.answers)
+        rows.add_clean("model", probed.network.answers)
         rows.add_records(first, "model", records)
-        if cell := run.contested(subject, records):
-            moved = [(subject, *null) for null in enumerate(derangements(8, self.seed))]
+        if cell := run.contested(probed.network.answers, records):
+            moved = [(probed, *null) for null in enumerate(derangements(8, self.seed))]
             rows.add_records(permuted, "model", method(run, cell, moved))
             copies = [(self.unwired(i), i, None) for i in unwired.replicates]
             for i, record in enumerate(method(run, cell, copies)):
@@ -220,7 +222,7 @@ class Trial:
         return tc.mdl_verdict(tables).row(0, named=True)
 
     def cases(self):
-        planted = self.grid.subject(Planted(TASK, self.seed))
+        planted = self.grid.probe(Planted(TASK, self.seed))
         random = np.random.default_rng(self.seed).choice(len(planted.sites), (3, 2), replace=False)
         yield "true: the oracle", self.run(ORACLE), planted
         yield "true: the whole grid searched", self.grid_for(planted), planted
@@ -239,18 +241,18 @@ class Trial:
             ("unwired", Unwired(TASK, self.seed)),
             ("competent", competent(self.seed)),
         ):
-            subject = self.grid.subject(network)
-            yield f"{name}: the whole grid searched", self.grid_for(subject), subject
-            searched = self.run(search_sites(subject, TRUE, 2), hyper="width=128")
-            yield f"{name}: width=128 at searched sites", searched, subject
+            probed = self.grid.probe(network)
+            yield f"{name}: the whole grid searched", self.grid_for(probed), probed
+            searched = self.run(search_sites(probed, TRUE, 2), hyper="width=128")
+            yield f"{name}: width=128 at searched sites", searched, probed
             for decoder in ("nearest", "ridge"):
                 yield (
                     f"{name}: write map, {decoder}",
                     whole_layer,
-                    subject,
+                    probed,
                     partial(write_map, decoder),
                 )
-            yield f"{name}: trained map", whole_layer, subject, trained_map
+            yield f"{name}: trained map", whole_layer, probed, trained_map
 
 
 def run_seed(seed):

@@ -8,12 +8,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tidycircuits_harness.jobs.abstraction.own import Candidate, Prompt, Task, measure
+    from tidycircuits_harness.running.measuring import Candidate, Prompt, Task, measure
 
 __all__ = ["Candidate", "Prompt", "Task", "measure"]
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module("tidycircuits_harness.jobs.abstraction.own"), name)
+        return getattr(import_module("tidycircuits_harness.running.measuring"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,7 @@
 """`extract`: check everything, then do the work of a study that its store lacks."""
 
-import sys
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,33 +9,28 @@ from typing import Any
 import torch
 
 from tidycircuits_harness.engine.cuda import full_precision
-from tidycircuits_harness.jobs.session import Bench, check_chunk
+from tidycircuits_harness.jobs.circuits.shortfalls import inabilities
+from tidycircuits_harness.jobs.session import Session, check_chunk
 from tidycircuits_harness.jobs.work import Work
-from tidycircuits_harness.running.bundle import Bundle
+from tidycircuits_harness.running.bundles import Bundle, Stages
 from tidycircuits_harness.running.devices import device_names, launch_on
-from tidycircuits_harness.running.forecast import forecast
-from tidycircuits_harness.running.local import do_in_turn
-from tidycircuits_harness.running.memory import require_room
-from tidycircuits_harness.running.passes import work_off
-from tidycircuits_harness.running.plan import Plan
+from tidycircuits_harness.running.forecast import forecast, require_room
+from tidycircuits_harness.running.local import do_in_turn, progress_printer, warn
+from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
-from tidycircuits_harness.running.stages import Stages
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.ledger import Ledger
+from tidycircuits_schemas.store.folder import StoreLike, store_folder
+from tidycircuits_schemas.store.ledger import Ledger, Undone
 
 _ATTEMPTS_ON_DEVICES = 2
-
-
-def _tell(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
 
 
 @full_precision()
 def extract(
     study: str | Path,
-    store: str | Path,
+    store: StoreLike,
     *,
     device: str | None = None,
     chunk: int | None = None,
@@ -44,7 +39,7 @@ def extract(
     shard: str | None = None,
     slurm: bool = False,
 ) -> int:
-    """Run a study file into a store, and return how many jobs that took.
+    """Run a study file into a store, or the path of one, and return how many jobs that took.
 
     Only what the store lacks is done, and a search that was killed goes on from its checkpoint.
     `device` is `cpu`, `cuda` or `cuda:N` (default: a GPU if there is one), several of those with
@@ -54,51 +49,42 @@ def extract(
     removes them and all derived from them. Bad input raises `InputError` before the store is
     touched.
     """
-
-    def say(line: str) -> None:
-        if progress:
-            _tell(line)
-
+    say = progress_printer(progress)
+    path = _study_path(study)
     share = Shard.parse(shard or "1/1")
     devices = ["cpu"] if slurm else device_names(device)
-    disk = DiskStore(Path(store), create=True, strict=False)
+    disk = DiskStore(store_folder(store), create=True, strict=False)
     for line in disk.set_aside_damaged():
-        _tell(line)
-    plan = _checked_plan(Path(study), disk, chunk, replace)
-    bench = Bench(plan.store, torch.device(devices[0]), chunk, say)
-    bundle = Bundle(
-        str(plan.path.resolve()), str(Path(store).resolve()), [], device, chunk, progress
-    )
+        warn(line)
+    plan = _checked_plan(path, disk, chunk, replace)
+    session = Session(disk, torch.device(devices[0]), chunk, say)
+    bundle = Bundle(str(path.resolve()), str(disk.path.resolve()), [], device, chunk, progress)
     stages = None
     if slurm:
-        resources = plan.setting.study.slurm
-        cluster = Cluster(resources, plan.store, say)
+        resources = plan.resolved.study.slurm
+        cluster = Cluster(resources, disk, say)
         cluster.wait_for_earlier_tasks()
         stages = Stages(plan, bundle, cluster.launch, resources.tasks, resources.attempts, say)
-    elif devices[1:]:
+    elif len(devices) > 1:
         for name in devices:
             require_room(plan, _ahead(plan, share), torch.device(name))
         launch = partial(launch_on, devices)
         stages = Stages(plan, bundle, launch, len(devices), _ATTEMPTS_ON_DEVICES, say)
     else:
-        require_room(plan, _ahead(plan, share), bench.device)
-        _load_each_model(plan, bench, share)
+        require_room(plan, _ahead(plan, share), session.device)
+        _load_each_model(plan, session, share)
 
-    plan.refresh()  # another shard may have cleared the way already
-    _refuse_clashes(plan, replace)
-    plan.store.remove([*plan.clashes(), *plan.outdated()])
-    before = len(plan.store.jobs)
-    for unit, fact in plan.facts.items():
-        if not plan.store.owner(unit):
-            plan.store.commit(fact.recipe, fact.tables, {})
-    work_off(plan, share, partial(do_in_turn, plan, bench, bars=progress), stages, _tell)
-    return _conclude(plan, len(plan.store.jobs) - before, share, say)
+    n_kept = plan.prepare_store(may_replace=replace)
+    _work_off(plan, share, partial(do_in_turn, plan, session, bars=progress), stages)
+    n_written = len(disk.jobs) - n_kept
+    _conclude(plan, n_written, share, say)
+    return n_written
 
 
 @full_precision()
 def dry_run(
     study: str | Path,
-    store: str | Path,
+    store: StoreLike,
     *,
     device: str | None = None,
     chunk: int | None = None,
@@ -109,58 +95,101 @@ def dry_run(
 
     One row per model and kind of job, with the graph's edges and a rough memory and time.
     """
-    share, target = Shard.parse(shard or "1/1"), torch.device(device_names(device)[0])
-    plan = _checked_plan(Path(study), DiskStore(Path(store), create=True), chunk, replace)
-    plan.store.forget([*plan.clashes(), *plan.outdated()])
-    return forecast(plan, [w for w in share.share(plan.work) if not plan.is_done(w)], target)
+    path = _study_path(study)
+    share = Shard.parse(shard or "1/1")
+    first_device = torch.device(device_names(device)[0])
+    plan = _checked_plan(path, DiskStore(store_folder(store), create=True), chunk, replace)
+    plan.store.forget(plan.stale())
+    missing = [work for work in share.share(plan.work) if not plan.is_done(work)]
+    return forecast(plan, missing, first_device)
 
 
-def _checked_plan(study: Path, store: DiskStore, chunk: int | None, replace: bool) -> Plan:
+def _study_path(study: str | Path) -> Path:
+    if not isinstance(study, str | os.PathLike):
+        raise InputError(f"`study` must be the path of a study file, not {type(study).__name__}")
+    return Path(study)
+
+
+def _checked_plan(study: Path, store: DiskStore, chunk: int | None, replace: bool) -> StudyPlan:
     check_chunk(chunk)
-    plan = Plan(study, store, chunk)
-    for note in plan.setting.prompts.notes:
-        _tell(note)
-    _refuse_clashes(plan, replace)
+    plan = StudyPlan(study, store, chunk)
+    for note in plan.resolved.prompts.notes:
+        warn(note)
+    plan.refuse_clashes(may_replace=replace)
     return plan
 
 
-def _refuse_clashes(plan: Plan, replace: bool) -> None:
-    for unit, recipe in plan.clashes().items():
-        if not (replace or plan.completes(unit)):
-            raise plan.store.refusal(unit, recipe)
-
-
-def _ahead(plan: Plan, share: Shard) -> list[Work]:
+def _ahead(plan: StudyPlan, share: Shard) -> list[Work]:
     """The work that may have to be done, once the stale data are removed."""
-    stale = plan.clashes() or plan.outdated()
+    stale = plan.stale()
     return [work for work in share.share(plan.work) if stale or not plan.is_done(work)]
 
 
-def _load_each_model(plan: Plan, bench: Bench, share: Shard) -> None:
-    """A model that cannot be loaded must stop the run at its start."""
+def _load_each_model(plan: StudyPlan, session: Session, share: Shard) -> None:
+    """A model that cannot be loaded must stop the study at its start. The first stays loaded."""
     busy = {work.model for work in _ahead(plan, share)}
-    for model, source in reversed(plan.setting.models.items()):
+    for model, source in reversed(plan.resolved.models.items()):
         if model in busy and not source.needs:
-            bench.model(source)
+            session.model(source)
 
 
-def _conclude(plan: Plan, done: int, share: Shard, say: Callable[[str], None]) -> int:
-    ledger, missing, store = Ledger(plan.store), plan.missing(), plan.store.path
-    mine = [work for work in share.share(plan.work) if plan.is_ready(work)]
-    if failed := [entry for work in mine if (entry := ledger.failure(work.makes))]:
+def _work_off(
+    plan: StudyPlan,
+    share: Shard,
+    do_here: Callable[[Sequence[Work]], None],
+    stages: Stages | None,
+) -> None:
+    """Plan and work in turn, until nothing more is ready.
+
+    Work is done here, or sent to `stages` if there are any and it costs anything.
+    """
+    unjudged = dict(plan.models)
+    while True:
+        plan.refresh()
+        missing = [Undone(work.label, work.makes) for work in plan.missing()]
+        Ledger(plan.store).expect(plan.path, missing)
+        mine = [work for work in share.share(plan.work) if not plan.is_done(work)]
+        given_up = {work.id for work in mine if stages and not stages.may_try(work)}
+        ready = [work for work in mine if plan.is_ready(work) and work.id not in given_up]
+        if not ready or any(work.first and work.id in given_up for work in mine):
+            return
+
+        first = [work for work in ready if work.first]
+        if not first:  # the baselines are in, and the searches are about to start
+            for work in ready:
+                if work.dealt and work.model in unjudged:
+                    for sentence in inabilities(plan.resolved, unjudged.pop(work.model)):
+                        warn(f"Warning: {sentence}")
+
+        if stages is None:
+            do_here(first or mine)
+        elif first:
+            stages.run(first, together=True)
+        elif free := [work for work in ready if not work.cost().flops]:
+            do_here(free)
+        else:
+            stages.run(ready)
+
+
+def _conclude(plan: StudyPlan, n_written: int, share: Shard, say: Callable[[str], None]) -> None:
+    store = plan.store.path
+    ledger = Ledger(plan.store)
+    failures = (ledger.failure(w.makes) for w in share.share(plan.work) if plan.is_ready(w))
+    failed = [failure for failure in failures if failure]
+    if failed:
         raise InputError(
             f"{len(failed)} jobs failed, first {failed[0].label}: {failed[0].cause}. "
             f"`tidycircuits status {store}` lists them; the rest of the work is kept"
         )
-    if plan.setting.models and not any(key.split == "test" for key in plan.setting.prompts.sets):
+    if plan.models and not any(key.split == "test" for key in plan.resolved.prompts.sets):
         say("The task has no prompts in the test split, so no circuit is evaluated")
+    missing = plan.missing()
     if missing:
         say(
-            f"{done} jobs written to {store}; {len(missing)} are left to other shards, or wait for "
-            "them. If `status` still lists some when all have ended, run the shards again"
+            f"{n_written} jobs written to {store}; {len(missing)} are left to other shards, or "
+            "wait for them. If `status` still lists some when all have ended, run the shards again"
         )
-    elif done:
-        say(f"{done} jobs written to {store}")
+    elif n_written:
+        say(f"{n_written} jobs written to {store}")
     else:
         say(f"Nothing to do: {store} has all the jobs")
-    return done

@@ -9,14 +9,14 @@ from tidycircuits_harness.jobs.abstraction.locked import LockedSearch
 from tidycircuits_harness.jobs.abstraction.planted import Unwired
 from tidycircuits_harness.jobs.abstraction.runs import runs_of
 from tidycircuits_harness.jobs.abstraction.systems import PlantedSystem
-from tidycircuits_harness.study.mdl import Options
+from tidycircuits_harness.study.mdl import MdlOptions
 
 
-def obvious_search(subject, hypothesis, budget):
+def obvious_search(probed, hypothesis, budget):
     """The sites before and after the sweep, or None if no proposal is disjoint."""
 
     def fit(v, group):
-        return subject.readouts.fit("default_dense", [(v, group)])[0]
+        return probed.readouts.fit("default_dense", [(v, group)])[0]
 
     def best_first(v, groups):
         return sorted((tuple(sorted(g)) for g in groups), key=lambda g: (fit(v, g).val_nll, g))
@@ -24,8 +24,8 @@ def obvious_search(subject, hypothesis, budget):
     def misses(groups):
         states, total = [fit(v, group).states for v, group in enumerate(groups)], 0
         for v, group in enumerate(groups):
-            (answers,) = subject.patches.answers("val", v, [group])
-            for base, source, y in zip(*subject.tuples.pairs("val", v), answers, strict=True):
+            (answers,) = probed.patches.answers("val", v, [group])
+            for base, source, y in zip(*probed.tuples.pairs("val", v), answers, strict=True):
                 n1, n2, r = (z[source if i == v else base] for i, z in enumerate(states))
                 total += y != HYPOTHESES[hypothesis](n1, n2, r + 1)
         return total
@@ -33,7 +33,7 @@ def obvious_search(subject, hypothesis, budget):
     def is_disjoint(groups):
         return len(set(sum(groups, ()))) == 3 * budget
 
-    pools = [[g[0] for g in best_first(v, zip(subject.sites))[:8]] for v in range(3)]
+    pools = [[g[0] for g in best_first(v, zip(probed.sites))[:8]] for v in range(3)]
     grown = [set(), set(), set()]
     for v, start in product(range(3), range(4)):
         group = (pools[v][start],)
@@ -55,11 +55,11 @@ def obvious_search(subject, hypothesis, budget):
 
 @pytest.mark.parametrize(("budget", "outcome"), [(2, "swept"), (4, "unevaluable")])
 def test_the_search_takes_the_published_steps(budget, outcome):
-    (run,) = runs_of(PlantedSystem(), "locked", Options())
-    subject, hypotheses = run.subject(Unwired(run.task, 0)), ["H_true_other", "H_first"]
+    (run,) = runs_of(PlantedSystem(), "locked", MdlOptions())
+    probed, hypotheses = run.probe(Unwired(run.task, 0)), ["H_true_other", "H_first"]
 
-    records = LockedSearch(subject, "default_dense", hypotheses, subject.patches).guided(budget)
+    records = LockedSearch(probed, "default_dense", hypotheses, probed.patches).guided(budget)
 
-    expected = [obvious_search(subject, hypothesis, budget) for hypothesis in hypotheses]
+    expected = [obvious_search(probed, hypothesis, budget) for hypothesis in hypotheses]
     assert [record.groups for record in records] == [e[1] if e else () for e in expected]
     assert all(e[0] != e[1] if outcome == "swept" else e is None for e in expected)

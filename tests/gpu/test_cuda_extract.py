@@ -42,13 +42,13 @@ def test_a_gpu_writes_the_cpu_s_tables_although_the_caller_wants_tf32(tmp_path, 
         torch.set_float32_matmul_precision("highest")
 
     cpu, cuda = DiskStore(tmp_path / "cpu"), DiskStore(tmp_path / "cuda")
-    units = {unit for job in cpu.jobs.values() for unit in job.claims}
-    assert units == {unit for job in cuda.jobs.values() for unit in job.claims}
+    entries = {entry for job in cpu.jobs.values() for entry in job.claims}
+    assert entries == {entry for job in cuda.jobs.values() for entry in job.claims}
     assert torch.cuda.get_device_name() in {j.provenance.get("device") for j in cuda.jobs.values()}
-    for unit in sorted(units):
-        found, expected = cuda.read_unit(unit), cpu.read_unit(unit)
+    for entry in sorted(entries):
+        found, expected = cuda.read_entry(entry), cpu.read_entry(entry)
         for name in expected.column_names:
-            assert_close(found[name], expected[name], f"{name} of {unit}")
+            assert_close(found[name], expected[name], f"{name} of {entry}")
 
 
 def test_a_gpu_gives_an_abstraction_the_cpu_s_answers_and_readouts():

@@ -9,10 +9,10 @@ import pytest
 import tidycircuits as tc
 from plain_models import Obvious
 from tidycircuits_harness import extract
-from tidycircuits_harness.running.plan import Plan
+from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import unit_key, unit_name
+from tidycircuits_schemas.store.entries import entry_key, entry_name
 from tidycircuits_schemas.tables import EVALUATION
 from toy_studies import toy_study
 
@@ -68,7 +68,7 @@ def test_without_a_wrong_answer_there_is_no_probability_difference(write_study, 
 
 
 def test_shards_share_its_evaluations_evenly(folder):
-    work = Plan(folder / "study.toml", DiskStore(folder / "store"), None).work
+    work = StudyPlan(folder / "study.toml", DiskStore(folder / "store"), None).work
 
     shares = [Shard(i, 3).share(work) for i in range(3)]
 
@@ -80,9 +80,9 @@ def test_shards_share_its_evaluations_evenly(folder):
 def test_new_prompts_in_one_test_set_cost_no_result_on_another(folder):
     store = DiskStore(folder / "store")
 
-    lost = store.lost_with([unit_name("prompts", "a", 1, "test")])
+    lost = store.lost_with([entry_name("prompts", "a", 1, "test")])
 
-    keys = [unit_key(unit)[1] for unit in lost - {unit_name("prompts", "a", 1, "test")}]
+    keys = [entry_key(entry)[1] for entry in lost - {entry_name("prompts", "a", 1, "test")}]
     assert {(key.get("test_condition"), key.get("test_draw")) for key in keys} == {("a", 1)}
 
 

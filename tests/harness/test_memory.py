@@ -7,9 +7,9 @@ import pytest
 import torch
 from transformers import LlamaConfig
 
-from tidycircuits_harness.jobs.circuits import searches
-from tidycircuits_harness.running import memory
-from tidycircuits_harness.running.plan import Plan
+from tidycircuits_harness.running import forecast
+from tidycircuits_harness.running.plan import StudyPlan
+from tidycircuits_harness.study import methods
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 
@@ -29,16 +29,16 @@ def large(write_study, tmp_path):
 def check_on_a_gpu(study, monkeypatch, card_gb, host_gb=64):
     card = SimpleNamespace(total_memory=card_gb * 1e9)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: card)
-    monkeypatch.setattr(memory, "host_bytes", lambda: host_gb * 1e9)
-    plan = Plan(study, DiskStore(study.parent / "store", create=True), None)
-    memory.require_room(plan, plan.work, torch.device("cuda"))
+    monkeypatch.setattr(forecast, "host_bytes", lambda: host_gb * 1e9)
+    plan = StudyPlan(study, DiskStore(study.parent / "store", create=True), None)
+    forecast.require_room(plan, plan.work, torch.device("cuda"))
 
 
 @pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
 def test_a_model_beyond_the_host_is_refused_before_the_store_is_touched(
     large, cli, tmp_path, monkeypatch, device
 ):
-    monkeypatch.setattr(memory, "host_bytes", lambda: 16e9)
+    monkeypatch.setattr(forecast, "host_bytes", lambda: 16e9)
 
     error = cli("extract", large(), "--store", tmp_path / "s", "--device", device, status=2).err
 
@@ -77,7 +77,7 @@ def test_a_search_beyond_the_card_is_told_a_number_of_prompts_that_passes(large,
 def test_running_out_gets_the_advice_that_helps(
     write_study, cli, tmp_path, monkeypatch, function, search, advice
 ):
-    monkeypatch.setattr(searches, function, lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(methods, function, lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
 
     assert advice in cli("extract", write_study(search), "--store", tmp_path / "s", status=2).err
 
@@ -86,10 +86,10 @@ def test_the_host_s_memory_is_that_of_the_tightest_control_group_plus_swap(tmp_p
     def write(path, text):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
-        return memory.host_bytes(tmp_path)
+        return forecast.host_bytes(tmp_path)
 
-    assert memory.host_bytes(tmp_path) == float("inf")
+    assert forecast.host_bytes(tmp_path) == float("inf")
     assert write("proc/meminfo", "MemTotal: 100 kB\nSwapTotal: 1 kB\nHugePages: 0\n") == 101 * 1024
     write("proc/self/cgroup", "0::/slurm/job\n")
-    assert write("sys/fs/cgroup/slurm/job/memory.max", "max\n") == 101 * 1024
-    assert write("sys/fs/cgroup/slurm/memory.max", "4096\n") == 5 * 1024
+    assert write("sys/fs/cgroup/slurm/job/forecast.max", "max\n") == 101 * 1024
+    assert write("sys/fs/cgroup/slurm/forecast.max", "4096\n") == 5 * 1024

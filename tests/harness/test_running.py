@@ -17,8 +17,9 @@ import slurm
 import tidycircuits as tc
 from tidycircuits_harness import extract
 from tidycircuits_harness.jobs.circuits import searches
-from tidycircuits_harness.running.plan import Plan
+from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
+from tidycircuits_harness.study import methods
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 from toy_studies import assert_same_tables, toy_study
@@ -37,7 +38,7 @@ def whole(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def work(whole):
-    return Plan(whole.study, DiskStore(whole.store), None).work
+    return StudyPlan(whole.study, DiskStore(whole.store), None).work
 
 
 @given(n=st.integers(1, 12))
@@ -94,7 +95,7 @@ def test_status_tells_a_failed_job_from_the_missing_ones(whole, cli, tmp_path, m
         raise InputError("the device is on fire")
 
     with monkeypatch.context() as patch:
-        patch.setattr(searches, "acdc_fast", fail)
+        patch.setattr(methods, "acdc_fast", fail)
         cli("extract", whole.study, "--store", tmp_path, status=2)
     done, failed, missing = cli("status", tmp_path).out.split("done: ")[1].split(" jobs\n")
 
@@ -158,7 +159,7 @@ def test_a_job_that_fails_for_its_input_is_not_tried_again_and_the_rest_goes_on(
     write_study, cli, tmp_path, monkeypatch
 ):
     """The bundles run in this process, where one search can be made to fail."""
-    find, calls = searches.Search._find, []
+    find, calls = searches.Search._discover, []
 
     def fail_once(search, *arguments):
         calls.append(search.train[:2])
@@ -169,7 +170,7 @@ def test_a_job_that_fails_for_its_input_is_not_tried_again_and_the_rest_goes_on(
     def launch(devices, bundles):
         return [replace(bundle, device="cpu")() for bundle in bundles]
 
-    monkeypatch.setattr(searches.Search, "_find", fail_once)
+    monkeypatch.setattr(searches.Search, "_discover", fail_once)
     monkeypatch.setattr("tidycircuits_harness.extraction.launch_on", launch)
     study, store = write_study(SEARCH), tmp_path / "store"
 

@@ -4,16 +4,16 @@ import platform
 import time
 from collections.abc import Callable, Hashable, Mapping
 from importlib.metadata import version
-from typing import Any, TypeVar, cast
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, cast
 
-import pyarrow as pa
 import torch
 
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.models.loading import ModelSource, load_model
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import Claims, Recipe
 
 T = TypeVar("T")
 
@@ -22,25 +22,43 @@ def resolve_device(name: str | None) -> torch.device:
     """The device that was asked for, never another; by default a GPU if there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not isinstance(name, str):
+        raise InputError(f"{option('device', name)}: give its name, such as 'cpu' or 'cuda:0'")
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
-        raise InputError(f"--device {name}: choose cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
-        raise InputError(f"--device {name}: no such GPU; torch finds {found or 'none'}")
+        raise InputError(f"{option('device', name)}: choose cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        n_gpus = torch.cuda.device_count() or "none"
+        raise InputError(f"{option('device', name)}: no such GPU; torch finds {n_gpus}")
     return torch.device(name.lower())
 
 
 def check_chunk(chunk: int | None) -> None:
-    if chunk is not None and chunk < 1:
-        raise InputError(f"--chunk {chunk}: a chunk holds at least one prompt")
+    if chunk is None:
+        return
+    if not isinstance(chunk, Integral):
+        raise InputError(f"{option('chunk', chunk)}: give a whole number of prompts")
+    if int(chunk) < 1:
+        raise InputError(f"{option('chunk', chunk)}: a chunk holds at least one prompt")
 
 
-class Bench:
+class _LoadedModel(NamedTuple):
+    label: str
+    model: Model
+    provenance: dict[str, Any]
+
+
+class Session:
+    """One process's means of doing work, which outlast each piece of it."""
+
     def __init__(
         self, store: DiskStore, device: torch.device, chunk: int | None, say: Callable[[str], None]
     ) -> None:
-        self.store, self.device, self.chunk, self.say = store, device, chunk, say
-        self._loaded: tuple[str, Model, dict[str, Any]] | None = None
+        self.store = store
+        self.device = device
+        self.chunk = chunk
+        self.say = say
+        self._loaded: _LoadedModel | None = None
         self._kept: tuple[Hashable, object] | None = None
         self._software = {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
@@ -49,29 +67,33 @@ class Bench:
             "python": platform.python_version(),
             **{name: version(name) for name in ("torch", "transformer-lens", "transformers")},
         }
-        self.begin(lambda fraction: None)
+        self.begin("", lambda fraction: None)
 
-    def begin(self, progress: Callable[[float], None]) -> None:
+    def begin(self, job_id: str, progress: Callable[[float], None]) -> None:
         """Start the clock of a piece of work, which tells `progress` the share that is done."""
-        self.progress, self._started = progress, time.perf_counter()
+        self.progress = progress
+        self._job_id = job_id
         self._of_model: dict[str, Any] = {}
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._started = time.perf_counter()
+
+    def lacks(self, entry: str) -> bool:
+        return self.store.owner(entry) is None
+
+    def checkpoint_file(self) -> Path:
+        """Where the job in hand may save its state, and finds it again after a kill."""
+        return self.store.work_file(f"{self._job_id}.npz")
 
     def model(self, source: ModelSource) -> Model:
         """The model on the device. It stays there until another is asked for."""
-        if self._loaded is None or self._loaded[0] != source.label:
+        if self._loaded is None or self._loaded.label != source.label:
             self._loaded = self._kept = None  # frees the old ones first
-            self.say(f"Loading {source.label} on {self.device}")
-            notes: dict[str, Any] = {
-                "revision": source.revision,
-                "weights": "float32, norms and value biases folded; with LayerNorm, writes centred",
-            }
-            if source.load:
-                model = source.load(self.store, self.device)
-            else:
-                model, notes["gap_from_plain_model"] = load_model(source, self.device)
-            self._loaded, self._started = (source.label, model, notes), time.perf_counter()
-        self._of_model = self._loaded[2]
-        return self._loaded[1]
+            self._loaded = self._load(source)
+            self.restart_clock()
+        self._of_model = self._loaded.provenance
+        return self._loaded.model
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         """A preparation that neighbouring work shares. Only the latest is kept."""
@@ -80,12 +102,22 @@ class Bench:
             self._kept = key, make()
         return cast(T, self._kept[1])
 
-    def inputs(self, *units: str) -> Claims:
-        """For a recipe: the stored units that a job reads, and with which it is removed."""
-        return {unit: str(self.store.digest_of(unit)) for unit in units}
+    def provenance(self, of_job: Mapping[str, Any]) -> dict[str, Any]:
+        """With the software, the model if the job used one, and the seconds on the clock."""
+        seconds = round(time.perf_counter() - self._started, 2)
+        return {**self._software, **self._of_model, **of_job, "seconds": seconds}
 
-    def commit(self, recipe: Recipe, tables: Mapping[str, pa.Table], **notes: Any) -> None:
-        """Write a job, with the software, the model and the seconds since the last one."""
-        seconds = {"seconds": round(time.perf_counter() - self._started, 2)}
-        self.store.commit(recipe, tables, self._software | self._of_model | notes | seconds)
-        self._started = time.perf_counter()
+    def _load(self, source: ModelSource) -> _LoadedModel:
+        self.say(f"Loading {source.label} on {self.device}")
+        provenance: dict[str, Any] = {
+            "revision": source.revision,
+            "weights": "float32, norms and value biases folded; with LayerNorm, writes centred",
+        }
+        if source.load:
+            model = source.load(self.store, self.device)
+        else:
+            model, provenance["gap_from_plain_model"] = load_model(source, self.device)
+        return _LoadedModel(source.label, model, provenance)
+
+
+Bench = Session  # its earlier name

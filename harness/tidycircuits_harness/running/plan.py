@@ -1,19 +1,17 @@
-"""From a study and a store to the work that is missing."""
+"""From what is asked for and what a store has to the work that is missing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from tidycircuits_harness.jobs.abstraction import jobs as abstraction
 from tidycircuits_harness.jobs.circuits import jobs as circuits
-from tidycircuits_harness.jobs.circuits.derived import empty_fact
+from tidycircuits_harness.jobs.circuits.derived import describe_empty_circuit
 from tidycircuits_harness.jobs.circuits.shortfalls import shortfalls
-from tidycircuits_harness.jobs.descriptions import model_facts
+from tidycircuits_harness.jobs.descriptions import Description, describe_model, describe_task
 from tidycircuits_harness.jobs.representation import jobs as representation
-from tidycircuits_harness.jobs.resolved import Setting
-from tidycircuits_harness.jobs.task_tables import task_facts
 from tidycircuits_harness.jobs.two_route import jobs as two_route
-from tidycircuits_harness.jobs.work import Work
+from tidycircuits_harness.jobs.work import ResolvedStudy, Work
 from tidycircuits_harness.models.loading import ModelSource
 from tidycircuits_harness.study.file import Study, read_study
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
@@ -23,37 +21,34 @@ from tidycircuits_schemas.store.jobs import Recipe
 
 
 class Plan:
-    """Every job that a study asks for. Making one checks all the study's input."""
+    """Every job that is asked for, beside those that the store has."""
 
-    def __init__(self, path: Path, store: DiskStore, chunk: int | None) -> None:
-        self.path, self.store = path, store
-        study = read_study(path)
-        with prefixed(f"{path}: "):
-            sources, prompts = _subject(study, path.parent)
-            models = {source.label: source for source in sources}
-            study.check_scopes(models, {key.draw for key in prompts.sets})
-            faults = shortfalls(study.discovery, sources, prompts, store)
-            prompts = replace(prompts, notes=[*prompts.notes, *faults])
-            self.setting = Setting(study, path.parent, store, models, prompts, chunk)
-            facts = [*model_facts(sources), *map(empty_fact, sources), *task_facts(prompts, store)]
-            self.facts = {fact.unit: fact for fact in facts}
+    def __init__(
+        self,
+        store: DiskStore,
+        models: Mapping[str, ModelSource],
+        plan_work: Callable[[], Iterable[Work]],
+        descriptions: Iterable[Description] = (),
+    ) -> None:
+        self.store = store
+        self.models = models
+        self._plan_work = plan_work
+        self._descriptions = {description.entry: description for description in descriptions}
         self.refresh()
 
     def refresh(self) -> None:
         """Plan again from the store as it now is, since a result may steer later work.
 
-        A model's work is in one stretch, so that it is loaded once in a pass.
+        A model's work is in one stretch, so that it need be loaded only once.
         """
         self.store.refresh()
-        models: dict[str, list[Work]] = {}
-        with prefixed(f"{self.path}: "):
-            planned = list(self._work())
-        for work in planned:
-            source = self.setting.models.get(work.model)
+        by_model: dict[str, list[Work]] = {}
+        for work in self._plan_work():
+            source = self.models.get(work.model)
             if source and source.needs and set(source.needs).isdisjoint(work.makes):
-                work = replace(work, needs=(*source.needs, *work.needs))
-            models.setdefault(work.model, []).append(work)
-        self.work = [work for stretch in models.values() for work in stretch]
+                work = replace(work, after=(*source.needs, *work.after))  # it is yet to be trained
+            by_model.setdefault(work.model, []).append(work)
+        self.work = [work for stretch in by_model.values() for work in stretch]
 
     def is_done(self, work: Work) -> bool:
         return all(map(self.store.owner, work.makes))
@@ -65,47 +60,106 @@ class Plan:
         return [work for work in self.work if not self.is_done(work)]
 
     def clashes(self) -> dict[str, Recipe]:
-        """The units that the store holds otherwise than the study would make them."""
-        found = {
-            unit: fact.recipe
-            for unit, fact in self.facts.items()
-            if self.store.digest_of(unit) not in (None, fact.digest)
+        """The entries that the store holds otherwise than they would be made, with how that is."""
+        clashes = {
+            entry: description.recipe
+            for entry, description in self._descriptions.items()
+            if self.store.digest_of(entry) not in (None, description.digest)
         }
         for work in self.work:
-            for unit in work.makes:
-                owner = self.store.owner(unit)
-                if work.recipe and owner and not work.agrees_with(owner.recipe):
-                    found[unit] = work.recipe
-        return found
+            for entry in work.makes:
+                owner = self.store.owner(entry)
+                if owner and not work.agrees_with(owner.recipe):
+                    clashes[entry] = work.recipe
+        for entry, recipe in self._of_other_versions():
+            clashes.setdefault(entry, recipe)
+        return clashes
 
-    def outdated(self) -> list[str]:
-        """Stored units that were derived from fewer circuits than there now are."""
-        return [unit for work in self.work for unit in work.outdated]
+    def stale(self) -> list[str]:
+        """The entries that must go: those that clash, and those that work supersedes."""
+        return [*self.clashes(), *(entry for work in self.work for entry in work.outdated)]
 
-    def completes(self, unit: str) -> bool:
-        """Whether the study only fills in what an imported row of `models` left empty."""
-        if unit not in self.facts or "models" not in self.facts[unit].tables:
+    def refuse_clashes(self, may_replace: bool) -> None:
+        if may_replace:
+            return
+        for entry, recipe in self.clashes().items():
+            if not self._only_completes(entry):
+                raise self.store.refusal(entry, recipe)
+
+    def prepare_store(self, may_replace: bool) -> int:
+        """Remove what is stale, write the descriptions, and return how many jobs were kept."""
+        self.refresh()  # another shard may have done it already
+        self.refuse_clashes(may_replace)
+        self.store.remove(self.stale())
+        n_kept = len(self.store.jobs)
+        for entry, description in self._descriptions.items():
+            if not self.store.owner(entry):
+                self.store.commit(description.recipe, description.tables, {})
+        return n_kept
+
+    def _of_other_versions(self) -> Iterator[tuple[str, Recipe]]:
+        """The entries of jobs like the planned ones, but of another version.
+
+        Those that are not planned count too, since their rows would mix with the new ones.
+        """
+
+        def code_of(recipe: Recipe) -> tuple[str, str | None]:
+            return recipe.kind, recipe.settings.get("method")
+
+        versions = {code_of(work.recipe): work.version for work in self.work}
+        for job in self.store.jobs.values():
+            version = versions.get(code_of(job.recipe), job.recipe.version)
+            if version != job.recipe.version:
+                wanted = replace(job.recipe, settings=job.recipe.settings | {"version": version})
+                yield from ((entry, wanted) for entry in job.claims)
+
+    def _only_completes(self, entry: str) -> bool:
+        """Whether the plan only fills in what an imported row of `models` left empty."""
+        description = self._descriptions.get(entry)
+        if description is None or "models" not in description.tables:
             return False
-        (old,), (new,) = (
-            self.store.read_unit(unit).to_pylist(),
-            self.facts[unit].tables["models"].to_pylist(),
-        )
+        (old,) = self.store.read_entry(entry).to_pylist()
+        (new,) = description.tables["models"].to_pylist()
         return all(value in (None, new[name]) for name, value in old.items())
 
-    def _work(self) -> Iterator[Work]:
-        setting, study = self.setting, self.setting.study
-        if study.two_route:
-            yield from two_route.work(study.two_route, setting)
-        found, work = circuits.circuits_and_work(setting)
-        yield from work
-        yield from representation.work(setting, found)
-        if study.mdl:
-            yield from abstraction.work(study.mdl, setting)
+
+class StudyPlan(Plan):
+    """The plan of a study file. Making one checks all the study's input."""
+
+    def __init__(self, path: Path, store: DiskStore, chunk: int | None) -> None:
+        self.path = path
+        study = read_study(path)
+        with prefixed(f"{path}: "):
+            sources, prompts = _models_and_prompts(study, path.parent)
+            models = {source.label: source for source in sources}
+            study.check_scopes(models, {key.draw for key in prompts.sets})
+            faults = shortfalls(study.discovery, sources, prompts, store)
+            prompts = replace(prompts, notes=[*prompts.notes, *faults])
+            self.resolved = ResolvedStudy(study, path.parent, store, models, prompts, chunk)
+            descriptions = [
+                *map(describe_model, sources),
+                *map(describe_empty_circuit, sources),
+                *describe_task(prompts, store),
+            ]
+        super().__init__(store, models, self._work_of_all_sections, descriptions)
+
+    def _work_of_all_sections(self) -> list[Work]:
+        resolved, study = self.resolved, self.resolved.study
+        work: list[Work] = []
+        with prefixed(f"{self.path}: "):
+            if study.two_route:
+                work.append(two_route.training_work(study.two_route, resolved))
+            study_circuits, circuit_work = circuits.circuits_and_work(resolved)
+            work += circuit_work
+            work += representation.work(resolved, study_circuits)
+            if study.mdl:
+                work += abstraction.work(study.mdl, resolved)
+        return work
 
 
-def _subject(study: Study, folder: Path) -> tuple[list[ModelSource], Prompts]:
+def _models_and_prompts(study: Study, folder: Path) -> tuple[list[ModelSource], Prompts]:
     if study.two_route:
-        return two_route.subject(study.two_route)
+        return two_route.model_and_prompts(study.two_route)
     if study.task is None:
         return [], Prompts({}, {}, {})
     sources = study.find_models(folder)

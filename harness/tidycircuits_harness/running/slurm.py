@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 
-from tidycircuits_harness.running.bundle import Bundle
-from tidycircuits_harness.study.slurm import Slurm
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_harness.running.bundles import Bundle
+from tidycircuits_harness.study.file import Slurm
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 from tidycircuits_schemas.store.ledger import Ledger
 
 _LONGEST_PAUSE = 30  # seconds between looks at the queue
@@ -23,17 +23,19 @@ class Cluster:
     """A store's tasks share a name. The queue, and not accounting, says when they have ended."""
 
     def __init__(self, resources: Slurm, store: DiskStore, say: Callable[[str], None]) -> None:
+        asked = option("slurm", True)
         if not find_spec("submitit"):
             raise InputError(
-                '--slurm needs submitit; install the extra, as in pip install ".[slurm]"'
+                f'{asked} needs submitit; install the extra, as in pip install ".[slurm]"'
             )
         if not all(map(shutil.which, ("sbatch", "squeue", "scancel"))):
-            raise InputError("--slurm: there is no sbatch here; run this on a login node")
-        self._logs, self._say = store.path.resolve() / ".work" / "slurm", say
+            raise InputError(f"{asked}: there is no sbatch here; run this on a login node")
+        self._logs = store.path.resolve() / ".work" / "slurm"
+        self._say = say
         self._ledger = Ledger(store)
         if not str(self._logs).isprintable() or set(str(self._logs)) & set("%\\'\""):
             raise InputError(
-                f"--slurm: a path with %, \\ or quotes cannot be given to sbatch: {store.path}"
+                f"{asked}: a path with %, \\ or quotes cannot be given to sbatch: {store.path}"
             )
         self._name = f"tidycircuits-{digest(str(self._logs))[:8]}"
         self._parameters = {
@@ -78,8 +80,12 @@ class Cluster:
             self._wait()
 
     def _wait(self) -> None:
-        pause, unanswered = 0.5, 0
-        while (queue := self._queue()).stdout or queue.returncode:
+        pause = 0.5
+        unanswered = 0
+        while True:
+            queue = self._queue()
+            if not queue.stdout and not queue.returncode:
+                return
             unanswered = unanswered + 1 if queue.returncode else 0
             if unanswered == _LOOKS_WITHOUT_ANSWER:
                 cause = queue.stderr.strip()

@@ -1,10 +1,11 @@
 """The sections [[discovery]] and [[controls]] of a study file."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tidycircuits_harness.engine.objectives import ObjectiveName
+from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_harness.study.section import (
     Count,
     Label,
@@ -14,26 +15,35 @@ from tidycircuits_harness.study.section import (
     Seed,
     Several,
 )
+from tidycircuits_schemas.kinds.circuits import CIRCUIT_KINDS
+from tidycircuits_schemas.tables import ABLATIONS, GRANULARITIES
 
 Threshold = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Samples = Annotated[int, Field(ge=0, le=1000)]
 
 _COMMON_KEYS = {"method", "prompts", "variant", "models", "draws", "controls"}
-_SEARCH_KEYS = {"threshold", "sweep", "seed"}
-_METHOD_KEYS = {
-    "acdc": _SEARCH_KEYS | {"objective"},
-    "acdc-fast": _SEARCH_KEYS | {"objective"},
-    "auto-circuit": _SEARCH_KEYS,
-    "eap": {"size", "selection", "objective"},
-    "eap-ig": {"size", "selection", "objective", "integrate", "steps"},
-}
+_RULE_KEYS = {"smallest_faithful": {"min_retention", "max_kl"}, "best_in_range": {"size_range"}}
+_DERIVE_WORDS = tuple(word for kind in CIRCUIT_KINDS.values() for word in kind.derive)
+# From 1e-2 to 1e-6, evenly on a log scale, and rounded to three digits.
+_USUAL_THRESHOLDS = [float(f"{10 ** (-2 - 0.4 * i):.3g}") for i in range(11)]
+
+if TYPE_CHECKING:  # a checker cannot read the choices from their tables
+    MethodName = str
+    DeriveWord = str
+    Ablation = str
+    Granularity = str
+else:
+    MethodName = Literal[*METHODS]
+    DeriveWord = Literal[*_DERIVE_WORDS]
+    Ablation = Literal[*ABLATIONS]
+    Granularity = Literal[*GRANULARITIES]
 
 
 class Sweep(Section):
     """Thresholds to try on one cell, and the rule that picks one by its validation prompts."""
 
-    thresholds: Several[Threshold] = [float(f"{10 ** (-2 - 0.4 * i):.3g}") for i in range(11)]
+    thresholds: Several[Threshold] = _USUAL_THRESHOLDS
     condition: Label | None = None
     draw: Seed | None = None
     rule: Literal["smallest_faithful", "best_in_range"] = "smallest_faithful"
@@ -43,18 +53,16 @@ class Sweep(Section):
 
     @model_validator(mode="after")
     def _keys_fit_the_rule(self) -> Self:
-        ranged = self.rule == "best_in_range"
-        if idle := self.model_fields_set & (
-            {"min_retention", "max_kl"} if ranged else {"size_range"}
-        ):
+        of_other_rules = set().union(*_RULE_KEYS.values()) - _RULE_KEYS[self.rule]
+        if idle := self.model_fields_set & of_other_rules:
             raise ValueError(f"{min(idle)} does not apply to the rule {self.rule}")
-        if ranged and "size_range" not in self.model_fields_set:
+        if self.rule == "best_in_range" and "size_range" not in self.model_fields_set:
             raise ValueError("the rule best_in_range needs a size_range, such as [0.15, 0.35]")
         return self
 
 
 class Discovery(Scoped):
-    method: Literal["acdc", "acdc-fast", "eap", "eap-ig", "auto-circuit"]
+    method: MethodName
     controls: bool = True
     prompts: Count | None = None
     variant: Label | None = None
@@ -68,51 +76,34 @@ class Discovery(Scoped):
     steps: int = Field(default=10, ge=1, le=1000)
 
     @property
-    def usual_objective(self) -> ObjectiveName:
-        return "logit_diff" if self.size else "kl"
-
-    @property
     def other_objective(self) -> str | None:
         """The objective, unless it is the method's usual one."""
-        return None if self.objective == self.usual_objective else self.objective
+        return None if self.objective == METHODS[self.method].usual_objective else self.objective
 
     @property
     def variant_name(self) -> str | None:
         """The `variant` of its circuits: the given one, or what sets the block apart."""
-        integrate = self.integrate if self.method == "eap-ig" else None
-        return self.variant or " ".join(filter(None, [integrate, self.other_objective])) or None
+        key = METHODS[self.method].variant
+        parts = [getattr(self, key) if key else None, self.other_objective]
+        return self.variant or " ".join(str(part) for part in parts if part) or None
 
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:
-        own = _METHOD_KEYS[self.method]
-        if idle := self.model_fields_set - own - _COMMON_KEYS:
+        method = METHODS[self.method]
+        if idle := self.model_fields_set - method.keys - _COMMON_KEYS:
             raise ValueError(f"{min(idle)} does not apply to the method {self.method}")
-        if "size" in own and not self.size:
+        if method.score and not self.size:
             raise ValueError(f"the method {self.method} needs a size")
-        if "sweep" in own and bool(self.threshold) == bool(self.sweep):
+        if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")
-        if self.method == "eap" and self.objective == "kl":
-            raise ValueError("KL has no gradient at the model itself; use eap-ig, or logit_diff")
+        if self.objective in method.refused_objectives:
+            raise ValueError(method.refused_objectives[self.objective])
         return self
-
-
-Derived = Literal[
-    "core",
-    "k_sweep",
-    "core_plus_specific",
-    "core_plus_own",
-    "outside_core",
-    "majority",
-    "union",
-    "complement",
-]
-Ablation = Literal["resample", "zero", "mean_corrupt", "mean_clean"]
-Granularity = Literal["edge", "source"]
 
 
 class Controls(OnCircuits):
     all: bool = False
-    derive: Several[Derived] = []
+    derive: Several[DeriveWord] = []
     random: Samples = 0
     core_plus_random: Samples = 0
     cross_draw: bool = False
@@ -124,12 +115,12 @@ class Controls(OnCircuits):
     @classmethod
     def _all_changes_the_defaults(cls, given: Any) -> Any:
         everything = {
-            "derive": list(get_args(Derived)),
+            "derive": list(_DERIVE_WORDS),
             "random": 20,
             "core_plus_random": 5,
             "cross_draw": True,
             "curve": True,
-            "ablations": list(get_args(Ablation)),
-            "granularities": list(get_args(Granularity)),
+            "ablations": list(ABLATIONS),
+            "granularities": list(GRANULARITIES),
         }
         return everything | given if isinstance(given, dict) and given.get("all") else given

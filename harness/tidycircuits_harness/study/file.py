@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tidycircuits_harness.models.loading import ModelSource, find_model
 from tidycircuits_harness.study.circuits import Controls, Discovery
@@ -14,10 +14,29 @@ from tidycircuits_harness.study.mdl import Mdl
 from tidycircuits_harness.study.reading import read_sections
 from tidycircuits_harness.study.representation import Interventions, Representation
 from tidycircuits_harness.study.section import Count, Label, Scoped, Section, Several, listed
-from tidycircuits_harness.study.slurm import Slurm
 from tidycircuits_harness.study.task import Task
 from tidycircuits_harness.study.two_route import TwoRoute
 from tidycircuits_schemas.errors import InputError, suggest
+
+# These go into a shell script's header, so they hold nothing that a shell or sbatch would act on.
+Word = Annotated[str, Field(pattern=r"^[\w.,:&|*=@/+()\[\]-]+$", max_length=1000)]
+
+
+class Slurm(Section):
+    """The resources of one array task. What is left out is left to the cluster."""
+
+    partition: Word | None = None
+    account: Word | None = None
+    qos: Word | None = None
+    constraint: Word | None = None
+    exclude: Word | None = None
+    gres: Word | None = None
+    gpus: int = Field(default=0, ge=0, le=1)
+    cpus: Count | None = None
+    memory_gb: Count | None = None
+    minutes: Count = 240
+    tasks: int = Field(default=32, ge=1, le=1000)
+    attempts: int = Field(default=3, ge=1, le=100)
 
 
 class ModelChoice(Section):
@@ -67,29 +86,30 @@ class Study(Section):
         if self.discovery:  # otherwise the circuits are the store's
             known["methods"] = sorted({block.method for block in self.discovery})
             known["seeds"] = sorted({seed for block in self.discovery for seed in block.seed})
-        scopes: dict[str, Scoped | None] = {
-            **{f"discovery[{i}]": block for i, block in enumerate(self.discovery, start=1)},
-            **{
-                "controls" + f"[{i}]" * (i > 1): block
-                for i, block in enumerate(self.controls, start=1)
-            },
-            "representation": self.representation,
-            "interventions": self.interventions,
-        }
+        scopes: dict[str, Scoped | None] = {}
+        for i, block in enumerate(self.discovery, start=1):
+            scopes[f"discovery[{i}]"] = block
+        for i, controls in enumerate(self.controls, start=1):
+            scopes["controls" if i == 1 else f"controls[{i}]"] = controls
+        scopes["representation"] = self.representation
+        scopes["interventions"] = self.interventions
         for (place, scope), (key, values) in product(scopes.items(), known.items()):
             for value in getattr(scope, key, None) or []:
                 if value not in values:
                     owner = "task" if key == "draws" else "study"
                     hint = suggest(value if isinstance(value, str) else "", map(str, values))
-                    raise InputError(f"in {place}, the {owner} has no {key[:-1]} {value!r}; {hint}")
+                    noun = key.removesuffix("s")
+                    raise InputError(f"in {place}, the {owner} has no {noun} {value!r}; {hint}")
 
     @model_validator(mode="after")
-    def _has_a_subject(self) -> Self:
+    def _has_models_and_a_task(self) -> Self:
         given = self.model_fields_set
-        if self.two_route and (idle := given & {"models", "task", "ports"}):
+        idle = given & {"models", "task", "ports"}
+        if self.two_route and idle:
             raise ValueError(f"[two_route] makes its own model and task; remove {min(idle)}")
-        alone = self.mdl and given <= {"mdl", "slurm"}
-        if not (self.two_route or alone) and (missing := {"models", "task"} - given):
+        only_mdl = self.mdl and given <= {"mdl", "slurm"}
+        missing = {"models", "task"} - given
+        if missing and not (self.two_route or only_mdl):
             raise ValueError(f"the key {min(missing)!r} is missing")
         return self
 

@@ -1,5 +1,6 @@
 """The section [mdl] of a study file, and the options that it shares with the Python interface."""
 
+from itertools import chain
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -21,28 +22,28 @@ def _one_of(kind: str, *choices: object) -> AfterValidator:
 
 
 Map = Annotated[str, _one_of("map", *MAPS)]
-Family = Annotated[str, _one_of("null family", *(f for d in NULL_FAMILIES.values() for f in d))]
+NullFamily = Annotated[str, _one_of("null family", *chain(*NULL_FAMILIES.values()))]
 SiteChoice = Annotated[tuple[int, int], Field(strict=False)]
 
 
-class Declared(Section):
+class DeclaredCandidate(Section):
     hypothesis: Label
     map: Map = "default_dense"
     sites: dict[str, Annotated[list[SiteChoice], Field(strict=False)]]
 
 
-class Options(Section):
+class MdlOptions(Section):
     name: Label | None = None
     hypotheses: Several[Label] | None = None
     maps: Several[Map] = list(MAPS)
     budgets: Several[Annotated[int, _one_of("budget", *BUDGETS)]] = list(BUDGETS)
-    nulls: Annotated[list[Family], BeforeValidator(listed)] | None = None
-    candidate: Declared | None = None
+    nulls: Annotated[list[NullFamily], BeforeValidator(listed)] | None = None
+    candidate: DeclaredCandidate | None = None
     search: bool = True
     seed: Seed | None = None
 
 
-class Mdl(Options):
+class Mdl(MdlOptions):
     setting: Literal["planted", "mini_ioi", "gpt2_ioi"]
     design: Several[Literal["locked", "calibrated"]] = ["calibrated"]
     model_seed: Seed | None = None

@@ -10,39 +10,52 @@ from itertools import product
 import numpy as np
 
 from tidycircuits_harness.jobs.abstraction.network import Group, Groups, Patches, Site, with_site
-from tidycircuits_harness.jobs.abstraction.records import Cell, Record, Subject
+from tidycircuits_harness.jobs.abstraction.records import GridCell, ProbedNetwork, Record
 from tidycircuits_schemas.kinds.abstractions import MAPS, Ints, swapped
 
-_POOL, _SEEDS, _RANDOM_PROPOSALS = 8, 4, 64
+_POOL = 8  # the best single sites of a variable, from which its groups are made
+_SEEDS = 4  # the best of them, from each of which a group is grown
+_RANDOM_PROPOSALS = 64
 
 
 class LockedSearch:
     """The search under one map. `val` holds the validation tuples that steer it."""
 
-    def __init__(self, subject: Subject, hyper: str, hypotheses: Sequence[str], val: Patches):
-        self._subject, self._hyper, self._hypotheses, self._val = subject, hyper, hypotheses, val
-        self._tables = np.array([subject.task.hypotheses[name] for name in hypotheses])
+    def __init__(self, probed: ProbedNetwork, hyper: str, hypotheses: Sequence[str], val: Patches):
+        self._probed = probed
+        self._hyper = hyper
+        self._hypotheses = hypotheses
+        self._val = val
+        self._tables = np.array([probed.task.hypotheses[name] for name in hypotheses])
 
     def guided(self, budget: int) -> list[Record]:
         """A record per hypothesis, from the sites that read each variable best."""
-        singles, variables = [(site,) for site in self._subject.sites], self._subject.variables
+        variables = self._probed.variables
+        singles = [(site,) for site in self._probed.sites]
         pools = [[site for (site,) in self._ranked(v, singles)[:_POOL]] for v in variables]
         proposals = list(product(*(self._grown(v, pools[v], budget) for v in variables)))
         records = self._best(budget, proposals)
-        for v in variables if records[0].groups else ():
-            records = self._swept(records, v, pools[v])
+        if not records[0].groups:  # no proposal is disjoint
+            return records
+        for v in variables:
+            records = self._refined(records, v, pools[v])
         return records
 
     def random(self, budget: int, seed: int) -> list[Record]:
         """A record per hypothesis, from uniformly drawn sites."""
-        sites, shape = self._subject.sites, (len(self._subject.variables), budget)
+        sites = self._probed.sites
+        shape = len(self._probed.variables), budget
         random = np.random.default_rng([seed, list(MAPS).index(self._hyper), budget])
-        draws = (random.choice(len(sites), shape, replace=False) for _ in range(_RANDOM_PROPOSALS))
-        proposals = [tuple(tuple(sites[i] for i in sorted(row)) for row in draw) for draw in draws]
+        samples = (
+            random.choice(len(sites), shape, replace=False) for _ in range(_RANDOM_PROPOSALS)
+        )
+        proposals = [
+            tuple(tuple(sites[i] for i in sorted(row)) for row in sample) for sample in samples
+        ]
         return self._best(budget, proposals)
 
     def _ranked(self, v: int, groups: Sequence[Group]) -> list[Group]:
-        fits = self._subject.readouts.fit(self._hyper, [(v, group) for group in groups])
+        fits = self._probed.readouts.fit(self._hyper, [(v, group) for group in groups])
         losses = [fit.val_nll for fit in fits]
         return [group for _, group in sorted(zip(losses, groups, strict=True))]
 
@@ -59,11 +72,11 @@ class LockedSearch:
         none: list[Groups] = [()] * len(self._hypotheses)
         chosen = [disjoint[i] for i in self._misses(disjoint).argmin(0)] if disjoint else none
         return [
-            Record(Cell(name, self._hyper, budget), groups, len(proposals), len(disjoint))
+            Record(GridCell(name, self._hyper, budget), groups, len(proposals), len(disjoint))
             for name, groups in zip(self._hypotheses, chosen, strict=True)
         ]
 
-    def _swept(self, records: list[Record], v: int, pool: list[Site]) -> list[Record]:
+    def _refined(self, records: list[Record], v: int, pool: list[Site]) -> list[Record]:
         """Try each one-site change to `v`'s group; the first with the fewest misses wins."""
         trials = [[record.groups, *_changes(record.groups, v, pool)] for record in records]
         every = list(dict.fromkeys(trial for some in trials for trial in some))
@@ -75,14 +88,15 @@ class LockedSearch:
 
     def _misses(self, proposals: Sequence[Groups]) -> Ints:
         """[proposals, hypotheses], on validation."""
-        subject, requests = self._subject, [r for groups in proposals for r in enumerate(groups)]
-        states = np.array([fit.states for fit in subject.readouts.fit(self._hyper, requests)])
+        probed = self._probed
+        requests = [request for groups in proposals for request in enumerate(groups)]
+        states = np.array([fit.states for fit in probed.readouts.fit(self._hyper, requests)])
         misses = np.zeros((len(proposals), len(self._tables)), int)
-        for v in subject.variables:
+        for v in probed.variables:
             base, source = self._val.tuples.pairs("val", v)
             observed = self._val.answers("val", v, [groups[v] for groups in proposals])
             for i, z in enumerate(np.split(states, len(proposals))):
-                predicted = self._tables[:, swapped(z, subject.task.strides, v, base, source)]
+                predicted = self._tables[:, swapped(z, probed.task.strides, v, base, source)]
                 misses[i] += (predicted != observed[i]).sum(1)
         return misses
 
@@ -92,10 +106,11 @@ def _is_disjoint(groups: Groups) -> bool:
 
 
 def _changes(groups: Groups, v: int, pool: list[Site]) -> list[Groups]:
-    taken, own = {site for group in groups for site in group}, groups[v]
+    taken = {site for group in groups for site in group}
+    changed = groups[v]
     return [
-        (*groups[:v], with_site(own[:i] + own[i + 1 :], site), *groups[v + 1 :])
-        for i in range(len(own))
+        (*groups[:v], with_site(changed[:i] + changed[i + 1 :], site), *groups[v + 1 :])
+        for i in range(len(changed))
         for site in pool
         if site not in taken
     ]

@@ -14,7 +14,7 @@ from tidycircuits_harness.jobs.abstraction.tuples import Tuples
 from tidycircuits_schemas.kinds.abstractions import MAPS, SCORED_SPLITS, Ints, sha
 
 
-class Cell(NamedTuple):
+class GridCell(NamedTuple):
     hypothesis: str
     hyper: str
     budget: int
@@ -22,9 +22,9 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Record:
-    """A cell's abstraction. It has no `groups` if the search found none, or was not run."""
+    """A grid cell's abstraction. It has no `groups` if the search found none, or was not run."""
 
-    cell: Cell
+    cell: GridCell
     groups: Groups = ()
     n_proposals: int | None = None
     n_disjoint: int | None = None
@@ -43,13 +43,15 @@ class Record:
         return np.array([readout.states for readout in self.readouts])
 
 
-class Subject:
+class ProbedNetwork:
     """A network on a task, with all that has been patched and fitted on it so far."""
 
     def __init__(
         self, network: Network, task: Task, tuples: Tuples, training: Training, first_layer: int
     ) -> None:
-        self.network, self.task, self.tuples = network, task, tuples
+        self.network = network
+        self.task = task
+        self.tuples = tuples
         self.patches = Patches(network, tuples)
         self.readouts = Readouts(network, task, training)
         self.sites = all_sites(network, first_layer)
@@ -58,8 +60,10 @@ class Subject:
     def measure(self, records: Sequence[Record], val: Patches | None = None) -> list[Record]:
         """Add readouts and answers to the records that have sites. `val` pairs validation anew."""
         placed = [record for record in records if record.groups]
+        if not placed:
+            return list(records)
         answers = np.full((len(placed), len(self.tuples.split)), -1, np.int32)
-        for split in SCORED_SPLITS if placed else ():
+        for split in SCORED_SPLITS:
             patches = val if val and split == "val" else self.patches
             for v in self.variables:
                 groups = [record.groups[v] for record in placed]
@@ -68,10 +72,11 @@ class Subject:
         for record in placed:
             requests[record.cell.hyper].extend(enumerate(record.groups))
         fitted = {hyper: iter(self.readouts.fit(hyper, some)) for hyper, some in requests.items()}
-        rows = iter(answers)
-        return [
-            replace(r, readouts=[next(fitted[r.cell.hyper]) for _ in r.groups], answers=next(rows))
-            if r.groups
-            else r
-            for r in records
-        ]
+        answer_rows = iter(answers)
+        measured = []
+        for record in records:
+            if record.groups:
+                readouts = [next(fitted[record.cell.hyper]) for _ in record.groups]
+                record = replace(record, readouts=readouts, answers=next(answer_rows))
+            measured.append(record)
+        return measured

@@ -1,4 +1,4 @@
-"""A run and its records as rows of the `mdl_*` tables."""
+"""A run and its records as rows of the `mdl_*` tables, and the way back."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tidycircuits_harness.jobs.abstraction.ioi import HYPOTHESES
-from tidycircuits_harness.jobs.abstraction.records import Record
+from tidycircuits_harness.jobs.abstraction.readouts import Readout
+from tidycircuits_harness.jobs.abstraction.records import GridCell, Record
 from tidycircuits_harness.jobs.abstraction.runs import Run
 from tidycircuits_schemas.kinds.abstractions import MAPS, Ints
+from tidycircuits_schemas.store.jobs import Job
 from tidycircuits_schemas.tables import TABLES
 
 
 @dataclass(frozen=True)
-class Part:
-    """The cells of one arm that one job measures."""
+class ArmPart:
+    """The grid cells of one arm that one job measures."""
 
     arm: str
     name: str
@@ -25,7 +28,7 @@ class Part:
     replicates: Sequence[int] = ()  # of a calibrated null
 
 
-class Rows:
+class MdlRows:
     """Tables that grow by blocks of rows. A block's columns are arrays, or one value for all."""
 
     def __init__(self, run: Run) -> None:
@@ -42,17 +45,17 @@ class Rows:
         run, task = self._run, self._run.task
         self._add("mdl_runs", **describe_run(run))
         for (name, values), stride in zip(task.variables.items(), task.strides, strict=True):
-            z, labels = np.arange(len(values)), np.array([str(value) for value in values])
+            z = np.arange(len(values))
+            labels = np.array([str(value) for value in values])
             self._add("mdl_variables", variable=name, z=z, label=labels, stride=stride)
         for name, answers in task.hypotheses.items():
             self._add(
                 "mdl_hypotheses", hypothesis=name, combination=np.arange(len(answers)), y=answers
             )
-        is_ioi = list(task.hypotheses) == list(HYPOTHESES) and list(task.variables) == [
-            "N1",
-            "N2",
-            "R",
-        ]
+        of_ioi = {}
+        if list(task.hypotheses) == list(HYPOTHESES) and list(task.variables) == ["N1", "N2", "R"]:
+            n1, n2, r = task.values
+            of_ioi = {"n1": n1, "n2": n2, "r": r + 1}
         self._add(
             "mdl_inputs",
             input_id=np.arange(len(task.prompts)),
@@ -60,11 +63,7 @@ class Rows:
             prompt=np.array([prompt.text for prompt in task.prompts]),
             combination=task.strides @ task.values,
             readout_split=run.readout_split,
-            **(
-                {"n1": task.values[0], "n2": task.values[1], "r": task.values[2] + 1}
-                if is_ioi
-                else {}
-            ),
+            **of_ioi,
         )
         pairings = {"real": run.tuples}
         if "shuffled_pair" in run.nulls:
@@ -84,12 +83,10 @@ class Rows:
     def add_clean(self, model_id: str, answers: Ints) -> None:
         self._add("mdl_clean", model_id=model_id, input_id=np.arange(len(answers)), y=answers)
 
-    def add_records(self, part: Part, model_id: str, records: Iterable[Record]) -> None:
+    def add_records(self, part: ArmPart, model_id: str, records: Iterable[Record]) -> None:
         for record in records:
-            prefix = [part.arm] * (part.arm != "candidate") + [record.replicate] * bool(
-                part.replicates
-            )
-            record_id = "__".join(map(str, [*prefix, record.id])) if record.groups else None
+            record_id = _record_id(part, record) if record.groups else None
+            permutation = None if record.permutation is None else record.permutation.tolist()
             self._add_cell(
                 part,
                 replicate=record.replicate,
@@ -98,29 +95,29 @@ class Rows:
                 status="recorded" if record_id else "unevaluable_due_to_disjointness",
                 record_id=record_id,
                 model_id=model_id,
-                answer_permutation=None
-                if record.permutation is None
-                else record.permutation.tolist(),
+                answer_permutation=permutation,
                 n_proposals=record.n_proposals,
                 n_disjoint=record.n_disjoint,
             )
             if record_id:
                 self._add_measurements(record_id, record)
 
-    def add_not_run(self, part: Part) -> None:
+    def add_not_run(self, part: ArmPart) -> None:
         self._add_cell(part, replicate=np.array(part.replicates), status="not_run")
 
-    def _add_cell(self, part: Part, **columns: Any) -> None:
+    def _add_cell(self, part: ArmPart, **columns: Any) -> None:
         pairing = "shuffled" if part.arm == "shuffled_pair" else "real"
         self._add("mdl_cells", arm=part.arm, part=part.name, pairing=pairing, **columns)
 
     def _add_measurements(self, record_id: str, record: Record) -> None:
         assert record.answers is not None
-        task, own = self._run.task, {"record_id": record_id}
-        names, (layers, tokens) = np.array(list(task.variables)), np.concatenate(record.groups).T
+        task = self._run.task
+        key = {"record_id": record_id}
+        names = np.array(list(task.variables))
+        layers, tokens = np.concatenate(record.groups).T
         self._add(
             "mdl_sites",
-            **own,
+            **key,
             variable=names.repeat(record.cell.budget),
             layer=layers,
             token=tokens,
@@ -129,31 +126,77 @@ class Rows:
             name: np.array([getattr(fit, name) for fit in record.readouts])
             for name in ("in_dim", "nnz", "val_nll")
         }
-        self._add("mdl_readouts", **own, variable=names, n_classes=np.array(task.sizes), **fits)
+        self._add("mdl_readouts", **key, variable=names, n_classes=np.array(task.sizes), **fits)
         variable, input_id = np.indices(record.states.shape).reshape(2, -1)
         self._add(
             "mdl_states",
-            **own,
+            **key,
             variable=names[variable],
             input_id=input_id,
             z=record.states.ravel(),
         )
         scored = np.flatnonzero(record.answers >= 0)
-        self._add("mdl_outcomes", **own, tuple_id=scored, y=record.answers[scored])
+        self._add("mdl_outcomes", **key, tuple_id=scored, y=record.answers[scored])
 
     def _add(self, table: str, /, **given: Any) -> None:
         columns: Mapping[str, Any] = given | {"run_id": self._run.id}
         n = max((len(v) for v in columns.values() if isinstance(v, np.ndarray)), default=1)
-        arrays = [
-            pa.array(value, field.type)
-            if isinstance(value := columns.get(field.name), np.ndarray)
-            else pa.repeat(pa.scalar(value, field.type), n)
-            for field in _SCHEMAS[table]
-        ]
+        arrays = []
+        for field in _SCHEMAS[table]:
+            value = columns.get(field.name)
+            if isinstance(value, np.ndarray):
+                arrays.append(pa.array(value, field.type))
+            else:
+                arrays.append(pa.repeat(pa.scalar(value, field.type), n))
         self._blocks[table].append(pa.Table.from_arrays(arrays, schema=_SCHEMAS[table]))
 
 
 _SCHEMAS = {name: table.schema for name, table in TABLES.items()}
+
+
+def _record_id(part: ArmPart, record: Record) -> str:
+    words = [] if part.arm == "candidate" else [part.arm]
+    if part.replicates:
+        words.append(str(record.replicate))
+    return "__".join([*words, record.id])
+
+
+def read_clean(run: Run, job: Job, model_id: str) -> Ints:
+    """What `add_clean` was given."""
+    rows = _where(job.read("mdl_clean"), run_id=run.id, model_id=model_id)
+    answers: Ints = rows.sort_by("input_id")["y"].to_numpy()
+    return answers
+
+
+def read_records(run: Run, job: Job, part: ArmPart) -> list[Record]:
+    """The records with sites that a part's job stored, with their readouts and answers."""
+    cells, *measurements = (
+        _where(job.read(f"mdl_{name}"), run_id=run.id)
+        for name in ("cells", "sites", "readouts", "states", "outcomes")
+    )
+    records = []
+    for row in _where(cells, arm=part.arm, part=part.name, status="recorded").to_pylist():
+        sites, readouts, states, outcomes = (
+            _where(rows, record_id=row["record_id"]) for rows in measurements
+        )
+        groups, fits = [], []
+        for variable in run.task.variables:
+            group = _where(sites, variable=variable).to_pylist()
+            groups.append(tuple(sorted((site["layer"], site["token"]) for site in group)))
+            (fit,) = _where(readouts, variable=variable).to_pylist()
+            z = _where(states, variable=variable).sort_by("input_id")["z"].to_numpy()
+            fits.append(Readout(z, fit["val_nll"], fit["in_dim"], fit["nnz"]))
+        answers = np.full(len(run.tuples.split), -1)
+        answers[outcomes["tuple_id"].to_numpy()] = outcomes["y"].to_numpy()
+        cell = GridCell(row["hypothesis"], row["hyper"], row["budget"])
+        records.append(Record(cell, tuple(groups), readouts=fits, answers=answers))
+    return records
+
+
+def _where(rows: pa.Table, **values: str) -> pa.Table:
+    for name, value in values.items():
+        rows = rows.filter(pc.equal(rows[name], value))
+    return rows
 
 
 def describe_run(run: Run) -> dict[str, Any]:
@@ -169,9 +212,9 @@ def describe_run(run: Run) -> dict[str, Any]:
         "model": system.label,
         "answers": listed(answers),
         "n_names": len(answers),
-        "n_outputs": len(answers) + system.says_other,
+        "n_outputs": len(answers) + 1 if system.says_other else len(answers),
         "n_sites": run.n_sites,
-        "width": system.shape[2],
+        "width": system.shape.width,
         "hypotheses": listed(run.hypotheses),
         "maps": listed(run.maps),
         "budgets": listed(run.budgets),

@@ -10,7 +10,7 @@ from tidycircuits_harness.jobs.abstraction import calibrated
 from tidycircuits_harness.jobs.abstraction.locked import LockedSearch
 from tidycircuits_harness.jobs.abstraction.network import Network, Patches
 from tidycircuits_harness.jobs.abstraction.readouts import Training
-from tidycircuits_harness.jobs.abstraction.records import Cell, Record, Subject
+from tidycircuits_harness.jobs.abstraction.records import GridCell, ProbedNetwork, Record
 from tidycircuits_harness.jobs.abstraction.systems import System
 from tidycircuits_harness.jobs.abstraction.tuples import (
     Tuples,
@@ -19,7 +19,7 @@ from tidycircuits_harness.jobs.abstraction.tuples import (
     shuffled,
     split_prompts,
 )
-from tidycircuits_harness.study.mdl import Declared, Options
+from tidycircuits_harness.study.mdl import DeclaredCandidate, MdlOptions
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.kinds.abstractions import BUDGETS, MAPS, NULL_FAMILIES, Ints, sha
 
@@ -30,13 +30,15 @@ class Run:
     """A calibrated run makes one claim: it `searches` its grid, or has a `declared` candidate."""
 
     def __init__(
-        self, system: System, design: str, options: Options, *, searches: bool, first_layer: int
+        self, system: System, design: str, options: MdlOptions, *, searches: bool, first_layer: int
     ) -> None:
-        self.system, self.task = system, system.task
-        self.design, self.first_layer = design, first_layer
+        self.system = system
+        self.task = system.task
+        self.design = design
+        self.first_layer = first_layer
         self.id = f"{options.name or self.task.name}-{design if searches else 'declared'}"
         self.seed = system.seed if options.seed is None else options.seed
-        self.n_sites = (system.shape[0] - first_layer) * system.shape[1]
+        self.n_sites = (system.shape.n_layers - first_layer) * system.shape.n_tokens
         for name in options.hypotheses or ():
             self._check_hypothesis(name)
         # The order in which a study lists things decides nothing.
@@ -50,13 +52,14 @@ class Run:
             if (options.nulls is None or family in options.nulls)
             and (family != "untrained_model" or system.untrained_seed is not None)
         ]
-        if (needed := max(self.budgets, default=0) * len(self.task.sizes)) > self.n_sites:
+        needed = max(self.budgets, default=0) * len(self.task.sizes)
+        if needed > self.n_sites:
             raise InputError(
                 f"the budget {max(self.budgets)} takes {needed} sites, and {system.label} has "
                 f"{self.n_sites} on these prompts; give smaller budgets"
             )
         judged = options.candidate if design == "locked" or not searches else None
-        self.declared = judged and self._record(judged)
+        self.declared = self._record(judged) if judged else None
         self.readout_split = None if design == "locked" else split_prompts(self.task, self.seed)
 
     @cached_property
@@ -69,49 +72,57 @@ class Run:
     def shuffled(self) -> Tuples:
         return shuffled(self.tuples, self.seed)
 
-    def subject(self, network: Network) -> Subject:
-        """Shuffling keeps each readout's rows, so every arm on a network can share its subject."""
+    def probe(self, network: Network) -> ProbedNetwork:
+        """Shuffling keeps each readout's rows, so every arm on a network can share this."""
         if self.readout_split is None:
             train, val = (self.tuples.readout_counts(s, self.task) for s in ("train", "val"))
             steps = self.system.steps
         else:
-            each = len(self.task.sizes), 1
-            train, val = (np.tile(self.readout_split == s, each) * 1 for s in ("train", "val"))
+            once = ((self.readout_split == split).astype(int) for split in ("train", "val"))
+            train, val = (np.tile(counts, (len(self.task.sizes), 1)) for counts in once)
             steps = _CALIBRATED_STEPS, _CALIBRATED_STEPS
         training = Training(train, val, *steps, self.seed)
-        return Subject(network, self.task, self.tuples, training, self.first_layer)
+        return ProbedNetwork(network, self.task, self.tuples, training, self.first_layer)
 
-    def locked_arm(self, subject: Subject, arm: str, maps: Sequence[str]) -> Iterator[list[Record]]:
+    def locked_arm(
+        self, probed: ProbedNetwork, arm: str, maps: Sequence[str]
+    ) -> Iterator[list[Record]]:
         """The records of each map in turn."""
-        val = Patches(subject.network, self.shuffled) if arm == "shuffled_pair" else subject.patches
+        val = Patches(probed.network, self.shuffled) if arm == "shuffled_pair" else probed.patches
         for hyper in maps:
-            search = LockedSearch(subject, hyper, self.hypotheses, val)
-            found = [
+            search = LockedSearch(probed, hyper, self.hypotheses, val)
+            by_budget = [
                 search.random(budget, self.seed) if arm == "random_site" else search.guided(budget)
                 for budget in self.budgets
             ]
-            yield subject.measure([record for some in found for record in some], val)
+            yield probed.measure([record for some in by_budget for record in some], val)
 
-    def calibrated_grid(self, subject: Subject) -> list[Record]:
+    def calibrated_grid(self, probed: ProbedNetwork) -> list[Record]:
         records = []
         for hypothesis, budget in product(self.hypotheses, self.budgets):
-            groups = calibrated.search_sites(subject, hypothesis, budget)
-            records += [Record(Cell(hypothesis, hyper, budget), groups) for hyper in self.maps]
-        return subject.measure(records)
+            groups = calibrated.search_sites(probed, hypothesis, budget)
+            records += [Record(GridCell(hypothesis, hyper, budget), groups) for hyper in self.maps]
+        return probed.measure(records)
 
-    def contested(self, subject: Subject, records: Sequence[Record]) -> Cell | None:
-        """The cell of the run's claim, unless that has failed already and needs no nulls."""
-        n_train = int(np.sum(self.readout_split == "train"))
-        claim = records[0] if self.declared else calibrated.choose_claim(subject, records, n_train)
-        if claim and all(calibrated.reaches_fidelity(subject, claim, s) for s in ("test", "shift")):
+    def contested(self, clean: Ints, records: Sequence[Record]) -> GridCell | None:
+        """The grid cell of the run's claim, unless that has failed already and needs no nulls.
+
+        `clean` are the network's answers without a patch.
+        """
+        judge = calibrated.ClaimJudge(self.task, self.tuples, clean)
+        claim: Record | None = records[0]
+        if not self.declared:
+            n_train = int(np.sum(self.readout_split == "train"))
+            claim = judge.choose(records, n_sites=self.n_sites, n_train=n_train)
+        if claim and all(judge.reaches_fidelity(claim, split) for split in ("test", "shift")):
             return claim.cell
         return None
 
     def null(
-        self, subject: Subject, cell: Cell, replicate: int, permutation: Ints | None
+        self, probed: ProbedNetwork, cell: GridCell, replicate: int, permutation: Ints | None
     ) -> Record:
         """A calibrated null's sites, from the full search. It is yet to be measured."""
-        groups = calibrated.search_sites(subject, cell.hypothesis, cell.budget, permutation)
+        groups = calibrated.search_sites(probed, cell.hypothesis, cell.budget, permutation)
         return Record(cell, groups, replicate=replicate, permutation=permutation)
 
     def unwired_seed(self, replicate: int) -> int:
@@ -123,7 +134,7 @@ class Run:
                 f"the hypothesis {name!r} is unknown; {suggest(name, self.task.hypotheses)}"
             )
 
-    def _record(self, declared: Declared) -> Record:
+    def _record(self, declared: DeclaredCandidate) -> Record:
         self._check_hypothesis(declared.hypothesis)
         if set(declared.sites) != set(self.task.variables):
             raise InputError(
@@ -138,7 +149,8 @@ class Run:
         sites = [site for group in groups for site in group]
         n_layers, n_tokens, _ = self.system.shape
         for site in sites:
-            if not (self.first_layer <= site[0] < n_layers and 0 <= site[1] < n_tokens):
+            layer, token = site
+            if not (self.first_layer <= layer < n_layers and 0 <= token < n_tokens):
                 raise InputError(
                     f"the candidate's site {list(site)} does not exist: under {self.design}, "
                     f"layers run from {self.first_layer} to {n_layers - 1}, and tokens from 0 to "
@@ -146,10 +158,10 @@ class Run:
                 )
             if sites.count(site) > 1:
                 raise InputError(f"the candidate uses the site {list(site)} twice")
-        return Record(Cell(declared.hypothesis, declared.map, len(groups[0])), groups)
+        return Record(GridCell(declared.hypothesis, declared.map, len(groups[0])), groups)
 
 
-def runs_of(system: System, design: str, options: Options) -> Iterator[Run]:
+def runs_of(system: System, design: str, options: MdlOptions) -> Iterator[Run]:
     """`calibrated` leaves out layer 0, where a readout would only read the prompt."""
     if design == "locked":
         yield Run(system, design, options, searches=True, first_layer=0)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,18 +15,24 @@ from tidycircuits_harness.jobs.abstraction.ioi import NAMES, ioi_task
 from tidycircuits_harness.jobs.abstraction.network import Network
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
-from tidycircuits_harness.jobs.session import Bench
+from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.models.loading import ModelSource, find_model, load_tokenizer
 from tidycircuits_harness.study.mdl import Mdl
 from tidycircuits_schemas.errors import InputError, first_few
 from tidycircuits_schemas.kinds.abstractions import Ints
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
+
+
+class StreamShape(NamedTuple):
+    n_layers: int  # with the embedding
+    n_tokens: int
+    width: int
 
 
 class System(ABC):
     task: Task
     label: str
-    shape: tuple[int, int, int]  # layers with the embedding, tokens, and the width
+    shape: StreamShape
     says_other: bool  # whether it can give a token that no hypothesis does
     flops: float  # of a whole pass over one prompt
     pretrained = False
@@ -39,20 +45,23 @@ class System(ABC):
     checkpoint: str | None = None  # the store's work file that holds its trained weights
 
     @abstractmethod
-    def network(self, bench: Bench) -> Network: ...
+    def network(self, session: Session) -> Network: ...
 
     @abstractmethod
-    def unwired(self, bench: Bench, seed: int) -> Network:
+    def unwired(self, session: Session, seed: int) -> Network:
         """The same shapes with random weights."""
 
-    def untrained(self, bench: Bench, seed: int) -> Network:
+    def untrained(self, session: Session, seed: int) -> Network:
         """The network as it is built from another seed, before any training."""
-        return self.unwired(bench, seed)
+        return self.unwired(session, seed)
 
 
 class PlantedSystem(System):
-    label, says_other, steps, seed = "planted", False, (25, 30), 3
-    shape = planted.N_BLOCKS + 1, planted.N_TOKENS, planted.WIDTH
+    label = "planted"
+    says_other = False
+    steps = (25, 30)
+    seed = 3
+    shape = StreamShape(planted.N_BLOCKS + 1, planted.N_TOKENS, planted.WIDTH)
     flops = 4e5  # as many as take the time of its small operations
 
     def __init__(self, model_seed: int = 0, untrained_seed: int = 17) -> None:
@@ -60,54 +69,61 @@ class PlantedSystem(System):
         self.model_seed: int = model_seed
         self.untrained_seed = untrained_seed
 
-    def network(self, bench: Bench) -> Network:
+    def network(self, session: Session) -> Network:
         return planted.Planted(self.task, self.model_seed)
 
-    def unwired(self, bench: Bench, seed: int) -> Network:
+    def unwired(self, session: Session, seed: int) -> Network:
         return planted.Unwired(self.task, seed)
 
-    def untrained(self, bench: Bench, seed: int) -> Network:
+    def untrained(self, session: Session, seed: int) -> Network:
         return planted.Planted(self.task, seed)
 
 
 class MiniSystem(System):
-    label, says_other, seed = "mini-ioi", True, 21
+    label = "mini-ioi"
+    says_other = True
+    seed = 21
 
     def __init__(self, n_names: int, model_seed: int = 21, untrained_seed: int = 121) -> None:
         self.task = ioi_task("mini_ioi", n_names)
         self.model_seed: int = model_seed
         self.untrained_seed = untrained_seed
         self._tokens = mini.word_tokens(self.task)
-        self.shape = mini.N_BLOCKS + 1, self._tokens.shape[1], mini.WIDTH
-        self.flops = 24 * mini.N_BLOCKS * self._tokens.shape[1] * mini.WIDTH**2
+        self.shape = StreamShape(mini.N_BLOCKS + 1, self._tokens.shape[1], mini.WIDTH)
+        self.flops = _flops_of_blocks(self.shape)
         self.checkpoint: str = f"mini-ioi-{digest([n_names, model_seed])}.pt"
 
-    def network(self, bench: Bench) -> Network:
+    def network(self, session: Session) -> Network:
         """Training does not repeat to the bit on another processor, so a resumed run reloads it."""
-        saved = bench.store.work_file(self.checkpoint)
+        saved = session.store.work_file(self.checkpoint)
         model = mini.build_mini(self.task, self.model_seed, trained=not saved.exists())
         if saved.exists():
             model.load_state_dict(torch.load(saved, weights_only=True))
         else:
-            torch.save(model.state_dict(), partial := saved.with_suffix(".partial"))
-            partial.replace(saved)
-        return self._patchable(model, bench)
+            unfinished = saved.with_suffix(".partial")
+            torch.save(model.state_dict(), unfinished)
+            unfinished.replace(saved)
+        return self._patchable(model, session)
 
-    def unwired(self, bench: Bench, seed: int) -> Network:
-        return self._patchable(mini.build_mini(self.task, seed, trained=False), bench)
+    def unwired(self, session: Session, seed: int) -> Network:
+        return self._patchable(mini.build_mini(self.task, seed, trained=False), session)
 
-    def _patchable(self, model: mini.Mini, bench: Bench) -> Network:
+    def _patchable(self, model: mini.Mini, session: Session) -> Network:
         meaning = np.arange(model.head.out_features).clip(max=len(self.task.answers))
-        return Transformer(model.for_engine(bench.device), self._tokens, meaning, bench.chunk)
+        return Transformer(model.for_engine(session.device), self._tokens, meaning, session.chunk)
 
 
 class PretrainedSystem(System):
     pretrained = True
 
     def __init__(self, task: Task, source: ModelSource, seed: int = 0) -> None:
-        self.task, self._source, self.seed = task, source, seed
-        self.label, self.revision = source.label, source.revision
-        self.says_other, self.n_parameters = not task.forced_choice, source.n_parameters
+        self.task = task
+        self.seed = seed
+        self.label = source.label
+        self.revision = source.revision
+        self.says_other = not task.forced_choice
+        self.n_parameters = source.n_parameters
+        self._source = source
         self._tokenizer: Any = load_tokenizer(source)
         if self._tokenizer is None:
             raise InputError(f"{source.label} has no tokenizer, which the prompts' text needs")
@@ -116,16 +132,17 @@ class PretrainedSystem(System):
             forms = self._tokenizer([answer, f" {answer}"], add_special_tokens=False)["input_ids"]
             if min(map(len, forms)) > 1:
                 raise InputError(f"the answer {answer!r} is not one token of {source.label}")
-        n_layers, d = source.graph.n_layers, source.config.hidden_size
-        self.shape = n_layers + 1, self._tokens.shape[1], d
-        self.flops = 24 * n_layers * self.shape[1] * d**2
-        self.flops += 4 * d * source.config.vocab_size * self.says_other
+        d = source.config.hidden_size
+        self.shape = StreamShape(source.graph.n_layers + 1, self._tokens.shape[1], d)
+        self.flops = _flops_of_blocks(self.shape)
+        if self.says_other:  # then all of the vocabulary is decoded
+            self.flops += 4 * d * source.config.vocab_size
 
-    def network(self, bench: Bench) -> Network:
-        return self._patchable(bench.model(self._source), bench)
+    def network(self, session: Session) -> Network:
+        return self._patchable(session.model(self._source), session)
 
-    def unwired(self, bench: Bench, seed: int) -> Network:
-        return self._patchable(unwired(bench.model(self._source), seed), bench)
+    def unwired(self, session: Session, seed: int) -> Network:
+        return self._patchable(unwired(session.model(self._source), seed), session)
 
     def _encode(self, texts: list[str]) -> Ints:
         """A site is a position, so all prompts must be of one length."""
@@ -133,7 +150,8 @@ class PretrainedSystem(System):
         limit = self._source.config.max_position_embeddings
         lengths = [len(ids) for ids in encoded]
         usual = max(set(lengths), key=lengths.count)
-        if odd := [f"{t!r} has {n}" for t, n in zip(texts, lengths, strict=True) if n != usual]:
+        odd = [f"{text!r} has {n}" for text, n in zip(texts, lengths, strict=True) if n != usual]
+        if odd:
             raise InputError(
                 f"the prompts must be of one length in tokens of {self.label}; most have {usual}, "
                 f"but {'; '.join(first_few(odd, 5))}"
@@ -152,12 +170,18 @@ class PretrainedSystem(System):
         meaning[: len(spelt)] = [index.get(text.strip(), len(index)) for text in spelt]
         return meaning
 
-    def _patchable(self, model: Model, bench: Bench) -> Network:
+    def _patchable(self, model: Model, session: Session) -> Network:
         meaning = self._meaning
         if self.task.forced_choice:
             kept = np.flatnonzero(meaning < len(self.task.answers))
-            model, meaning = replace(model, w_u=model.w_u[kept], b_u=model.b_u[kept]), meaning[kept]
-        return Transformer(model, self._tokens, meaning, bench.chunk)
+            model = replace(model, w_u=model.w_u[kept], b_u=model.b_u[kept])
+            meaning = meaning[kept]
+        return Transformer(model, self._tokens, meaning, session.chunk)
+
+
+def _flops_of_blocks(shape: StreamShape) -> int:
+    """A block has about 12 d² weights, and each costs two operations a token."""
+    return 2 * 12 * shape.width**2 * (shape.n_layers - 1) * shape.n_tokens
 
 
 def built_in(section: Mdl, design: str, folder: Path) -> System:
@@ -168,5 +192,6 @@ def built_in(section: Mdl, design: str, folder: Path) -> System:
         return PlantedSystem(**seeds)
     if section.setting == "mini_ioi":
         return MiniSystem(4 if published else len(NAMES), **seeds)
+    assert section.setting == "gpt2_ioi"
     task = ioi_task("gpt2_ioi", 3 if published else len(NAMES))
     return PretrainedSystem(task, find_model("gpt2", folder), seed=31)

@@ -45,7 +45,9 @@ class Task:
         prompts: Sequence[Prompt],
         forced_choice: bool = False,
     ) -> None:
-        self.name, self.prompts, self.forced_choice = name, list(prompts), forced_choice
+        self.name = name
+        self.prompts = list(prompts)
+        self.forced_choice = forced_choice
         self.variables = {variable: list(values) for variable, values in variables.items()}
         self._check_names(hypotheses)
         self.sizes = [len(values) for values in self.variables.values()]
@@ -75,7 +77,8 @@ class Task:
         for name, values in self.variables.items():
             if len(set(values)) < max(2, len(values)):
                 raise InputError(f"the variable {name} needs two or more values, without repeats")
-        if (n := prod(self.sizes)) > MAX_COMBINATIONS:
+        n = prod(self.sizes)
+        if n > MAX_COMBINATIONS:
             raise InputError(
                 f"the values have {n:,} combinations; the limit is {MAX_COMBINATIONS:,}"
             )
@@ -100,7 +103,8 @@ class Task:
                 f", but the variables are {', '.join(self.variables)}"
             )
         for name, values in self.variables.items():
-            if (value := prompt.values[name]) not in values:
+            value = prompt.values[name]
+            if value not in values:
                 hint = suggest(str(value), map(repr, values))
                 raise InputError(f"in the prompt {prompt.text!r}, {name} is {value!r}; {hint}")
         return [values.index(prompt.values[name]) for name, values in self.variables.items()]

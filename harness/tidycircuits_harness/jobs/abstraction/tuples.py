@@ -11,7 +11,7 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import Ints, sha, swapped
 
 Words = NDArray[np.str_]
-_DRAWS = {"val": 100, "test": 400, "shift": 400}  # per variable
+_N_TUPLES = {"val": 100, "test": 400, "shift": 400}  # per variable
 _HELD_OUT = 6 / 28  # the share of units in each of val and test
 
 
@@ -43,28 +43,34 @@ class Tuples:
 
 def minimal_pairs(task: Task) -> Tuples:
     """The tuples of `locked`: all IOI pairs that differ in one variable, split by hash."""
-    names, found = list(task.variables), []
+    names = list(task.variables)
+    tuples = []
     spelt = [f"{n1},{n2},{r + 1}" for n1, n2, r in task.values.T]
     for shift, family in ((False, "canonical"), (True, "shift")):
         rows = []
         for base, source in product(np.flatnonzero(task.shift == shift), repeat=2):
-            if (
-                len(differing := np.flatnonzero(task.values[:, base] != task.values[:, source]))
-                == 1
-            ):
+            differing = np.flatnonzero(task.values[:, base] != task.values[:, source])
+            if len(differing) == 1:
                 ends = f"base:{spelt[base]}", f"source:{spelt[source]}"
                 v = differing[0]
                 rows.append((sha(task.name, family, *ends, names[v]), v, base, source))
-        n_train, n_val = len(rows) * 3 // 5, len(rows) // 5
+        n_train = len(rows) * 3 // 5
+        n_val = len(rows) // 5
         for i, (group_id, *rest) in enumerate(sorted(rows, key=lambda row: sha(row[0]))):
-            split = "train" if i < n_train else "val" if i < n_train + n_val else "test"
-            found.append((group_id, "shift" if shift else split, *rest))
-    return Tuples(*map(np.array, zip(*found, strict=True)))
+            if shift:
+                split = "shift"
+            elif i < n_train:
+                split = "train"
+            else:
+                split = "val" if i < n_train + n_val else "test"
+            tuples.append((group_id, split, *rest))
+    return Tuples(*map(np.array, zip(*tuples, strict=True)))
 
 
 def shuffled(tuples: Tuples, seed: int) -> Tuples:
     """Sources permuted within each variable's train and val tuples, never by the identity."""
-    random, source = np.random.default_rng(seed), tuples.source.copy()
+    random = np.random.default_rng(seed)
+    source = tuples.source.copy()
     for split, v in product(("train", "val"), np.unique(tuples.variable)):
         rows = order = tuples.where(split, v)
         while len(rows) > 1 and (order == rows).all():
@@ -75,13 +81,19 @@ def shuffled(tuples: Tuples, seed: int) -> Tuples:
 
 def split_prompts(task: Task, seed: int) -> Words:
     """Each prompt's split under `calibrated`. Train shows every value of every variable."""
+    # A prompt that names no unit is a unit of its own.
     keys = [(0, i) if p.unit is None else (1, p.unit) for i, p in enumerate(task.prompts)]
-    own = dict.fromkeys(key for key, shift in zip(keys, task.shift, strict=True) if not shift)
-    number = {key: i for i, key in enumerate(own)}
-    if (held_out := round(len(own) * _HELD_OUT)) < 1:
-        raise InputError(f"the prompts form {len(own)} units, too few for train, val and test")
-    labels = np.repeat(["val", "test", "train"], [held_out, held_out, len(own) - 2 * held_out])
-    units, random = [number.get(key, 0) for key in keys], np.random.default_rng([seed, 0])
+    canonical = dict.fromkeys(key for key, shift in zip(keys, task.shift, strict=True) if not shift)
+    number = {key: i for i, key in enumerate(canonical)}
+    held_out = round(len(canonical) * _HELD_OUT)
+    if held_out < 1:
+        raise InputError(
+            f"the prompts form {len(canonical)} units, too few for train, val and test"
+        )
+    n_train = len(canonical) - 2 * held_out
+    labels = np.repeat(["val", "test", "train"], [held_out, held_out, n_train])
+    units = [number.get(key, 0) for key in keys]
+    random = np.random.default_rng([seed, 0])
     for _ in range(1000):
         splits = np.where(task.shift, "shift", random.permutation(labels)[units])
         unseen = [
@@ -100,9 +112,10 @@ def split_prompts(task: Task, seed: int) -> Words:
 
 def free_pairs(task: Task, splits: Words, seed: int) -> Tuples:
     """The tuples of `calibrated`: any two prompts of a split whose swap some prompt shows."""
-    random, parts = np.random.default_rng([seed, 1]), []
+    random = np.random.default_rng([seed, 1])
+    parts = []
     occurring = task.strides @ task.values
-    for (split, n), (v, name) in product(_DRAWS.items(), enumerate(task.variables)):
+    for (split, n), (v, name) in product(_N_TUPLES.items(), enumerate(task.variables)):
         members = np.flatnonzero(splits == split)
         base, source = np.repeat(members, len(members)), np.tile(members, len(members))
         allowed = np.flatnonzero(

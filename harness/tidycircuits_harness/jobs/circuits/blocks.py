@@ -8,126 +8,151 @@ from typing import Any
 import pyarrow as pa
 
 from tidycircuits_harness.engine.objectives import OBJECTIVES
-from tidycircuits_harness.jobs.circuits.auto_circuit import require_installed
-from tidycircuits_harness.jobs.circuits.cost import Sizes
+from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
 from tidycircuits_harness.jobs.circuits.rows import empty_circuit, whole_model
-from tidycircuits_harness.jobs.circuits.searches import Search
+from tidycircuits_harness.jobs.circuits.searches import Search, SearchJob
 from tidycircuits_harness.jobs.circuits.sweep import SweptThreshold, choose
-from tidycircuits_harness.jobs.resolved import Setting
+from tidycircuits_harness.jobs.work import HASHED_FIRST_VERSION, ResolvedStudy
 from tidycircuits_harness.models.loading import ModelSource
 from tidycircuits_harness.study.circuits import Discovery, Sweep
+from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError, prefixed
 from tidycircuits_schemas.store.circuits import Row, circuit_row
 
-# Part of every job's identity. Raise a number when a change gives that method other results.
-_VERSIONS = {"acdc": 1, "acdc-fast": 1, "auto-circuit": 1, "eap": 1, "eap-ig": 1}
 
-
-def plan_searches(setting: Setting, source: ModelSource) -> tuple[list[Search], list[Evaluation]]:
+def plan_searches(
+    resolved: ResolvedStudy, source: ModelSource
+) -> tuple[list[Search], list[Evaluation]]:
     """A model's searches, and the evaluations that its sweeps choose thresholds by.
 
     Searches on the same prompts are neighbours, so that they can share their preparation.
     """
-    found: dict[str, Search] = {}
+    by_entry: dict[str, Search] = {}
     validations = []
-    for i, block in enumerate(setting.study.discovery, start=1):
+    for i, block in enumerate(resolved.study.discovery, start=1):
+        if not block.has_model(source.label):
+            continue
         with prefixed(f"in discovery[{i}], "):
-            if not block.has_model(source.label):
-                continue
-            searches: list[Search] = []
-            steps: list[Evaluation] = []
-            choice = None
-            if block.sweep:
-                searches, steps = _sweep(setting, block, block.sweep, source)
-                choice = choose(block.sweep, steps[0], steps[1:], setting.store)
-                steps.append(replace(steps[0], circuits=(empty_circuit(source),)))
-            for cell in _cells(setting, block):
-                searches += _expand(setting, block, source, SetKey(*cell, "train"), choice)
-            validations += steps
+            searches, evaluations = _plan_block(resolved, block, source)
+            validations += evaluations
             for search in searches:
-                if found.setdefault(search.unit, search).settings != search.settings:
+                if by_entry.setdefault(search.entry, search).settings != search.settings:
                     raise InputError(
                         "an earlier block gives its circuits the same name, with other "
                         'settings; tell them apart with variant = "NAME"'
                     )
-    place = {cell: i for i, cell in enumerate(setting.prompts.cells)}
-    ordered = sorted(
-        found.values(), key=lambda s: (s.circuit["kind"] != "sweep", place[s.train[:2]])
-    )
-    return ordered, validations
+    cell_order = {cell: i for i, cell in enumerate(resolved.prompts.cells)}
+
+    def sweeps_first(search: Search) -> tuple[bool, int]:
+        cell = search.train.condition, search.train.draw
+        return search.circuit["kind"] != "sweep", cell_order[cell]
+
+    return sorted(by_entry.values(), key=sweeps_first), validations
 
 
-def _cells(setting: Setting, block: Discovery) -> list[tuple[str, int]]:
-    return [cell for cell in setting.prompts.cells if block.has_draw(cell[1])]
+def _plan_block(
+    resolved: ResolvedStudy, block: Discovery, source: ModelSource
+) -> tuple[list[Search], list[Evaluation]]:
+    searches: list[Search] = []
+    evaluations: list[Evaluation] = []
+    choice = None
+    if block.sweep:
+        searches, evaluations = _sweep(resolved, block, block.sweep, source)
+        of_model, *of_searches = evaluations
+        choice = choose(block.sweep, of_model, of_searches, resolved.store)
+        evaluations.append(replace(of_model, circuits=(empty_circuit(source),)))
+    for cell in _cells(resolved, block):
+        searches += _searches_on(resolved, block, source, SetKey(*cell, "train"), choice)
+    return searches, evaluations
+
+
+def _cells(resolved: ResolvedStudy, block: Discovery) -> list[tuple[str, int]]:
+    return [(condition, draw) for condition, draw in resolved.prompts.cells if block.has_draw(draw)]
 
 
 def _sweep(
-    setting: Setting, block: Discovery, sweep: Sweep, source: ModelSource
+    resolved: ResolvedStudy, block: Discovery, sweep: Sweep, source: ModelSource
 ) -> tuple[list[Search], list[Evaluation]]:
     """The evaluations are of the full model, and then of each search."""
-    cells = _cells(setting, block)
-    usual = "control" if any(name == "control" for name, _ in cells) else cells[0][0]
-    cell = sweep.condition or usual, cells[0][1] if sweep.draw is None else sweep.draw
-    if (test := SetKey(*cell, "validation")) not in setting.prompts.sets:
+    cells = _cells(resolved, block)
+    first_condition, first_draw = cells[0]
+    has_control = any(condition == "control" for condition, _ in cells)
+    condition = sweep.condition or ("control" if has_control else first_condition)
+    draw = first_draw if sweep.draw is None else sweep.draw
+    test = SetKey(condition, draw, "validation")
+    if test not in resolved.prompts.sets:
         raise InputError(
-            f"the sweep needs validation prompts of condition {cell[0]}, draw {cell[1]}, and the "
+            f"the sweep needs validation prompts of condition {condition}, draw {draw}, and the "
             "task has none"
         )
     tried = block.model_copy(update={"threshold": sweep.thresholds, "seed": block.seed[:1]})
-    searches = list(_expand(setting, tried, source, SetKey(*cell, "train"), None, "sweep"))
+    train = SetKey(condition, draw, "train")
+    searches = list(_searches_on(resolved, tried, source, train, None, kind="sweep"))
     circuits = [whole_model(source), *(search.circuit for search in searches)]
-    sizes = Sizes(source, rows := setting.prompts.sets[test], setting.chunk)
-    return searches, [Evaluation((circuit,), source, test, rows, sizes) for circuit in circuits]
+    rows = resolved.prompts.sets[test]
+    costs = CostModel(source, rows, resolved.chunk)
+    return searches, [Evaluation((circuit,), source, test, rows, costs) for circuit in circuits]
 
 
-def _expand(
-    setting: Setting,
+def _searches_on(
+    resolved: ResolvedStudy,
     block: Discovery,
     source: ModelSource,
     train: SetKey,
     choice: SweptThreshold | None,
     kind: str = "discovered",
 ) -> Iterator[Search]:
-    rows = _discovery_prompts(setting, block, train)
-    if block.method == "auto-circuit" and (source.graph.split or source.activation == "swiglu"):
-        raise InputError("auto-circuit is run only on GPT-2 and GPT-NeoX, with joint ports")
-    settings: dict[str, Any] = {"prompts": len(rows), "version": _VERSIONS[block.method]}
-    if block.method == "eap-ig":
-        settings |= {"integrate": block.integrate, "steps": block.steps}
+    """A block's searches on one set of prompts."""
+    method = METHODS[block.method]
+    rows = _discovery_prompts(resolved, block, source, train)
+    settings: dict[str, Any] = {"prompts": len(rows), **HASHED_FIRST_VERSION}
+    settings |= {name: getattr(block, name) for name in method.settings}
     if block.other_objective:
         settings["objective"] = block.other_objective
-    identity: Row = {"model": source.label, "method": block.method, "variant": block.variant_name}
-    identity |= {"condition": train.condition, "draw": train.draw}
+    shared: Row = {
+        "model": source.label,
+        "method": method.name,
+        "variant": block.variant_name,
+        "condition": train.condition,
+        "draw": train.draw,
+    }
 
-    def search(job: str, *needs: str, **own: object) -> Search:
-        circuit = circuit_row(identity | own)
-        told = identity | own | settings
-        return Search(job, told, circuit, source, train, rows, needs, choice, block.controls)
+    def search(job: SearchJob, scored: Row | None = None, **columns: object) -> Search:
+        identity = shared | columns
+        circuit = circuit_row(identity)
+        return Search(
+            job, identity | settings, circuit, source, train, rows, scored, choice, block.controls
+        )
 
-    for threshold, seed in product([choice.threshold] if choice else block.threshold, block.seed):
-        yield search("discover", kind=kind, threshold=threshold, seed=seed)
-    if block.size:
-        if max(block.size) > (n_edges := source.graph.n_edges()):
+    if method.search:
+        thresholds = [choice.threshold] if choice else block.threshold
+        for threshold, seed in product(thresholds, block.seed):
+            yield search("discover", kind=kind, threshold=threshold, seed=seed)
+    if method.score:
+        n_edges = source.graph.n_edges()
+        if max(block.size) > n_edges:
             raise InputError(f"size is {max(block.size)}, but {source.label} has {n_edges} edges")
-        yield (scoring := search("score", kind="scored"))
+        scoring = search("score", kind="scored")
+        yield scoring
         for size in block.size:
-            yield search("select", scoring.unit, kind=kind, size=size, selection=block.selection)
+            yield search("select", scoring.circuit, kind=kind, size=size, selection=block.selection)
 
 
-def _discovery_prompts(setting: Setting, block: Discovery, train: SetKey) -> pa.Table:
+def _discovery_prompts(
+    resolved: ResolvedStudy, block: Discovery, source: ModelSource, train: SetKey
+) -> pa.Table:
+    method = METHODS[block.method]
     cell = f"condition {train.condition}, draw {train.draw}"
-    if train not in setting.prompts.sets:
+    if train not in resolved.prompts.sets:
         raise InputError(f"{cell} has no prompts in the train split")
-    rows = setting.prompts.sets[train][: block.prompts]
+    rows = resolved.prompts.sets[train][: block.prompts]
     if len(rows) < (block.prompts or 0):
         raise InputError(f"prompts is {block.prompts}, but {cell} has {len(rows)} to train on")
-    objective = OBJECTIVES[block.objective or block.usual_objective]
+    objective = OBJECTIVES[block.objective or method.usual_objective]
     if objective.difference and rows["wrong"].null_count:
-        raise InputError(f"{block.method} needs a wrong answer for every prompt of {cell}")
-    if block.method == "auto-circuit":
-        require_installed()
-        if len({len(ids) for ids in rows["clean"].to_pylist()}) > 1:
-            raise InputError(f"auto-circuit needs prompts of one length, and {cell} has several")
+        raise InputError(f"{method.name} needs a wrong answer for every prompt of {cell}")
+    if method.check:
+        method.check(source, rows, cell)
     return rows

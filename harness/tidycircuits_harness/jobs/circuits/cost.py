@@ -1,60 +1,77 @@
 """What finding and evaluating a circuit costs, from the model's shape."""
 
-from typing import Any
+import pyarrow as pa
 
-from tidycircuits_harness.discovery.fast import sketches_for
 from tidycircuits_harness.engine.batch import patched_length
 from tidycircuits_harness.jobs.work import Cost
 from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.study.methods import Method, Settings, StepFlops
+
+_FLOAT = 4  # bytes
+_MOST_WORKING_BYTES = 2 << 30
+_SHARE_A_PREPARATION = 5  # evaluations, about
 
 
-class Sizes:
-    """Operations and bytes. The factors are fitted to runs of Pythia-70m and 160m on a CPU."""
+def flops_per_token(source: ModelSource) -> int:
+    """Two for each weight of the layers: four matrices in attention, and two in the MLP."""
+    d: int = source.config.hidden_size
+    return 2 * source.graph.n_layers * d * (4 * d + 2 * source.d_mlp)
 
-    def __init__(self, source: ModelSource, prompts: Any, chunk: int | None) -> None:
-        clean, corrupt = prompts["clean"].to_pylist(), prompts["corrupt"].to_pylist()
-        self._graph, d = source.graph, source.config.hidden_size
-        patched, longest = patched_length(clean, corrupt), max(map(len, clean))
-        per_position = 2 * len(clean) * self._graph.n_layers * d * (4 * d + 2 * source.d_mlp)
-        self._pass = per_position * patched
+
+class CostModel:
+    """Operations and bytes. The factors are fitted to Pythia-70m and 160m on a CPU."""
+
+    def __init__(self, source: ModelSource, prompts: pa.Table, chunk: int | None) -> None:
+        graph, config = source.graph, source.config
+        d = config.hidden_size
+        clean = prompts["clean"].to_pylist()
+        n = len(clean)
+        patched = patched_length(clean, prompts["corrupt"].to_pylist())
+        longest = max(map(len, clean))
+
+        per_position = n * flops_per_token(source)
+        self._steps = StepFlops(
+            graph,
+            patched_pass=per_position * patched,
+            unembedding=2 * n * d * config.vocab_size,
+            flip=2 * n * patched * d * d / graph.n_heads,
+        )
         self._whole_pass = per_position * longest
-        self._prepare = per_position * (longest + patched)
-        self._unembed = 2 * len(clean) * d * source.config.vocab_size
-        self._flip = 2 * len(clean) * patched * d * d / self._graph.n_heads
-        vector = 4 * len(clean) * d
-        self._weights, self._n_prompts = source.weight_bytes, len(clean)
-        self._batches = vector * self._graph.n_layers * (2 * longest + 6 * patched)
-        self._logits = 12 * len(clean) * source.config.vocab_size
-        self.prepared_bytes = self._batches + self._logits / 3
-        self._state = vector * patched * len(self._graph.nodes) * (1 + self._graph.ports) / 2
-        self._working = min(4 * self._state * min(1, (chunk or len(clean)) / len(clean)), 2 << 30)
+        self._preparation = per_position * (longest + patched)
 
-    def search(self, method: str, settings: dict[str, Any]) -> Cost:
-        n_edges = self._graph.n_edges()
-        if method == "select":  # it follows the scoring, and shares its preparation
-            return Cost(self._pass + self._unembed, self._peak(self._batches + self._logits))
-        if method == "acdc":
-            flops, states = n_edges * 0.2 * self._pass, 3
-            if settings.get("objective") == "prob_diff":  # no estimate spares it the vocabulary
-                flops += n_edges * self._unembed
-        elif method == "acdc-fast":
-            flops, states = (
-                8 * self._graph.n_layers * self._pass + 12 * n_edges * self._flip,
-                3 + sketches_for(settings["prompts"]),
-            )
-        elif method == "auto-circuit":
-            flops, states = n_edges * (3 * self._pass + 10 * self._unembed), 8
-        else:
-            flops, states = 3 * settings.get("steps", 1) * self._pass, 0
-        held = self._batches + self._logits + states * self._state
+        vector = _FLOAT * n * d  # the bytes of one for each prompt
+        self._n_prompts = n
+        self._weights = source.weight_bytes
+        # Keys and values at all positions, and what both passes leave at the patched ones.
+        batches = vector * graph.n_layers * (2 * longest + 6 * patched)
+        logits = _FLOAT * n * config.vocab_size
+        self.prepared_bytes = batches + logits
+        self._problem_bytes = batches + 3 * logits
+        # The outputs of all sources, and the inputs of all ports, at the patched positions.
+        self._state = vector * patched * len(graph.nodes) * (1 + graph.ports) / 2
+        share_at_once = min(1, (chunk or n) / n)
+        self._working = min(4 * self._state * share_at_once, _MOST_WORKING_BYTES)
+
+    def search(self, method: Method, settings: Settings) -> Cost:
+        effort = method.effort(self._steps, settings)
         return Cost(
-            self._prepare + flops, self._peak(held), prompts=self._n_prompts, chunked=not states
+            self._preparation + effort.flops,
+            self._peak(self._problem_bytes + effort.states * self._state),
+            prompts=self._n_prompts,
+            chunked=not effort.states,
         )
 
+    def selection(self) -> Cost:
+        """It follows the scoring, and shares its preparation."""
+        flops = self._steps.patched_pass + self._steps.unembedding
+        return Cost(flops, self._peak(self._problem_bytes))
+
     def evaluation(self, n_circuits: int, ablation: str) -> Cost:
-        """About five evaluations share a preparation."""
-        run = self._pass if ablation == "resample" else 1.5 * self._whole_pass
-        return Cost(self._prepare / 5 + n_circuits * (run + 2 * self._unembed), self._peak(0))
+        """Only under resampling do the positions before the first difference need no pass."""
+        one_pass = self._steps.patched_pass if ablation == "resample" else 1.5 * self._whole_pass
+        per_circuit = one_pass + 2 * self._steps.unembedding
+        flops = self._preparation / _SHARE_A_PREPARATION + n_circuits * per_circuit
+        return Cost(flops, self._peak(0))
 
     def _peak(self, held: float) -> float:
         return self._weights + held + self._working / 2

@@ -6,133 +6,140 @@ from itertools import product
 
 import pyarrow as pa
 
+from tidycircuits_harness.jobs.circuits import derived
 from tidycircuits_harness.jobs.circuits.blocks import plan_searches
-from tidycircuits_harness.jobs.circuits.controls import Controlled, plan_controls
-from tidycircuits_harness.jobs.circuits.cost import Sizes
-from tidycircuits_harness.jobs.circuits.derived import JOB
+from tidycircuits_harness.jobs.circuits.controls import PlannedControls, plan_controls
+from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
 from tidycircuits_harness.jobs.circuits.rows import (
-    edges_unit,
+    edges_entry,
     empty_circuit,
     read_mask,
     whole_model,
 )
-from tidycircuits_harness.jobs.resolved import Setting
-from tidycircuits_harness.jobs.work import Work
+from tidycircuits_harness.jobs.work import ResolvedStudy, Work
 from tidycircuits_harness.models.loading import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.kinds.circuits import circuit_kind
 from tidycircuits_schemas.store.circuits import Row
-from tidycircuits_schemas.store.jobs import Recipe
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.jobs import Job
 from tidycircuits_schemas.tables import ABLATIONS, GRANULARITIES
 
-_USUAL_VIEW = ("resample", "edge")
-_BASELINES = ("full", "empty")
-_ON_OWN_CONDITION = ("complement", "outside_core", "random", "curve")
-_MEANS_ONLY = ("random", "core_plus_random", "curve")
+_USUAL_VIEW = ("resample", "edge")  # an ablation and a granularity
+_VIEWS = list(dict.fromkeys([_USUAL_VIEW, *product(ABLATIONS, GRANULARITIES)]))
 
 
-def circuits_and_work(setting: Setting) -> tuple[list[Row], list[Work]]:
+def circuits_and_work(resolved: ResolvedStudy) -> tuple[list[Row], list[Work]]:
     """The study's own circuits or, if it finds none, those in the store; and all the work."""
-    everything, work = [], []
-    stored, made = _stored(setting), _derived_jobs(setting)
-    for model, source in setting.models.items():
-        known = [row for row in stored if row["model"] == model]
-        searches, validations = plan_searches(setting, source)
-        found = [s.circuit for s in searches if s.circuit["kind"] == "discovered"]
-        if not setting.study.discovery:
-            found = [row for row in known if setting.store.owner(edges_unit(row))]
-            for row in found:  # imported edges were checked without the model's true shape
-                read_mask(setting.store, source.graph, row)
-        blocks = plan_controls(setting, source, searches, found, known)
-        derived = {family.name: family for block in blocks for family in block.derived}
-        steps = [*validations, *_evaluations(setting, source, found, blocks)]
-        first = [step.makes for step in baselines(setting, source)] if searches else []
+    all_circuits: list[Row] = []
+    work: list[Work] = []
+    all_stored = _stored_circuits(resolved)
+    jobs_of_family = _derived_jobs(resolved.store)
+    for model, source in resolved.models.items():
+        stored = [row for row in all_stored if row["model"] == model]
+        searches, validations = plan_searches(resolved, source)
+        if resolved.study.discovery:
+            circuits = [s.circuit for s in searches if s.circuit["kind"] == "discovered"]
+        else:
+            circuits = [row for row in stored if resolved.store.owner(edges_entry(row))]
+            for row in circuits:  # imported edges were checked without the model's true shape
+                read_mask(resolved.store, source.graph, row)
+        blocks = plan_controls(resolved, source, searches, circuits, stored)
+        families = {family.name: family for block in blocks for family in block.derived}
+        evaluations = [*validations, *_evaluations(resolved, source, circuits, blocks)]
+        distinct = {evaluation.makes: evaluation for evaluation in evaluations}
+        first = [baseline.makes for baseline in baselines(resolved, source)] if searches else []
 
-        work += [search.work(setting.chunk) for search in searches]
-        work += [family.work(made[name]) for name, family in derived.items()]
-        work += {s.makes: s.work(first=s.makes in first) for s in steps}.values()
-        everything += found
-    return everything, work
+        work += [search.work(resolved.chunk) for search in searches]
+        work += [family.work(jobs_of_family[name]) for name, family in families.items()]
+        work += [evaluation.work(first=makes in first) for makes, evaluation in distinct.items()]
+        all_circuits += circuits
+    return all_circuits, work
 
 
-def baselines(setting: Setting, source: ModelSource) -> list[Evaluation]:
+def baselines(resolved: ResolvedStudy, source: ModelSource) -> list[Evaluation]:
     """The full model on the test sets of the first draw, which shows whether it can do the task."""
-    tests = _test_sets(setting, source)
+    tests = _test_sets(resolved, source)
     draw = min((key.draw for key in tests), default=None)
     whole = (whole_model(source),)
     return [
-        Evaluation(whole, source, key, rows, Sizes(source, rows, setting.chunk))
+        Evaluation(whole, source, key, rows, CostModel(source, rows, resolved.chunk))
         for key, rows in tests.items()
         if key.draw == draw
     ]
 
 
-def _stored(setting: Setting) -> list[Row]:
+def _stored_circuits(resolved: ResolvedStudy) -> list[Row]:
     """The store's circuits, but for the baselines and those that a sweep or [controls] made."""
-    store, models = setting.store, setting.models
-    if not models or (setting.study.discovery and not setting.study.controls):
+    store, study = resolved.store, resolved.study
+    if not resolved.models or (study.discovery and not study.controls):
         return []
-    rows = [row for row in store.read("circuits").to_pylist() if row["kind"] not in _BASELINES]
+    rows = store.read("circuits").to_pylist()
+    rows = [row for row in rows if not circuit_kind(row["kind"]).is_baseline]
     labels = sorted({row["model"] for row in rows})
-    if labels and not setting.study.discovery and models.keys().isdisjoint(labels):
+    if labels and not study.discovery and resolved.models.keys().isdisjoint(labels):
         raise InputError(
             f"it has no [[discovery]], and {store.path} has no circuits of its models; "
             f"the store's models are {', '.join(labels)}"
         )
-    owners = (store.owner(edges_unit(row)) for row in rows)
-    return [
-        row
-        for row, owner in zip(rows, owners, strict=True)
-        if row["kind"] != "sweep" and not (owner and owner.recipe.kind == JOB)
-    ]
+
+    def is_derived_here(circuit: Row) -> bool:
+        owner = store.owner(edges_entry(circuit))
+        return owner is not None and owner.recipe.kind == derived.JOB
+
+    return [row for row in rows if row["kind"] != "sweep" and not is_derived_here(row)]
 
 
-def _derived_jobs(setting: Setting) -> dict[str, list[tuple[Recipe, list[str]]]]:
-    made = defaultdict(list)
-    for job in setting.store.jobs.values():
-        if job.recipe.kind == JOB and "family" in job.recipe.settings:  # an example's are merged
-            made[job.recipe.settings["family"]].append((job.recipe, list(job.claims)))
-    return made
+def _derived_jobs(store: DiskStore) -> dict[str, list[Job]]:
+    """By the name of their family. The merged jobs of an example store have none."""
+    jobs = defaultdict(list)
+    for job in store.jobs.values():
+        if job.recipe.kind == derived.JOB and "family" in job.recipe.settings:
+            jobs[job.recipe.settings["family"]].append(job)
+    return jobs
 
 
-def _test_sets(setting: Setting, source: ModelSource) -> dict[SetKey, pa.Table]:
+def _test_sets(resolved: ResolvedStudy, source: ModelSource) -> dict[SetKey, pa.Table]:
     """Those of the draws in which the model has circuits to find, or else all."""
-    blocks = [block for block in setting.study.discovery if block.has_model(source.label)]
+    blocks = [block for block in resolved.study.discovery if block.has_model(source.label)]
     return {
         key: rows[: source.test_prompts]
-        for key, rows in setting.prompts.sets.items()
+        for key, rows in resolved.prompts.sets.items()
         if key.split == "test" and (not blocks or any(b.has_draw(key.draw) for b in blocks))
     }
 
 
 def _evaluations(
-    setting: Setting, source: ModelSource, found: list[Row], blocks: list[Controlled]
+    resolved: ResolvedStudy, source: ModelSource, circuits: list[Row], blocks: list[PlannedControls]
 ) -> Iterator[Evaluation]:
     """Those on one test set under one ablation are neighbours, and share their preparation.
 
     Wherever anything is scored, so is the empty circuit, which is the zero of faithfulness.
     """
-    given = {circuit["circuit_id"] for circuit in found}
-    for test, rows in _test_sets(setting, source).items():
-        sizes = Sizes(source, rows, setting.chunk)
-        for view in dict.fromkeys([_USUAL_VIEW, *product(ABLATIONS, GRANULARITIES)]):
-            plain = [whole_model(source), *found] if view == _USUAL_VIEW else []
-            groups: list[tuple[Row, ...]] = [
-                (circuit,) for circuit in plain if circuit["draw"] in (None, test.draw)
-            ]
-            groups += [group for block in blocks for group in _asked_by(block, test, *view)]
+    keep_outcomes = {circuit["circuit_id"] for circuit in circuits}  # whatever their kind
+    for test, rows in _test_sets(resolved, source).items():
+        costs = CostModel(source, rows, resolved.chunk)
+        for view in _VIEWS:
+            groups: list[tuple[Row, ...]] = []
+            if view == _USUAL_VIEW:
+                groups += [(c,) for c in (whole_model(source), *circuits) if _is_in_draw(c, test)]
+            for block in blocks:
+                groups += _asked_by(block, test, *view)
             if groups:
                 groups.append((empty_circuit(source),))
             for group in groups:
-                means_only = group[0]["kind"] in _MEANS_ONLY and group[0]["circuit_id"] not in given
-                step = Evaluation(group, source, test, rows, sizes, *view, means_only)
-                if not step.is_imported(setting.store):
-                    yield step
+                first = group[0]
+                is_many = circuit_kind(first["kind"]).means_only
+                means_only = is_many and first["circuit_id"] not in keep_outcomes
+                evaluation = Evaluation(group, source, test, rows, costs, *view, means_only)
+                if not evaluation.is_imported(resolved.store):
+                    yield evaluation
 
 
 def _asked_by(
-    block: Controlled, test: SetKey, ablation: str, granularity: str
+    block: PlannedControls, test: SetKey, ablation: str, granularity: str
 ) -> Iterator[tuple[Row, ...]]:
     """The circuits that a block scores on a test set. Those in a tuple make one job."""
     controls = block.controls
@@ -140,14 +147,24 @@ def _asked_by(
         return
     if (ablation, granularity) != _USUAL_VIEW:
         if ablation in controls.ablations and granularity in controls.granularities:
-            cores = [family.circuits[-1] for family in block.derived if family.kind == "core"]
-            yield from ((c,) for c in (*block.circuits, *cores) if c["draw"] in (None, test.draw))
+            cores = [family.circuits[-1] for family in block.derived if family.kind.name == "core"]
+            yield from ((c,) for c in (*block.circuits, *cores) if _is_in_draw(c, test))
         return
-    for circuit in block.circuits if controls.cross_draw else []:
-        if (circuit["kind"], circuit["condition"]) == ("discovered", test.condition):
-            yield (circuit,)
+    if controls.cross_draw:
+        for circuit in block.circuits:
+            if circuit["kind"] == "discovered" and circuit["condition"] == test.condition:
+                yield (circuit,)
     for family in block.derived:
         first = family.circuits[0]
-        at_home = family.kind not in _ON_OWN_CONDITION or first["condition"] == test.condition
-        if at_home and first["draw"] in (None, test.draw):
-            yield from [family.circuits] if family.kind in _MEANS_ONLY else zip(family.circuits)
+        is_elsewhere = family.kind.on_own_condition and first["condition"] != test.condition
+        if is_elsewhere or not _is_in_draw(first, test):
+            continue
+        if family.kind.means_only:
+            yield family.circuits
+        else:
+            yield from ((circuit,) for circuit in family.circuits)
+
+
+def _is_in_draw(circuit: Row, test: SetKey) -> bool:
+    """A circuit that has no draw is in all."""
+    return circuit["draw"] in (None, test.draw)

@@ -16,7 +16,7 @@ from tidycircuits_schemas.errors import InputError, first_few, prefixed
 from tidycircuits_schemas.graph import Graph, Mask
 from tidycircuits_schemas.store.circuits import Row, circuit_row
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import unit_name
+from tidycircuits_schemas.store.entries import entry_name
 from tidycircuits_schemas.tables import IDENTITY, Table
 from tidycircuits_schemas.tables.checks import describe
 
@@ -27,7 +27,8 @@ def label(circuit: Row) -> str:
         return f"{circuit['model']}, the full model"
     if circuit["kind"] == "empty":
         return f"{circuit['model']}, the empty circuit"
-    rest = {name: circuit[name] for name in IDENTITY[2:] if circuit[name] != "discovered"}
+    others = [name for name in IDENTITY if name not in ("model", "method")]
+    rest = {name: circuit[name] for name in others if circuit[name] != "discovered"}
     return f"{circuit['model']}, {circuit['method']}, {describe(rest)}"
 
 
@@ -45,29 +46,40 @@ def empty_circuit(source: ModelSource) -> Row:
     return circuit_row({"model": source.label, "method": "none", "kind": "empty"})
 
 
-def edges_unit(circuit: Row) -> str:
-    return unit_name("edges", circuit["circuit_id"])
+def edges_entry(circuit: Row) -> str:
+    return entry_name("edges", circuit["circuit_id"])
+
+
+def scores_entry(circuit: Row) -> str:
+    return entry_name("scores", circuit["circuit_id"])
+
+
+def model_entry(source: ModelSource) -> str:
+    return entry_name("models", source.label)
 
 
 def read_mask(store: DiskStore, graph: Graph, circuit: Row) -> Mask:
     """A stored circuit's edges in the graph of its model."""
-    rows = store.read_unit(edges_unit(circuit)).to_pydict()
+    rows = store.read_entry(edges_entry(circuit)).to_pydict()
     with prefixed(f"cannot evaluate the circuit ({label(circuit)}): "):
         if not graph.split and set(rows["port"]) - {"joint"}:
             raise InputError('it has q, k and v ports; write ports = "split" in the study')
         return graph.mask(zip(rows["src"], rows["dst"], rows["port"], strict=True))
 
 
-def read_scores(store: DiskStore, graph: Graph, unit: str) -> Scores:
+def read_scores(store: DiskStore, graph: Graph, scored: Row) -> Scores:
     """Stored scores, shaped like a mask."""
-    rows, scores = store.read_unit(unit).to_pydict(), np.zeros(graph.full().shape)
-    for src, dst, port, score in zip(*map(rows.get, ("src", "dst", "port", "score")), strict=True):
+    rows = store.read_entry(scores_entry(scored)).to_pydict()
+    scores = np.zeros(graph.full().shape)
+    columns = (rows[name] for name in ("src", "dst", "port", "score"))
+    for src, dst, port, score in zip(*columns, strict=True):
         scores[graph.rows(dst, port), graph.index[src]] = score
     return scores
 
 
 def edge_rows(table: Table, graph: Graph, circuit: Row, keep: Mask, **columns: Any) -> pa.Table:
-    (rows, sources), nodes = np.nonzero(keep), pa.array(graph.nodes)
+    rows, sources = np.nonzero(keep)
+    nodes = pa.array(graph.nodes)
     ends = {"src": nodes.take(sources), "dst": nodes.take(rows // graph.ports)}
     return table_of(table, circuit, **ends, port=pa.array(graph.row_ports).take(rows), **columns)
 
@@ -98,8 +110,9 @@ def batches(model: Model, rows: pa.Table, chunk: int | None) -> Iterator[Batch]:
 
 
 def require_finite(values: torch.Tensor, model: str, key: SetKey, rows: pa.Table | None) -> None:
-    """`values` has one entry per row, or with no `rows` speaks for the whole set."""
-    if len(bad := (~values.isfinite()).nonzero()):
+    """`values` has one number per row, or with no `rows` speaks for the whole set."""
+    bad = (~values.isfinite()).nonzero()
+    if len(bad):
         prompt = None if rows is None else rows["prompt"][int(bad[0])].as_py()
         where = describe(key._asdict() | {"prompt": prompt})
         raise InputError(f"{model} computes NaN or infinity for {where}")

@@ -1,165 +1,169 @@
-"""Finding circuits, and scoring edges."""
+"""The jobs of a discovery method: searching for a circuit, scoring edges, and selecting some."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import torch
 
-from tidycircuits_harness.discovery.acdc import acdc
-from tidycircuits_harness.discovery.attribution import attribute, select
-from tidycircuits_harness.discovery.fast import acdc_fast
-from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
+from tidycircuits_harness.discovery.attribution import select
+from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
-from tidycircuits_harness.jobs.circuits.auto_circuit import AutoCircuit
-from tidycircuits_harness.jobs.circuits.cost import Sizes
+from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.rows import (
     batches,
     edge_rows,
-    edges_unit,
+    edges_entry,
     label,
+    model_entry,
     read_scores,
     require_finite,
+    scores_entry,
     targets,
     twins,
 )
 from tidycircuits_harness.jobs.circuits.sweep import SweptThreshold
-from tidycircuits_harness.jobs.session import Bench
-from tidycircuits_harness.jobs.work import Work
+from tidycircuits_harness.jobs.session import Session
+from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work
 from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.study.methods import METHODS, Method, MethodInput
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.store.circuits import Row, circuits_table
-from tidycircuits_schemas.store.jobs import Recipe, unit_name
 from tidycircuits_schemas.tables import EDGES, SCORES
 
-_ROUNDING = 1e-4  # of a loss
+SearchJob = Literal["discover", "score", "select"]
 
 
 @dataclass(frozen=True)
 class Search:
     """A job that finds one circuit (`discover` or `select`) or scores all edges (`score`)."""
 
-    job: str
+    job: SearchJob
     settings: dict[str, Any]
     circuit: Row
     source: ModelSource
     train: SetKey
     rows: pa.Table
-    needs: tuple[str, ...] = ()  # for `select`, the scores
+    scored: Row | None = None  # for `select`, the row of `circuits` that names its scores
     chosen: SweptThreshold | None = None  # how a sweep gives the threshold
     controlled: bool = True  # whether [controls] applies to it
 
     @property
-    def unit(self) -> str:
-        if self.job == "score":
-            return unit_name("scores", self.circuit["circuit_id"])
-        return edges_unit(self.circuit)
+    def method(self) -> Method:
+        return METHODS[self.circuit["method"]]
+
+    @property
+    def entry(self) -> str:
+        return scores_entry(self.circuit) if self.job == "score" else edges_entry(self.circuit)
 
     def work(self, chunk: int | None) -> Work:
-        kind = "select" if self.job == "select" else self.circuit["method"]
+        inputs = [model_entry(self.source), self.train.unit]
+        if self.scored:
+            inputs.append(scores_entry(self.scored))
+        computes = {"discover": self._discover, "score": self._score, "select": self._select}
         return Work(
-            kind,
-            self.source.label,
-            label(self.circuit),
-            (self.unit,),
-            self._run,
-            lambda: Sizes(self.source, self.rows, chunk).search(kind, self.settings),
-            (*self.needs, *(self.chosen.needs if self.chosen else ())),
-            Recipe(self.job, self.settings),
+            kind=self.job,
+            version=self.method.version,
+            goals=[Goal(self.entry, self.settings, inputs)],
+            compute=computes[self.job],
+            cost=partial(self._cost, chunk),
+            model=self.source.label,
+            label=label(self.circuit),
+            forecast_as="select" if self.job == "select" else self.method.name,
+            after=self.chosen.waits_for if self.chosen else (),
             dealt=self.job != "select",
         )
 
-    def _run(self, bench: Bench) -> str:
-        name, graph = self.source.label, self.source.graph
-        problem = self._problem(bench)
-        read = [unit_name("models", name), self.train.unit, *self.needs]
-        recipe = Recipe(self.job, self.settings, bench.inputs(*read))
-        if self.job == "score":
-            tables = {"circuits": circuits_table([self.circuit])}
-            bench.commit(recipe, tables | {"scores": self._score(bench, problem)})
-            return f"{graph.n_edges()} edges scored"
+    def _cost(self, chunk: int | None) -> Cost:
+        costs = CostModel(self.source, self.rows, chunk)
+        if self.job == "select":
+            return costs.selection()
+        return costs.search(self.method, self.settings)
 
-        saved = bench.store.work_file(f"{recipe.id}.npz")
-        keep = self._find(bench, problem, saved)
-        kl, size = problem.kl(keep), int(keep.sum())
-        require_finite(torch.tensor([kl]), name, self.train, None)
+    def _discover(self, session: Session) -> Output:
+        assert self.method.search
+        problem = self._problem(session, self._objective)
+        saved = session.checkpoint_file()
+        watcher = Watcher(session.progress, lambda checkpoint: _save(saved, checkpoint))
+        given = self._input(problem, watcher, _restore(saved))
+        keep = self.method.search(given)
+        output = self._circuit_output(problem, keep)
+        doubt = self.method.doubt(given, keep) if self.method.doubt else None
+        if doubt:
+            session.say(f"Warning: the circuit ({label(self.circuit)}) {doubt}")
+        return replace(output, tidy_up=partial(saved.unlink, missing_ok=True))
+
+    def _score(self, session: Session) -> Output:
+        assert self.method.score
+        graph = self.source.graph
+        problem = self._problem(session, "kl")  # that of the selections, which follow
+        scores = self.method.score(self._input(problem, Watcher(session.progress), None))
+        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
+        meaning = f"estimated {OBJECTIVES[self._objective].effect} from keeping the edge"
+        constants = self.circuit | {"meaning": meaning}
+        full = graph.full()
         tables = {
-            "circuits": circuits_table([self.circuit | {"n_edges": size}]),
-            "edges": edge_rows(EDGES, graph, self.circuit, keep),
+            "circuits": circuits_table([self.circuit]),
+            "scores": edge_rows(SCORES, graph, constants, full, score=pa.array(scores[full])),
         }
-        notes = {"threshold_rule": self.chosen.rule} if self.chosen else {}
-        bench.commit(recipe, tables, train_kl=kl, **notes)
-        saved.unlink(missing_ok=True)
-        if self.circuit["method"] == "acdc-fast":
-            self._warn_if_astray(bench, problem.loss(keep), graph.n_edges() - size)
-        return f"{size} edges, KL {kl:.3f}"
+        return Output(tables, f"{graph.n_edges()} edges scored")
 
-    def _warn_if_astray(self, bench: Bench, loss: float, n_dropped: int) -> None:
-        """Under ACDC's rule, each dropped edge adds less than a threshold to the loss."""
-        most = self.circuit["threshold"] * n_dropped
-        if loss > most + _ROUNDING:
-            bench.say(
-                f"Warning: the circuit ({label(self.circuit)}) has a loss of {loss:.3g}, and "
-                f"ACDC's rule allows at most {most:.3g}. The approximation has failed, as it can "
-                "on a model that is almost certain of its answers; use acdc"
-            )
+    def _select(self, session: Session) -> Output:
+        assert self.scored
+        graph = self.source.graph
+        problem = self._problem(session, "kl")
+        scores = read_scores(session.store, graph, self.scored)
+        keep = select(graph, scores, self.circuit["size"], self.circuit["selection"])
+        return self._circuit_output(problem, keep)
 
-    def _problem(self, bench: Bench) -> Problem:
+    @property
+    def _objective(self) -> ObjectiveName:
+        objective: ObjectiveName = self.settings.get("objective", self.method.usual_objective)
+        return objective
+
+    def _problem(self, session: Session, objective: ObjectiveName) -> Problem:
         """Thresholds, seeds and methods on the same prompts share one preparation."""
-        model = bench.model(self.source)
+        model = session.model(self.source)
+        difference = OBJECTIVES[objective].difference
 
         def prepare() -> Problem:
-            prepared = list(batches(model, self.rows, bench.chunk))
-            for run in ("clean", "corrupt"):
-                finals = torch.cat([getattr(batch, run).inputs[-1][0, -1] for batch in prepared])
+            prepared = list(batches(model, self.rows, session.chunk))
+            for twin in ("clean", "corrupt"):
+                finals = torch.cat([getattr(batch, twin).inputs[-1][0, -1] for batch in prepared])
                 require_finite(finals.sum(1), self.source.label, self.train, self.rows)
-            return Problem(model, prepared, make(model, *targets(self.rows)) if make else None)
+            if difference is None:
+                return Problem(model, prepared)
+            return Problem(model, prepared, difference(model, *targets(self.rows)))
 
-        objective: ObjectiveName = "kl"  # scoring and selecting need a problem only for its KL
-        if self.job == "discover":
-            objective = self.settings.get("objective", objective)
-        make = OBJECTIVES[objective].difference
-        return bench.kept((self.train, len(self.rows), objective), prepare)
+        return session.kept((self.train, len(self.rows), objective), prepare)
 
-    def _find(self, bench: Bench, problem: Problem, saved: Path) -> Mask:
-        graph = self.source.graph
-        if self.job == "select":
-            scores = read_scores(bench.store, graph, self.needs[0])
-            return select(graph, scores, self.circuit["size"], self.circuit["selection"])
-        method, threshold, seed = (self.circuit[name] for name in ("method", "threshold", "seed"))
-        start, watcher = _restore(saved), Watcher(bench.progress, lambda at: _save(saved, at))
-        if method == "acdc-fast":
-            return acdc_fast(problem, threshold=threshold, seed=seed, start=start, watcher=watcher)
-        order = edge_order(graph, seed)
-        if method == "acdc":
-            return acdc(problem, threshold=threshold, order=order, start=start, watcher=watcher)
-        answers, wrong = ([tokens[0] for tokens in side] for side in targets(self.rows))
-        peer = AutoCircuit(problem.model, *twins(self.rows), answers, wrong)
-        return peer.acdc(threshold, order)
+    def _input(self, problem: Problem, watcher: Watcher, start: Checkpoint | None) -> MethodInput:
+        clean, corrupt = twins(self.rows)
+        answers, wrong = targets(self.rows)
+        return MethodInput(problem, clean, corrupt, answers, wrong, self.settings, watcher, start)
 
-    def _score(self, bench: Bench, problem: Problem) -> pa.Table:
-        settings, graph = self.settings, self.source.graph
-        scores = attribute(
-            problem.model,
-            problem.batches,
-            *targets(self.rows),
-            watcher=Watcher(bench.progress),
-            **{k: settings[k] for k in ("objective", "integrate", "steps") if k in settings},
-        )
-        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
-        effect = OBJECTIVES[settings.get("objective", "logit_diff")].effect
-        meaning = f"estimated {effect} from keeping the edge"
-        full, circuit = graph.full(), self.circuit | {"meaning": meaning}
-        return edge_rows(SCORES, graph, circuit, full, score=pa.array(scores[full]))
+    def _circuit_output(self, problem: Problem, keep: Mask) -> Output:
+        kl = problem.kl(keep)
+        require_finite(torch.tensor([kl]), self.source.label, self.train, None)
+        size = int(keep.sum())
+        tables = {
+            "circuits": circuits_table([self.circuit | {"n_edges": size}]),
+            "edges": edge_rows(EDGES, self.source.graph, self.circuit, keep),
+        }
+        provenance: dict[str, Any] = {"train_kl": kl}
+        if self.chosen:
+            provenance["threshold_rule"] = self.chosen.rule
+        return Output(tables, f"{size} edges, KL {kl:.3f}", provenance)
 
 
 def _save(path: Path, checkpoint: Checkpoint) -> None:
-    partial = path.with_suffix(".partial.npz")
-    np.savez_compressed(partial, keep=checkpoint.keep, step=checkpoint.step)
-    partial.replace(path)
+    unfinished = path.with_suffix(".partial.npz")
+    np.savez_compressed(unfinished, keep=checkpoint.keep, step=checkpoint.step)
+    unfinished.replace(path)
 
 
 def _restore(path: Path) -> Checkpoint | None:

@@ -7,8 +7,11 @@ from math import exp, factorial, log, prod, sqrt
 from statistics import fmean
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tidycircuits_harness.jobs.circuits.rows import edges_unit, twins
+from tidycircuits_harness.jobs.circuits.jobs import baselines
+from tidycircuits_harness.jobs.circuits.rows import edges_entry, twins
+from tidycircuits_harness.jobs.work import ResolvedStudy
 from tidycircuits_harness.models.loading import ModelSource
 from tidycircuits_harness.study.circuits import Discovery
 from tidycircuits_harness.tasks.prompts import Prompts, SetKey
@@ -19,7 +22,7 @@ from tidycircuits_schemas.kinds.design_limits import (
     MOST_COUNT_RATIO,
     MOST_SHARING,
 )
-from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, TWO_WAY_CHANCE
 from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.tables import PROMPTS
@@ -31,7 +34,8 @@ Design = dict[Cell, int | None]  # the most discovery prompts of each circuit, i
 
 # Circuits that agree in these columns get one verdict.
 _GROUP = ("model", "method", "variant", "threshold", "size", "selection", "seed")
-_NAMED = 3
+_MOST_GROUPS_NAMED = 3
+_LEAST_GAIN = 0.1  # in accuracy, over guessing
 _ONLY_GENUINE = "the verdict can be genuine, but neither phantom nor no_difference"
 
 
@@ -49,17 +53,21 @@ def shortfalls(
     designs = _planned(blocks, most_tests, prompts.cells)
     if store:
         stored = _stored(store, most_tests)
-        designs = {g: stored.get(g, {}) | own for g, own in designs.items()} if blocks else stored
+        if blocks:
+            designs = {group: stored.get(group, {}) | design for group, design in designs.items()}
+        else:
+            designs = stored
     elif not blocks:
         designs = {_group_of({"model": m}): dict.fromkeys(prompts.cells) for m in most_tests}
 
-    judge = _Judge(prompts, store)
+    judge = _DesignJudge(prompts, store)
     judged: dict[object, list[str]] = {}
     affected = defaultdict(list)
     for group, design in designs.items():
         named: Row = dict(zip(_GROUP, group, strict=True))
         limit = most_tests[named["model"]]
-        if (alike := (frozenset(design.items()), limit)) not in judged:
+        alike = frozenset(design.items()), limit
+        if alike not in judged:
             judged[alike] = list(judge.faults(design, limit))
         for fault in judged[alike]:
             affected[fault].append(describe(named))
@@ -69,8 +77,34 @@ def shortfalls(
         if len(groups) == len(designs):
             notes.append(fault)
         else:
-            notes.append(f"for ({'; '.join(first_few(groups, _NAMED))}), {fault}")
+            notes.append(f"for ({'; '.join(first_few(groups, _MOST_GROUPS_NAMED))}), {fault}")
     return notes
+
+
+def inabilities(resolved: ResolvedStudy, source: ModelSource) -> Iterator[str]:
+    """A sentence per condition on which the full model is hardly better than guessing."""
+    for baseline in baselines(resolved, source):
+        (entry,) = baseline.makes
+        if not resolved.store.owner(entry):
+            continue
+        outcomes = resolved.store.read_entry(entry)
+        two_way = pc.any(baseline.rows["two_way"]).as_py()
+        chance = TWO_WAY_CHANCE if two_way else 0
+        accuracy = pc.mean(outcomes["correct"]).as_py()
+        if accuracy >= chance + _LEAST_GAIN:
+            continue
+        sentence = (
+            f"{source.label} cannot do the task on condition {baseline.test.condition}: its "
+            f"accuracy is {accuracy:.0%} on {len(outcomes)} test prompts, so its circuits there "
+            "will explain little."
+        )
+        prefers = pc.mean(pc.greater(outcomes["logit_diff"], 0)).as_py() or 0
+        if not two_way and prefers > TWO_WAY_CHANCE + 2 * _LEAST_GAIN:
+            sentence += (
+                f" It does put the right answer above the wrong one in {prefers:.0%}; "
+                'scoring = "two-way" in [task] would count that.'
+            )
+        yield sentence
 
 
 def least_p_value(cells: Collection[Cell]) -> float:
@@ -93,16 +127,17 @@ def _planned(
     designs: dict[Group, Design] = defaultdict(dict)
     for model, block in product(labels, blocks):
         if block.has_model(model):
-            own = {cell: block.prompts for cell in cells if block.has_draw(cell[1])}
+            design = {(name, draw): block.prompts for name, draw in cells if block.has_draw(draw)}
             for circuit in _circuits_of(block):
-                designs[_group_of(circuit | {"model": model})] |= own
+                designs[_group_of(circuit | {"model": model})] |= design
     return designs
 
 
 def _stored(store: DiskStore, labels: Collection[str]) -> dict[Group, Design]:
     designs: dict[Group, Design] = defaultdict(dict)
     for circuit in store.read("circuits").to_pylist():
-        cell, job = (circuit["condition"], circuit["draw"]), store.owner(edges_unit(circuit))
+        cell = circuit["condition"], circuit["draw"]
+        job = store.owner(edges_entry(circuit))
         is_wanted = circuit["kind"] == "discovered" and circuit["model"] in labels
         if is_wanted and job and None not in cell:
             designs[_group_of(circuit)][cell] = job.recipe.settings.get("prompts")
@@ -122,11 +157,12 @@ def _circuits_of(block: Discovery) -> Iterator[Row]:
         yield named | {"threshold": threshold, "seed": seed}
 
 
-class _Judge:
+class _DesignJudge:
     """Judges designs on the study's prompts, and on the store's where the study has none."""
 
     def __init__(self, prompts: Prompts, store: DiskStore | None) -> None:
-        self._prompts, self._store = prompts, store
+        self._prompts = prompts
+        self._store = store
 
     def faults(self, design: Design, most_tests: int | None) -> Iterator[str]:
         conditions = {condition for condition, _ in design}
@@ -135,24 +171,25 @@ class _Judge:
             return
         train = {cell: self._rows(cell, "train", most) for cell, most in design.items()}
         test = {cell: self._rows(cell, "test", most_tests) for cell in design}
-        found = (
+        faults = (
             self._too_few_draws(design, len(conditions)),
             _too_few_tests(test, is_limited=most_tests is not None),
             _unequal_counts({cell: len(rows) for cell, rows in train.items() if len(rows)}),
             _shared_prompts(train),
         )
-        yield from filter(None, found)
+        yield from filter(None, faults)
 
     def _rows(self, cell: Cell, split: str, most: int | None) -> pa.Table:
         key = SetKey(*cell, split)
         if key in self._prompts.sets:
             return self._prompts.sets[key][:most]
         if self._store and self._store.owner(key.unit):
-            return self._store.read_unit(key.unit).sort_by("prompt")[:most]
+            return self._store.read_entry(key.unit).sort_by("prompt")[:most]
         return PROMPTS.schema.empty_table()
 
     def _too_few_draws(self, design: Design, n_conditions: int) -> str | None:
-        if (least := least_p_value(design)) <= ALPHA:
+        least = least_p_value(design)
+        if least <= ALPHA:
             return None
         draws = {draw for _, draw in design}
         needed = next(n for n in count(2) if factorial(n_conditions) ** (1 - n) <= ALPHA)
@@ -186,16 +223,17 @@ def _too_few_tests(test: Mapping[Cell, pa.Table], *, is_limited: bool) -> str | 
     for (condition, _), rows in test.items():
         clean, corrupt = (map(tuple, side) for side in twins(rows))
         distinct[condition].update(zip(clean, corrupt, strict=True))
-    counts = sorted((len(found), condition) for condition, found in distinct.items())
+    counts = sorted((len(pairs), condition) for condition, pairs in distinct.items())
     fewest, condition = counts[0]
     if not fewest:
-        where = f" of {condition}" if counts[-1][0] else ""
+        where = f" of {condition}" if any(distinct.values()) else ""
         return (
             f"there are no test prompts{where} to score circuits on, so there can be no verdict; "
             "give the task a test split"
         )
 
     def variance(n: int) -> float:
+        """Of a crossover when all circuits agree on each of n prompts: see LEAST_TEST_PROMPTS."""
         return 1 / (n * (n + 2))
 
     if fmean(variance(n) for n, _ in counts[:2]) < variance(LEAST_TEST_PROMPTS - 1):
@@ -219,13 +257,17 @@ def _unequal_counts(counts: Mapping[Cell, int]) -> str | None:
     relative = defaultdict(list)
     for logs in by_draw.values():
         if len(logs) > 1:
-            for condition, own in logs.items():
-                relative[condition].append(own - fmean(logs.values()))
+            for condition, log_count in logs.items():
+                relative[condition].append(log_count - fmean(logs.values()))
     ranked = sorted((fmean(values), condition) for condition, values in relative.items())
-    if not ranked or (ratio := exp(ranked[-1][0] - ranked[0][0])) <= MOST_COUNT_RATIO:
+    if not ranked:
+        return None
+    (lowest, smallest), (highest, largest) = ranked[0], ranked[-1]
+    ratio = exp(highest - lowest)
+    if ratio <= MOST_COUNT_RATIO:
         return None
     return (
-        f"{ranked[-1][1]} has {ratio:.2f} times as many discovery prompts as {ranked[0][1]}, which "
+        f"{largest} has {ratio:.2f} times as many discovery prompts as {smallest}, which "
         f"alone makes edges differ, so structure is not tested and {_ONLY_GENUINE}; write "
         f"prompts = {min(counts.values())} in [[discovery]]"
     )

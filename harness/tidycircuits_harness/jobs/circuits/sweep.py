@@ -1,60 +1,71 @@
 """Choosing a threshold from a sweep's results on validation prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
-from tidycircuits_harness.jobs.circuits.rows import edges_unit
+from tidycircuits_harness.jobs.circuits.rows import edges_entry
 from tidycircuits_harness.study.circuits import Sweep
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 
-# No work makes this unit, so what waits for it runs only once it has been planned again.
+# No work makes this entry, so what waits for it runs only once it has been planned again.
 _PENDING = "a threshold"
 
 
 class SweptThreshold(NamedTuple):
     threshold: float | None  # None until the sweep is done
     rule: str  # in words
-    needs: tuple[str, ...]
+    waits_for: tuple[str, ...]
 
 
-class _Point(NamedTuple):
+class _SweepPoint(NamedTuple):
     n_edges: int
     kl: float
     retention: float
     threshold: float
+    share: float  # of all edges
+
+
+# From points in the order of their size to those that fit, the best first.
+_Ranking = Callable[[list[_SweepPoint]], list[_SweepPoint]]
+
+
+def _smallest_faithful(sweep: Sweep) -> tuple[str, _Ranking]:
+    def best_first(points: list[_SweepPoint]) -> list[_SweepPoint]:
+        return [p for p in points if p.retention >= sweep.min_retention and p.kl < sweep.max_kl]
+
+    words = (
+        f"the smallest circuit with retention of at least {sweep.min_retention} and KL below "
+        f"{sweep.max_kl}"
+    )
+    return words, best_first
+
+
+def _best_in_range(sweep: Sweep) -> tuple[str, _Ranking]:
+    low, high = sweep.size_range
+
+    def best_first(points: list[_SweepPoint]) -> list[_SweepPoint]:
+        in_range = [point for point in points if low <= point.share <= high]
+        return sorted(in_range, key=lambda point: -point.retention)
+
+    return f"the best retention among circuits with {low} to {high} of all edges", best_first
+
+
+_RULES = {"smallest_faithful": _smallest_faithful, "best_in_range": _best_in_range}
 
 
 def choose(
     sweep: Sweep, whole: Evaluation, tried: Sequence[Evaluation], store: DiskStore
 ) -> SweptThreshold:
     """`whole` is the full model's evaluation. Ties go to the smaller circuit, then the lower KL."""
-    low, high = sweep.size_range
-    rule = (
-        f"the smallest circuit with retention of at least {sweep.min_retention} and KL below "
-        f"{sweep.max_kl}"
-        if sweep.rule == "smallest_faithful"
-        else f"the best retention among circuits with {low} to {high} of all edges"
-    )
-    if not all(store.owner(unit) for step in (whole, *tried) for unit in step.makes):
+    rule, best_first = _RULES[sweep.rule](sweep)
+    if not all(store.owner(entry) for evaluation in (whole, *tried) for entry in evaluation.makes):
         return SweptThreshold(None, rule, (_PENDING,))
 
-    accuracy, total = whole.result(store, "accuracy"), whole.source.graph.n_edges()
-    points = sorted(
-        _Point(
-            len(store.read_unit(edges_unit(step.circuits[0]))),
-            step.result(store, "kl"),
-            step.result(store, "accuracy") / accuracy if accuracy else 0,
-            step.circuits[0]["threshold"],
-        )
-        for step in tried
-    )
-    if sweep.rule == "smallest_faithful":
-        fit = [p for p in points if p.retention >= sweep.min_retention and p.kl < sweep.max_kl]
-    else:
-        fit = [p for p in points if low <= p.n_edges / total <= high]
-        fit.sort(key=lambda point: -point.retention)
+    accuracy = whole.result(store, "accuracy")
+    points = sorted(_point(evaluation, accuracy, store) for evaluation in tried)
+    fit = best_first(points)
     if not (fit and accuracy):
         cause = f"no threshold gives {rule}" if accuracy else "it gets no validation prompt right"
         raise InputError(
@@ -62,3 +73,16 @@ def choose(
             "STORE pareto`, then change the rule or give a threshold"
         )
     return SweptThreshold(fit[0].threshold, rule, ())
+
+
+def _point(evaluation: Evaluation, model_accuracy: float, store: DiskStore) -> _SweepPoint:
+    (circuit,) = evaluation.circuits
+    n_edges = len(store.read_entry(edges_entry(circuit)))
+    accuracy = evaluation.result(store, "accuracy")
+    return _SweepPoint(
+        n_edges,
+        kl=evaluation.result(store, "kl"),
+        retention=accuracy / model_accuracy if model_accuracy else 0,
+        threshold=circuit["threshold"],
+        share=n_edges / evaluation.source.graph.n_edges(),
+    )

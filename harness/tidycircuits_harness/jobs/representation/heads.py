@@ -13,17 +13,17 @@ from tidycircuits_harness.engine.answers import answer_ids, contrast
 from tidycircuits_harness.engine.batch import padded
 from tidycircuits_harness.engine.forward import ALL, inverse_scale, project, split_ports
 from tidycircuits_harness.jobs.circuits.rows import whole_model
-from tidycircuits_harness.jobs.representation.activations import Reading
+from tidycircuits_harness.jobs.representation.activations import PromptPass
 from tidycircuits_harness.jobs.representation.columns import rows_of
 from tidycircuits_harness.jobs.representation.passes import Watched
+from tidycircuits_harness.jobs.representation.scope import ModelScope
 from tidycircuits_harness.jobs.representation.scoring import Choice
-from tidycircuits_harness.jobs.representation.subject import Subject
-from tidycircuits_harness.jobs.session import Bench
+from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.study.representation import Representation
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.store.circuits import Row
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 from tidycircuits_schemas.tables.representation import ATTENTION, ATTRIBUTION, COPYING
 
 _MOST_TOKENS = 512
@@ -31,51 +31,54 @@ Measure = Callable[[Watched, Row, pa.Table], Iterator[pa.Table]]
 
 
 def head_work(
-    subject: Subject, section: Representation, key: SetKey, rows: pa.Table
+    scope: ModelScope, section: Representation, key: SetKey, rows: pa.Table
 ) -> Iterator[Work]:
-    graph, reading = subject.source.graph, Reading(subject, whole_model(subject.source), key, rows)
-    named, n_heads = {"model": subject.label} | key._asdict(), graph.n_layers * graph.n_heads
+    prompt_pass = PromptPass(scope, whole_model(scope.source), key, rows)
+    named = {"model": scope.label} | key._asdict()
+    n_heads = scope.source.graph.n_layers * scope.source.graph.n_heads
     n_tokens = pc.sum(pc.list_value_length(rows["clean"])).as_py()
-    for table, wanted, measure, size in (
+    for table, wanted, measure, bytes_per_head in (
         (ATTENTION, section.attention, _attention, 4 * n_tokens + 25 * len(rows)),
         (ATTRIBUTION, section.attribution, _attribution, 16 * len(rows)),
     ):
         if wanted:
-            yield subject.work(
+            yield scope.work(
                 table,
                 named,
-                f"{table.name}{reading.words}",
-                partial(_measured, measure, reading, named),
-                partial(subject.cost, rows, passes=0.3, written=n_heads * size),
+                f"{table.name}{prompt_pass.words}",
+                partial(_measured, measure, prompt_pass, named),
+                partial(scope.cost, rows, passes=0.3, written=n_heads * bytes_per_head),
                 sets=[key],
             )
 
 
-def copying_work(subject: Subject, sets: Sequence[pa.Table]) -> Iterator[Work]:
+def copying_work(scope: ModelScope, sets: Sequence[pa.Table]) -> Iterator[Work]:
     """One token has no others to be compared with, so a task with one answer gives no work."""
     answers = np.unique(np.concatenate([rows["answer"] for rows in sets]))
     tokens = np.random.RandomState(0).permutation(answers)[:_MOST_TOKENS].tolist()
-    size = 16 * subject.source.graph.n_layers * subject.source.graph.n_heads * len(tokens)
+    size = 16 * scope.source.graph.n_layers * scope.source.graph.n_heads * len(tokens)
     if len(tokens) > 1:
-        yield subject.work(
+        yield scope.work(
             COPYING,
-            {"model": subject.label},
+            {"model": scope.label},
             "copy scores",
-            partial(_copying, subject, tokens),
-            partial(subject.cost, sets[0], passes=0.3, written=size),
+            partial(_copying, scope, tokens),
+            partial(scope.cost, sets[0], passes=0.3, written=size),
             sets=[],
             settings={"answer_tokens": digest(tokens)},
         )
 
 
-def _measured(measure: Measure, reading: Reading, key: Row, bench: Bench) -> pa.Table:
-    return pa.concat_tables(
-        t for rows, run in reading.plain(bench) for t in measure(run, key, rows)
-    )
+def _measured(measure: Measure, prompt_pass: PromptPass, key: Row, session: Session) -> pa.Table:
+    parts: list[pa.Table] = []
+    for rows, watched in prompt_pass.plain(session):
+        parts += measure(watched, key, rows)
+    return pa.concat_tables(parts)
 
 
 def _attention(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]:
-    model, prompts = watched.model, rows["clean"].to_pylist()
+    model = watched.model
+    prompts = rows["clean"].to_pylist()
     tokens, padding = padded(model, prompts)
     columns = torch.arange(len(tokens), device=tokens.device)
     real = columns >= padding[:, None]
@@ -104,7 +107,8 @@ def _attention(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]
 
 def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]:
     """The parts sum to the logit, but for the unembedding's own bias."""
-    model, choice = watched.model, Choice.of(rows)
+    model = watched.model
+    choice = Choice.of(rows)
     ids, shares = answer_ids(model, choice.right)
     answer = F.embedding_bag(ids, model.w_u, mode="sum", per_sample_weights=shares)
     directions = torch.stack([answer, contrast(model, choice.right, choice.rival)])
@@ -112,9 +116,9 @@ def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Tabl
     writers: list[tuple[int, str, int | None, torch.Tensor]]
     writers = [(-1, "embedding", None, watched.run.embedded[-1])]
     for i, layer in enumerate(model.layers):
-        heads, own_mlp = (watched.run.outputs[j][:, -1] for j in (2 * i, 2 * i + 1))
+        heads, of_mlp = (watched.run.outputs[j][:, -1] for j in (2 * i, 2 * i + 1))
         writers += [(i, "attention", h, output) for h, output in enumerate(heads @ layer.w_o)]
-        writers += [(i, "attention", None, layer.b_o), (i, "mlp", None, own_mlp[0])]
+        writers += [(i, "attention", None, layer.b_o), (i, "mlp", None, of_mlp[0])]
     no_rival = rows["wrong"].is_null().to_numpy(zero_copy_only=False)
     for i, component, head, output in writers:
         logit, difference = (directions * output).sum(-1)
@@ -128,19 +132,20 @@ def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Tabl
 
 
 @torch.no_grad()
-def _copying(subject: Subject, tokens: list[int], bench: Bench) -> pa.Table:
-    model, parts = bench.model(subject.source), []
+def _copying(scope: ModelScope, tokens: list[int], session: Session) -> pa.Table:
+    model = session.model(scope.source)
+    parts = []
     for i, layer in enumerate(model.layers):
         values = project(model, layer, ALL, model.embed[tokens][None, None])[:, 0].chunk(3, -1)[2]
         for head, logits in enumerate(values @ (layer.w_o @ model.w_u[tokens].T)):
-            own = logits.diagonal()
-            beaten = (own[:, None] - logits).sign().sum(1) / (len(tokens) - 1)
+            of_itself = logits.diagonal()
+            beaten = (of_itself[:, None] - logits).sign().sum(1) / (len(tokens) - 1)
             parts.append(
                 rows_of(
                     COPYING,
-                    {"model": subject.label, "layer": i, "head": head},
+                    {"model": scope.label, "layer": i, "head": head},
                     token=pa.array(tokens),
-                    logit=own,
+                    logit=of_itself,
                     mean_logit=logits.mean(1),
                     percentile=(1 + beaten) / 2,
                 )

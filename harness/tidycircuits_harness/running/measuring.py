@@ -1,7 +1,7 @@
 """Measuring an abstraction of your own on a transformer, for the calibrated criterion."""
 
-import sys
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,12 +12,15 @@ from tidycircuits_harness.jobs.abstraction.jobs import RunJobs
 from tidycircuits_harness.jobs.abstraction.runs import runs_of
 from tidycircuits_harness.jobs.abstraction.systems import PretrainedSystem
 from tidycircuits_harness.jobs.abstraction.task import Prompt, Task
-from tidycircuits_harness.jobs.session import Bench, check_chunk, resolve_device
+from tidycircuits_harness.jobs.session import Session, check_chunk, resolve_device
 from tidycircuits_harness.models.loading import find_model
-from tidycircuits_harness.study.mdl import Options
+from tidycircuits_harness.running.local import do_in_turn, progress_printer
+from tidycircuits_harness.running.plan import Plan
+from tidycircuits_harness.study.mdl import MdlOptions
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import BUDGETS, MAPS
 from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.folder import StoreLike, store_folder
 
 __all__ = ["Candidate", "Prompt", "Task", "measure"]
 
@@ -38,7 +41,7 @@ class Candidate:
 def measure(
     task: Task,
     model: str | Path,
-    store: str | Path,
+    store: StoreLike,
     *,
     candidate: Candidate | None = None,
     maps: Sequence[str] = tuple(MAPS),
@@ -55,44 +58,48 @@ def measure(
 
     Every hypothesis is searched under `maps` and `budgets`, unless a `candidate` is declared.
     Without `nulls`, only fidelity can be judged. `name` begins the run's id, by default with the
-    task's name. `model`, `device`, `chunk` and `replace` are as in a study and `extract`, and as
-    there, only what the store lacks is done.
+    task's name. `model` is as in a study; `store`, `device`, `chunk` and `replace` are as in
+    `extract`, and as there, only what the store lacks is done.
     """
-
-    def say(line: str) -> None:
-        if progress:
-            print(line, file=sys.stderr, flush=True)
-
+    if not isinstance(task, Task):
+        raise InputError(f"`task` must be a Task, not {type(task).__name__}")
+    if not isinstance(model, str | os.PathLike):
+        raise InputError(f"`model` must be a name or a folder, not {type(model).__name__}")
+    if not isinstance(candidate, Candidate | None):
+        raise InputError(f"`candidate` must be a Candidate, not {type(candidate).__name__}")
     options = _options(
         name=name,
-        maps=[maps] if isinstance(maps, str) else list(maps),
-        budgets=[budgets] if isinstance(budgets, int) else list(budgets),
+        maps=_listed(maps),
+        budgets=_listed(budgets),
         nulls=None if nulls else [],
-        candidate=candidate and asdict(candidate),
+        candidate=asdict(candidate) if candidate else None,
         search=candidate is None,
         seed=seed,
     )
     check_chunk(chunk)
-    disk = DiskStore(Path(store), create=True)
-    bench = Bench(disk, resolve_device(device), chunk, say)
+    disk = DiskStore(store_folder(store), create=True)
+    session = Session(disk, resolve_device(device), chunk, progress_printer(progress))
     source = find_model(str(model), Path())
     (run,) = runs_of(PretrainedSystem(task, source), "calibrated", options)
-    first, *_ = works = list(RunJobs(run).work())
-    owner = disk.owner(first.makes[0])
-    if owner and first.recipe and owner.recipe.settings != first.recipe.settings:
-        if not replace:
-            raise disk.refusal(first.makes[0], first.recipe)
-        bench.model(source)  # a model that cannot be loaded must cost no stored result
-        disk.remove(first.makes)
-    for i, work in enumerate(works, start=1):
-        if not all(map(disk.owner, work.makes)):
-            say(f"[{i}/{len(works)}] {work.label}: {work.run(bench)}")
+    plan = Plan(disk, {source.label: source}, RunJobs(run).work)
+    plan.refuse_clashes(may_replace=replace)
+    if plan.stale():
+        session.model(source)  # a model that cannot be loaded must cost no stored result
+    plan.prepare_store(may_replace=replace)
+    do_in_turn(plan, session, plan.work, bars=progress)
     return run.id
 
 
-def _options(**given: object) -> Options:
+def _listed(given: object) -> list[object]:
+    """One value will do for a list of one."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [given]
+
+
+def _options(**given: object) -> MdlOptions:
     try:
-        return Options.model_validate(given)
+        return MdlOptions.model_validate(given)
     except ValidationError as error:
         fault = error.errors()[0]
         cause = fault["msg"].removeprefix("Value error, ")
