@@ -91,5 +91,5 @@ def test_the_host_s_memory_is_that_of_the_tightest_control_group_plus_swap(tmp_p
     assert forecast.host_bytes(tmp_path) == float("inf")
     assert write("proc/meminfo", "MemTotal: 100 kB\nSwapTotal: 1 kB\nHugePages: 0\n") == 101 * 1024
     write("proc/self/cgroup", "0::/slurm/job\n")
-    assert write("sys/fs/cgroup/slurm/job/forecast.max", "max\n") == 101 * 1024
-    assert write("sys/fs/cgroup/slurm/forecast.max", "4096\n") == 5 * 1024
+    assert write("sys/fs/cgroup/slurm/job/memory.max", "max\n") == 101 * 1024
+    assert write("sys/fs/cgroup/slurm/memory.max", "4096\n") == 5 * 1024

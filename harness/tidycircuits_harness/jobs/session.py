@@ -48,6 +48,12 @@ class _LoadedModel(NamedTuple):
     provenance: dict[str, Any]
 
 
+class _Preparation(NamedTuple):
+    key: Hashable
+    value: object
+    provenance: dict[str, Any]  # of the model that it was made with
+
+
 class Session:
     """One process's means of doing work, which outlast each piece of it."""
 
@@ -59,7 +65,7 @@ class Session:
         self.chunk = chunk
         self.say = say
         self._loaded: _LoadedModel | None = None
-        self._kept: tuple[Hashable, object] | None = None
+        self._kept: _Preparation | None = None
         self._software = {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
             "matmul_precision": torch.get_float32_matmul_precision(),
@@ -97,10 +103,12 @@ class Session:
 
     def kept(self, key: Hashable, make: Callable[[], T]) -> T:
         """A preparation that neighbouring work shares. Only the latest is kept."""
-        if self._kept is None or self._kept[0] != key:
+        if self._kept is None or self._kept.key != key:
             self._kept = None
-            self._kept = key, make()
-        return cast(T, self._kept[1])
+            value = make()
+            self._kept = _Preparation(key, value, self._of_model)
+        self._of_model = self._of_model or self._kept.provenance
+        return cast(T, self._kept.value)
 
     def provenance(self, of_job: Mapping[str, Any]) -> dict[str, Any]:
         """With the software, the model if the job used one, and the seconds on the clock."""

@@ -26,7 +26,6 @@ class Metric:
     description: str = ""  # of its column
     is_flag: bool = False  # its column is true or false for each prompt
     required: bool = False  # every row of `outcomes` has its column
-    needs_wrong: bool = False  # its column is null for a prompt that has no wrong answer
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -93,7 +92,6 @@ METRIC_NAMED = {
             "logit difference",
             "logit_diff",
             description="The answer's logit minus the wrong token's.",
-            needs_wrong=True,
         ),
         Metric(
             "prob_diff",
@@ -103,7 +101,6 @@ METRIC_NAMED = {
             high=1,
             margin=0.05,
             description="The probability of the right tokens minus that of the wrong ones.",
-            needs_wrong=True,
         ),
         _faithfulness("faithfulness", "faithfulness", "logit_diff", "prob_diff", "kl"),
         _faithfulness("faithfulness_logit_diff", "faithfulness of logit difference", "logit_diff"),

@@ -12,7 +12,7 @@ from torch import Tensor
 from tidycircuits_harness.engine.ablation import prepare_ablated
 from tidycircuits_harness.engine.batch import Batch, working_bytes
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.engine.outcomes import measure_outcomes
+from tidycircuits_harness.engine.outcomes import MEASUREMENTS, measure_outcomes
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.rows import (
     edges_entry,
@@ -29,7 +29,6 @@ from tidycircuits_harness.jobs.work import Goal, Output, Work
 from tidycircuits_harness.models.loading import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask, whole_sources
-from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 from tidycircuits_schemas.store.circuits import Row, circuits_table
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_name
@@ -100,7 +99,8 @@ class Evaluation:
         circuits = [circuit for circuit in self.circuits if session.lacks(self._entry(circuit))]
         masks = [self._mask(session.store, circuit) for circuit in circuits]
         batches = self._batches(session, model)
-        results = measure_outcomes(model, batches, masks, *targets(self.rows))
+        two_way = self.rows["two_way"].fill_null(False).to_pylist()
+        results = measure_outcomes(model, batches, masks, *targets(self.rows), two_way)
         outcomes = [self._outcomes(*pair) for pair in zip(circuits, results, strict=True)]
         means = [row for pair in zip(circuits, outcomes, strict=True) for row in self._means(*pair)]
         all_outcomes = pa.concat_tables(outcomes)
@@ -130,11 +130,9 @@ class Evaluation:
         rows = self.rows
         require_finite(result["kl"], self.source.label, self.test, rows)
         columns = {name: pa.array(values.numpy()) for name, values in result.items()}
-        for metric, name in METRIC_SOURCES.items():
-            if METRIC_NAMED[metric].needs_wrong:
+        for name, measurement in MEASUREMENTS.items():
+            if measurement.needs_wrong:
                 columns[name] = pc.if_else(rows["wrong"].is_null(), None, columns[name])
-        two_way = rows["two_way"].fill_null(False)
-        columns["correct"] = pc.if_else(two_way, columns["beats_wrong"], columns["correct"])
         constants = self._key(circuit) | {"chance": None}  # `two_way` in `prompts` tells it
         return table_of(OUTCOMES, constants, prompt=rows["prompt"], **columns)
 

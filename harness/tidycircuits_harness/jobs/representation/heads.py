@@ -14,10 +14,9 @@ from tidycircuits_harness.engine.batch import padded
 from tidycircuits_harness.engine.forward import ALL, inverse_scale, project, split_ports
 from tidycircuits_harness.jobs.circuits.rows import whole_model
 from tidycircuits_harness.jobs.representation.activations import PromptPass
-from tidycircuits_harness.jobs.representation.columns import rows_of
+from tidycircuits_harness.jobs.representation.columns import Choice, rows_of
 from tidycircuits_harness.jobs.representation.passes import Watched
 from tidycircuits_harness.jobs.representation.scope import ModelScope
-from tidycircuits_harness.jobs.representation.scoring import Choice
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.study.representation import Representation

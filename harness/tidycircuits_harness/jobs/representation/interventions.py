@@ -13,11 +13,10 @@ import pyarrow as pa
 from tidycircuits_harness.engine.ablation import final_stream, prepare_ablated
 from tidycircuits_harness.engine.forward import unembed
 from tidycircuits_harness.jobs.circuits.rows import twins
-from tidycircuits_harness.jobs.representation.columns import rows_of
+from tidycircuits_harness.jobs.representation.columns import Choice, rows_of
 from tidycircuits_harness.jobs.representation.pairs import Pairs, patchers, routes
 from tidycircuits_harness.jobs.representation.passes import Place
 from tidycircuits_harness.jobs.representation.scope import ModelScope
-from tidycircuits_harness.jobs.representation.scoring import Choice
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.study.representation import Interchange, Lesions

@@ -15,6 +15,7 @@ from tidycircuits_harness.engine.forward import unembed
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.jobs.representation.activations import PromptPass
 from tidycircuits_harness.jobs.representation.columns import (
+    Choice,
     read_weights,
     rows_of,
     weight_rows,
@@ -22,7 +23,6 @@ from tidycircuits_harness.jobs.representation.columns import (
 )
 from tidycircuits_harness.jobs.representation.passes import Place, watch
 from tidycircuits_harness.jobs.representation.scope import ModelScope, pass_key
-from tidycircuits_harness.jobs.representation.scoring import Choice
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Cost, Work
 from tidycircuits_harness.study.representation import Representation, TunedLens
