@@ -28,7 +28,7 @@ from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
 from tidycircuits_harness.engine.batch import prepare_chunks
-from tidycircuits_harness.jobs.circuits.auto_circuit import AutoCircuit
+from tidycircuits_harness.models.auto_circuit import AutoCircuit
 from tidycircuits_harness.models.loading import load_model
 from tidycircuits_harness.models.sources import find_model
 from tidycircuits_schemas.graph import reaches_logits

@@ -29,7 +29,8 @@ def per_prompt_scores(reference):
 
     from tidycircuits_harness.discovery.attribution import attribute
     from tidycircuits_harness.engine.batch import prepare_chunks
-    from tidycircuits_harness.models.loading import find_model, load_model
+    from tidycircuits_harness.models.loading import load_model
+    from tidycircuits_harness.models.sources import find_model
 
     model = load_model(find_model("pythia-70m", Path()), torch.device("cpu"))[0]
     train = pl.read_parquet(reference / "prompts.parquet").filter(split="train", draw=1)

@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tidycircuits_schemas.store.disk import DiskStore, trimmed
-from tidycircuits_schemas.store.jobs import Job, Recipe, claims_of, unit_name, without_units
+from tidycircuits_schemas.store.entries import claims_of, entry_name, without_entries
+from tidycircuits_schemas.store.jobs import Job, Recipe
 from tidycircuits_schemas.tables import TABLES
 
 Tables = dict[str, pa.Table]
@@ -40,7 +41,7 @@ def thinning(circuits: pa.Table) -> Callable[[Tables], Tables]:
         return pc.field("circuit_id").isin(of_kind(*kinds))
 
     random = of_kind("random", "core_plus_random", "without_random").to_pylist()
-    gone, prompt = {unit_name("edges", circuit) for circuit in random}, pc.field("prompt")
+    gone, prompt = {entry_name("edges", circuit) for circuit in random}, pc.field("prompt")
     usual = (pc.field("ablation") == "resample") & (pc.field("granularity") == "edge")
     stream = (pc.field("site") == "residual") & (pc.field("layer") == 3)
     kept = {
@@ -67,8 +68,8 @@ def merged_tables(store: DiskStore, jobs: Sequence[Job]) -> Tables:
         repeats = {unit for unit in job.claims if store.owner(unit) is not job}
         for name in job.n_rows:
             rows = job.read(name)
-            if repeats and TABLES[name].unit:
-                rows = without_units(TABLES[name], rows, repeats)
+            if repeats and TABLES[name].entry:
+                rows = without_entries(TABLES[name], rows, repeats)
             parts[name].append(rows)
     tables = {n: pa.concat_tables(some, promote_options="default") for n, some in parts.items()}
     if "circuits" in tables:

@@ -1,13 +1,13 @@
 # The public names. `__init__.py` reads this list, and imports each name when it is first used.
 
-from .io.copying import copy_store as copy_store
-from .io.export_circuits import export_circuits as export_circuits
-from .io.export_tables import export_table as export_table
-from .io.importing.importing import import_files as import_files
-from .io.importing.removing import remove_import as remove_import
+from .io.exporting import export_circuits as export_circuits
+from .io.exporting import export_table as export_table
+from .io.exporting import write_table as write_table
+from .io.importing.importer import import_files as import_files
+from .io.maintenance import copy_store as copy_store
+from .io.maintenance import remove_import as remove_import
+from .io.maintenance import validate as validate
 from .io.status import status as status
-from .io.table_files import write_table as write_table
-from .io.validation import validate as validate
 from .opening import InputError as InputError
 from .opening import Store as Store
 from .opening import open as open
@@ -41,11 +41,10 @@ from .verbs.abstraction.verbs import mdl_records as mdl_records
 from .verbs.abstraction.verbs import mdl_sensitivity as mdl_sensitivity
 from .verbs.abstraction.verbs import mdl_summary as mdl_summary
 from .verbs.abstraction.verbs import mdl_verdict as mdl_verdict
-from .verbs.across.battery import compare_conditions as compare_conditions
-from .verbs.across.battery import size_trend as size_trend
+from .verbs.across.comparisons import compare_conditions as compare_conditions
+from .verbs.across.comparisons import size_trend as size_trend
 from .verbs.across.features import circuit_features as circuit_features
 from .verbs.across.features import condition_pairs as condition_pairs
-from .verbs.function.controls import ablation_effects as ablation_effects
 from .verbs.function.controls import critical_sharing as critical_sharing
 from .verbs.function.controls import derived_results as derived_results
 from .verbs.function.controls import granularity_gap as granularity_gap
@@ -60,7 +59,7 @@ from .verbs.function.generalization import generalization_gap as generalization_
 from .verbs.function.prompts import agreement as agreement
 from .verbs.function.prompts import bimodality as bimodality
 from .verbs.function.thresholds import pareto_front as pareto_front
-from .verbs.function.thresholds import threshold_robustness as threshold_robustness
+from .verbs.function.transfer import ablation_effects as ablation_effects
 from .verbs.function.transfer import transfer as transfer
 from .verbs.function.transfer import transfer_matrix as transfer_matrix
 from .verbs.general.bootstrap import bootstrap as bootstrap
@@ -108,6 +107,7 @@ from .verbs.representation.readout import lens_curve as lens_curve
 from .verbs.representation.similarity import linear_cka as linear_cka
 from .verbs.representation.similarity import selectivity_preservation as selectivity_preservation
 from .verbs.structure.anatomy import anatomy as anatomy
+from .verbs.structure.anatomy import circuit_size as circuit_size
 from .verbs.structure.anatomy import hubs as hubs
 from .verbs.structure.jaccard import jaccard_by as jaccard_by
 from .verbs.structure.jaccard import jaccard_gap as jaccard_gap
@@ -125,8 +125,8 @@ from .verbs.structure.self_overlap import self_overlap as self_overlap
 from .verbs.structure.sharing import core_summary as core_summary
 from .verbs.structure.sharing import draw_stability as draw_stability
 from .verbs.structure.sharing import sharing_levels as sharing_levels
-from .verbs.structure.size import circuit_size as circuit_size
 from .verbs.structure.trend import overlap_trend as overlap_trend
 from .verbs.verdict.verbs import metric_verdicts as metric_verdicts
 from .verbs.verdict.verbs import pair_verdicts as pair_verdicts
+from .verbs.verdict.verbs import threshold_robustness as threshold_robustness
 from .verbs.verdict.verbs import verdict as verdict

@@ -11,9 +11,9 @@ from tidycircuits.core.design import average_outcomes
 from tidycircuits.core.shapes import shapes
 from tidycircuits_data import examples
 from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
-from tidycircuits_schemas.store.disk import MARKER, DiskStore
-from tidycircuits_schemas.store.folder import StoreLike, store_folder
-from tidycircuits_schemas.store.jobs import unit_name
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.entries import entry_name
+from tidycircuits_schemas.store.folder import MARKER, StoreLike, store_folder
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, METRICS, table_named
 
 
@@ -52,8 +52,10 @@ class StoreTables:
 
     def table(self, name: str) -> pl.DataFrame:
         """The rows of a table as stored, in the order of its key."""
-        if name in ("models", "conditions"):
-            return self.models if name == "models" else self.conditions
+        if name == "models":
+            return self.models
+        if name == "conditions":
+            return self.conditions
         table = table_named(name)
         if name == "activations":
             return collected(self.activations.select(table.flat.names)).sort(table.flat.key)
@@ -160,8 +162,8 @@ class StoreTables:
         ]
 
     def _n_prompts(self, circuit_id: str) -> int | None:
-        edges, scores = (unit_name(table, circuit_id) for table in ("edges", "scores"))
-        job = self._disk.owner(edges) or self._disk.owner(scores)
+        of_edges = self._disk.owner(entry_name("edges", circuit_id))
+        job = of_edges or self._disk.owner(entry_name("scores", circuit_id))
         return job.recipe.settings.get("prompts") if job else None
 
     def _with_chance(self, results: pl.DataFrame, is_accuracy: pl.Expr) -> pl.DataFrame:

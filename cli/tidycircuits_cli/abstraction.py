@@ -18,7 +18,7 @@ def frontier(
     import polars as pl
 
     import tidycircuits as tc
-    from tidycircuits_schemas.reading.files import read_table
+    from tidycircuits_schemas.reading.reader import read_table
     from tidycircuits_schemas.tables.abstraction import GROUP_BITS, RECORDS
 
     records = pl.DataFrame(read_table(file, [RECORDS]).rows)

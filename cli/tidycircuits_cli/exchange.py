@@ -66,13 +66,6 @@ def add(commands: Commands) -> None:
     commands.add(validate, "lsc")
 
 
-def analyze_flags(sub: ArgumentParser) -> None:
-    """The flags of `analyze` for circuits from other tools."""
-    scored = sub.add_argument_group("scored circuits")
-    scored.add_argument("--top-k", type=int, nargs="+", metavar="N", help="for overlap-by-size")
-    scored.add_argument("--selection", metavar="RULE", help=_SELECTIONS)
-
-
 def _export_flags(sub: ArgumentParser) -> None:
     from tidycircuits.io.formats.registry import circuit_endings, table_endings
 

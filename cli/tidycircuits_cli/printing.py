@@ -39,10 +39,10 @@ def print_rows(
     rows: "pl.DataFrame", format: str, output: Path | None = None, store: "Store | None" = None
 ) -> None:
     """To `output` if there is one, whose ending then chooses the format."""
-    from tidycircuits.io.table_files import to_csv, to_latex, to_markdown
+    from tidycircuits.io.formats.flat_tables import to_csv, to_latex, to_markdown
 
     if output:
-        from tidycircuits.io.export_tables import save
+        from tidycircuits.io.exporting import save
 
         print_written(save(rows, output, store))
     elif format == "table":
@@ -65,7 +65,7 @@ def print_table(rows: "pl.DataFrame") -> None:
     """
     from tabulate import tabulate
 
-    from tidycircuits.io.table_files import cell_text
+    from tidycircuits.io.formats.flat_tables import cell_text
 
     is_result = "term" in rows
     shown = rows.drop("reason", strict=False)

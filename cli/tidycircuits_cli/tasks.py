@@ -24,7 +24,7 @@ def count(corpus: list[Path], output: Path, **options: Any) -> None:
     require_harness()
     import polars as pl
 
-    from tidycircuits.io.table_files import check_table_file, write_table
+    from tidycircuits.io.exporting import check_table_file, write_table
     from tidycircuits_harness.tasks.token_counts import count_tokens
 
     check_table_file(output)

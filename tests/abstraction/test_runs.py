@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
-from tidycircuits.core.frames import RESULT
+from tidycircuits.core.result import VOCABULARY
 from tidycircuits_harness import dry_run, extract
 from tidycircuits_harness.jobs.abstraction import mini
 from tidycircuits_harness.jobs.abstraction.calibrated import derangements
@@ -109,7 +109,7 @@ def test_locked_reproduces_the_published_result_and_calibrated_finds_the_truth(s
 def test_results_are_in_the_one_vocabulary(store, name):
     rows = tc.analyze(store, name)
 
-    assert rows.columns[rows.columns.index("term") :][: len(RESULT)] == list(RESULT)
+    assert rows.columns[rows.columns.index("term") :][: len(VOCABULARY)] == list(VOCABULARY)
     assert rows.filter(pl.col("conf_low").is_null())["reason"].null_count() == 0
 
 

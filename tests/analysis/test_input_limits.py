@@ -15,7 +15,7 @@ import torch
 
 import tidycircuits as tc
 from circuit_files import eap_tensors, saved
-from tidycircuits_schemas.reading.files import read_table
+from tidycircuits_schemas.reading.reader import read_table
 from tidycircuits_schemas.tables import EDGES
 
 CELL = {"model": "toy", "condition": "a", "draw": 1}

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from plain_models import ARCHITECTURES, Obvious, names_of, save_tiny_model
-from tidycircuits_harness.models.loading import find_model, load_model
+from tidycircuits_harness.models.loading import load_model
+from tidycircuits_harness.models.sources import find_model
 from toy_studies import toy_study
 
 

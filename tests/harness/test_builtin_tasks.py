@@ -9,7 +9,7 @@ import pytest
 from tokenizers import Regex, Tokenizer, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from tidycircuits_harness.models.loading import find_model
+from tidycircuits_harness.models.sources import find_model
 from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.bands import Pool, study_bands
 from tidycircuits_harness.tasks.builtin import builtin_rows
@@ -17,7 +17,7 @@ from tidycircuits_harness.tasks.encoder import Encoder, model_encoder
 from tidycircuits_harness.tasks.lsc import lsc_prompts
 from tidycircuits_harness.tasks.sentences import SentencePair, sample_pairs
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 
 
 @pytest.fixture(scope="module")

@@ -7,8 +7,10 @@ import polars as pl
 import pytest
 
 import tidycircuits as tc
-from tidycircuits_harness.models.loading import find_model, load_tokenizer
-from tidycircuits_harness.tasks.bands import band_limits, read_counts
+from tidycircuits_harness.models.loading import load_tokenizer
+from tidycircuits_harness.models.sources import find_model
+from tidycircuits_harness.tasks.bands import band_limits
+from tidycircuits_harness.tasks.token_counts import read_counts
 from tidycircuits_schemas.tables import METRICS
 
 CELL = {"model": "pythia-70m", "condition": "control", "draw": 1}

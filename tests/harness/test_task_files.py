@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import PreTrainedTokenizerFast
 
-from tidycircuits_harness.models.loading import find_model
+from tidycircuits_harness.models.sources import find_model
 from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.dealing import deal, related_rows
 from tidycircuits_harness.tasks.encoder import Encoder, model_encoder

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
-from tidycircuits.core.frames import RESULT
+from tidycircuits.core.result import VOCABULARY
 from tidycircuits.questions.catalogue import KINDS
 from tidycircuits.report import answers
 from tidycircuits_harness import extract
@@ -190,7 +190,7 @@ def test_every_analysis_has_a_reading_and_one_vocabulary(control):
         rows = tc.analyze(control, name)
         assert all(text for _, text in question.report.readings(rows))
         if name != "heads":
-            assert rows.columns[rows.columns.index("term") :][: len(RESULT)] == list(RESULT)
+            assert rows.columns[rows.columns.index("term") :][: len(VOCABULARY)] == list(VOCABULARY)
             assert not rows.filter(pl.col("conf_low").is_null())["reason"].has_nulls()
         if name in ("probe", "heads", "copy-score"):
             answers.answer(control, question).plot.draw()

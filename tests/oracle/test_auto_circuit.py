@@ -12,7 +12,7 @@ from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.search import Problem, edge_order
 from tidycircuits_harness.engine.batch import prepare
-from tidycircuits_harness.jobs.circuits.auto_circuit import AutoCircuit
+from tidycircuits_harness.models.auto_circuit import AutoCircuit
 from tidycircuits_harness.models.loading import load_model
 from tidycircuits_harness.models.sources import find_model
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tidycircuits as tc
-from tidycircuits_harness.jobs.circuits.auto_circuit import _restore_old_names
+from tidycircuits_harness.models.auto_circuit import _restore_old_names
 
 CELL = {"model": "toy", "condition": "a", "draw": 1}
 

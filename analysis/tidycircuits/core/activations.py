@@ -7,7 +7,8 @@ from polars.io.plugins import register_io_source
 
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import Job, unit_key
+from tidycircuits_schemas.store.entries import entry_key
+from tidycircuits_schemas.store.jobs import Job
 from tidycircuits_schemas.tables import IDENTITY
 from tidycircuits_schemas.tables.representation import ACTIVATIONS
 
@@ -22,41 +23,48 @@ def activation_jobs(disk: DiskStore) -> list[Job]:
 
 def scan_activations(disk: DiskStore) -> pl.LazyFrame:
     """The flat table. A filter on circuits, sets and places reads only the files that it needs."""
-    flat, units = pl.Schema(ACTIVATIONS.flat.schema), _units(disk)
+    flat = pl.Schema(ACTIVATIONS.flat.schema)
+    entries = _entries(disk)
+    if entries.is_empty():
+        return flat.to_frame(eager=False)
 
     def read(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, size: int | None
     ) -> Iterator[pl.DataFrame]:
         """Polars means the `limit` to apply before the `predicate`."""
-        wanted, left = units, limit
-        if (
-            predicate is not None
-            and limit is None
-            and set(predicate.meta.root_names()) <= set(units.columns)
-        ):
-            wanted, predicate = units.filter(predicate), None
-        for (path,), own in wanted.group_by("_path", maintain_order=True):
+        wanted = entries
+        if predicate is not None and limit is None and _reads_only(predicate, entries.columns):
+            wanted = entries.filter(predicate)
+            predicate = None
+        n_left = limit
+        for (path,), of_file in wanted.group_by("_path", maintain_order=True):
             rows = pl.scan_parquet(str(path), glob=False)
-            rows = rows.join(own.lazy(), ACTIVATIONS.unit, maintain_order="left")
-            if left is not None:
-                rows = (first := rows.head(left).collect()).lazy()
-                left -= len(first)
-            rows = rows if predicate is None else rows.filter(predicate)
+            rows = rows.join(of_file.lazy(), ACTIVATIONS.entry, maintain_order="left")
+            if n_left is not None:
+                first_rows = rows.head(n_left).collect()
+                n_left -= len(first_rows)
+                rows = first_rows.lazy()
+            if predicate is not None:
+                rows = rows.filter(predicate)
             yield rows.select(columns or flat.names()).collect()
-            if left == 0:
+            if n_left == 0:
                 return
 
-    return register_io_source(read, schema=flat) if len(units) else flat.to_frame(eager=False)
+    return register_io_source(read, schema=flat)
 
 
-def _units(disk: DiskStore) -> pl.DataFrame:
-    """A row per unit, with its circuit's columns and the file of the job that owns it."""
-    rows = [
-        unit_key(unit)[1] | {"_path": str(job.folder / FILE)}
-        for job in activation_jobs(disk)
-        for unit in job.claims
-        if unit_key(unit)[0] == ACTIVATIONS.name and disk.owner(unit) is job
-    ]
+def _reads_only(predicate: pl.Expr, columns: list[str]) -> bool:
+    return set(predicate.meta.root_names()) <= set(columns)
+
+
+def _entries(disk: DiskStore) -> pl.DataFrame:
+    """A row per entry, with its circuit's columns and the file of the job that owns it."""
+    rows = []
+    for job in activation_jobs(disk):
+        for entry in job.claims:
+            table, key = entry_key(entry)
+            if table == ACTIVATIONS.name and disk.owner(entry) is job:
+                rows.append(key | {"_path": str(job.folder / FILE)})
     if not rows:
         return pl.DataFrame()
     circuits = pl.DataFrame(disk.read("circuits")).select("circuit_id", *IDENTITY)

@@ -27,13 +27,15 @@ CIRCUIT = tuple("discovery" if name == "method" else name for name in IDENTITY)
 def with_defaults(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
     """A user's frame with the key columns that a flat file may leave out."""
     types = pl.Schema(table.flat.schema)
+    given = {*rows.columns, *CELL}
+    if "discovery" in given:
+        given.add("method")
     optional = [
         pl.lit(column.default, types[column.name]).alias(column.name)
         for column in table.flat.columns
         if column.name in table.flat.key
-        and column.name not in (*rows.columns, *CELL)
+        and column.name not in given
         and (column.nullable or column.default or column.name == "model")
-        and not (column.name == "method" and "discovery" in rows.columns)
     ]
     rows = rows.with_columns(pl.col(pl.Enum, pl.Categorical).cast(pl.String))
     return rows.with_columns(optional).rename({"method": "discovery"}, strict=False)
@@ -133,9 +135,8 @@ def matching(rows: pl.DataFrame, key: dict[str, object]) -> pl.DataFrame:
 def refuse_repeats(rows: pl.DataFrame, key: Sequence[str]) -> None:
     repeated = rows.select(key).filter(rows.select(key).is_duplicated())
     if len(repeated):
-        where = ", ".join(
-            f"{k} {v}" for k, v in repeated.row(0, named=True).items() if v is not None
-        )
+        first = repeated.row(0, named=True)
+        where = ", ".join(f"{name} {value}" for name, value in first.items() if value is not None)
         raise InputError(
             f"duplicate key ({where}); if another column tells them apart, pass it as by"
         )

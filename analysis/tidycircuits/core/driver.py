@@ -81,10 +81,14 @@ def _stated(row: Result) -> dict[str, object]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _is_p_value(column: str) -> bool:
+    return column.startswith("p_") or column.endswith("_p_value")
+
+
 def _without_noise(frame: pl.DataFrame, extra: Sequence[str], noise: float) -> pl.DataFrame:
     floats = [name for name, dtype in frame.schema.items() if dtype == pl.Float64]
     frame = frame.with_columns(pl.when(pl.col(name).is_finite()).then(name) for name in floats)
-    measures = [name for name in extra if name in floats and not name.startswith("p_")]
+    measures = [name for name in extra if name in floats and not _is_p_value(name)]
     return frame.with_columns(
         pl.col("p_value").clip(LEAST_P, 1),
         *(

@@ -86,7 +86,7 @@ def group_keys(by: Names, *frames: pl.DataFrame, grouping: Grouping = OF_CIRCUIT
 
 
 def _names_models(rows: pl.DataFrame) -> bool:
-    return "model" in rows and (rows.is_empty() or rows["model"].is_not_null().any())
+    return "model" in rows and rows["model"].is_not_null().any()
 
 
 def _varies(rows: pl.DataFrame, column: str, within: Sequence[str]) -> bool:

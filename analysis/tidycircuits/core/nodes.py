@@ -29,7 +29,7 @@ def running_order(names: pl.Series) -> pl.Series:
     Divided by `STAGE`, they are 0 for `input`, then odd for a layer's heads and even for its MLP.
     """
     distinct = names.cast(pl.String).unique().drop_nulls().to_frame("node")
-    stage = 2 * layer("node") + 1 + (component("node") == "mlp")
+    stage = 2 * layer("node") + pl.when(component("node") == "mlp").then(2).otherwise(1)
     number = (
         pl.when(pl.col("node").str.contains(r"^(a[0-9]{1,4}\.h|m)[0-9]{1,4}$"))
         .then(stage * STAGE + head("node").fill_null(0))

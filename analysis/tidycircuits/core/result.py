@@ -1,6 +1,6 @@
 """The row that every estimate comes in, and the one way to say that there is none."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ParamSpec
 
@@ -140,6 +140,21 @@ def attempt(
             return compute(*args, **kwargs)
     except Undefined as undefined:
         return undefined.row
+
+
+def attempt_rows(
+    blanks: Sequence[Result],
+    compute: Callable[Arguments, Iterable[Result]],
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
+) -> list[Result]:
+    """`attempt` for several rows: those of `compute`, or each of `blanks` with the reason."""
+    try:
+        with np.errstate(all="ignore"):
+            return list(compute(*args, **kwargs))
+    except Undefined as undefined:
+        why = undefined.row
+        return [replace(blank, n=why.n, reason=why.reason) for blank in blanks]
 
 
 def joined(*notes: str | None) -> str | None:

@@ -6,11 +6,12 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Row, natural, require
+from tidycircuits.core.frames import Frame, natural, require
 from tidycircuits.core.groups import SETTINGS
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import PORTS, Graph, known_model
 from tidycircuits_schemas.reading.limits import MAX_EDGES
+from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.tables import MODELS
 
 NO_SHAPE = "the model's shape is unknown; import or pass a table of models"
@@ -28,42 +29,43 @@ def shapes(
 
     Where `edges` has q, k and v ports, a model that is known only by name counts as split.
     """
-    rows = (
-        []
-        if models is None
-        else require(models, ["model", "n_layers", "n_heads", "blocks"]).to_dicts()
-    )
-    split = (
-        set() if edges is None else set(edges.filter(pl.col("port") != "joint")["model"].unique())
-    )
-    for label in set(labels) - {None, *(row["model"] for row in rows)}:
-        if graph := known_model(str(label))[0]:
-            shape = {"model": label, "n_layers": graph.n_layers, "n_heads": graph.n_heads}
+    rows: list[Row] = []
+    if models is not None:
+        rows = require(models, ["model", "n_layers", "n_heads", "blocks"]).to_dicts()
+    split = set()
+    if edges is not None:
+        split = set(edges.filter(pl.col("port") != "joint")["model"].unique())
+    described = {row["model"] for row in rows}
+    for label in set(labels) - described - {None}:
+        graph, _ = known_model(str(label))
+        if graph:
             rows.append(
-                shape | {"blocks": graph.blocks, "ports": "split" if label in split else "joint"}
+                {
+                    "model": label,
+                    "n_layers": graph.n_layers,
+                    "n_heads": graph.n_heads,
+                    "blocks": graph.blocks,
+                    "ports": "split" if label in split else "joint",
+                }
             )
     for row in rows:
         row["n_edges"] = graph_of(row).n_edges(split=row.get("ports") == "split")
-        row["n_parameters"] = row.get("n_parameters") or known_model(row["model"])[1]
-    return pl.DataFrame(
-        sorted(rows, key=lambda row: natural(row["model"])), pl.Schema(MODELS.schema)
-    )
+        if not row.get("n_parameters"):
+            _, row["n_parameters"] = known_model(row["model"])
+    rows.sort(key=lambda row: natural(row["model"]))
+    return pl.DataFrame(rows, pl.Schema(MODELS.schema))
 
 
 def with_shapes(edges: pl.DataFrame, models: Frame | None) -> pl.DataFrame:
     """Edges with their model's `_layers`, `_heads` in all and `_possible` edges, or nulls."""
-    rows = [
-        (
-            m["model"],
-            m["n_layers"],
-            m["n_layers"] * m["n_heads"],
-            *(graph_of(m).n_edges(split=s) for s in (False, True)),
-        )
-        for m in shapes(edges["model"].unique(), models).to_dicts()
-    ]
-    columns = {"model": pl.String} | dict.fromkeys(
-        ["_layers", "_heads", "_joint", "_split"], pl.Int64
-    )
+    rows = []
+    for model in shapes(edges["model"].unique(), models).to_dicts():
+        graph = graph_of(model)
+        n_heads = graph.n_layers * graph.n_heads
+        n_joint, n_split = graph.n_edges(split=False), graph.n_edges(split=True)
+        rows.append((model["model"], graph.n_layers, n_heads, n_joint, n_split))
+    counts = dict.fromkeys(["_layers", "_heads", "_joint", "_split"], pl.Int64)
+    columns = {"model": pl.String} | counts
     # A model may have circuits of both kinds, under different settings.
     ported = pl.col("port") != "joint"
     split = ported.any().over(SETTINGS) if edges.select(ported.any()).item() else pl.lit(False)
@@ -77,7 +79,8 @@ def every_edge(graph: Graph, split: bool) -> pl.DataFrame:
 
     Within a layer, the columns are all heads for each port in turn, and then the MLP.
     """
-    if (size := graph.n_edges(split=split)) > MAX_EDGES:
+    size = graph.n_edges(split=split)
+    if size > MAX_EDGES:
         raise InputError(f"the graph has {size:,} edges, and the limit is {MAX_EDGES:,}")
     ends = []
     for layer in range(graph.n_layers):

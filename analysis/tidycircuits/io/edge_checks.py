@@ -7,14 +7,14 @@ from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import PORTS, Graph, edge_fault
 from tidycircuits_schemas.reading.limits import MAX_EDGES, MAX_NODES
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 _ALL_PORTS = ("joint", *PORTS)
 _BEYOND_EVERY_NODE = 2**30  # in `running_order`
 
 
 def check_edges(
-    edges: pl.DataFrame, graph: Graph | None, place: Place, *, finite: bool = True
+    edges: pl.DataFrame, graph: Graph | None, place: Locate, *, finite: bool = True
 ) -> None:
     """Raise at the first row that is no edge of one circuit in `graph`, or in any if it is None."""
 
@@ -76,7 +76,7 @@ def _is_within_block(src_order: pl.Series, dst_order: pl.Series) -> pl.Series:
 
 
 def _refuse_repeated_edges(
-    edges: pl.DataFrame, src_order: pl.Series, dst_order: pl.Series, place: Place
+    edges: pl.DataFrame, src_order: pl.Series, dst_order: pl.Series, place: Locate
 ) -> None:
     """Each edge is packed into one number, which is much quicker to compare than three names."""
     port = edges["port"].cast(pl.Enum(_ALL_PORTS)).to_physical()

@@ -15,9 +15,9 @@ from tidycircuits.store import StoreTables, locate
 from tidycircuits_data import examples
 from tidycircuits_schemas.errors import InputError, argument_or_flag, option, suggest
 from tidycircuits_schemas.graph import edge_fault
-from tidycircuits_schemas.store.disk import MARKER, DiskStore
+from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import claims_of
-from tidycircuits_schemas.store.folder import StoreLike, store_folder
+from tidycircuits_schemas.store.folder import MARKER, StoreLike, store_folder
 from tidycircuits_schemas.store.jobs import Job
 from tidycircuits_schemas.tables import METRICS, TABLES
 from tidycircuits_schemas.tables.checks import check_rows, describe

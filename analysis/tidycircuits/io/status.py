@@ -9,8 +9,8 @@ import polars as pl
 from tidycircuits.core.groups import groups
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits_schemas.errors import first_few
-from tidycircuits_schemas.store.disk import FORMAT, DiskStore
-from tidycircuits_schemas.store.folder import StoreLike
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.folder import FORMAT, StoreLike
 from tidycircuits_schemas.store.ledger import Ledger
 from tidycircuits_schemas.tables import IDENTITY, TABLES
 from tidycircuits_schemas.tables.checks import describe

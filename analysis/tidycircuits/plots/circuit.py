@@ -9,7 +9,7 @@ from tidycircuits.core.groups import group_keys, groups
 from tidycircuits.core.nodes import component, head, layer
 from tidycircuits.plots.labels import group_labels, in_order
 from tidycircuits.plots.style import theme
-from tidycircuits.verbs.structure.sharing import with_sharing
+from tidycircuits.verbs.structure.sharing import LEVEL, N_CONDITIONS, with_sharing
 from tidycircuits_schemas.errors import InputError
 
 _COLOURS = ["#E69F00", "#D55E00", "#CC79A7", "#009E73", "#0072B2"]  # of the panels; the core's last
@@ -75,9 +75,9 @@ def _placed(edges: pl.DataFrame) -> pl.DataFrame:
 
 def _lines(placed: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
     """Each edge with its panel, which is of a `group` and a `level`, and its opacity."""
-    n_circuits = int(placed.select(pl.col("_k").max()).item())
+    n_circuits = int(placed.select(N_CONDITIONS.max()).item())
     lines = placed.with_columns(group=group_labels(placed, keys), label=_level_label(n_circuits))
-    lines = lines.sort("_level", "group", "src", "dst")
+    lines = lines.sort(LEVEL, "group", "src", "dst")
     n_in_panel = pl.len().over("group", "label")
     opacity = (3 / n_in_panel.sqrt()).clip(0.03, 0.6)  # fainter where there are many
     levels = in_order(lines["label"].to_list())
@@ -86,7 +86,7 @@ def _lines(placed: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
 
 def _level_label(n_circuits: int) -> pl.Expr:
     """The title of an edge's panel. The core has its own, and other levels share the rest."""
-    level = pl.col("_level")
+    level = LEVEL
     n_panels = len(_COLOURS)
     shared_panel = (level - 1) * (n_panels - 1) // max(n_circuits - 1, 1)
     panel = pl.when(level == n_circuits).then(n_panels).otherwise(shared_panel)

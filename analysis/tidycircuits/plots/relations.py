@@ -7,7 +7,7 @@ from tidycircuits.core.frames import Frame, Names, key_columns, names, require
 from tidycircuits.core.groups import SETTINGS
 from tidycircuits.plots.labels import group_labels, in_order
 from tidycircuits.plots.style import PALETTE, colours, estimated, facets, panel_rows, theme
-from tidycircuits.verbs.across.battery import with_parameters
+from tidycircuits.verbs.across.comparisons import with_parameters
 from tidycircuits_schemas.errors import InputError
 
 

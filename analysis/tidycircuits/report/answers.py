@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
-from tidycircuits.io.table_files import cell_text, to_csv
+from tidycircuits.io.formats.flat_tables import cell_text, to_csv
 from tidycircuits.questions.analyzing import NothingToShow, analyze
 from tidycircuits.questions.question import InReport, Plot, Question
 from tidycircuits.questions.readings import GroupReading, setting_columns

@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from tidycircuits.core.frames import check_choice, key_columns
-from tidycircuits.io.table_files import check_writable, write_whole
+from tidycircuits.io.exporting import check_writable, write_whole
 from tidycircuits.plots.labels import group_name
 from tidycircuits.questions.catalogue import in_part
 from tidycircuits.questions.question import Part

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special
 
 from tidycircuits.stats.arrays import Floats
+from tidycircuits.stats.libraries import quietly
 
 # A 95% bootstrap interval for the mean of normal values covers 84% of the time from 5 of them, 91%
 # from 15, and 93% from 20.
@@ -47,10 +48,13 @@ def mean_interval(values: Floats, conf_level: float) -> Interval:
 
 def wilson_interval(hits: int, n: int, conf_level: float) -> Interval:
     """For a share of independent trials."""
-    from statsmodels.stats.proportion import proportion_confint
+    with quietly():
+        from statsmodels.stats.proportion import proportion_confint
 
-    low, high = proportion_confint(hits, n, 1 - conf_level, "wilson")
-    return Interval(hits / n, low, high)
+        low, high = proportion_confint(hits, n, 1 - conf_level, "wilson")
+    share = hits / n
+    # At 0 and 1, rounding can leave a bound just short of the share.
+    return Interval(share, min(low, share), max(high, share))
 
 
 def percentile_interval(estimate: float, resampled: Floats, conf_level: float) -> Interval:

@@ -41,7 +41,6 @@ MEASUREMENTS = {
     "kl": Measurement(_kl),
     "logit_diff": Measurement(_logit_diff, needs_wrong=True),
     "prob_diff": Measurement(_prob_diff, needs_wrong=True),
-    "beats_wrong": Measurement(lambda circuit, full: circuit.log_right > circuit.log_wrong),
 }
 
 

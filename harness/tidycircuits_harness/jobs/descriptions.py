@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import Prompts
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import claims_of

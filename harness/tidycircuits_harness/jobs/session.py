@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.models.loading import ModelSource, load_model
+from tidycircuits_harness.models.loading import load_model
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.store.disk import DiskStore
 
@@ -126,6 +127,3 @@ class Session:
         else:
             model, provenance["gap_from_plain_model"] = load_model(source, self.device)
         return _LoadedModel(source.label, model, provenance)
-
-
-Bench = Session  # its earlier name

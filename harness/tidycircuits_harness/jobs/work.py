@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tidycircuits_harness.jobs.session import Session
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.file import Study
 from tidycircuits_harness.tasks.prompts import Prompts
 from tidycircuits_schemas.store.disk import DiskStore

@@ -99,12 +99,6 @@ def architecture_of(config: Any) -> Architecture:
     return architecture
 
 
-def describe_blocks(config: Any) -> tuple[bool, str, float, int]:
-    """Whether blocks are parallel, the activation, the norms' epsilon and the MLP's width."""
-    parallel, activation, eps, d_mlp, _ = architecture_of(config)
-    return parallel, activation, eps, d_mlp
-
-
 def _activation(name: str, known: Mapping[str, str]) -> str:
     if name not in known:
         raise InputError(f"its activation {name} is not supported")

@@ -10,10 +10,8 @@ from tidycircuits_harness.engine.batch import prepare
 from tidycircuits_harness.engine.forward import predict
 from tidycircuits_harness.engine.model import Model, fold
 from tidycircuits_harness.engine.patching import circuit_final
-from tidycircuits_harness.models.sources import ModelSource, find_model, load_errors, weight_files
+from tidycircuits_harness.models.sources import ModelSource, load_errors, weight_files
 from tidycircuits_schemas.errors import InputError
-
-__all__ = ["ModelSource", "find_model", "load_model", "load_tokenizer"]
 
 # Pythia's attention scores are so large that two correct float32 passes differ by up to about
 # 0.01 in the log-probability of an unlikely token. Wrong wiring shows as whole units.

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.model import ACTIVATIONS, Model
 from tidycircuits_harness.models.families import architecture_of, refuse_unknown
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.graph import Graph
@@ -49,6 +49,11 @@ class ModelSource:
     @property
     def is_local(self) -> bool:
         return Path(self.location).is_absolute()
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether its MLPs have a gate, and so two numbers a neuron before the activation."""
+        return ACTIVATIONS[self.activation].gated
 
     @property
     def n_parameters(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tidycircuits_harness.jobs.work import Cost, Work
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import InputError, option
 

@@ -13,7 +13,7 @@ from tidycircuits_harness.jobs.abstraction.runs import runs_of
 from tidycircuits_harness.jobs.abstraction.systems import PretrainedSystem
 from tidycircuits_harness.jobs.abstraction.task import Prompt, Task
 from tidycircuits_harness.jobs.session import Session, check_chunk, resolve_device
-from tidycircuits_harness.models.loading import find_model
+from tidycircuits_harness.models.sources import find_model
 from tidycircuits_harness.running.local import do_in_turn, progress_printer
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.study.mdl import MdlOptions
@@ -22,7 +22,7 @@ from tidycircuits_schemas.kinds.abstractions import BUDGETS, MAPS
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike, store_folder
 
-__all__ = ["Candidate", "Prompt", "Task", "measure"]
+__all__ = ["Candidate", "Prompt", "Task", "measure"]  # what `abstraction.py` hands on
 
 
 @dataclass(frozen=True)

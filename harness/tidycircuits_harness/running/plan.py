@@ -12,7 +12,7 @@ from tidycircuits_harness.jobs.descriptions import Description, describe_model, 
 from tidycircuits_harness.jobs.representation import jobs as representation
 from tidycircuits_harness.jobs.two_route import jobs as two_route
 from tidycircuits_harness.jobs.work import ResolvedStudy, Work
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.file import Study, read_study
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_schemas.errors import prefixed

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tidycircuits_harness.jobs.circuits.shortfalls import shortfalls
-from tidycircuits_harness.models.loading import ModelSource, find_model
+from tidycircuits_harness.models.sources import ModelSource, find_model
 from tidycircuits_harness.study.circuits import Discovery
 from tidycircuits_harness.study.file import read_study
 from tidycircuits_harness.study.task import TaskSection

@@ -96,7 +96,7 @@ class Discovery(Scoped):
             raise ValueError(f"the method {self.method} needs a size")
         if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")
-        if self.objective in method.refused_objectives:
+        if self.objective and self.objective in method.refused_objectives:
             raise ValueError(method.refused_objectives[self.objective])
         return self
 

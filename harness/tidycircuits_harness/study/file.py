@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tidycircuits_harness.models.loading import ModelSource, find_model
+from tidycircuits_harness.models.sources import ModelSource, find_model
 from tidycircuits_harness.study.circuits import Controls, Discovery
 from tidycircuits_harness.study.mdl import Mdl
 from tidycircuits_harness.study.reading import read_sections
 from tidycircuits_harness.study.representation import Interventions, Representation
 from tidycircuits_harness.study.section import Count, Label, Scoped, Section, Several, listed
-from tidycircuits_harness.study.task import Task
+from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.study.two_route import TwoRoute
 from tidycircuits_schemas.errors import InputError, suggest
 
@@ -54,7 +54,7 @@ class ModelChoice(Section):
 class Study(Section):
     models: Several[ModelChoice] = []
     ports: Literal["joint", "split"] = "joint"
-    task: Task | None = None
+    task: TaskSection | None = None
     two_route: TwoRoute | None = None
     discovery: list[Discovery] = []
     controls: Annotated[list[Controls], BeforeValidator(listed)] = []

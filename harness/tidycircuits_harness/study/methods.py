@@ -14,9 +14,9 @@ from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import Scores, attribute
 from tidycircuits_harness.discovery.fast import acdc_fast, sketches_for
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
-from tidycircuits_harness.engine.objectives import ObjectiveName
+from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.models.auto_circuit import AutoCircuit, require_installed
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph, Mask
 
@@ -95,7 +95,7 @@ def _acdc(given: MethodInput) -> Mask:
 
 def _acdc_effort(steps: StepFlops, settings: Settings) -> Effort:
     per_edge = 0.2 * steps.patched_pass  # only what follows the edge is computed again
-    if settings.get("objective") == "prob_diff":  # no estimate spares it the vocabulary
+    if OBJECTIVES[settings.get("objective", "kl")].always_unembeds:
         per_edge += steps.unembedding
     return Effort(steps.graph.n_edges() * per_edge, states=3)
 
@@ -160,7 +160,7 @@ def _auto_circuit_check(source: ModelSource, prompts: pa.Table, cell: str) -> No
     require_installed()
     if len({len(ids) for ids in prompts["clean"].to_pylist()}) > 1:
         raise InputError(f"auto-circuit needs prompts of one length, and {cell} has several")
-    if source.graph.split or source.activation == "swiglu":
+    if source.graph.split or source.is_gated:
         raise InputError("auto-circuit is run only on GPT-2 and GPT-NeoX, with joint ports")
 
 

@@ -71,6 +71,3 @@ class TaskSection(Section):
         if self.builtin == "lsc" and not self.bos:
             raise ValueError("the task lsc always starts with BOS")
         return self
-
-
-Task = TaskSection  # its former name

@@ -16,7 +16,7 @@ from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.encoder import Encoder, printable
 from tidycircuits_harness.tasks.token_counts import read_counts, read_standalone
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 from tidycircuits_schemas.tables.prompts import TOKENS
 
 BANDS = ("low", "medium", "high", "very_high")

@@ -11,7 +11,7 @@ from tidycircuits_harness.tasks.lsc import lsc
 from tidycircuits_harness.tasks.rows import TaskRows
 from tidycircuits_harness.tasks.sentences import SentenceTask
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 
 # Each makes its rows from the section [task], the study's folder and the model's tokenizer.
 # A name is in lower case, with hyphens between its words.

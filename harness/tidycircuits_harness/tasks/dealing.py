@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.jobs import digest
+from tidycircuits_schemas.store.entries import digest
 
 Twins = tuple[tuple[int, ...], tuple[int, ...]]  # clean and corrupt token ids
 Keys = dict[str, list[Any]]  # some of the columns condition, draw, split and prompt

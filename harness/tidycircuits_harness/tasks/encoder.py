@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from tidycircuits_harness.models.loading import ModelSource, load_tokenizer
+from tidycircuits_harness.models.loading import load_tokenizer
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.errors import InputError
 
 _MOST_TOKENS_SHOWN = 40

@@ -20,7 +20,7 @@ from tidycircuits_schemas.reading.cells import AS_SAVED, convert
 from tidycircuits_schemas.reading.reader import OpenTable, read_table
 from tidycircuits_schemas.reading.sheets import plain
 from tidycircuits_schemas.tables import FLAG, IDS, TEXT, WHOLE, Column
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 Prompt = str | list[int]
 Answers = list[str | int]  # alternatives, each a text or a token id
@@ -82,7 +82,7 @@ class TaskFile:
 
     path: Path
     columns: pa.Table
-    place: Place
+    place: Locate
     roles: dict[str, str]
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tidycircuits_harness.tasks.encoder import Encoder, quoted
 from tidycircuits_harness.tasks.file_columns import Answers, Prompt, WrittenPair
 from tidycircuits_schemas.errors import InputError, first_few
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 # Each kind of fault, as the key `drop` names it, with the rule that it breaks.
 RULES = {
@@ -38,7 +38,7 @@ class Fault(NamedTuple):
 class FaultyRows(InputError):
     """Rows that cannot be used, of which the message names the first few of each kind."""
 
-    def __init__(self, faults: Sequence[Fault], place: Place) -> None:
+    def __init__(self, faults: Sequence[Fault], place: Locate) -> None:
         self.faults = faults
         self.place = place
         kinds = [kind for kind in RULES if any(fault.kind == kind for fault in faults)]
@@ -51,7 +51,7 @@ class FaultyRows(InputError):
 
 
 def token_pairs(
-    written: list[WrittenPair], place: Place, encoder: Callable[[], Encoder], spaces: str
+    written: list[WrittenPair], place: Locate, encoder: Callable[[], Encoder], spaces: str
 ) -> tuple[list[TokenPair], list[Fault]]:
     """A pair for each row, and the faults among them. Ids alone need no `encoder`."""
     if spaces == "tidy":

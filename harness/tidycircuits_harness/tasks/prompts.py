@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits_harness.models.loading import ModelSource, load_tokenizer
+from tidycircuits_harness.models.loading import load_tokenizer
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.builtin import builtin_rows
 from tidycircuits_harness.tasks.encoder import model_encoder
 from tidycircuits_harness.tasks.rows import chosen
 from tidycircuits_harness.tasks.task_file import file_rows
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.jobs import rows_by_unit, unit_key, unit_name
+from tidycircuits_schemas.store.entries import entry_key, entry_name, rows_by_entry
 from tidycircuits_schemas.tables import FLAG, PROMPTS
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 
 class SetKey(NamedTuple):
@@ -27,8 +28,8 @@ class SetKey(NamedTuple):
     split: str
 
     @property
-    def unit(self) -> str:
-        return unit_name("prompts", *self)
+    def entry(self) -> str:
+        return entry_name("prompts", *self)
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ def study_prompts(task: TaskSection, folder: Path, models: Sequence[ModelSource]
     draws = chosen("draw", task.draws, rows["draw"].unique().to_pylist())
     chosen("condition", list(task.ranks), present)
     sets = {}
-    for unit, members in rows_by_unit(PROMPTS, rows).items():
-        key = SetKey(**unit_key(unit)[1])
+    for entry, members in rows_by_entry(PROMPTS, rows).items():
+        key = SetKey(**entry_key(entry)[1])
         if key.condition in conditions and key.draw in draws:
             sets[key] = rows.take(members).sort_by("prompt")
     if not sets:
@@ -100,7 +101,7 @@ def _check_shared_tokenizer(models: Sequence[ModelSource]) -> None:
         )
 
 
-def _scored(rows: pa.Table, scoring: str | None, place: Place) -> pa.Table:
+def _scored(rows: pa.Table, scoring: str | None, place: Locate) -> pa.Table:
     """The rows under the study's scoring, if it names one."""
     if scoring:
         two_way = True if scoring == "two-way" else None  # a store has null for top-1
@@ -112,7 +113,7 @@ def _scored(rows: pa.Table, scoring: str | None, place: Place) -> pa.Table:
     return rows
 
 
-def _check_fit(rows: pa.Table, place: Place, model: ModelSource) -> None:
+def _check_fit(rows: pa.Table, place: Locate, model: ModelSource) -> None:
     n_tokens = model.config.vocab_size
     for name in ("clean", "corrupt", "answer", "wrong", "answers", "wrongs"):
         column = rows[name].combine_chunks()

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 T = TypeVar("T", str, int)
 
@@ -22,7 +22,7 @@ _DEFAULT_DRAWS = [1, 2, 3]
 class TaskRows:
     rows: pa.Table  # of `prompts`
     origin: dict[str, Any]  # the settings that made them
-    place: Place = "generated prompt {}".format
+    place: Locate = "generated prompt {}".format
     ranks: dict[str, int] = field(default_factory=dict)
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # by condition
     tokens: dict[str, pa.Table] = field(default_factory=dict)  # rows of `tokens`, by band

@@ -21,7 +21,7 @@ from tidycircuits_schemas.errors import InputError, counted, suggest
 from tidycircuits_schemas.reading.cells import bare_label
 from tidycircuits_schemas.reading.sheets import plain
 from tidycircuits_schemas.tables import PROMPTS, TEXT, WHOLE
-from tidycircuits_schemas.tables.checks import Place, check_rows
+from tidycircuits_schemas.tables.checks import Locate, check_rows
 
 _SPLIT_SYNONYMS = {
     "training": "train",
@@ -135,7 +135,7 @@ def _condition_labels(file: TaskFile, headings: list[str]) -> list[str]:
     return labels
 
 
-def _check_spelling(labels: list[str], listed: list[str], place: Place) -> None:
+def _check_spelling(labels: list[str], listed: list[str], place: Locate) -> None:
     """Labels such as `low` and `Low.` are two conditions only if the study lists both."""
     first_spellings: dict[str, str] = {}
     for label in dict.fromkeys(labels):
@@ -210,7 +210,7 @@ def _notes_on_design(keys: Keys, file: TaskFile, ignored: list[str]) -> Iterator
 
 
 def _notes_on_odd_rows(
-    pairs: Sequence[TokenPair], leaked: list[int], place: Place
+    pairs: Sequence[TokenPair], leaked: list[int], place: Locate
 ) -> Iterator[str]:
     equal = [row for row, pair in enumerate(pairs) if pair.clean == pair.corrupt]
     ambiguous = [row for row, pair in enumerate(pairs) if set(pair.right) & set(pair.wrong)]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from tqdm import tqdm
 
-from tidycircuits_harness.models.loading import find_model
+from tidycircuits_harness.models.sources import find_model
 from tidycircuits_harness.tasks.encoder import Encoder, model_encoder, printable, quoted
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.corpus import read_documents
@@ -25,7 +25,6 @@ _TOKEN_COUNTS = Table(
         Column("standalone", REAL, "How often no letter follows it.", nullable=True, low=0),
     ),
     key=("token_id",),
-    unit=(),
     signature=("token_id", "count"),
 )
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import FLAG, IDS, REAL, TEXT, WHOLE, Column
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 # In place of a column's type: its cells are left as they are, since only they show what it holds.
 AS_SAVED = pa.null()
@@ -35,7 +35,7 @@ Parser = Callable[[str], object]  # raises ValueError or KeyError for a cell tha
 
 
 def convert(
-    values: pa.ChunkedArray, column: Column, place: Place, decimal_comma: bool = False
+    values: pa.ChunkedArray, column: Column, place: Locate, decimal_comma: bool = False
 ) -> pa.ChunkedArray:
     """`values` in the type of `column`; a value that does not fit is named with its place."""
     if column.type == AS_SAVED:
@@ -95,7 +95,7 @@ def _as_json(lists: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _parsed(
-    text: pa.ChunkedArray, column: Column, place: Place, decimal_comma: bool
+    text: pa.ChunkedArray, column: Column, place: Locate, decimal_comma: bool
 ) -> pa.ChunkedArray:
     """Each distinct cell is parsed once."""
     distinct = text.unique()

@@ -26,7 +26,7 @@ from tidycircuits_schemas.reading.sheets import Sheet, SheetHints, plain
 from tidycircuits_schemas.reading.text import first_bytes, readable
 from tidycircuits_schemas.reading.workbook import refuse_old_workbook, workbook_sheets
 from tidycircuits_schemas.tables import TEXT, Column, Table
-from tidycircuits_schemas.tables.checks import Place, check_key, check_values
+from tidycircuits_schemas.tables.checks import Locate, check_key, check_values
 
 
 class TableFormat(NamedTuple):
@@ -59,7 +59,6 @@ class OpenTable(Table):
     """A table of the user's own design, such as a task file, whose undeclared columns are kept."""
 
     key: tuple[str, ...] = ()
-    unit: tuple[str, ...] = ()
     signature: tuple[str, ...] = ()
     # For a column, the headings that may stand for it; the first that a file has is taken.
     spellings: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -69,7 +68,7 @@ class OpenTable(Table):
 class UserTable:
     table: Table
     rows: pa.Table  # every declared column, under our name for it
-    place: Place
+    place: Locate
     ignored: list[str]  # the file's columns that the table does not have
     headings: Mapping[str, str] = field(default_factory=dict)  # the file's, for each of our columns
     # Of an `OpenTable`, the undeclared columns as they were saved.
@@ -164,7 +163,7 @@ def read_batches(
             values = convert(saved[headings[name]], column, place, sheet.decimal_comma)
             if name in fill and pc.any(pc.not_equal(values, default)).as_py():
                 raise InputError(
-                    f"{sheet.source}: its {name} column disagrees with --{name} {fill[name]}"
+                    f"{sheet.source}: its {name} column disagrees with {option(name, fill[name])}"
                 )
             if values.null_count and column.type != AS_SAVED:
                 values = pc.coalesce(values, default)

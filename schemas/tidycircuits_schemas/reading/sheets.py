@@ -16,9 +16,9 @@ import pyarrow as pa
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.limits import MAX_COLUMNS, MAX_ROWS
 from tidycircuits_schemas.reading.text import readable
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
-Batch = tuple[list[pa.ChunkedArray], Place]  # a column per heading, and where each row is
+Batch = tuple[list[pa.ChunkedArray], Locate]  # a column per heading, and where each row is
 Line = tuple[int, list[str]]  # a row's number in its file, and its cells
 
 BATCH_ROWS = 100_000
@@ -121,7 +121,7 @@ def _batch(cells: list[str], width: int, numbers: list[int], where: str) -> Batc
     return columns, lambda row: f"{where} {compact_numbers[row]}"
 
 
-def numbered_from(first: int, where: str) -> Place:
+def numbered_from(first: int, where: str) -> Locate:
     """The places of rows that follow each other without a gap."""
     return lambda row: f"{where} {first + row}"
 

@@ -17,12 +17,10 @@ from tidycircuits_schemas.store.entries import (
     entry_name,
     without_entries,
 )
-from tidycircuits_schemas.store.folder import DAMAGED, FORMAT, MARKER, StoreFolder, sync
+from tidycircuits_schemas.store.folder import DAMAGED, StoreFolder, sync
 from tidycircuits_schemas.store.jobs import Job, Recipe, write_job
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, TABLES
 from tidycircuits_schemas.tables.checks import describe
-
-__all__ = ["FORMAT", "MARKER", "DiskStore", "import_recipe", "trimmed"]
 
 
 class DiskStore:
@@ -74,8 +72,6 @@ class DiskStore:
         for column, value in key.items():
             rows = rows.filter(pc.field(column) == value)
         return rows
-
-    read_unit = read_entry  # its earlier name
 
     def name(self, entry: str) -> str:
         """An entry that the store holds, in words."""

@@ -11,10 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store import entries
-from tidycircuits_schemas.store.entries import Claims as Claims
-from tidycircuits_schemas.store.entries import claims_of as claims_of
-from tidycircuits_schemas.store.entries import digest as digest
+from tidycircuits_schemas.store.entries import Claims, claims_of, digest
 from tidycircuits_schemas.tables import TABLES, Table
 from tidycircuits_schemas.tables.checks import check_rows
 
@@ -22,13 +19,6 @@ RECORD = "job.json"
 
 _ROWS_PER_GROUP = 250_000
 _PARQUET_MARK = b"PAR1"  # the first and the last bytes of a whole file
-
-# Earlier names.
-unit_name = entries.entry_name
-unit_key = entries.entry_key
-unit_digest = entries.entry_digest
-rows_by_unit = entries.rows_by_entry
-without_units = entries.without_entries
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 from tidycircuits_schemas.tables import REAL, Column, Table
 
 Locate = Callable[[int], str]  # from a row's index to where the user finds it: "a.csv, line 7"
-Place = Locate  # its earlier name
 
 
 def describe(row: Mapping[str, Any]) -> str:

@@ -31,10 +31,6 @@ class Table:
     entry: tuple[str, ...] = ()
     has_user_columns: bool = False
     bulky: bool = False  # numbers by the million: digested as bytes, and read an entry at a time
-    unit: tuple[str, ...] = ()  # the earlier name of `entry`
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "unit", self.entry)
 
     @property
     def names(self) -> list[str]:

@@ -20,7 +20,7 @@ from tidycircuits_schemas.graph import Graph, known_graph
 from tidycircuits_schemas.reading.reader import given_value
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
 from tidycircuits_schemas.tables import CIRCUITS, EDGES, MODELS, SCORES
-from tidycircuits_schemas.tables.checks import Place, check_values, describe
+from tidycircuits_schemas.tables.checks import Locate, check_values, describe
 from tidycircuits_schemas.tables.spec import IDENTITY_COLUMNS
 
 
@@ -28,7 +28,7 @@ class NamedCircuit(NamedTuple):
     parsed: ParsedCircuit
     identity: Identity
     source: str  # its file
-    place: Place  # of each of its edges
+    place: Locate  # of each of its edges
 
 
 class ModelGraphs:

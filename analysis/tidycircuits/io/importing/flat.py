@@ -14,7 +14,7 @@ from tidycircuits_schemas.reading.limits import MAX_EDGES
 from tidycircuits_schemas.reading.reader import UserTable
 from tidycircuits_schemas.reading.sheets import Sheet
 from tidycircuits_schemas.tables import FLAG, IDENTITY, TABLES, Table, table_named
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 from tidycircuits_schemas.tables.spec import optional
 
 CIRCUIT_TABLES = ("edges", "scores")
@@ -44,7 +44,7 @@ class _Piece:
     """The rows that one batch has of one circuit. Their column `row` is for `place`."""
 
     rows: pl.DataFrame
-    place: Place
+    place: Locate
     source: str
     format: str
 

@@ -28,7 +28,7 @@ from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike, store_folder
 from tidycircuits_schemas.tables import MODELS, Table
-from tidycircuits_schemas.tables.checks import Place
+from tidycircuits_schemas.tables.checks import Locate
 
 
 def import_files(
@@ -302,7 +302,7 @@ class _Importer:
             TableRead(sheet.source, format, batch.table.name, n_rows, ignored)
         )
 
-    def _see_labels(self, rows: pa.Table, place: Place, factors: Collection[str] = ()) -> None:
+    def _see_labels(self, rows: pa.Table, place: Locate, factors: Collection[str] = ()) -> None:
         if not self._options.distinct_labels:
             self._spellings.see(rows, place, factors)
 

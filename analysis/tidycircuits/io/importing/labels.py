@@ -19,7 +19,7 @@ from tidycircuits_schemas.reading.reader import UserTable, given_value
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_key, entry_name
 from tidycircuits_schemas.tables import CONDITIONS, IDENTITY
-from tidycircuits_schemas.tables.checks import Place, describe
+from tidycircuits_schemas.tables.checks import Locate, describe
 
 _LABEL_KINDS = ("model", "method", "variant", "condition")
 _MODEL_AND_CELL = ("model", *CELL)
@@ -39,7 +39,7 @@ class Spellings:
     def __init__(self) -> None:
         self._first: dict[tuple[str, str], _Spelling] = {}  # by kind and bare label
 
-    def see(self, rows: pa.Table, place: Place, factors: Collection[str] = ()) -> None:
+    def see(self, rows: pa.Table, place: Locate, factors: Collection[str] = ()) -> None:
         """Refuse labels that look like earlier ones. `factors` are the user's own columns."""
         for name in rows.column_names:
             kind = name.removeprefix("test_")

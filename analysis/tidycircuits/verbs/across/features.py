@@ -18,7 +18,7 @@ from tidycircuits.verbs.representation.summaries import (
 )
 from tidycircuits.verbs.structure.anatomy import structure_features
 from tidycircuits.verbs.structure.overlap import pairwise_overlap
-from tidycircuits.verbs.structure.sharing import with_sharing
+from tidycircuits.verbs.structure.sharing import LEVEL, N_CONDITIONS, with_sharing
 
 STRUCTURAL = (
     "n_edges",
@@ -175,7 +175,7 @@ def _overlap_of_pairs(edges: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
         .agg(jaccard.filter(across_draws).mean().fill_null(jaccard.mean()))
     )
     # A null `src` takes out an edge of the core, and keeps a circuit that has no others.
-    is_outside_core = pl.col("_level") < pl.col("_k")
+    is_outside_core = LEVEL < N_CONDITIONS
     outside_core = with_sharing(edges, keys).with_columns(pl.when(is_outside_core).then("src"))
     within_draws = pairwise_overlap(outside_core, by=keys).filter(~across_draws)
     return beside(pairs, within_draws, on, affinity=jaccard.mean())

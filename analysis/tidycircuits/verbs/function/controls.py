@@ -23,7 +23,6 @@ from tidycircuits.verbs.function.results import (
     whole_mean,
 )
 from tidycircuits.verbs.function.terms import term_means
-from tidycircuits.verbs.function.transfer import ablation_effects as ablation_effects
 
 _NEEDS_OWN = "needs results of the own circuits, above 0"
 

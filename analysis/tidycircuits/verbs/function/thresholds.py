@@ -8,7 +8,6 @@ from tidycircuits.core.design import CIRCUIT, view
 from tidycircuits.core.frames import Frame, Names, names, require, window
 from tidycircuits.core.groups import SETTINGS
 from tidycircuits.verbs.function.results import VALUE, beside, with_model
-from tidycircuits.verbs.verdict.verbs import threshold_robustness as threshold_robustness
 from tidycircuits_schemas.errors import InputError
 
 

@@ -142,7 +142,7 @@ def cluster_metrics(
 
     def rows_of(sample: pl.DataFrame) -> Iterator[Result]:
         if len(values) < 2:
-            yield attempt(_refuse_one_measure)
+            yield Undefined("needs two measures").row
             return
         measures = _Measures(sample, strata, every_row=as_published)
         row_of_pair = {}
@@ -169,10 +169,6 @@ def cluster_metrics(
         inner=_PAIR,
         complete=False,
     )
-
-
-def _refuse_one_measure() -> Result:
-    raise Undefined("needs two measures")
 
 
 def _of_enough_draws(row: Result) -> Result:

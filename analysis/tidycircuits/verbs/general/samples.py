@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any, Literal, NoReturn, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
@@ -137,11 +137,8 @@ def _with_draws_merged(
     within_draws = varying_within(sample, labels, draws)
     if not within_draws:
         return [replace(row, unit="draw") for row in compute(first_rows(sample, draws))]
-
-    def refuse() -> NoReturn:
-        raise Undefined(cannot_vary_with(within_draws[0]))
-
-    return [replace(attempt(refuse), term=row.term, columns=row.columns) for row in compute(sample)]
+    undefined = Undefined(cannot_vary_with(within_draws[0])).row
+    return [replace(undefined, term=row.term, columns=row.columns) for row in compute(sample)]
 
 
 def one_row(estimate: Callable[[pl.DataFrame], Result]) -> RowsOfSample:

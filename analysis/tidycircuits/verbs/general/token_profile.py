@@ -12,7 +12,6 @@ from tidycircuits.core.means import mean_row
 from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.stats.arrays import NOT_NEGATIVE
 from tidycircuits.stats.intervals import wilson_interval
-from tidycircuits.stats.libraries import quietly
 
 _TEXT = pl.col("text")
 _WORD_START = _TEXT.str.contains(r"^ \p{L}+$")
@@ -57,9 +56,7 @@ def _estimate(values: pl.Series, conf_level: float) -> Result:
     n = len(values)
     need(n, _LACKING.get(values.name, "no token has a printable text"), n=0)
     if values.dtype == pl.Boolean:
-        with quietly():
-            interval = wilson_interval(int(values.sum()), n, conf_level)
-        row = Result(n=n, method="Wilson interval").with_interval(interval)
-        return row.holding_estimate("rounding")
+        interval = wilson_interval(int(values.sum()), n, conf_level)
+        return Result(n=n, method="Wilson interval").with_interval(interval)
     row = mean_row(values.sort().to_numpy(), conf_level, "token")
     return row.within(NOT_NEGATIVE) if values.name == "length" else row

@@ -1,16 +1,8 @@
 """Result rows from estimates over circuits, with an interval where one would say something."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import ParamSpec
-
-import numpy as np
-
-from tidycircuits.core.result import Result, Undefined
+from tidycircuits.core.result import Result
 from tidycircuits.stats.arrays import TIE, Limits
 from tidycircuits.stats.intervals import Fit, t_interval
-
-Arguments = ParamSpec("Arguments")
 
 FEW_CIRCUITS = "too few circuits for an interval"
 FEW_DRAWS = "an interval needs three draws"
@@ -30,18 +22,3 @@ def interval_row(fit: Fit, conf_level: float, limits: Limits, too_few: str) -> R
         return Result(estimate=estimate).noted(NO_VARIATION)
     interval = t_interval(estimate, fit.std_error, fit.df, conf_level)
     return Result().with_interval(interval).within(limits)
-
-
-def attempt_rows(
-    blanks: Sequence[Result],
-    compute: Callable[Arguments, Iterable[Result]],
-    *args: Arguments.args,
-    **kwargs: Arguments.kwargs,
-) -> list[Result]:
-    """`attempt` for several rows: those of `compute`, or each of `blanks` with the reason."""
-    try:
-        with np.errstate(all="ignore"):
-            return list(compute(*args, **kwargs))
-    except Undefined as undefined:
-        why = undefined.row
-        return [replace(blank, n=why.n, reason=why.reason) for blank in blanks]

@@ -1,7 +1,7 @@
 """Do circuits of one condition overlap more than circuits of different conditions?"""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -10,15 +10,13 @@ from tidycircuits.core.driver import per_group
 from tidycircuits.core.frames import Frame, Names, check_choice
 from tidycircuits.core.groups import CELL, Group, group_keys
 from tidycircuits.core.nodes import component, layer
-from tidycircuits.core.result import VOCABULARY, Result
+from tidycircuits.core.result import Result
 from tidycircuits.verbs.structure.confounds import Confounds, find_confounds
 from tidycircuits.verbs.structure.gap_rows import (
     CheckedGap,
     GapRows,
-    calibrated_rows,
     checked_gap,
     flagged_published_gap,
-    published_rows,
 )
 from tidycircuits.verbs.structure.sets import overlaps
 
@@ -132,18 +130,3 @@ def _gap_in_edges(
         index = overlap.jaccard(both_empty=1)
         return flagged_published_gap(index, overlap.circuits, confounds, conf_level, seed)
     return checked_gap(overlap.jaccard(), overlap.circuits, confounds, conf_level, seed)
-
-
-def calibrated_gap(*args: Any) -> list[dict[str, Any]]:
-    """`calibrated_rows` as dicts."""
-    return [_stated(row) for row in calibrated_rows(*args)]
-
-
-def published_gap(*args: Any, **options: Any) -> list[dict[str, Any]]:
-    """`published_rows` as dicts."""
-    return [_stated(row) for row in published_rows(*args, **options)]
-
-
-def _stated(row: Result) -> dict[str, Any]:
-    values = {name: getattr(row, name) for name in VOCABULARY}
-    return {name: value for name, value in values.items() if value is not None}

@@ -10,10 +10,9 @@ from tidycircuits.core.design import edge_rows, refuse_repeats
 from tidycircuits.core.driver import per_group
 from tidycircuits.core.frames import Frame, Names, require
 from tidycircuits.core.groups import CELL, Group, group_keys
-from tidycircuits.core.result import Result, need
+from tidycircuits.core.result import Result, attempt_rows, need
 from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
 from tidycircuits.verbs.structure.confounds import Confounds, find_confounds
-from tidycircuits.verbs.structure.estimates import attempt_rows
 from tidycircuits.verbs.structure.gap_rows import TERMS, checked_gap
 from tidycircuits.verbs.structure.selection import Selection, merit, tie_order
 from tidycircuits.verbs.structure.sets import EDGE, distinct_rows

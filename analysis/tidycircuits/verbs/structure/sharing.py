@@ -13,11 +13,11 @@ from tidycircuits.core.frames import Frame, Names
 from tidycircuits.core.groups import CELL, Group, group_keys
 from tidycircuits.core.means import Term, draw_means, over_draws
 from tidycircuits.core.nodes import component
-from tidycircuits.core.result import Result, attempt, need
+from tidycircuits.core.result import Result, attempt, attempt_rows, need
 from tidycircuits.stats.arrays import NOT_NEGATIVE, SHARE, Limits
 from tidycircuits.stats.gap import all_pairs
 from tidycircuits.stats.intervals import jackknife
-from tidycircuits.verbs.structure.estimates import attempt_rows, interval_row
+from tidycircuits.verbs.structure.estimates import interval_row
 from tidycircuits.verbs.structure.sets import EDGE, overlaps
 
 Statistic = Callable[[pl.DataFrame], float]

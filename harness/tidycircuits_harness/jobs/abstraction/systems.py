@@ -16,7 +16,8 @@ from tidycircuits_harness.jobs.abstraction.network import Network
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
 from tidycircuits_harness.jobs.session import Session
-from tidycircuits_harness.models.loading import ModelSource, find_model, load_tokenizer
+from tidycircuits_harness.models.loading import load_tokenizer
+from tidycircuits_harness.models.sources import ModelSource, find_model
 from tidycircuits_harness.study.mdl import Mdl
 from tidycircuits_schemas.errors import InputError, first_few
 from tidycircuits_schemas.kinds.abstractions import Ints

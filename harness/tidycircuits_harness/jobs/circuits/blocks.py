@@ -14,7 +14,7 @@ from tidycircuits_harness.jobs.circuits.rows import empty_circuit, whole_model
 from tidycircuits_harness.jobs.circuits.searches import Search, SearchJob
 from tidycircuits_harness.jobs.circuits.sweep import SweptThreshold, choose
 from tidycircuits_harness.jobs.work import HASHED_FIRST_VERSION, ResolvedStudy
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.circuits import Discovery, Sweep
 from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_harness.tasks.prompts import SetKey

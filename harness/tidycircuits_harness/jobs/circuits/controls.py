@@ -7,7 +7,7 @@ from tidycircuits_harness.jobs.circuits.derived import CircuitFamily, curve_fami
 from tidycircuits_harness.jobs.circuits.rows import edges_entry, scores_entry
 from tidycircuits_harness.jobs.circuits.searches import Search
 from tidycircuits_harness.jobs.work import ResolvedStudy
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.circuits import Controls
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.circuits import Row

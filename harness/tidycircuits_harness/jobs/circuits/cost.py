@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from tidycircuits_harness.engine.batch import patched_length
 from tidycircuits_harness.jobs.work import Cost
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.methods import Method, Settings, StepFlops
 
 _FLOAT = 4  # bytes

@@ -22,7 +22,7 @@ from tidycircuits_harness.jobs.circuits.rows import (
 from tidycircuits_harness.jobs.descriptions import Description
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Goal, Output, Work, no_cost, versioned
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.circuits import Controls
 from tidycircuits_schemas.graph import Graph, Mask, curve_sizes
 from tidycircuits_schemas.kinds.circuits import CIRCUIT_KINDS, CircuitKind
@@ -60,7 +60,10 @@ class ParentCircuits:
     @cached_property
     def count(self) -> NDArray[np.int64]:
         """In how many of them each edge is."""
-        return sum(self.masks, np.zeros(self.full.shape, dtype=int))
+        count = np.zeros(self.full.shape, dtype=np.int64)
+        for mask in self.masks:
+            count += mask
+        return count
 
     @cached_property
     def core(self) -> Mask:
@@ -241,7 +244,7 @@ def describe_empty_circuit(source: ModelSource) -> Description:
     circuit = empty_circuit(source) | {"n_edges": 0}
     tables = {"circuits": circuits_table([circuit])}
     ((entry, content),) = claims_of(tables).items()
-    settings = versioned(_settings(circuit["circuit_id"], circuit), VERSION)
+    settings = versioned(_settings(str(circuit["circuit_id"]), circuit), VERSION)
     return Description(Recipe(JOB, settings), tables, entry, content)
 
 

@@ -26,7 +26,7 @@ from tidycircuits_harness.jobs.circuits.rows import (
 )
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Goal, Output, Work
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask, whole_sources
 from tidycircuits_schemas.store.circuits import Row, circuits_table
@@ -79,7 +79,7 @@ class Evaluation:
         settings = self._key(circuit)
         if self.test.split == "test" and self.source.test_prompts:
             settings["test_prompts"] = self.source.test_prompts
-        inputs = [model_entry(self.source), self.test.unit]
+        inputs = [model_entry(self.source), self.test.entry]
         if circuit["kind"] != "full":
             inputs.append(edges_entry(circuit))
         return Goal(self._entry(circuit), settings, inputs)

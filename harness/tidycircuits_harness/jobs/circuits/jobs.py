@@ -18,7 +18,7 @@ from tidycircuits_harness.jobs.circuits.rows import (
     whole_model,
 )
 from tidycircuits_harness.jobs.work import ResolvedStudy, Work
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.circuits import circuit_kind

@@ -10,7 +10,7 @@ import torch
 from tidycircuits_harness.discovery.attribution import Scores
 from tidycircuits_harness.engine.batch import Batch, prepare_chunks
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError, first_few, prefixed
 from tidycircuits_schemas.graph import Graph, Mask

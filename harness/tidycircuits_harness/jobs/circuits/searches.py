@@ -28,7 +28,7 @@ from tidycircuits_harness.jobs.circuits.rows import (
 from tidycircuits_harness.jobs.circuits.sweep import SweptThreshold
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.methods import METHODS, Method, MethodInput
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask
@@ -61,7 +61,7 @@ class Search:
         return scores_entry(self.circuit) if self.job == "score" else edges_entry(self.circuit)
 
     def work(self, chunk: int | None) -> Work:
-        inputs = [model_entry(self.source), self.train.unit]
+        inputs = [model_entry(self.source), self.train.entry]
         if self.scored:
             inputs.append(scores_entry(self.scored))
         computes = {"discover": self._discover, "score": self._score, "select": self._select}

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tidycircuits_harness.jobs.circuits.jobs import baselines
 from tidycircuits_harness.jobs.circuits.rows import edges_entry, twins
 from tidycircuits_harness.jobs.work import ResolvedStudy
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.circuits import Discovery
 from tidycircuits_harness.tasks.prompts import Prompts, SetKey
 from tidycircuits_schemas.errors import first_few
@@ -183,8 +183,8 @@ class _DesignJudge:
         key = SetKey(*cell, split)
         if key in self._prompts.sets:
             return self._prompts.sets[key][:most]
-        if self._store and self._store.owner(key.unit):
-            return self._store.read_entry(key.unit).sort_by("prompt")[:most]
+        if self._store and self._store.owner(key.entry):
+            return self._store.read_entry(key.entry).sort_by("prompt")[:most]
         return PROMPTS.schema.empty_table()
 
     def _too_few_draws(self, design: Design, n_conditions: int) -> str | None:

@@ -12,10 +12,10 @@ from tidycircuits_harness.engine.answers import Prediction, Targets
 from tidycircuits_harness.engine.batch import chunks
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.jobs.circuits.rows import table_of, targets
-from tidycircuits_harness.jobs.session import Bench
+from tidycircuits_harness.jobs.session import Session
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.jobs import unit_name
+from tidycircuits_schemas.store.entries import entry_name
 from tidycircuits_schemas.tables import Table
 from tidycircuits_schemas.tables.representation import WEIGHTS
 
@@ -74,16 +74,16 @@ def vectors_of(column: pa.ChunkedArray) -> Tensor:
     return torch.tensor(np.stack(column.to_numpy(zero_copy_only=False)))
 
 
-def in_chunks(bench: Bench, model: Model, rows: pa.Table) -> Iterator[pa.Table]:
+def in_chunks(session: Session, model: Model, rows: pa.Table) -> Iterator[pa.Table]:
     """As many prompts at a time as fit, with the progress shown."""
     prompts = rows["clean"].to_pylist()
-    for part in chunks(model, prompts, n_patched=1, chunk=bench.chunk):
+    for part in chunks(model, prompts, n_patched=1, chunk=session.chunk):
         yield rows[part]
-        bench.progress(part.stop / len(rows))
+        session.progress(part.stop / len(rows))
 
 
-def weights_unit(model: str, part: str) -> str:
-    return unit_name(WEIGHTS.name, model, part)
+def weights_entry(model: str, part: str) -> str:
+    return entry_name(WEIGHTS.name, model, part)
 
 
 def weight_rows(model: str, part: str, tensors: Mapping[str, Tensor]) -> pa.Table:
@@ -99,7 +99,7 @@ def weight_rows(model: str, part: str, tensors: Mapping[str, Tensor]) -> pa.Tabl
 
 
 def read_weights(store: DiskStore, model: str, part: str) -> dict[str, Tensor]:
-    rows = store.read_unit(weights_unit(model, part))
+    rows = store.read_entry(weights_entry(model, part))
     weights = {}
     for i, name in enumerate(rows["name"].to_pylist()):
         flat = vectors_of(rows["values"].slice(i, 1))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from tidycircuits_harness.engine.answers import answer_ids, contrast
 from tidycircuits_harness.engine.batch import padded
-from tidycircuits_harness.engine.forward import ALL, inverse_scale, project, split_ports
+from tidycircuits_harness.engine.forward import ALL, inverse_scale, project
 from tidycircuits_harness.jobs.circuits.rows import whole_model
 from tidycircuits_harness.jobs.representation.activations import PromptPass
 from tidycircuits_harness.jobs.representation.columns import Choice, rows_of
@@ -89,11 +89,8 @@ def _attention(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]
         "induction": copies.roll(1, 1),
     }
     offsets = np.cumsum([0, *map(len, prompts)])
-    for i, layer in enumerate(model.layers):
-        qkv = project(model, layer, ALL, watched.run.inputs[2 * i])
-        q, k, _ = split_ports(qkv, watched.context)
-        pattern = (q[:, :, -1:] @ k.mT + watched.context.mask[:, -1:]).softmax(-1)[:, :, 0]
-        for head, weights in enumerate(pattern):
+    for i in range(len(model.layers)):
+        for head, weights in enumerate(watched.last_pattern(i)):
             yield rows_of(
                 ATTENTION,
                 key | {"layer": i, "head": head},
@@ -113,11 +110,11 @@ def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Tabl
     directions = torch.stack([answer, contrast(model, choice.right, choice.rival)])
     directions = directions * inverse_scale(model, watched.residuals[-1][-1])
     writers: list[tuple[int, str, int | None, torch.Tensor]]
-    writers = [(-1, "embedding", None, watched.run.embedded[-1])]
+    writers = [(-1, "embedding", None, watched.trace.embedded[-1])]
     for i, layer in enumerate(model.layers):
-        heads, of_mlp = (watched.run.outputs[j][:, -1] for j in (2 * i, 2 * i + 1))
+        heads = watched.heads(i)[:, -1]
         writers += [(i, "attention", h, output) for h, output in enumerate(heads @ layer.w_o)]
-        writers += [(i, "attention", None, layer.b_o), (i, "mlp", None, of_mlp[0])]
+        writers += [(i, "attention", None, layer.b_o), (i, "mlp", None, watched.mlp(i)[-1])]
     no_rival = rows["wrong"].is_null().to_numpy(zero_copy_only=False)
     for i, component, head, output in writers:
         logit, difference = (directions * output).sum(-1)

@@ -19,7 +19,7 @@ from tidycircuits_harness.jobs.representation.columns import (
     read_weights,
     rows_of,
     weight_rows,
-    weights_unit,
+    weights_entry,
 )
 from tidycircuits_harness.jobs.representation.passes import Place, watch
 from tidycircuits_harness.jobs.representation.scope import ModelScope, pass_key
@@ -49,7 +49,7 @@ def lens_work(
         prompt_pass = PromptPass(scope, circuit, key, rows)
         inputs = list(prompt_pass.inputs)
         if lens == "tuned":
-            inputs.append(weights_unit(scope.label, _PART))
+            inputs.append(weights_entry(scope.label, _PART))
         yield scope.work(
             LENS,
             pass_key(circuit, key) | {"lens": lens},

@@ -12,8 +12,8 @@ from tidycircuits_harness.engine.forward import predict
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.jobs.representation.columns import Choice, Judgement, in_chunks
 from tidycircuits_harness.jobs.representation.passes import Place, Watched, overwrite, watch
-from tidycircuits_harness.jobs.representation.subject import Subject
-from tidycircuits_harness.jobs.session import Bench
+from tidycircuits_harness.jobs.representation.scope import ModelScope
+from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.store.circuits import Row
@@ -39,8 +39,8 @@ class Route(NamedTuple):
     source_condition: str
     draw: int
 
-    def key(self, subject: Subject) -> Row:
-        return {"model": subject.label} | self._asdict()
+    def key(self, scope: ModelScope) -> Row:
+        return {"model": scope.label} | self._asdict()
 
     def sets(self, split: str) -> list[SetKey]:
         """The base's prompt set, and the source's."""
@@ -50,14 +50,14 @@ class Route(NamedTuple):
     def words(self) -> str:
         return f"from {self.source_condition} into {self.condition}, draw {self.draw}"
 
-    def pairs(self, subject: Subject, split: str, most: int) -> Pairs:
+    def pairs(self, scope: ModelScope, split: str, most: int) -> Pairs:
         """Each of the first base prompts, with the next source prompt that has another answer."""
         for key in self.sets(split):
-            if key not in subject.setting.prompts.sets:
+            if key not in scope.resolved.prompts.sets:
                 raise InputError(
                     f"condition {key.condition}, draw {key.draw} has no {split} prompts"
                 )
-        base, source = (subject.setting.prompts.sets[key] for key in self.sets(split))
+        base, source = (scope.resolved.prompts.sets[key] for key in self.sets(split))
         base_rows, source_rows = _partners(Choice.of(base[:most]), Choice.of(source))
         if not base_rows:
             raise InputError(f"no two {split} prompts {self.words} have different answers")
@@ -81,9 +81,9 @@ def _partners(base: Choice, source: Choice) -> tuple[list[int], list[int]]:
     return base_rows, source_rows
 
 
-def routes(subject: Subject, between: Sequence[Sequence[str]] | None) -> Iterator[Route]:
+def routes(scope: ModelScope, between: Sequence[Sequence[str]] | None) -> Iterator[Route]:
     """The [base, source] conditions that were asked for, by default all, in each draw."""
-    sets = subject.sets("test")
+    sets = scope.sets("test")
     conditions = list(dict.fromkeys(key.condition for key in sets))
     for name in chain.from_iterable(between or []):
         if name not in conditions:
@@ -138,11 +138,11 @@ class Patcher:
 
 
 def patchers(
-    bench: Bench, model: Model, pairs: Pairs, places: Sequence[Place]
+    session: Session, model: Model, pairs: Pairs, places: Sequence[Place]
 ) -> Iterator[Patcher]:
     """As many pairs at a time as fit."""
     start = 0
-    for base in in_chunks(bench, model, pairs.base):
+    for base in in_chunks(session, model, pairs.base):
         source = pairs.source.slice(start, len(base))
         yield Patcher(model, Pairs(base, source), places)
         start += len(base)

@@ -48,10 +48,6 @@ class Watched:
     residuals: list[Tensor]  # the stream after each layer, [T, B, d]
 
     @property
-    def run(self) -> Trace:
-        return self.trace
-
-    @property
     def final(self) -> Tensor:
         """The stream [B, d] that the logits read."""
         return self.residuals[-1][-1]

@@ -21,7 +21,7 @@ from tidycircuits_harness.jobs.work import (
     ResolvedStudy,
     Work,
 )
-from tidycircuits_harness.models.loading import ModelSource
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.section import OnCircuits
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError, suggest
@@ -40,11 +40,6 @@ class ModelScope:
     source: ModelSource
     circuits: Sequence[Row]  # those that the study finds
     section: OnCircuits
-
-    @property
-    def setting(self) -> ResolvedStudy:
-        """The earlier name of `resolved`."""
-        return self.resolved
 
     @property
     def label(self) -> str:
@@ -180,7 +175,7 @@ class ModelScope:
         return Goal(
             entry_name(table.name, *named.values()),
             {"model": self.label, **named, **(settings or {}), **HASHED_FIRST_VERSION},
-            [*self.source.needs, model_entry(self.source), *(one.unit for one in sets), *inputs],
+            [*self.source.needs, model_entry(self.source), *(one.entry for one in sets), *inputs],
         )
 
 

@@ -89,7 +89,8 @@ def _derive(
 
 def _sinks(session: Session, attention: Sequence[str]) -> list[str]:
     rows = pa.concat_tables(
-        session.store.read_entry(u).select(["layer", "head", *ROLE_SCORES]) for u in attention
+        session.store.read_entry(entry).select(["layer", "head", *ROLE_SCORES])
+        for entry in attention
     )
     heads = rows.group_by(["layer", "head"]).aggregate([(name, "mean") for name in ROLE_SCORES])
     roles = roles_of(np.column_stack([heads[f"{name}_mean"] for name in ROLE_SCORES]))

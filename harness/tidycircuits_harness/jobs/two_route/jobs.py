@@ -8,32 +8,32 @@ import torch
 
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.jobs.circuits.rows import model_entry
-from tidycircuits_harness.jobs.representation.columns import read_weights, weight_rows, weights_unit
+from tidycircuits_harness.jobs.representation.columns import (
+    read_weights,
+    weight_rows,
+    weights_entry,
+)
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.two_route import training
 from tidycircuits_harness.jobs.work import Cost, Goal, Output, ResolvedStudy, Work
-from tidycircuits_harness.models.families import describe_blocks
-from tidycircuits_harness.models.loading import ModelSource, load_model
+from tidycircuits_harness.models.loading import load_model
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.two_route import TwoRoute
 from tidycircuits_harness.tasks.prompts import Prompts
 from tidycircuits_harness.tasks.two_route import two_route_prompts
 from tidycircuits_schemas.errors import InputError, option
-from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.store.disk import DiskStore
 
 VERSION = 1  # of the task and the training; raise it when a change gives another model
 
 _LABEL = "two-route"
-_WEIGHTS = weights_unit(_LABEL, "model")
+_WEIGHTS = weights_entry(_LABEL, "model")
 _FLOPS_PER_STEP = 1.5e9
 
 
 def model_and_prompts(section: TwoRoute) -> tuple[list[ModelSource], Prompts]:
-    config = training.configuration()
-    parallel, activation, eps, d_mlp = describe_blocks(config)
-    graph = Graph(config.n_layer, config.n_head, parallel)
     revision = f"recipe {VERSION}, seed {section.seed}, {section.steps} steps"
-    source = ModelSource(_LABEL, "", revision, config, graph, activation, eps, d_mlp)
+    source = ModelSource.of(training.configuration(), label=_LABEL, location="", revision=revision)
     from_store = replace(source, load=partial(_load, source), needs=(_WEIGHTS,))
     return [from_store], two_route_prompts(section)
 

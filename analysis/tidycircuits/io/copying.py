@@ -1,1 +1,0 @@
-from tidycircuits.io.maintenance import copy_store as copy_store

@@ -1,1 +1,0 @@
-from tidycircuits.io.exporting import export_circuits as export_circuits

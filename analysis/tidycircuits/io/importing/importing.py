@@ -1,1 +1,0 @@
-from tidycircuits.io.importing.importer import import_files as import_files

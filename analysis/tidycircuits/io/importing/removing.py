@@ -1,1 +1,0 @@
-from tidycircuits.io.maintenance import remove_import as remove_import

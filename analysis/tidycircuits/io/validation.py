@@ -1,1 +1,0 @@
-from tidycircuits.io.maintenance import validate as validate
