@@ -144,7 +144,8 @@ class StudyPlan(Plan):
         super().__init__(store, models, self._work_of_all_sections, descriptions)
 
     def _work_of_all_sections(self) -> list[Work]:
-        resolved, study = self.resolved, self.resolved.study
+        resolved = self.resolved
+        study = self.resolved.study
         work: list[Work] = []
         with prefixed(f"{self.path}: "):
             if study.two_route:

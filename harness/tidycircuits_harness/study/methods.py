@@ -133,7 +133,8 @@ def _acdc_fast_doubt(given: MethodInput, keep: Mask) -> str | None:
 def _attribution(given: MethodInput) -> Scores:
     names = ("objective", "integrate", "steps")
     options = {name: given.settings[name] for name in names if name in given.settings}
-    model, batches = given.problem.model, given.problem.batches
+    model = given.problem.model
+    batches = given.problem.batches
     return attribute(model, batches, given.answers, given.wrong, watcher=given.watcher, **options)
 
 

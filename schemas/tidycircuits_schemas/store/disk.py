@@ -90,7 +90,8 @@ class DiskStore:
         old = self._owners[entry].recipe
         before, now = old.settings, recipe.settings
         if old.version != recipe.version:  # the first may not be among the settings
-            before, now = before | {"version": old.version}, now | {"version": recipe.version}
+            before = before | {"version": old.version}
+            now = now | {"version": recipe.version}
         changes = [
             f"{name} was {before.get(name)} and is now {now.get(name)}"
             for name in dict.fromkeys([*before, *now])

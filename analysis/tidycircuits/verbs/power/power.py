@@ -51,7 +51,7 @@ class Pilot:
 
 
 @dataclass(frozen=True)
-class Goal:
+class PowerGoal:
     """How a count of findings becomes a row."""
 
     target: float
@@ -135,7 +135,7 @@ def power(
     n_draws = criteria.looks or n_draws
     _check_stated(stated, criteria.metric)
     _check_designs(n_conditions or [_USUAL_CONDITIONS], n_draws, n_prompts)
-    goal = Goal(target, conf_level)
+    goal = PowerGoal(target, conf_level)
 
     results = outcomes if metrics is None else metrics
     tables = None
@@ -198,7 +198,7 @@ def _pilot(group: CircuitGroup, criteria: Criteria, *, has_results: bool) -> Pil
     )
 
 
-def _structure(pilot: Pilot, stated: Noise, studies: Simulations, goal: Goal) -> Result:
+def _structure(pilot: Pilot, stated: Noise, studies: Simulations, goal: PowerGoal) -> Result:
     noise = pilot.structure | stated
 
     def simulated() -> Result:
@@ -225,7 +225,7 @@ def _function(
     criteria: Criteria,
     studies: Simulations,
     n_prompts: Sequence[int],
-    goal: Goal,
+    goal: PowerGoal,
 ) -> list[Result]:
     """A row for each finding and, if the noise of the prompts is known, each number of them."""
     known = pilot.truth.noise | stated

@@ -78,7 +78,8 @@ class ClaimJudge:
     def _strata(self, record: Record, split: str) -> list[np.ndarray]:
         """The hits of the clean stratum, and then of each variable's effective and inert tuples."""
         assert record.answers is not None
-        task, tuples = self.task, self.tuples
+        task = self.task
+        tuples = self.tuples
         table = task.hypotheses[record.cell.hypothesis]
         solved = self.clean == table[task.strides @ task.values]
         strata = [solved[tuples.base[tuples.split == split]]]

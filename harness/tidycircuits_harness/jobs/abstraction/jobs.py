@@ -68,7 +68,8 @@ class RunJobs:
             yield self._work_of(part, describing)
 
     def _work_of(self, part: ArmPart, describing: Work) -> Work:
-        run, first = self._run, self._parts[0]
+        run = self._run
+        first = self._parts[0]
         settings = {"run": run.id, "model": run.system.label, "arm": part.arm, "part": part.name}
         inputs = [self._entry]
         if part.replicates:  # a calibrated null is measured in the grid cell of the claim
@@ -123,7 +124,8 @@ class RunJobs:
             store.work_file(checkpoint).unlink(missing_ok=True)
 
     def _probed(self, session: Session, model_id: str, rows: MdlRows) -> ProbedNetwork:
-        run, system = self._run, self._run.system
+        run = self._run
+        system = self._run.system
 
         def build() -> ProbedNetwork:
             if model_id == "untrained" and system.untrained_seed is not None:
@@ -158,7 +160,8 @@ class RunJobs:
 
     def _stored_claim(self, store: DiskStore) -> GridCell:
         """The claim is chosen again from the rows that the first part stored."""
-        run, first = self._run, self._parts[0]
+        run = self._run
+        first = self._parts[0]
         job = store.owner(self._made_by(first))
         cell = None
         if job and not job.recipe.is_import:

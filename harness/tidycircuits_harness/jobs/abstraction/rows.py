@@ -42,7 +42,8 @@ class MdlRows:
         return {name: rows.combine_chunks() for name, rows in tables.items()}
 
     def add_run(self) -> None:
-        run, task = self._run, self._run.task
+        run = self._run
+        task = self._run.task
         self._add("mdl_runs", **describe_run(run))
         for (name, values), stride in zip(task.variables.items(), task.strides, strict=True):
             z = np.arange(len(values))
@@ -205,7 +206,8 @@ def describe_run(run: Run) -> dict[str, Any]:
     def listed(values: Iterable[object]) -> str | None:
         return " ".join(map(str, values)) or None
 
-    system, answers = run.system, run.task.answers
+    system = run.system
+    answers = run.task.answers
     return {
         "setting": run.task.name,
         "design": run.design,

@@ -22,7 +22,8 @@ class CostModel:
     """Operations and bytes. The factors are fitted to Pythia-70m and 160m on a CPU."""
 
     def __init__(self, source: ModelSource, prompts: pa.Table, chunk: int | None) -> None:
-        graph, config = source.graph, source.config
+        graph = source.graph
+        config = source.config
         d = config.hidden_size
         clean = prompts["clean"].to_pylist()
         n = len(clean)

@@ -73,7 +73,8 @@ def baselines(resolved: ResolvedStudy, source: ModelSource) -> list[Evaluation]:
 
 def _stored_circuits(resolved: ResolvedStudy) -> list[Row]:
     """The store's circuits, but for the baselines and those that a sweep or [controls] made."""
-    store, study = resolved.store, resolved.study
+    store = resolved.store
+    study = resolved.study
     if not resolved.models or (study.discovery and not study.controls):
         return []
     rows = store.read("circuits").to_pylist()

@@ -95,7 +95,8 @@ def _size(prompt_pass: PromptPass, places: Sequence[Place]) -> float:
 
 
 def _work(prompt_pass: PromptPass, places: list[Place]) -> Work:
-    scope, rows = prompt_pass.scope, prompt_pass.rows
+    scope = prompt_pass.scope
+    rows = prompt_pass.rows
     of_pass = pass_key(prompt_pass.circuit, prompt_pass.key)
     keys = {place: of_pass | place._asdict() for place in places}
     goals = {

@@ -20,7 +20,7 @@ from tidycircuits_schemas.tables import Table
 from tidycircuits_schemas.tables.representation import WEIGHTS
 
 
-class Judgement(NamedTuple):
+class Correctness(NamedTuple):
     """Of a prediction for each of B prompts."""
 
     correct: Tensor
@@ -40,11 +40,11 @@ class Choice(NamedTuple):
         right, rival = targets(prompts)
         return cls(right, rival, [bool(flag) for flag in prompts["two_way"].to_pylist()])
 
-    def judge(self, model: Model, log_probs: Tensor) -> Judgement:
+    def judge(self, model: Model, log_probs: Tensor) -> Correctness:
         """Apply the engine's rule to log-probabilities [B, V]."""
         wanted = Targets.of(self.right, self.rival, self.two_way, model.embed)
         prediction = Prediction(log_probs, wanted)
-        return Judgement(
+        return Correctness(
             prediction.correct, prediction.log_right.clamp(max=0), prediction.log_wrong.clamp(max=0)
         )
 

@@ -74,7 +74,8 @@ class _SubspaceSearch:
         return min(self.section.max_rank, self.scope.width) if fixed is None else max(fixed, 1)
 
     def work(self) -> Iterator[Work]:
-        scope, section = self.scope, self.section
+        scope = self.scope
+        section = self.section
         words = (
             f"DAS at layer {self.place.layer}, position {self.place.position} {self.route.words}"
         )

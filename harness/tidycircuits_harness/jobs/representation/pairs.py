@@ -10,7 +10,7 @@ from torch import Tensor
 
 from tidycircuits_harness.engine.forward import predict
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.jobs.representation.columns import Choice, Judgement, in_chunks
+from tidycircuits_harness.jobs.representation.columns import Choice, Correctness, in_chunks
 from tidycircuits_harness.jobs.representation.passes import Place, Watched, overwrite, watch
 from tidycircuits_harness.jobs.representation.scope import ModelScope
 from tidycircuits_harness.jobs.session import Session
@@ -118,7 +118,7 @@ class Patcher:
         ]
         self._choice = Choice(new_answers, base_choice.right, base_choice.two_way)
 
-    def judge(self, place: Place, mix: Mix) -> Judgement:
+    def judge(self, place: Place, mix: Mix) -> Correctness:
         """The patched pass, with the source's answer as the right one and the base's as rival."""
         final = overwrite(self._base, place, lambda base: mix(base, self._source_values[place]))
         return self._choice.judge(self._model, predict(self._model, final))
