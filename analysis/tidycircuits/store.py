@@ -59,9 +59,9 @@ class StoreTables:
         table = table_named(name)
         if name == "activations":
             return collected(self.activations.select(table.flat.names)).sort(table.flat.key)
-        rows = self._read(name)
+        rows = self._stored_circuits if name == "circuits" else self._read(name)
         if "circuit_id" in table.key and name != "circuits":
-            circuits = self._read("circuits").select("circuit_id", *IDENTITY).sort(IDENTITY)
+            circuits = self._stored_circuits.select("circuit_id", *IDENTITY).sort(IDENTITY)
             rows = circuits.join(rows.sort(table.key), "circuit_id", maintain_order="left_right")
             return rows.select(table.flat.names)
         return rows.select(table.flat.names).sort(table.flat.key)
@@ -69,7 +69,11 @@ class StoreTables:
     @cached_property
     def models(self) -> pl.DataFrame:
         """One row per model whose shape is known, from the store or by its name."""
-        return shapes(self.circuits["model"], self._read("models"), self.edges)
+        labels = self.circuits["model"]
+        described = self._read("models")
+        if set(labels) <= set(described["model"]):
+            return shapes(labels, described)
+        return shapes(labels, described, self.edges)  # whose ports tell what a name does not
 
     @cached_property
     def conditions(self) -> pl.DataFrame:
@@ -88,7 +92,7 @@ class StoreTables:
     @cached_property
     def circuits(self) -> pl.DataFrame:
         """With `n_prompts`, how many prompts a circuit was found on, if its job recorded that."""
-        rows = self._read("circuits")
+        rows = self._stored_circuits
         counts = list(map(self._n_prompts, rows["circuit_id"]))
         rows = rows.with_columns(n_prompts=pl.Series(counts, dtype=pl.Int64))
         return rows.select(*CIRCUITS.flat.names, "n_prompts").sort(CIRCUITS.flat.key)
@@ -160,6 +164,11 @@ class StoreTables:
             {"id": name, "kind": job.recipe.kind, "settings": job.recipe.settings, **job.provenance}
             for name, job in self._disk.jobs.items()
         ]
+
+    @cached_property
+    def _stored_circuits(self) -> pl.DataFrame:
+        """Nearly every job repeats some of these, and most tables are joined to them."""
+        return self._read("circuits")
 
     def _n_prompts(self, circuit_id: str) -> int | None:
         of_edges = self._disk.owner(entry_name("edges", circuit_id))

@@ -420,3 +420,13 @@ def test_the_trend_with_size_takes_the_model_as_its_unit():
 def test_bad_arguments_are_named(grid, call, message):
     with pytest.raises(tc.InputError, match=message):
         call(grid)
+
+
+def test_a_key_called_term_gives_way_only_where_the_verb_has_several():
+    rows = pl.DataFrame({"term": list("ppppqqqq"), "level": list("aabb") * 2, "x": range(8)})
+
+    means = tc.estimate_mean(rows, "x", by="term")
+    effects = tc.effect_size(rows, "x", group="level", by="term")
+
+    assert means.select("term", "estimate").rows() == [("p", 1.5), ("q", 5.5)]
+    assert effects["term"].to_list() == ["d", "cles", "rank_biserial"] * 2

@@ -138,7 +138,7 @@ def test_tables_imported_apart_meet_and_flags_fill_only_what_is_absent(tmp_path,
     store = imported(tmp_path, "src,dst\ninput,m0\n", model="toy", condition="né", draw=1)
 
     assert store.circuits.select("condition", "n_edges").rows() == [("007", None), ("né", 1)]
-    with pytest.raises(tc.InputError, match=r"disagrees with .*model.*other"):
+    with pytest.raises(tc.InputError, match=r"disagrees with `model='other'`"):
         imported(tmp_path, METRICS, model="other")
     error = cli("import", store.path, tmp_path / "table.csv", "--model", "other", status=2).err
     assert "disagrees with --model other" in error

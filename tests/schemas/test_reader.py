@@ -27,7 +27,6 @@ WORDS = Table(
         Column("share", REAL, "", nullable=True),
     ),
     key=("draw",),
-    unit=(),
     signature=("word",),
 )
 ROWS = [

@@ -11,8 +11,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tidycircuits as tc
+from tidycircuits_schemas.store import json_lists
 from tidycircuits_schemas.store.circuits import circuit_row
 from tidycircuits_schemas.store.entries import claims_of
 from tidycircuits_schemas.tables import TABLES
@@ -120,6 +123,19 @@ def test_validate_names_a_damaged_table(make_store, cli, spoil, fault):
     spoil(*store.glob("jobs/*/edges.parquet"))
 
     assert fault in cli("validate", store, status=2).err
+
+
+@given(
+    st.lists(st.floats() | st.floats(-1e-3, 1e-3) | st.floats(width=32), min_size=1),
+    st.lists(st.text() | st.none(), min_size=1),
+)
+def test_long_columns_are_digested_as_the_json_module_spells_them(floats, words):
+    random = np.random.default_rng(len(floats))
+    floats += (random.normal(size=500) * 10.0 ** random.integers(-12, 18, 500)).tolist()
+
+    assert json_lists._arrow_prints_as_expected()
+    assert json_lists.json_list(pa.chunked_array([floats], pa.float64())) == json.dumps(floats)
+    assert json_lists.json_list(pa.chunked_array([words], pa.string())) == json.dumps(words)
 
 
 def test_a_long_entry_has_the_digest_that_format_1_defined():

@@ -38,8 +38,9 @@ def per_group(
     extra      its other columns, which stand last
     noise      a number smaller than this is left over from rounding, and becomes 0
 
-    A key keeps its values even if the verb has a column of that name. A key `method` is a
-    circuit's, so it is called `discovery`. A number that is not finite becomes null.
+    A key keeps its values even if the verb has a column of that name, but for a `term` that the
+    verb needs to tell a group's rows apart. A key `method` is a circuit's, so it is called
+    `discovery`. A number that is not finite becomes null.
     """
     if defaults.conf_level is not None:
         check_level(defaults.conf_level)
@@ -54,7 +55,10 @@ def per_group(
     cells = []
     for group in groups(rows, keys):
         key = {_key_name(name): value for name, value in group.key.items()}
-        for row in _rows_of(group, compute, terms):
+        results = _rows_of(group, compute, terms)
+        if len({row.term for row in results}) > 1:
+            key.pop("term", None)
+        for row in results:
             if undeclared := row.columns.keys() - own.keys():
                 raise KeyError(f"the verb has not declared the column {min(undeclared)!r}")
             values = _stated(defaults) | _stated(row) | key

@@ -17,10 +17,15 @@ from tidycircuits_schemas.tables import TABLES, Table
 
 Claims = dict[str, str]  # from an entry's name to its digest
 
+_MANY_ROWS = 2_000
+
 
 def digest(value: object) -> str:
     """A short hash of anything that JSON can hold."""
-    text = json.dumps(value, sort_keys=True)
+    return _hash(json.dumps(value, sort_keys=True))
+
+
+def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -75,7 +80,13 @@ def entry_digest(table: Table, ordered: pa.Table) -> str:
     filled = {name: ordered[name] for name in names if ordered[name].null_count < len(ordered)}
     if table.bulky:
         return digest({name: _hash_values(v.combine_chunks()) for name, v in filled.items()})
-    return digest({name: values.to_pylist() for name, values in filled.items()})
+    if len(ordered) < _MANY_ROWS:
+        return digest({name: values.to_pylist() for name, values in filled.items()})
+    from tidycircuits_schemas.store.json_lists import json_list
+
+    # The same text as `digest` would hash, made faster.
+    columns = (f"{json.dumps(name)}: {json_list(values)}" for name, values in filled.items())
+    return _hash("{" + ", ".join(columns) + "}")
 
 
 def _hash_values(values: pa.Array) -> object:

@@ -1,6 +1,7 @@
 """How a table is declared, and the columns that identify a circuit."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -36,7 +37,7 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    @property
+    @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema(
             pa.field(c.name, c.type, c.nullable, {"description": c.description})
