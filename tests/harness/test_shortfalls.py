@@ -83,9 +83,12 @@ def best_verdict(prompts):
         (design("abc", 3), None),
         (design("abcd", 2), None),
         (design().filter((pl.col("draw") < 5) | (pl.col("condition") == "a")), "every condition"),
-        (design("abcd", 2, test=16), "number 32 in all draws, and under 33 cannot show"),
+        (
+            design("abcd", 2, test=16),
+            "has 32 distinct test prompts in all draws, and under 33 cannot show",
+        ),
         (design("abc", 3, test=11), None),
-        (repeating(design(test=30), "test", 30), "number 30 in all draws"),
+        (repeating(design(test=30), "test", 30), "has 30 distinct test prompts in all draws"),
         (design(train=[20, 24]), "b has 1.20 times as many discovery prompts as a"),
         (design(train=[20, 22]), None),
         (repeating(design(), "train", 2), "share 10% of their discovery prompts"),
@@ -135,7 +138,7 @@ def test_a_note_names_the_scoped_circuits_and_blocks_of_one_method_add_up(write)
         "note: for (model big, method eap, size 9, selection magnitude"
     ] * 2
     assert "in more of the task's draws" in found[0]
-    assert "number 15 in all draws" in found[1]
+    assert "has 15 distinct test prompts in all draws" in found[1]
 
 
 def test_extract_says_so_first_and_counts_the_circuits_of_its_store(write, cli, tmp_path):

@@ -242,7 +242,7 @@ def _too_few_tests(test: Mapping[Cell, pa.Table], *, is_limited: bool) -> str | 
     if is_limited:
         cure += ", or raise the model's test_prompts"
     return (
-        f"the distinct test prompts of {condition} number {fewest} in all draws, and under "
+        f"{condition} has {fewest} distinct test prompts in all draws, and under "
         f"{LEAST_TEST_PROMPTS} cannot show equivalence at the margin of "
         f"{METRIC_NAMED['accuracy'].margin} even if all circuits agree on each, so "
         f"{_ONLY_GENUINE}; {cure}"
