@@ -64,6 +64,40 @@ def test_an_area_that_cannot_be_computed_is_null_with_a_reason(metrics, reason):
     assert reason in areas["reason"][0]
 
 
+def ranked(**values):
+    """Curves of constant logit differences, by their selection."""
+    is_curve = pl.col("kind") == "curve"
+    baselines = curves([]).with_columns(selection=pl.lit(None, pl.String))
+    points = [
+        curves([value] * 10).filter(is_curve).with_columns(selection=pl.lit(selection))
+        for selection, value in values.items()
+    ]
+    return pl.concat([baselines, *points], how="vertical_relaxed")
+
+
+def test_cpr_is_of_the_curve_by_sign_and_cmd_of_the_one_by_magnitude():
+    # Faithfulness is 2 by sign, 0.75 by magnitude and 0.5 greedily, over a width of 0.999.
+    metrics = ranked(signed=14.0, magnitude=4.0, greedy=2.0)
+
+    areas = tc.curve_areas(metrics)
+
+    assert areas["term"].to_list() == ["cpr", "cmd"]
+    assert areas["estimate"].to_list() == pytest.approx([2 * 0.999, 0.25 * 0.999])
+    apart = tc.curve_areas(metrics, by="selection").drop_nulls("estimate")
+    assert apart.select("selection", "term").rows() == [("magnitude", "cmd"), ("signed", "cpr")]
+
+
+@pytest.mark.parametrize(
+    ("present", "area", "absent"), [("magnitude", "cpr", "signed"), ("signed", "cmd", "magnitude")]
+)
+def test_an_area_is_not_taken_from_the_other_curve(present, area, absent):
+    areas = tc.curve_areas(ranked(**{present: 4.0}))
+
+    (null,) = areas.filter(pl.col("estimate").is_null()).to_dicts()
+    assert null["term"] == area
+    assert f"curve with selection {absent}" in null["reason"]
+
+
 def test_without_a_scale_the_whole_graph_has_no_faithfulness_either():
     points = tc.faithfulness_curve(curves([1.0] * 9, empty=6.0))
 

@@ -7,6 +7,7 @@ import pytest
 
 import tidycircuits as tc
 from plain_models import Obvious
+from plain_selection import on_a_path
 from tidycircuits_harness import extract
 from tidycircuits_schemas.store.circuits import circuit_row
 from toy_studies import assert_same_tables, toy_study
@@ -97,6 +98,7 @@ def test_ablation_and_granularity_are_independent_choices(store, folder, ablatio
         ("granularity", "inflation", {}),
         ("derived", "cross", {}),
         ("curve-areas", "cmd", {"metric": "kl"}),
+        ("curve-areas", "cpr", {"metric": "kl"}),
     ],
 )
 def test_one_study_feeds_the_analyses_of_controls(store, analysis, term, options):
@@ -109,7 +111,10 @@ def test_the_figure_of_derived_circuits_has_a_place_for_each_kind_and_level(stor
     assert {"discovered", "core, sharing 2", "consensus, sharing 1"} < set(figure.data["x"])
 
 
-def test_a_curve_scales_its_metric_between_the_empty_circuit_and_the_model(store, folder):
+@pytest.mark.parametrize(("selection", "merit"), [("magnitude", abs), ("signed", float)])
+def test_a_curve_scales_its_metric_between_the_empty_circuit_and_the_model(
+    store, folder, selection, merit
+):
     obvious, expected = Obvious(folder / "toy"), []
     for (condition, draw), prompts in store.prompts.filter(split="test").group_by(
         "condition", "draw"
@@ -119,7 +124,9 @@ def test_a_curve_scales_its_metric_between_the_empty_circuit_and_the_model(store
             {"condition": condition, "draw": draw},
         )
         clean, corrupt = twins
-        half = store.edges.filter(kind="curve", size=23, **cell).select("src", "dst").rows()
+        scores = store.scores.filter(**cell).select("src", "dst", "score").rows()
+        best = sorted(scores, key=lambda edge: -merit(edge[2]))[:23]
+        half = on_a_path([edge[:2] for edge in best])
         model = obvious.plain(clean)
         empty, circuit = (
             (model.exp() * (model - log_q)).sum(-1).mean()
@@ -127,7 +134,7 @@ def test_a_curve_scales_its_metric_between_the_empty_circuit_and_the_model(store
         )
         expected.append(float(1 - circuit / empty))
 
-    curve = tc.analyze(store, "curve", metric="kl")
+    curve = tc.analyze(store, "curve", metric="kl").filter(selection=selection)
 
     assert curve.filter(fraction=0.5)["estimate"].item() == pytest.approx(
         sum(expected) / 6, rel=1e-3

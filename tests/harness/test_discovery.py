@@ -226,16 +226,17 @@ def obvious_scores(tiny, pairs, levels, integrate, objective):
     edges = tiny.edges(tiny.graph.full())
     live, ablated = (tiny.obvious.run(tokens)[1] for tokens in (clean, corrupt))
     total = np.zeros(len(edges))
+    over_inputs = integrate in ("inputs", "inputs-mib")
     for level in levels:
         weights = {e: torch.tensor(level, dtype=torch.float64, requires_grad=True) for e in edges}
-        if integrate == "inputs":
+        if over_inputs:
             embedding = torch.lerp(ablated["input"], live["input"], level).requires_grad_()
             log_q, _, inputs = tiny.obvious.run(clean, embedding=embedding)
         else:
             log_q, *_ = tiny.obvious.run(clean, lambda *edge, w=weights: w[edge], ablated)
         difference = obvious_difference(objective, log_q, answers, wrong).mean()
         difference = -kl(tiny.obvious.plain(clean), log_q) if objective == "kl" else difference
-        if integrate == "inputs":
+        if over_inputs:
             at = dict(
                 zip(inputs, torch.autograd.grad(difference, list(inputs.values())), strict=True)
             )
@@ -252,6 +253,7 @@ def obvious_scores(tiny, pairs, levels, integrate, objective):
         ("masks", [0.0, 0.25, 0.5, 0.75, 1.0], "logit_diff"),
         ("inputs", [0.25, 0.5, 0.75, 1.0], "logit_diff"),
         ("inputs", [0.25, 0.5, 0.75, 1.0], "kl"),
+        ("inputs-mib", [0.0, 0.25, 0.5, 0.75], "logit_diff"),
         (None, [1.0], "prob_diff"),
         ("inputs", [0.25, 0.5, 0.75, 1.0], "prob_diff"),
     ],

@@ -97,6 +97,11 @@ def fingerprints(recipes):
     return {kind: digest(sorted(some)) for kind, some in sorted(ids.items())}
 
 
+def was_released(work):
+    """The curve by sign came later than the pins, and only adds jobs."""
+    return "selection signed" not in work.label
+
+
 def test_every_kind_of_job_keeps_its_ids(write_study, tmp_path):
     (tmp_path / "built.toml").write_text(ON_BUILT_MODELS)
     store = DiskStore(tmp_path / "store", create=True)
@@ -104,7 +109,8 @@ def test_every_kind_of_job_keeps_its_ids(write_study, tmp_path):
 
     for study in (write_study([], more=ON_THE_TOY), tmp_path / "built.toml"):
         plan = StudyPlan(study, store, None)
-        recipes += [recipe for work in plan.work for recipe in work.recipes(store)]
+        released = filter(was_released, plan.work)
+        recipes += [recipe for work in released for recipe in work.recipes(store)]
         empty_circuits = map(derived.describe_empty_circuit, plan.models.values())
         recipes += [description.recipe for description in empty_circuits]
 

@@ -14,6 +14,7 @@ threshold = 0.001
 all = true
 ablations = ["mean_clean"]
 """
+SEARCH = 'method = "acdc-fast"\nthreshold = 0.001'
 
 
 @pytest.fixture
@@ -54,6 +55,17 @@ def test_a_study_as_people_type_it_equals_the_clean_one(read, clean, typed, enco
         ("all = true", "randoms = 5", "unknown key 'randoms'; did you mean 'random'"),
         ("0.001", "0.001\nsweep = {}", "a threshold or a sweep, and not both"),
         ("threshold = 0.001", "sweep = {rule = 'best_in_range'}", "needs a size_range"),
+        ("0.001", "0.001\nfaithfulness = 0.9", "faithfulness does not apply to the method acdc"),
+        (SEARCH, 'method = "eap"', "needs a size, or a faithfulness"),
+        (SEARCH, 'method = "eap"\nsize = [9, 1.0]', r"discovery\[1\].size, 1.0 is neither a whole"),
+        (SEARCH, 'method = "eap"\nsize = "1%"', "nor a fraction of all edges"),
+        (SEARCH, 'method = "eap"\nsize = true', "True is neither"),
+        (
+            SEARCH,
+            'method = "eap"\nfaithfulness = 90',
+            "faithfulness, at_least is 90: .* less than 1",
+        ),
+        (SEARCH, 'method = "eap"\nfaithfulness = {at_least = 0.9, draw = 1}', "mean 'draws'"),
         (CLEAN, "# nothing yet", "the key 'models' is missing"),
         ("[controls]", "[slurm]\nqos = '$(x)'\n[controls]", "in slurm, qos is"),
         ("[1, 2]", "[" * 5000, "nested too deeply"),

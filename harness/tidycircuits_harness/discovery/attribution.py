@@ -16,10 +16,11 @@ from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.engine.patching import sublayers_of
 from tidycircuits_schemas.graph import Graph, Mask, prune_dead_ends
+from tidycircuits_schemas.greedy import greedy_edges
 
 Scores = NDArray[np.float64]
-Integration = Literal["masks", "inputs"]
-Selection = Literal["magnitude", "signed"]
+Integration = Literal["masks", "inputs", "inputs-mib"]
+Selection = Literal["magnitude", "signed", "greedy"]
 
 
 @torch.no_grad()
@@ -39,7 +40,8 @@ def attribute(
     Without `integrate` this is EAP: the gradient at the model. `masks` averages the gradient in
     each edge's weight while all weights go from 0 to 1 (steps + 1 points, as in auto-circuit).
     `inputs` multiplies each source's clean minus corrupt output by the gradient, averaged while
-    the embedding goes from 1 / steps of the way to clean to all of it (EAP-IG-inputs, as in MIB).
+    the embedding goes from 1 / steps of the way to clean to all of it, as in Hanna et al. (2024).
+    `inputs-mib` is MIB's EAP-IG-inputs, whose points lie one step nearer the corrupt embedding.
     """
     graph = model.graph
     full = torch.tensor(graph.full()).to(model.embed)
@@ -52,11 +54,14 @@ def attribute(
         spans = [circuit.span(sublayer, every_node) for sublayer in sublayers_of(graph)]
         uphill = OBJECTIVES[objective].uphill(model, batch.model_final, answers[part], wrong[part])
         changes = circuit.changes
+        if integrate == "inputs-mib":  # no level is the model itself
+            for span in spans:
+                circuit.advance(span, record=False)
         for i, level in enumerate(levels):
             if integrate == "masks":
                 circuit.weights = full * level
-            if integrate == "inputs" and i > 0:
-                if i == 1:  # the first level was the model itself, whose changes serve all levels
+            elif level < 1:
+                if changes is circuit.changes:  # those of the model itself serve all levels
                     changes = changes.clone()
                 circuit.changes[0] = changes[0] * level
             _forward_and_back(circuit, spans, uphill)
@@ -71,8 +76,8 @@ def _levels(integrate: Integration | None, steps: int) -> list[float]:
     """Where gradients are taken, from the model at 1 down towards the corrupt pass at 0."""
     if integrate is None:
         return [1.0]
-    lowest_step = {"masks": 0, "inputs": 1}[integrate]
-    return [step / steps for step in reversed(range(lowest_step, steps + 1))]
+    points = {"masks": range(steps + 1), "inputs": range(1, steps + 1), "inputs-mib": range(steps)}
+    return [step / steps for step in reversed(points[integrate])]
 
 
 def _forward_and_back(
@@ -89,10 +94,12 @@ def select(graph: Graph, scores: Scores, size: int, selection: Selection) -> Mas
     """The `size` best edges, less their dead ends. Of tied edges, the earlier destination wins."""
     full = graph.full()
     values = scores[full]
-    if selection == "magnitude":
-        values = np.abs(values)
-    best = np.argsort(-values, kind="stable")[:size]
-    rows, sources = np.argwhere(full)[best].T
+    rows, sources = np.nonzero(full)
+    if selection == "greedy":
+        best = greedy_edges(sources, rows // graph.ports, values, graph.index["logits"], size)
+    else:
+        merits = np.abs(values) if selection == "magnitude" else values
+        best = np.argsort(-merits, kind="stable")[:size]
     keep = np.zeros_like(full)
-    keep[rows, sources] = True
+    keep[rows[best], sources[best]] = True
     return prune_dead_ends(keep)

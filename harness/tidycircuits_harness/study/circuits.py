@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
+from tidycircuits_harness.discovery.attribution import Integration, Selection
 from tidycircuits_harness.engine.objectives import ObjectiveName
 from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_harness.study.section import (
@@ -27,6 +28,7 @@ _RULE_KEYS = {"smallest_faithful": {"min_retention", "max_kl"}, "best_in_range":
 _DERIVE_WORDS = tuple(word for kind in CIRCUIT_KINDS.values() for word in kind.derive)
 # From 1e-2 to 1e-6, evenly on a log scale, and rounded to three digits.
 _USUAL_THRESHOLDS = [float(f"{10 ** (-2 - 0.4 * i):.3g}") for i in range(11)]
+_MIB_STEPS = 5
 
 if TYPE_CHECKING:  # a checker cannot read the choices from their tables
     MethodName = str
@@ -38,6 +40,34 @@ else:
     DeriveWord = Literal[*_DERIVE_WORDS]
     Ablation = Literal[*ABLATIONS]
     Granularity = Literal[*GRANULARITIES]
+
+
+def _size(given: object) -> int | float:
+    """1.0 is refused, since it would be all edges where 1 is a single one."""
+    if type(given) is int and given >= 1:
+        return given
+    if type(given) is float and 0 < given < 1:
+        return given
+    raise ValueError(
+        f"{given!r:.80} is neither a whole number of edges, such as 200, nor a fraction of all "
+        "edges between 0 and 1, such as 0.01"
+    )
+
+
+Size = Annotated[int | float, PlainValidator(_size)]
+
+
+class Faithfulness(Section):
+    """What every condition's circuit must reach on validation prompts, which chooses their size."""
+
+    at_least: float = Field(gt=0, lt=1)
+    metric: ObjectiveName | None = None
+    draws: Several[Seed] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_number_will_do(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"at_least": given}
 
 
 class Sweep(Section):
@@ -70,10 +100,15 @@ class Discovery(Scoped):
     threshold: Several[Threshold] = []
     sweep: Sweep | None = None
     seed: Several[Seed] = [0]
-    size: Several[Count] = []
-    selection: Literal["magnitude", "signed"] = "magnitude"
-    integrate: Literal["masks", "inputs"] = "inputs"
+    size: Several[Size] = []
+    faithfulness: Faithfulness | None = None
+    selection: Selection = "magnitude"
+    integrate: Integration = "inputs"
     steps: int = Field(default=10, ge=1, le=1000)
+
+    def sizes_in(self, n_edges: int) -> dict[int | float, int]:
+        """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""
+        return {size: size if isinstance(size, int) else int(size * n_edges) for size in self.size}
 
     @property
     def other_objective(self) -> str | None:
@@ -87,13 +122,19 @@ class Discovery(Scoped):
         parts = [getattr(self, key) if key else None, self.other_objective]
         return self.variant or " ".join(str(part) for part in parts if part) or None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _mib_has_its_own_steps(cls, given: Any) -> Any:
+        is_mib = isinstance(given, dict) and given.get("integrate") == "inputs-mib"
+        return {"steps": _MIB_STEPS} | given if is_mib else given
+
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:
         method = METHODS[self.method]
         if idle := self.model_fields_set - method.keys - _COMMON_KEYS:
             raise ValueError(f"{min(idle)} does not apply to the method {self.method}")
-        if method.score and not self.size:
-            raise ValueError(f"the method {self.method} needs a size")
+        if method.score and not (self.size or self.faithfulness):
+            raise ValueError(f"the method {self.method} needs a size, or a faithfulness to reach")
         if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")
         if self.objective and self.objective in method.refused_objectives:

@@ -73,7 +73,9 @@ class Method:
     @property
     def keys(self) -> set[str]:
         """Those of [[discovery]] that apply to it, besides the ones that apply to all."""
-        keys = {"size", "selection"} if self.score else {"threshold", "sweep", "seed"}
+        keys = {"threshold", "sweep", "seed"}
+        if self.score:
+            keys = {"size", "faithfulness", "selection"}
         if self.takes_objective:
             keys.add("objective")
         return keys | set(self.settings)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from math import inf
 
 TWO_WAY_CHANCE = 0.5  # of accuracy, where the right answer need only beat a wrong one
+# MIB takes each area from the faithfulness curve of another `selection`.
+CURVE_OF_AREA = {"cpr": "signed", "cmd": "magnitude"}
 
 
 @dataclass(frozen=True)

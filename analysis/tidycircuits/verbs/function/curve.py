@@ -3,7 +3,7 @@
 import polars as pl
 
 from tidycircuits.core.design import OWN_CONDITION, OWN_DRAW, refuse_repeats, view
-from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.frames import Frame, Names, names
 from tidycircuits.core.groups import CELL, group_keys
 from tidycircuits.core.means import Term
 from tidycircuits.core.scale import metric_named
@@ -20,6 +20,7 @@ from tidycircuits.verbs.function.results import (
 )
 from tidycircuits.verbs.function.terms import term_means
 from tidycircuits_schemas.graph import curve_sizes
+from tidycircuits_schemas.kinds.metrics import CURVE_OF_AREA
 
 _LACKING = "needs the model's shape, and every size of the curve"
 
@@ -53,21 +54,38 @@ def curve_areas(
 ) -> pl.DataFrame:
     """MIB's two areas, by trapezoids over the fractions 0.001 to 1 on a linear axis.
 
-    cpr   under the faithfulness f; higher is better
-    cmd   under |1 − f|; lower is better
+    cpr   under the faithfulness f of the curve whose `selection` is `signed`; higher is better
+    cmd   under |1 − f| of the curve whose `selection` is `magnitude`; lower is better
 
-    A row per group and area. Each circuit has its own areas. Conditions are averaged, and the unit
-    is the draw.
+    An area is null without its curve. Results that name no `selection` serve for both.
+    A row per group and area. Each set of scores has its own areas. Conditions are averaged, and
+    the unit is the draw.
     """
     points, keys = _points(metrics, models, by, metric)
-    curves = points.group_by(*dict.fromkeys([*keys, *CELL])).agg(
+    if "selection" not in names(by):  # the two areas of one set of scores belong together
+        keys = [key for key in keys if key != "selection"]
+    scored = list(dict.fromkeys([*keys, *CELL]))
+    curves = points.group_by(*dict.fromkeys([*scored, "selection"])).agg(
         VALUE.mean(), UNDEFINED.min(), cpr=_area_under(VALUE), cmd=_area_under((1 - VALUE).abs())
     )
+    curves = curves.with_columns(ranking="selection")  # an aggregation cannot filter by its key
+    areas = curves.group_by(scored).agg(
+        VALUE.mean(), UNDEFINED.min(), *map(_from_its_curve, CURVE_OF_AREA)
+    )
+    limits = {"cpr": UNBOUNDED, "cmd": NOT_NEGATIVE}
     terms = {
-        "cpr": Term(whole_mean(pl.col("cpr")), UNBOUNDED, _LACKING),
-        "cmd": Term(whole_mean(pl.col("cmd")), NOT_NEGATIVE, _LACKING),
+        area: Term(whole_mean(pl.col(area)), limits[area], f"{_LACKING} with selection {selection}")
+        for area, selection in CURVE_OF_AREA.items()
     }
-    return term_means(curves, keys, terms, conf_level)
+    return term_means(areas, keys, terms, conf_level)
+
+
+def _from_its_curve(area: str) -> pl.Expr:
+    """Of one set of scores' curves, the area of the one that MIB takes it from."""
+    ranking = pl.col("ranking")
+    of_its_own = pl.col(area).filter(ranking == CURVE_OF_AREA[area]).first()
+    of_an_unnamed = pl.col(area).filter(ranking.is_null()).first()
+    return pl.coalesce(of_its_own, of_an_unnamed).alias(area)
 
 
 def _area_under(height: pl.Expr) -> pl.Expr:
@@ -84,7 +102,7 @@ def _points(
     rows = rows.with_columns(value=pl.col("scaled").fill_null(NAN))
     measured = rows.filter(OWN_CONDITION, OWN_DRAW, kind="curve")
     keys = group_keys(by, measured.with_columns(size=pl.lit(None, pl.Int64)))
-    curve = list(dict.fromkeys([*keys, "model", *CELL, *TEST]))
+    curve = list(dict.fromkeys([*keys, "model", "selection", *CELL, *TEST]))
     refuse_repeats(measured, [*curve, "size"])
     grid = pl.DataFrame(
         [

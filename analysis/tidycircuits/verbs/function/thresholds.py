@@ -57,7 +57,10 @@ def pareto_front(
 
 
 def swept_thresholds(metrics: Frame, circuits: pl.DataFrame, models: pl.DataFrame) -> pl.DataFrame:
-    """The input of `pareto_front` from a study's sweeps, which are judged on validation prompts."""
+    """The input of `pareto_front` from a study's sweeps, which are judged on validation prompts.
+
+    A size is tried on every condition, and its row has the worst of them in each column.
+    """
     accuracy = view(metrics, "accuracy", "resample", "edge", "validation")
     kl = view(metrics, "kl", "resample", "edge", "validation")
     on = list(CIRCUIT)
@@ -67,7 +70,6 @@ def swept_thresholds(metrics: Frame, circuits: pl.DataFrame, models: pl.DataFram
     rows = beside(rows, circuits.rename({"method": "discovery"}), on, n_edges=pl.max("n_edges"))
     return (
         beside(rows, models, ["model"], total=pl.max("n_edges"))
-        .sort(SETTINGS)
         .select(
             *SETTINGS,
             "n_edges",
@@ -75,4 +77,7 @@ def swept_thresholds(metrics: Frame, circuits: pl.DataFrame, models: pl.DataFram
             kl="kl",
             retention=pl.when(whole > 0).then(VALUE / whole),
         )
+        .group_by(SETTINGS)
+        .agg(pl.max("n_edges", "edge_fraction", "kl"), pl.min("retention"))
+        .sort(SETTINGS)
     )

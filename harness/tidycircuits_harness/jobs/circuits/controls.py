@@ -9,7 +9,9 @@ from tidycircuits_harness.jobs.circuits.searches import Search
 from tidycircuits_harness.jobs.work import ResolvedStudy
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.circuits import Controls
+from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.kinds.metrics import CURVE_OF_AREA
 from tidycircuits_schemas.store.circuits import Row
 
 
@@ -54,15 +56,20 @@ def _discovered(circuits: Iterable[Row]) -> list[Row]:
 def _ranked(
     resolved: ResolvedStudy, controls: Controls, searches: list[Search], stored: list[Row]
 ) -> list[Row]:
-    """The sets of scores that get a curve, each with the rule that ranks its edges."""
+    """A row per curve: each set of scores under MIB's two rankings, and under its own rule."""
     if resolved.study.discovery:
         ranked = [(s.scored, s.circuit["selection"]) for s in searches if s.scored]
     else:
         with_scores = [row for row in stored if resolved.store.owner(scores_entry(row))]
         ranked = [(row, row["selection"] or "magnitude") for row in with_scores]
-    if not (ranked or controls.all or any(block.size for block in resolved.study.discovery)):
+    scores_any = any(METHODS[block.method].score for block in resolved.study.discovery)
+    if not (ranked or controls.all or scores_any):
         raise InputError("a curve needs scored edges: add a [[discovery]] with eap or eap-ig")
-    rows = {(row["circuit_id"], rule): row | {"selection": rule} for row, rule in ranked}
+    rows = {
+        (row["circuit_id"], rule): row | {"selection": rule}
+        for row, own_rule in ranked
+        for rule in (own_rule, *CURVE_OF_AREA.values())
+    }
     return [row for _, row in sorted(rows.items()) if controls.covers(row)]
 
 

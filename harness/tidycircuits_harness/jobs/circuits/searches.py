@@ -25,14 +25,14 @@ from tidycircuits_harness.jobs.circuits.rows import (
     targets,
     twins,
 )
-from tidycircuits_harness.jobs.circuits.sweep import SweptThreshold
+from tidycircuits_harness.jobs.circuits.sweep import Choice
 from tidycircuits_harness.jobs.session import Session
-from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work
+from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work, no_cost
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.methods import METHODS, Method, MethodInput
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask
-from tidycircuits_schemas.store.circuits import Row, circuits_table
+from tidycircuits_schemas.store.circuits import Row, circuit_row, circuits_table
 from tidycircuits_schemas.tables import EDGES, SCORES
 
 SearchJob = Literal["discover", "score", "select"]
@@ -49,7 +49,7 @@ class Search:
     train: SetKey
     rows: pa.Table
     scored: Row | None = None  # for `select`, the row of `circuits` that names its scores
-    chosen: SweptThreshold | None = None  # how a sweep gives the threshold
+    chosen: Choice | None = None  # how a sweep gives the threshold or the size
     controlled: bool = True  # whether [controls] applies to it
 
     @property
@@ -59,6 +59,20 @@ class Search:
     @property
     def entry(self) -> str:
         return scores_entry(self.circuit) if self.job == "score" else edges_entry(self.circuit)
+
+    def selecting(
+        self, kind: str, size: float | None, selection: str, chosen: Choice | None = None
+    ) -> "Search":
+        """The job that cuts a circuit from this job's scores."""
+        columns = {"kind": kind, "size": size, "selection": selection}
+        return replace(
+            self,
+            job="select",
+            settings=self.settings | columns,
+            circuit=circuit_row(self.circuit | columns),
+            scored=self.circuit,
+            chosen=chosen,
+        )
 
     def work(self, chunk: int | None) -> Work:
         inputs = [model_entry(self.source), self.train.entry]
@@ -70,13 +84,18 @@ class Search:
             version=self.method.version,
             goals=[Goal(self.entry, self.settings, inputs)],
             compute=computes[self.job],
-            cost=partial(self._cost, chunk),
+            cost=no_cost if self._only_cuts else partial(self._cost, chunk),
             model=self.source.label,
             label=label(self.circuit),
             forecast_as="select" if self.job == "select" else self.method.name,
             after=self.chosen.waits_for if self.chosen else (),
             dealt=self.job != "select",
         )
+
+    @property
+    def _only_cuts(self) -> bool:
+        """A sweep tries many sizes and judges them on validation prompts, so needs no train KL."""
+        return self.job == "select" and self.circuit["kind"] == "sweep"
 
     def _cost(self, chunk: int | None) -> Cost:
         costs = CostModel(self.source, self.rows, chunk)
@@ -115,10 +134,11 @@ class Search:
     def _select(self, session: Session) -> Output:
         assert self.scored
         graph = self.source.graph
-        problem = self._problem(session, "kl")
         scores = read_scores(session.store, graph, self.scored)
         keep = select(graph, scores, self.circuit["size"], self.circuit["selection"])
-        return self._circuit_output(problem, keep)
+        if self._only_cuts:
+            return Output(self._circuit_tables(keep), f"{keep.sum()} edges")
+        return self._circuit_output(self._problem(session, "kl"), keep)
 
     @property
     def _objective(self) -> ObjectiveName:
@@ -149,15 +169,16 @@ class Search:
     def _circuit_output(self, problem: Problem, keep: Mask) -> Output:
         kl = problem.kl(keep)
         require_finite(torch.tensor([kl]), self.source.label, self.train, None)
-        size = int(keep.sum())
-        tables = {
-            "circuits": circuits_table([self.circuit | {"n_edges": size}]),
-            "edges": edge_rows(EDGES, self.source.graph, self.circuit, keep),
-        }
         provenance: dict[str, Any] = {"train_kl": kl}
         if self.chosen:
-            provenance["threshold_rule"] = self.chosen.rule
-        return Output(tables, f"{size} edges, KL {kl:.3f}", provenance)
+            provenance[f"{self.chosen.column}_rule"] = self.chosen.rule
+        return Output(self._circuit_tables(keep), f"{keep.sum()} edges, KL {kl:.3f}", provenance)
+
+    def _circuit_tables(self, keep: Mask) -> dict[str, pa.Table]:
+        return {
+            "circuits": circuits_table([self.circuit | {"n_edges": int(keep.sum())}]),
+            "edges": edge_rows(EDGES, self.source.graph, self.circuit, keep),
+        }
 
 
 def _save(path: Path, checkpoint: Checkpoint) -> None:

@@ -50,7 +50,7 @@ def shortfalls(
     The circuits of a `store` count too. With neither blocks nor a store, the task alone is judged.
     """
     most_tests = {source.label: source.test_prompts for source in models}
-    designs = _planned(blocks, most_tests, prompts.cells)
+    designs = _planned(blocks, models, prompts.cells)
     if store:
         stored = _stored(store, most_tests)
         if blocks:
@@ -121,15 +121,15 @@ def least_p_value(cells: Collection[Cell]) -> float:
 
 
 def _planned(
-    blocks: Sequence[Discovery], labels: Collection[str], cells: Sequence[Cell]
+    blocks: Sequence[Discovery], models: Sequence[ModelSource], cells: Sequence[Cell]
 ) -> dict[Group, Design]:
     """Blocks that differ only in their draws make one group."""
     designs: dict[Group, Design] = defaultdict(dict)
-    for model, block in product(labels, blocks):
-        if block.has_model(model):
+    for source, block in product(models, blocks):
+        if block.has_model(source.label):
             design = {(name, draw): block.prompts for name, draw in cells if block.has_draw(draw)}
-            for circuit in _circuits_of(block):
-                designs[_group_of(circuit | {"model": model})] |= design
+            for circuit in _circuits_of(block, source.graph.n_edges()):
+                designs[_group_of(circuit | {"model": source.label})] |= design
     return designs
 
 
@@ -148,11 +148,13 @@ def _group_of(circuit: Row) -> Group:
     return tuple(map(circuit.get, _GROUP))
 
 
-def _circuits_of(block: Discovery) -> Iterator[Row]:
-    """What a block finds in each cell. A sweep's threshold is not known yet."""
+def _circuits_of(block: Discovery, n_edges: int) -> Iterator[Row]:
+    """What a block finds in each cell. A sweep's threshold or size is not known yet."""
     named: Row = {"method": block.method, "variant": block.variant_name}
-    for size in block.size:
+    for size in block.sizes_in(n_edges).values():
         yield named | {"size": size, "selection": block.selection}
+    if block.faithfulness:
+        yield named | {"selection": block.selection}
     for threshold, seed in product([None] if block.sweep else block.threshold, block.seed):
         yield named | {"threshold": threshold, "seed": seed}
 
