@@ -8,6 +8,7 @@ from .io.maintenance import copy_store as copy_store
 from .io.maintenance import remove_import as remove_import
 from .io.maintenance import validate as validate
 from .io.status import status as status
+from .io.submission import export_mib as export_mib
 from .opening import InputError as InputError
 from .opening import Store as Store
 from .opening import open as open

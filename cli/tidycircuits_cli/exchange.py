@@ -9,7 +9,10 @@ from tidycircuits_cli.printing import print_written
 from tidycircuits_cli.registry import Commands, replace_flag
 from tidycircuits_schemas.errors import InputError, first_few
 
-_SELECTIONS = "magnitude (default), signed (highest first) or negated (lowest first)"
+_SELECTIONS = (
+    "magnitude (default), signed (highest first), negated (lowest first) or greedy (by magnitude, "
+    "back from the logits)"
+)
 
 
 def import_(store: Path, files: list[Path], **options: Any) -> None:
@@ -37,11 +40,24 @@ def remove(store: Path, name: str, **options: Any) -> None:
     print(f"Removed {name} from {store}")
 
 
-def export(store: Path, table: str, output: Path, where: list[tuple[str, str]]) -> None:
-    """write a table or a result, or circuits for other tools"""
+def export(
+    store: Path,
+    table: str,
+    output: Path,
+    where: list[tuple[str, str]],
+    mib: bool = False,
+    mib_name: str | None = None,
+) -> None:
+    """write a table or a result, circuits for other tools, or a submission to MIB"""
     import tidycircuits as tc
+    from tidycircuits.io.submission import still_needed
 
-    print_written(tc.export_table(store, table, output, where=dict(where)))
+    if not (mib or mib_name):
+        print_written(tc.export_table(store, table, output, where=dict(where)))
+        return
+    print_written(tc.export_mib(store, table, output, where=dict(where), mib_name=mib_name))
+    if needed := still_needed(output):
+        print(needed, file=sys.stderr)
 
 
 def validate(store: Path) -> None:
@@ -81,6 +97,14 @@ def _export_flags(sub: ArgumentParser) -> None:
     sub.add_argument(
         "--where", **_PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows"
     )
+    sub.add_argument(
+        "--mib", action="store_true", help="write scores or edges as MIB's folders, under FILE"
+    )
+    sub.add_argument(
+        "--mib-name",
+        metavar="TASK_MODEL",
+        help="the same, where the store's labels are not MIB's: as in ioi_gpt2",
+    )
 
 
 def _import_flags(sub: ArgumentParser) -> None:
@@ -117,6 +141,7 @@ def _import_flags(sub: ArgumentParser) -> None:
         "--threshold", type=float, nargs="+", metavar="T", help="keep those from T up"
     )
     scores.add_argument("--selection", metavar="RULE", help=_SELECTIONS)
+    scores.add_argument("--negate", action="store_true", help="reverse their signs, as for a loss")
     scores.add_argument("--keep-dead-ends", action="store_true", help="default: prune them")
     scores.add_argument("--scores-only", action="store_true", help="select nothing")
 

@@ -7,16 +7,23 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import polars as pl
 import pytest
 import torch
 
+import circuit_files
 import tidycircuits as tc
 from circuit_files import saved
+from plain_selection import greedily, on_a_path
 from tidycircuits.questions.catalogue import ANALYSES
 from tidycircuits.report.answers import answer
+from tidycircuits_schemas.graph import Graph
 
 CELL = {"model": "toy", "condition": "a", "draw": 1}
+IOI = {"model": "gpt2", "condition": "ioi", "draw": 1}
+MIB_FILE = "mib-ioi-eap-ig.json"
+NODES = [*circuit_files.SOURCES, "logits"]
 TO_LOGITS = [("input", "logits"), ("m0", "logits"), ("m1", "logits")]
 
 
@@ -97,3 +104,133 @@ def test_another_hash_seed_imports_the_same_job(tmp_path):
     subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": "7"}, check=True)
 
     assert tc.open(tmp_path / "other").jobs[0]["id"] == store.jobs[0]["id"]
+
+
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("size", [1, 6, 15])
+def test_greedy_selection_equals_the_plain_one_in_any_order_of_rows(tmp_path, split, size):
+    rng = np.random.default_rng(size)
+    in_tie_order = sorted(
+        circuit_files.scores(split),
+        key=lambda edge: (NODES.index(edge[1]), "qkv".find(edge[2]), NODES.index(edge[0])),
+    )
+    values = {edge: float(rng.integers(-4, 5)) for edge in in_tie_order}  # with many ties
+    rows = [(*edge, score) for edge, score in values.items()]
+    file = tmp_path / "scores.csv"
+    frame = pl.DataFrame(rows, ["src", "dst", "port", "score"], orient="row")
+    frame.sample(fraction=1, shuffle=True, seed=0).write_csv(file)
+
+    for keep in (False, True):
+        rule = {"top_k": size, "selection": "greedy", "keep_dead_ends": keep}
+        tc.import_files(tmp_path / "store", file, **CELL, **rule)
+
+    def kept(selection):
+        edges = tc.open(tmp_path / "store").edges.filter(selection=selection)
+        return set(edges.select("src", "dst", "port").rows())
+
+    assert kept("greedy, dead ends kept") == set(greedily(values, size))
+    assert kept("greedy") == set(on_a_path(greedily(values, size)))
+
+
+def test_greedy_selection_takes_no_threshold_and_no_edge_that_leads_nowhere(tmp_path):
+    with pytest.raises(tc.InputError, match="takes `top_k` and no `threshold`"):
+        selected(tmp_path, TO_LOGITS, [1, 2, 3], threshold=1, selection="greedy")
+
+    store = selected(tmp_path, [("input", "m0")], [1], top_k=1, selection="greedy")
+
+    assert store.circuits.filter(kind="discovered")["n_edges"].to_list() == [0]
+
+
+def pruned_once(edges):
+    """The edges between nodes that both receive an edge and send one."""
+    receive = {"input"} | {edge[1] for edge in edges}
+    send = {"logits"} | {edge[0] for edge in edges}
+    return [edge for edge in edges if {edge[0], edge[1]} <= receive & send]
+
+
+def test_mibs_example_keeps_its_published_edges_at_the_first_seven_sizes(reference, tmp_path):
+    """EAP-IG counts after one round of pruning, which twice leaves a dead end that we drop."""
+    shares = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1)
+    sizes = [int(share * 32_491) for share in shares]
+
+    for keep in (False, True):
+        options = {"top_k": sizes, "keep_dead_ends": keep}
+        tc.import_files(tmp_path / "store", reference / MIB_FILE, **IOI, **options)
+
+    edges = tc.open(tmp_path / "store").edges
+
+    def kept(selection, size):
+        return edges.filter(selection=selection, size=size).select("src", "dst", "port").rows()
+
+    as_counted = [pruned_once(kept("magnitude, dead ends kept", size)) for size in sizes]
+    ours = [kept("magnitude", size) for size in sizes]
+    assert list(map(len, as_counted)) == [21, 45, 146, 276, 608, 1574, 3212]
+    assert list(map(len, ours)) == [21, 45, 145, 276, 608, 1573, 3212]
+    assert [set(on_a_path(some)) for some in as_counted] == list(map(set, ours))
+
+
+def test_mibs_example_is_found_to_be_reversed_and_can_be_negated(reference, cli, tmp_path):
+    store = tmp_path / "store"
+    command = ["import", store, reference / MIB_FILE, "--model=gpt2", "--condition=ioi", "--draw=1"]
+    command += ["--top-k", 324, 649, "--selection", "signed"]
+
+    def name_movers():
+        into_logits = tc.open(store).edges.filter(dst="logits", size=324)
+        return set(into_logits["src"]) & {"a9.h9", "a10.h0"}
+
+    (warning,) = cli(*command).err.splitlines()
+    assert f"{MIB_FILE}: the signs of the scores look reversed" in warning
+    assert "import again with --negate --replace" in warning
+    assert not name_movers()
+
+    said = cli(*command, "--negate", "--replace")
+    assert "reversed" not in said.out + said.err
+    assert name_movers() == {"a9.h9", "a10.h0"}
+    best = tc.open(store).scores.filter(src="a9.h9", dst="logits")
+    assert best["score"].item() == pytest.approx(0.28, abs=0.005)
+    assert best["meaning"].item() == "EAP-IG attribution, negated"
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({"top_k": 32}, "Magnitudes are not affected"),
+        ({"scores_only": True}, "Magnitudes are not affected"),
+        ({"top_k": 32, "selection": "negated"}, None),
+        ({"top_k": 32, "selection": "negated", "negate": True}, "`selection='signed'` takes the"),
+    ],
+)
+def test_what_is_said_of_reversed_signs_depends_on_the_rule(reference, tmp_path, rule, expected):
+    read = tc.import_files(tmp_path / "store", reference / MIB_FILE, **IOI, **rule)
+
+    notes = read["notes"].drop_nulls().to_list()
+    assert [expected in note for note in notes] == ([True] if expected else [])
+
+
+@pytest.mark.parametrize("kind", ["ranks", "mask logits", "noise", "zeros"])
+def test_scores_of_other_kinds_are_not_taken_for_reversed(tmp_path, kind):
+    graph = Graph(6, 8, parallel=True)
+    edges = graph.edges(graph.full())
+    rng = np.random.default_rng(0)
+    n = len(edges)
+    scores = {
+        "ranks": rng.permutation(n) + 1.0,
+        "mask logits": rng.normal(-6, 1, n) + 12 * (rng.random(n) < 0.05),
+        "noise": rng.normal(0, 1, n),
+        "zeros": np.zeros(n),
+    }[kind]
+    rows = pl.DataFrame(edges, ["src", "dst"], orient="row").with_columns(score=scores)
+    rows.write_csv(tmp_path / "scores.csv")
+
+    read = tc.import_files(
+        tmp_path / "store", tmp_path / "scores.csv", **CELL, top_k=9, selection="signed"
+    )
+
+    assert read["notes"].to_list() == [None]
+
+
+def test_negating_needs_scores(tmp_path):
+    pl.DataFrame(TO_LOGITS, ["src", "dst"], orient="row").write_csv(tmp_path / "edges.csv")
+
+    with pytest.raises(tc.InputError, match="`negate` reverses scores, and no file has any"):
+        tc.import_files(tmp_path / "store", tmp_path / "edges.csv", **CELL, negate=True)

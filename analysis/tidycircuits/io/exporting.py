@@ -62,7 +62,7 @@ def export_table(
     path = file_path(path)
     _check_any_ending(path)
     rows = store.table(table) if table in TABLES else analyze(store, table)
-    wanted = {name: _typed(rows, name, value) for name, value in (where or {}).items()}
+    wanted = typed_values(rows, where)
     rows = matching(rows, wanted)
     circuits = None  # which list the empty ones too
     if table == "edges" and wanted.keys() <= set(IDENTITY):
@@ -170,6 +170,10 @@ def _check_any_ending(path: Path) -> None:
             f"{path}: the file's name must end in {table_endings()}; for circuits, in "
             f"{circuit_endings()}"
         )
+
+
+def typed_values(rows: pl.DataFrame, where: Mapping[str, object] | None) -> dict[str, object]:
+    return {name: _typed(rows, name, value) for name, value in (where or {}).items()}
 
 
 def _typed(rows: pl.DataFrame, name: str, value: object) -> object:

@@ -12,6 +12,7 @@ from tidycircuits.io.edge_checks import check_edges, within_block
 from tidycircuits.io.formats.parsed import Identity, ParsedCircuit, naming, without_placeholder
 from tidycircuits.io.importing.paths import example_pattern
 from tidycircuits.io.importing.selecting import SelectedEdges, SelectionRules
+from tidycircuits.io.importing.signs import sign_warning
 from tidycircuits.io.importing.staging import Staging
 from tidycircuits.io.importing.summary import CircuitRead
 from tidycircuits.verbs.structure.operations import join_ports
@@ -126,16 +127,21 @@ class CircuitStager:
     rules: SelectionRules
     shape: Graph | None
     collapse_ports: bool
+    negate: bool
 
     def add(self, circuit: NamedCircuit) -> list[CircuitRead]:
         """Returns a record for each selection, or one for scores from which none is made."""
         identity = circuit.identity
         edges, read = self._checked(circuit)
         if "score" in edges and not circuit.parsed.scores_are_thresholds:
+            if self.negate:
+                edges = edges.with_columns(score=0 - pl.col("score"))  # 0 stays 0, and not -0
             scores = edges.drop_nulls("score")
             if "meaning" not in scores:
                 scores = scores.with_columns(meaning=pl.lit(circuit.parsed.meaning))
-            read = replace(read, n_scored=len(scores))
+            if self.negate:
+                scores = scores.with_columns(pl.col("meaning") + ", negated")
+            read = self._with_scores(read, scores)
             is_our_export = circuit.parsed.needs_no_rule or identity["kind"] == "scored"
             as_it_is = is_our_export and not self.rules.has_rule
             scored = identity if as_it_is else _rekinded(identity, "discovered", "scored")
@@ -151,6 +157,16 @@ class CircuitStager:
                 replace(read, identity=selected, rule=selection.rule, n_kept=len(selection.edges))
             )
         return records
+
+    def _with_scores(self, read: CircuitRead, scores: pl.DataFrame) -> CircuitRead:
+        """Doubtful signs are a warning where they choose the edges, and otherwise a note."""
+        read = replace(read, n_scored=len(scores))
+        doubt = sign_warning(scores, self.rules, self.negate)
+        if doubt is None:
+            return read
+        if self.rules.ranks_by_sign:
+            return replace(read, warning=doubt)
+        return replace(read, notes=[*read.notes, doubt])
 
     def _checked(self, circuit: NamedCircuit) -> tuple[pl.DataFrame, CircuitRead]:
         """The edges in their model's graph, with ports joined if asked, and what to say of them."""

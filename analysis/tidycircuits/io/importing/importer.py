@@ -14,11 +14,10 @@ from tidycircuits.io.importing import labels
 from tidycircuits.io.importing.circuits import CircuitStager, ModelGraphs, NamedCircuit, identity_of
 from tidycircuits.io.importing.flat import CIRCUIT_TABLES, FlatCircuits, candidate_tables
 from tidycircuits.io.importing.paths import FilePath, InputFile, file_path, input_files
-from tidycircuits.io.importing.selecting import SelectionRules
+from tidycircuits.io.importing.selecting import SelectionRule, SelectionRules
 from tidycircuits.io.importing.staging import Staging
 from tidycircuits.io.importing.summary import ImportSummary, Remark, TableRead
 from tidycircuits.io.maintenance import refuse_example
-from tidycircuits.verbs.structure.selection import Selection
 from tidycircuits_schemas.errors import InputError, UnknownFile, argument_or_flag, option
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.reader import UserTable, given_value, read_batches, sheets_of
@@ -48,7 +47,7 @@ def import_files(
     distinct_labels: bool = False,
     top_k: int | Sequence[int] = (),
     threshold: float | Sequence[float] = (),
-    selection: Selection = "magnitude",
+    selection: SelectionRule = "magnitude",
     keep_dead_ends: bool = False,
     scores_only: bool = False,
     collapse_ports: bool = False,
@@ -56,6 +55,7 @@ def import_files(
     merge_positions: bool = False,
     input_edges: Literal["all", "listed"] | None = None,
     kv_groups: int | None = None,
+    negate: bool = False,
 ) -> pl.DataFrame:
     """Add files and folders to a store, which is created if need be, and say what each held.
 
@@ -74,6 +74,7 @@ def import_files(
     top_k, threshold         select edges by their scores, ranked by `selection`; each value gives
                              a circuit, whose dead ends are pruned unless `keep_dead_ends`
     scores_only              stores scores without selecting
+    negate                   reverses the signs of scores, as those of a loss need, before all else
     collapse_ports           joins q, k and v: an edge is kept if any port is, and scores add up
     shape                    layers, heads and blocks of a model that is not known by name
     merge_positions          joins auto-circuit's edges at all token positions in the same way
@@ -111,6 +112,7 @@ def import_files(
         distinct_labels=distinct_labels,
         rules=rules,
         collapse_ports=collapse_ports,
+        negate=negate,
         shape=_graph(*shape) if shape else None,
         merge_positions=merge_positions,
         input_edges=input_edges,
@@ -138,6 +140,7 @@ class _Options:
     distinct_labels: bool
     rules: SelectionRules
     collapse_ports: bool
+    negate: bool
     shape: Graph | None
     merge_positions: bool
     input_edges: str | None
@@ -161,7 +164,12 @@ class _Importer:
         self._staging = Staging(disk)
         self._graphs = ModelGraphs(disk.read("models"))
         self._stager = CircuitStager(
-            self._staging, self._graphs, options.rules, options.shape, options.collapse_ports
+            self._staging,
+            self._graphs,
+            options.rules,
+            options.shape,
+            options.collapse_ports,
+            options.negate,
         )
         self._flat_circuits = FlatCircuits()
         self._spellings = labels.Spellings()
@@ -191,6 +199,8 @@ class _Importer:
                 f"{option('top_k')} and {option('threshold')} select edges by score, and no file "
                 "has scores"
             )
+        if self._options.negate and not any(read.n_scored for read in self.summary.circuits):
+            raise InputError(f"{option('negate')} reverses scores, and no file has any")
 
     def finish(self, order: list[str] | None, replace: bool) -> bool:
         """Check the files against each other and the store, commit, and say if anything was new."""

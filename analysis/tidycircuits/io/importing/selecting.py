@@ -3,14 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 import polars as pl
 
 from tidycircuits.core.frames import check_choice
 from tidycircuits.io.formats.parsed import Identity
-from tidycircuits.verbs.structure.selection import Selection, best, merit, without_dead_ends
+from tidycircuits.verbs.structure.selection import (
+    Selection,
+    best,
+    grown_greedily,
+    merit,
+    without_dead_ends,
+)
 from tidycircuits_schemas.errors import InputError, option
+
+SelectionRule = Literal[Selection, "greedy"]
 
 _FLOAT32_ERROR = 1e-6
 
@@ -32,11 +40,16 @@ class SelectionRules:
     scores_only: bool
 
     def __post_init__(self) -> None:
-        check_choice("selection", self.selection, get_args(Selection))
+        check_choice("selection", self.selection, get_args(SelectionRule))
         if any(size < 1 for size in self.top_k):
             raise InputError(f"{option('top_k')} is {min(self.top_k)}, but must be at least 1")
         if not all(map(math.isfinite, self.threshold)):
             raise InputError(f"{option('threshold')} must be a finite number")
+        if self.selection == "greedy" and self.threshold:
+            raise InputError(
+                f"{option('selection', 'greedy')} grows a circuit to a size, so it takes "
+                f"{option('top_k')} and no {option('threshold')}"
+            )
         if self.scores_only and self.has_rule:
             raise InputError(
                 f"{option('scores_only')} selects nothing, so it takes no {option('top_k')} or "
@@ -47,6 +60,10 @@ class SelectionRules:
     def has_rule(self) -> bool:
         return bool(self.top_k or self.threshold)
 
+    @property
+    def ranks_by_sign(self) -> bool:
+        return self.has_rule and self.selection in ("signed", "negated")
+
     def from_scores(self, scores: pl.DataFrame) -> list[SelectedEdges]:
         """A circuit for each size and each threshold."""
         by = self.selection
@@ -56,7 +73,7 @@ class SelectionRules:
                 raise InputError(
                     f"{option('top_k')} is {size:,}, but only {len(scores):,} edges are scored"
                 )
-            top = best(scores, size, by)
+            top = grown_greedily(scores, size) if by == "greedy" else best(scores, size, by)
             selected.append(self._pruned({"size": size}, f"the top {size:,} ({by})", top))
         for threshold in self.threshold:
             passing = scores.filter(merit(scores["score"].to_numpy(), by) >= threshold)

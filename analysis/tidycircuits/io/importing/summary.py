@@ -56,6 +56,7 @@ class CircuitRead:
     n_scored: int | None = None
     rule: str | None = None
     n_kept: int | None = None
+    warning: str | None = None  # gets a row of its own, once for its file
 
 
 class Remark(NamedTuple):
@@ -91,7 +92,9 @@ class ImportSummary:
                 rows += [_summed(alike) | tables.get(file, {}) for alike in by_file[file].values()]
             else:
                 rows.append(tables[file])
-        rows += [{"file": remark.file, "notes": remark.text} for remark in self.remarks]
+        warnings = [Remark(read.file, read.warning) for read in self.circuits if read.warning]
+        remarks = [*dict.fromkeys(warnings), *self.remarks]
+        rows += [{"file": remark.file, "notes": remark.text} for remark in remarks]
         values = [[_printable(row.get(name)) for name in _SCHEMA] for row in rows]
         return pl.DataFrame(values, _SCHEMA, orient="row").with_columns(store_changed=store_changed)
 

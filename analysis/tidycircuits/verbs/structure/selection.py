@@ -10,6 +10,7 @@ from tidycircuits.core.frames import check_choice
 from tidycircuits.core.nodes import running_order
 from tidycircuits.stats.arrays import Floats, Ints
 from tidycircuits_schemas.graph import prune_dead_ends
+from tidycircuits_schemas.greedy import greedy_edges
 
 Selection = Literal["magnitude", "signed", "negated"]
 
@@ -46,6 +47,15 @@ def best(edges: pl.DataFrame, size: int, selection: str) -> pl.DataFrame:
     contenders = contenders[tie_order(contenders)]
     ranking = np.argsort(-merit(contenders["score"].to_numpy(), selection), kind="stable")
     return contenders[ranking[:size]]
+
+
+def grown_greedily(edges: pl.DataFrame, size: int) -> pl.DataFrame:
+    """`size` of the edges, taken back from `logits`; fewer if no more of them lead there."""
+    edges = edges[tie_order(edges)]
+    src = running_order(edges["src"]).to_numpy()
+    dst = running_order(edges["dst"]).to_numpy()
+    logits = running_order(pl.Series(["logits"])).item()
+    return edges[greedy_edges(src, dst, edges["score"].to_numpy(), logits, size)]
 
 
 def without_dead_ends(edges: pl.DataFrame) -> pl.DataFrame:
