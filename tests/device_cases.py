@@ -9,7 +9,9 @@ from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast
+from tidycircuits_harness.discovery.nested import nested
 from tidycircuits_harness.discovery.search import Problem, edge_order
+from tidycircuits_harness.discovery.stream import Pairs
 from tidycircuits_harness.engine.ablation import prepare_ablated
 from tidycircuits_harness.engine.batch import prepare_chunks
 from tidycircuits_harness.engine.objectives import OBJECTIVES
@@ -39,6 +41,10 @@ def scores(model, **options):
     return attribute(model, problem(model).batches, *TARGETS, steps=3, **options)
 
 
+def ranking(model, objective="kl"):
+    return nested(model, Pairs(CLEAN, CORRUPT, *TARGETS), objective=objective, steps=16, chunk=5)
+
+
 def outcomes(model, ablation):
     batches = prepare_ablated(model, CLEAN, CORRUPT, ablation, 14)
     full = model.graph.full()
@@ -59,6 +65,8 @@ METHODS = {
     "eap-ig": lambda model: scores(model, integrate="inputs"),
     "eap-ig, masks, kl": lambda model: scores(model, integrate="masks", objective="kl"),
     "eap-ig, prob_diff": lambda model: scores(model, integrate="inputs", objective="prob_diff"),
+    "nested": ranking,
+    "nested, prob_diff": lambda model: ranking(model, "prob_diff"),
     "resample": lambda model: outcomes(model, "resample"),
     "zero": lambda model: outcomes(model, "zero"),
     "mean_clean": lambda model: outcomes(model, "mean_clean"),
@@ -67,7 +75,9 @@ METHODS = {
 
 
 def result_of(method, graph, device, dtype=torch.float64):
-    return METHODS[method](random_model(graph, dtype=dtype, device=device)).astype(float)
+    n_tokens = 5000 if method == "nested" else 400  # so many that it samples them
+    model = random_model(graph, n_tokens=n_tokens, dtype=dtype, device=device)
+    return METHODS[method](model).astype(float)
 
 
 def abstraction(device):
@@ -106,6 +116,11 @@ threshold = 0.01
 controls = false
 [[discovery]]
 method = "eap-ig"
+size = 25
+steps = 2
+controls = false
+[[discovery]]
+method = "nested"
 size = 25
 steps = 2
 controls = false

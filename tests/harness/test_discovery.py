@@ -122,7 +122,7 @@ def test_a_search_resumed_from_a_checkpoint_ends_where_it_would_have(deeper, met
     whole = search(method, problem, watcher=Watcher(on_checkpoint=checkpoints.append))
     middle = checkpoints[(len(checkpoints) - 1) // 2]
 
-    assert (middle.keep != whole).any()
+    assert (middle.state != whole).any()
     assert (search(method, problem, start=middle) == whole).all()
 
 

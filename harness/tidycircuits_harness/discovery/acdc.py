@@ -77,7 +77,7 @@ def acdc(
     """
     graph = problem.model.graph
     start = start or Checkpoint(graph.full(), 0)
-    keep = start.keep.copy()
+    keep = start.state.copy()
     if screen is None:
         screen = not problem.model.embed.is_cuda
     segments = _segments(graph, order)

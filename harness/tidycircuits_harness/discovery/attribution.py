@@ -1,20 +1,18 @@
 """Edge attribution patching, with and without integrated gradients, and selection by size."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from tidycircuits_harness.discovery.search import UNWATCHED, Watcher
 from tidycircuits_harness.engine.answers import Answers
 from tidycircuits_harness.engine.batch import Batch, with_parts
-from tidycircuits_harness.engine.gradients import Linearised, Span
+from tidycircuits_harness.engine.gradients import Linearised
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
-from tidycircuits_harness.engine.patching import sublayers_of
 from tidycircuits_schemas.graph import Graph, Mask, prune_dead_ends
 from tidycircuits_schemas.greedy import greedy_edges
 
@@ -46,16 +44,14 @@ def attribute(
     graph = model.graph
     full = torch.tensor(graph.full()).to(model.embed)
     levels = _levels(integrate, steps)
-    every_node = np.ones(len(graph.nodes), bool)
     total = torch.zeros_like(full, dtype=torch.float64)
     n_prompts = 0
     for batch, part in with_parts(batches):
         circuit = Linearised(model, batch, full, n_directions=1)
-        spans = [circuit.span(sublayer, every_node) for sublayer in sublayers_of(graph)]
         uphill = OBJECTIVES[objective].uphill(model, batch.model_final, answers[part], wrong[part])
         changes = circuit.changes
         if integrate == "inputs-mib":  # no level is the model itself
-            for span in spans:
+            for span in circuit.whole_spans():
                 circuit.advance(span, record=False)
         for i, level in enumerate(levels):
             if integrate == "masks":
@@ -64,7 +60,7 @@ def attribute(
                 if changes is circuit.changes:  # those of the model itself serve all levels
                     changes = changes.clone()
                 circuit.changes[0] = changes[0] * level
-            _forward_and_back(circuit, spans, uphill)
+            circuit.forward_and_back(uphill)
             total[:, :-1] += circuit.grads[0].flatten(1) @ changes.flatten(1).T
             done = n_prompts + batch.n_prompts * (i + 1) / len(levels)
             watcher.on_progress(done / len(answers))
@@ -78,16 +74,6 @@ def _levels(integrate: Integration | None, steps: int) -> list[float]:
         return [1.0]
     points = {"masks": range(steps + 1), "inputs": range(1, steps + 1), "inputs-mib": range(steps)}
     return [step / steps for step in reversed(points[integrate])]
-
-
-def _forward_and_back(
-    circuit: Linearised, spans: list[Span], uphill: Callable[[Tensor], Tensor]
-) -> None:
-    """Fill in the circuit's changes and gradients."""
-    tapes = [circuit.advance(span, record=True) for span in spans]
-    circuit.seed(uphill(circuit.final())[None])
-    while tapes:  # each is freed as soon as it is used
-        circuit.pull_back(tapes.pop(), range(1))
 
 
 def select(graph: Graph, scores: Scores, size: int, selection: Selection) -> Mask:

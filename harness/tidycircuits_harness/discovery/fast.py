@@ -57,7 +57,7 @@ def acdc_fast(
 ) -> Mask:
     """The circuit after both rounds. `seed` fixes the order of the sources and the sketches."""
     start = start or Checkpoint(problem.model.graph.full(), 0)
-    keep = start.keep.copy()
+    keep = start.state.copy()
     for step in range(start.step, len(_SCHEDULE)):
         random = np.random.RandomState([seed, step])
         for fraction in _Round(problem, keep, _SCHEDULE[step], threshold, random).run():

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.divergence import Divergence
@@ -18,7 +20,7 @@ from tidycircuits_schemas.graph import Graph, Mask
 class Checkpoint:
     """A search resumed from here makes the decisions that it would have made without a stop."""
 
-    keep: Mask
+    state: NDArray[Any]  # the edges still kept, or the numbers that are being learned
     step: int
 
 
@@ -58,6 +60,10 @@ class Problem:
     def loss(self, keep: Mask) -> float:
         """The exact value of the objective."""
         return float(self.objective.loss(self._final(keep)))
+
+    def losses(self, keep: Mask) -> NDArray[np.float64]:
+        """The same for each prompt."""
+        return self.objective.losses(self._final(keep)).cpu().numpy()
 
     def _final(self, keep: Mask) -> torch.Tensor:
         return torch.cat([circuit_final(self.model, batch, keep) for batch in self.batches])

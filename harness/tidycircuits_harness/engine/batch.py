@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -38,8 +39,21 @@ class Batch:
         return self.clean.inputs[-1][0, -1]
 
     @property
+    def empty_final(self) -> Tensor:
+        """The stream [B, d] from which the empty circuit predicts."""
+        return self.corrupt.inputs[-1][0, -1]
+
+    @property
     def n_prompts(self) -> int:
         return len(self.model_final)
+
+    @cached_property
+    def n_bytes(self) -> int:
+        """About: a stream that two sublayers read counts twice."""
+        tensors = [tensor for pair in self.context.prefix for tensor in pair]
+        for recorded in (self.clean, self.corrupt):
+            tensors += [*recorded.inputs, *recorded.outputs]
+        return sum(tensor.nbytes for tensor in tensors)
 
 
 def with_parts(batches: Iterable[Batch]) -> Iterator[tuple[Batch, slice]]:

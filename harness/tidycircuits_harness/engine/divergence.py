@@ -32,15 +32,23 @@ class Divergence:
 
     def measure(self, final: Tensor) -> tuple[Tensor, Tensor]:
         """The mean KL, and the circuit's probabilities [B, V], which the next call overwrites."""
+        kl, probs = self._of_each_prompt(final)
+        return kl.mean(), probs
+
+    def _of_each_prompt(self, final: Tensor) -> tuple[Tensor, Tensor]:
         h = normalise(self.model, final)
         logits = torch.addmm(self.model.b_u, h, self.model.w_u.T, out=self._logits)
         probs = torch.softmax(logits, -1, out=self._probs)
         # The largest probability is exp(largest logit - logsumexp): no second pass of exp.
         log_sum = logits.amax(-1).double() - probs.amax(-1).double().log()
-        return (self._constant + log_sum - (self.model_row.double() * h).sum(-1)).mean(), probs
+        return self._constant + log_sum - (self.model_row.double() * h).sum(-1), probs
 
     def loss(self, final: Tensor) -> Tensor:
         return self.measure(final)[0]
+
+    def losses(self, final: Tensor) -> Tensor:
+        """Each prompt's KL, [B]."""
+        return self._of_each_prompt(final)[0]
 
     def slope(self, final: Tensor) -> Tensor:
         """Each prompt's gradient in h, [B, d]."""

@@ -5,6 +5,7 @@ source's gradient is the same weighted sum of its readers' gradients. Autograd o
 single sublayer, so several directions can be carried along, and paused between sublayers.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,12 @@ from torch import Tensor
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.forward import ALL, Heads, normalise
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.engine.patching import Sublayer, positions_needed, source_change
+from tidycircuits_harness.engine.patching import (
+    Sublayer,
+    positions_needed,
+    source_change,
+    sublayers_of,
+)
 from tidycircuits_schemas.graph import Mask
 
 
@@ -62,6 +68,19 @@ class Linearised:
             return Span(sublayer, ALL, ALL, n_read, n_last)
         upload = partial(torch.tensor, device=self.changes.device)
         return Span(sublayer, upload(slots), upload(sublayer.rows_of(slots)), n_read, n_last)
+
+    def whole_spans(self) -> list[Span]:
+        """Of all nodes, in their order."""
+        graph = self.model.graph
+        every_node = np.ones(len(graph.nodes), bool)
+        return [self.span(sublayer, every_node) for sublayer in sublayers_of(graph)]
+
+    def forward_and_back(self, slope: Callable[[Tensor], Tensor]) -> None:
+        """Fill in all changes and gradients. `slope` gives the seed from the final stream."""
+        tapes = [self.advance(span, record=True) for span in self.whole_spans()]
+        self.seed(slope(self.final())[None])
+        while tapes:  # each is freed as soon as it is used
+            self.pull_back(tapes.pop(), range(1))
 
     def read(self, span: Span) -> Tensor:
         """What the nodes of a span read: [n ports, n_read, B, d]."""

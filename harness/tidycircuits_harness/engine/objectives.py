@@ -80,7 +80,11 @@ class SquaredGap:
         self._gaps = difference.rise_from(normalise(model, model_final))
 
     def loss(self, final: Tensor) -> Tensor:
-        return self._gaps(normalise(self._model, final)).double().square().mean()
+        return self.losses(final).mean()
+
+    def losses(self, final: Tensor) -> Tensor:
+        """Each prompt's squared gap, [B]."""
+        return self._gaps(normalise(self._model, final))[:, 0].double().square()
 
     def slope(self, final: Tensor) -> Tensor:
         """Each prompt's gradient in h, [B, d]."""

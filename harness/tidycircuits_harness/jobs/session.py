@@ -111,6 +111,10 @@ class Session:
         self._of_model = self._of_model or self._kept.provenance
         return cast(T, self._kept.value)
 
+    def drop_kept(self) -> None:
+        """For work that shares no preparation, and needs the memory."""
+        self._kept = None
+
     def provenance(self, of_job: Mapping[str, Any]) -> dict[str, Any]:
         """With the software, the model if the job used one, and the seconds on the clock."""
         seconds = round(time.perf_counter() - self._started, 2)

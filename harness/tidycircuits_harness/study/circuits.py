@@ -1,5 +1,6 @@
 """The sections [[discovery]] and [[controls]] of a study file."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
@@ -28,7 +29,9 @@ _RULE_KEYS = {"smallest_faithful": {"min_retention", "max_kl"}, "best_in_range":
 _DERIVE_WORDS = tuple(word for kind in CIRCUIT_KINDS.values() for word in kind.derive)
 # From 1e-2 to 1e-6, evenly on a log scale, and rounded to three digits.
 _USUAL_THRESHOLDS = [float(f"{10 ** (-2 - 0.4 * i):.3g}") for i in range(11)]
+_EAP_IG_STEPS = 10
 _MIB_STEPS = 5
+_MOST_STEPS = {"eap-ig": 1000, "nested": 100_000}
 
 if TYPE_CHECKING:  # a checker cannot read the choices from their tables
     MethodName = str
@@ -104,11 +107,16 @@ class Discovery(Scoped):
     faithfulness: Faithfulness | None = None
     selection: Selection = "magnitude"
     integrate: Integration = "inputs"
-    steps: int = Field(default=10, ge=1, le=1000)
+    steps: Count | None = None  # `nested` has a rule for them
 
     def sizes_in(self, n_edges: int) -> dict[int | float, int]:
         """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""
         return {size: size if isinstance(size, int) else int(size * n_edges) for size in self.size}
+
+    @property
+    def seed_of_each_run(self) -> Sequence[int | None]:
+        """A method that draws nothing at random has none."""
+        return self.seed if "seed" in METHODS[self.method].keys else [None]
 
     @property
     def other_objective(self) -> str | None:
@@ -124,9 +132,11 @@ class Discovery(Scoped):
 
     @model_validator(mode="before")
     @classmethod
-    def _mib_has_its_own_steps(cls, given: Any) -> Any:
-        is_mib = isinstance(given, dict) and given.get("integrate") == "inputs-mib"
-        return {"steps": _MIB_STEPS} | given if is_mib else given
+    def _eap_ig_has_usual_steps(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("method") != "eap-ig":
+            return given
+        is_mib = given.get("integrate") == "inputs-mib"
+        return {"steps": _MIB_STEPS if is_mib else _EAP_IG_STEPS} | given
 
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:
@@ -137,6 +147,8 @@ class Discovery(Scoped):
             raise ValueError(f"the method {self.method} needs a size, or a faithfulness to reach")
         if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")
+        if self.steps and self.steps > _MOST_STEPS[self.method]:
+            raise ValueError(f"{self.method} takes at most {_MOST_STEPS[self.method]:,} steps")
         if self.objective and self.objective in method.refused_objectives:
             raise ValueError(method.refused_objectives[self.objective])
         return self

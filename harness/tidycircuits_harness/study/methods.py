@@ -13,7 +13,10 @@ import pyarrow as pa
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import Scores, attribute
 from tidycircuits_harness.discovery.fast import acdc_fast, sketches_for
+from tidycircuits_harness.discovery.nested import nested, usual_steps
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
+from tidycircuits_harness.discovery.stream import PROMPTS_PER_STEP, Pairs
+from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.models.auto_circuit import AutoCircuit, require_installed
 from tidycircuits_harness.models.sources import ModelSource
@@ -28,14 +31,17 @@ _ROUNDING = 1e-4  # of a loss
 class MethodInput(NamedTuple):
     """What a method's function is given."""
 
-    problem: Problem  # the model, with the prompts prepared
-    clean: list[list[int]]
-    corrupt: list[list[int]]
-    answers: list[list[int]]
-    wrong: list[list[int]]
+    model: Model
+    pairs: Pairs
+    prepare: Callable[[], Problem]  # prepares all the prompts, or finds that done already
+    chunk: int | None  # the most prompts to compute at once
     settings: Settings  # of its job: a search's `threshold` and `seed`, and its row's `settings`
     watcher: Watcher  # is told of progress, and saves a search's checkpoints
     start: Checkpoint | None  # the last checkpoint of a search that was killed
+
+    @property
+    def problem(self) -> Problem:
+        return self.prepare()
 
 
 class StepFlops(NamedTuple):
@@ -45,6 +51,7 @@ class StepFlops(NamedTuple):
     patched_pass: float
     unembedding: float
     flip: float  # estimating the effect of one edge
+    edge_sums: float  # what all destinations read, when every edge has a weight
 
 
 class Effort(NamedTuple):
@@ -61,6 +68,9 @@ class Method:
     search: Callable[[MethodInput], Mask] | None = None
     score: Callable[[MethodInput], Scores] | None = None
     effort: Callable[[StepFlops, Settings], Effort]
+    # It fits its scores to the prompts, a few at a time: so it takes a seed, holds only some of the
+    # prompts, and can overfit.
+    learns: bool = False
     takes_objective: bool = True
     refused_objectives: Mapping[str, str] = field(default_factory=dict)  # each with the reason
     settings: tuple[str, ...] = ()  # further keys of [[discovery]] that decide its result
@@ -76,20 +86,22 @@ class Method:
         keys = {"threshold", "sweep", "seed"}
         if self.score:
             keys = {"size", "faithfulness", "selection"}
+        if self.learns:
+            keys.add("seed")
         if self.takes_objective:
             keys.add("objective")
         return keys | set(self.settings)
 
     @property
     def usual_objective(self) -> ObjectiveName:
-        return "logit_diff" if self.score else "kl"
+        return "kl" if self.search or self.learns else "logit_diff"
 
 
 def _acdc(given: MethodInput) -> Mask:
     return acdc(
         given.problem,
         threshold=given.settings["threshold"],
-        order=edge_order(given.problem.model.graph, given.settings["seed"]),
+        order=edge_order(given.model.graph, given.settings["seed"]),
         start=given.start,
         watcher=given.watcher,
     )
@@ -120,7 +132,7 @@ def _acdc_fast_effort(steps: StepFlops, settings: Settings) -> Effort:
 
 def _acdc_fast_doubt(given: MethodInput, keep: Mask) -> str | None:
     """Under ACDC's rule, each dropped edge adds less than a threshold to the loss."""
-    n_dropped = given.problem.model.graph.n_edges() - int(keep.sum())
+    n_dropped = given.model.graph.n_edges() - int(keep.sum())
     most = given.settings["threshold"] * n_dropped
     loss = given.problem.loss(keep)
     if loss > most + _ROUNDING:
@@ -135,9 +147,8 @@ def _acdc_fast_doubt(given: MethodInput, keep: Mask) -> str | None:
 def _attribution(given: MethodInput) -> Scores:
     names = ("objective", "integrate", "steps")
     options = {name: given.settings[name] for name in names if name in given.settings}
-    model = given.problem.model
-    batches = given.problem.batches
-    return attribute(model, batches, given.answers, given.wrong, watcher=given.watcher, **options)
+    targets = given.pairs.answers, given.pairs.wrong
+    return attribute(given.model, given.problem.batches, *targets, watcher=given.watcher, **options)
 
 
 def _attribution_effort(steps: StepFlops, settings: Settings) -> Effort:
@@ -145,12 +156,32 @@ def _attribution_effort(steps: StepFlops, settings: Settings) -> Effort:
     return Effort(3 * settings.get("steps", 1) * steps.patched_pass)
 
 
+def _nested(given: MethodInput) -> Scores:
+    return nested(
+        given.model,
+        given.pairs,
+        objective=given.settings.get("objective", "kl"),
+        seed=given.settings["seed"],
+        steps=given.settings["steps"],
+        chunk=given.chunk,
+        start=given.start,
+        watcher=given.watcher,
+    )
+
+
+def _nested_effort(steps: StepFlops, settings: Settings) -> Effort:
+    """No weight of the model needs a gradient, but small batches run at about half the speed."""
+    n_steps = settings["steps"] or usual_steps(steps.graph)
+    epochs = n_steps * PROMPTS_PER_STEP / settings["prompts"]
+    return Effort(2 * epochs * (2 * steps.patched_pass + 4 * steps.edge_sums))
+
+
 def _auto_circuit(given: MethodInput) -> Mask:
-    model = given.problem.model
-    answers = [tokens[0] for tokens in given.answers]
-    wrong = [tokens[0] for tokens in given.wrong]
-    library = AutoCircuit(model, given.clean, given.corrupt, answers, wrong)
-    order = edge_order(model.graph, given.settings["seed"])
+    pairs = given.pairs
+    answers = [tokens[0] for tokens in pairs.answers]
+    wrong = [tokens[0] for tokens in pairs.wrong]
+    library = AutoCircuit(given.model, pairs.clean, pairs.corrupt, answers, wrong)
+    order = edge_order(given.model.graph, given.settings["seed"])
     return library.acdc(given.settings["threshold"], order)
 
 
@@ -194,6 +225,14 @@ METHODS = {
             effort=_attribution_effort,
             settings=("integrate", "steps"),
             variant="integrate",
+        ),
+        Method(
+            name="nested",
+            version=1,
+            score=_nested,
+            effort=_nested_effort,
+            learns=True,
+            settings=("steps",),
         ),
         Method(
             name="auto-circuit",

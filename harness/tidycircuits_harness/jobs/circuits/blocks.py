@@ -12,7 +12,7 @@ from tidycircuits_harness.engine.objectives import OBJECTIVES
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
 from tidycircuits_harness.jobs.circuits.rows import empty_circuit, whole_model
-from tidycircuits_harness.jobs.circuits.searches import Search, SearchJob
+from tidycircuits_harness.jobs.circuits.searches import HeldOut, Search, SearchJob
 from tidycircuits_harness.jobs.circuits.sweep import (
     Choice,
     Yardstick,
@@ -183,7 +183,15 @@ def _searches_on(
         identity = shared | columns
         circuit = circuit_row(identity)
         return Search(
-            job, identity | settings, circuit, source, train, rows, None, choice, block.controls
+            job,
+            identity | settings,
+            circuit,
+            source,
+            train,
+            rows,
+            chosen=choice,
+            controlled=block.controls,
+            held_out=_held_out(resolved, train),
         )
 
     if method.search:
@@ -191,17 +199,34 @@ def _searches_on(
         for threshold, seed in product(thresholds, block.seed):
             yield search("discover", kind=kind, threshold=threshold, seed=seed)
     if method.score:
-        scoring = search("score", kind="scored")
-        yield scoring
-        n_edges = source.graph.n_edges()
-        for given, size in block.sizes_in(n_edges).items():
-            if size > n_edges:
-                raise InputError(f"size is {size}, but {source.label} has {n_edges} edges")
-            if size == 0:
-                raise InputError(
-                    f"size is {given}, which is under one of the {n_edges} edges of {source.label}"
-                )
-            yield scoring.selecting(kind, size, block.selection)
+        sizes = _sizes(block, source)
+        for scoring_seed in block.seed_of_each_run:
+            seeded = {} if scoring_seed is None else {"seed": scoring_seed}
+            scoring = search("score", kind="scored", **seeded)
+            yield scoring
+            yield from (scoring.selecting(kind, size, block.selection) for size in sizes)
+
+
+def _sizes(block: Discovery, source: ModelSource) -> list[int]:
+    n_edges = source.graph.n_edges()
+    sizes = block.sizes_in(n_edges)
+    for given, size in sizes.items():
+        if size > n_edges:
+            raise InputError(f"size is {size}, but {source.label} has {n_edges} edges")
+        if size == 0:
+            raise InputError(
+                f"size is {given}, which is under one of the {n_edges} edges of {source.label}"
+            )
+    return list(sizes.values())
+
+
+def _held_out(resolved: ResolvedStudy, train: SetKey) -> HeldOut | None:
+    """The cell's test prompts, or else its validation prompts."""
+    for split in ("test", "validation"):
+        key = train._replace(split=split)
+        if key in resolved.prompts.sets:
+            return HeldOut(key, resolved.prompts.sets[key])
+    return None
 
 
 def _discovery_prompts(

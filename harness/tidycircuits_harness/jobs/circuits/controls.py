@@ -64,7 +64,7 @@ def _ranked(
         ranked = [(row, row["selection"] or "magnitude") for row in with_scores]
     scores_any = any(METHODS[block.method].score for block in resolved.study.discovery)
     if not (ranked or controls.all or scores_any):
-        raise InputError("a curve needs scored edges: add a [[discovery]] with eap or eap-ig")
+        raise InputError("a curve needs scored edges: add a [[discovery]] with nested or eap-ig")
     rows = {
         (row["circuit_id"], rule): row | {"selection": rule}
         for row, own_rule in ranked

@@ -2,6 +2,8 @@
 
 import pyarrow as pa
 
+from tidycircuits_harness.discovery.overfitting import PROMPTS_COMPARED
+from tidycircuits_harness.discovery.stream import PROMPTS_HELD, PROMPTS_PER_STEP
 from tidycircuits_harness.engine.batch import patched_length
 from tidycircuits_harness.jobs.work import Cost
 from tidycircuits_harness.models.sources import ModelSource
@@ -36,6 +38,7 @@ class CostModel:
             patched_pass=per_position * patched,
             unembedding=2 * n * d * config.vocab_size,
             flip=2 * n * patched * d * d / graph.n_heads,
+            edge_sums=2 * n * patched * d * graph.n_edges(),
         )
         self._whole_pass = per_position * longest
         self._preparation = per_position * (longest + patched)
@@ -55,6 +58,8 @@ class CostModel:
 
     def search(self, method: Method, settings: Settings) -> Cost:
         effort = method.effort(self._steps, settings)
+        if method.learns:
+            return Cost(self._preparation + effort.flops, self._streaming_peak())
         return Cost(
             self._preparation + effort.flops,
             self._peak(self._problem_bytes + effort.states * self._state),
@@ -62,10 +67,11 @@ class CostModel:
             chunked=not effort.states,
         )
 
-    def selection(self) -> Cost:
-        """It follows the scoring, and shares its preparation."""
+    def selection(self, method: Method) -> Cost:
+        """It shares the scoring's preparation, or that of two samples with the other sizes."""
+        share = 2 * self._share(PROMPTS_COMPARED) if method.learns else 1
         flops = self._steps.patched_pass + self._steps.unembedding
-        return Cost(flops, self._peak(self._problem_bytes))
+        return Cost(share * flops, self._peak(share * self._problem_bytes))
 
     def evaluation(self, n_circuits: int, ablation: str) -> Cost:
         """Only under resampling do the positions before the first difference need no pass."""
@@ -73,6 +79,15 @@ class CostModel:
         per_circuit = one_pass + 2 * self._steps.unembedding
         flops = self._preparation / _SHARE_A_PREPARATION + n_circuits * per_circuit
         return Cost(flops, self._peak(0))
+
+    def _streaming_peak(self) -> float:
+        """The window of prepared prompts, and one step's changes, gradients and tapes."""
+        window = min(self._share(PROMPTS_HELD) * self.prepared_bytes, _MOST_WORKING_BYTES)
+        step = min(6 * self._state * self._share(PROMPTS_PER_STEP), _MOST_WORKING_BYTES)
+        return self._weights + window + step
+
+    def _share(self, n_prompts: int) -> float:
+        return min(1, n_prompts / self._n_prompts)
 
     def _peak(self, held: float) -> float:
         return self._weights + held + self._working / 2

@@ -3,14 +3,18 @@
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import torch
 
 from tidycircuits_harness.discovery.attribution import select
+from tidycircuits_harness.discovery.nested import usual_steps
+from tidycircuits_harness.discovery.overfitting import PROMPTS_COMPARED, overfitting
+from tidycircuits_harness.discovery.ranking import MEANING_OF_RANKING
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher
+from tidycircuits_harness.discovery.stream import PROMPTS_PER_STEP, Pairs
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.rows import (
@@ -38,6 +42,13 @@ from tidycircuits_schemas.tables import EDGES, SCORES
 SearchJob = Literal["discover", "score", "select"]
 
 
+class HeldOut(NamedTuple):
+    """Prompts of a cell that discovery does not see."""
+
+    key: SetKey
+    rows: pa.Table
+
+
 @dataclass(frozen=True)
 class Search:
     """A job that finds one circuit (`discover` or `select`) or scores all edges (`score`)."""
@@ -51,6 +62,7 @@ class Search:
     scored: Row | None = None  # for `select`, the row of `circuits` that names its scores
     chosen: Choice | None = None  # how a sweep gives the threshold or the size
     controlled: bool = True  # whether [controls] applies to it
+    held_out: HeldOut | None = None  # only for a warning, so no input of the job
 
     @property
     def method(self) -> Method:
@@ -100,36 +112,34 @@ class Search:
     def _cost(self, chunk: int | None) -> Cost:
         costs = CostModel(self.source, self.rows, chunk)
         if self.job == "select":
-            return costs.selection()
+            return costs.selection(self.method)
         return costs.search(self.method, self.settings)
 
     def _discover(self, session: Session) -> Output:
         assert self.method.search
-        problem = self._problem(session, self._objective)
-        saved = session.checkpoint_file()
-        watcher = Watcher(session.progress, lambda checkpoint: _save(saved, checkpoint))
-        given = self._input(problem, watcher, _restore(saved))
+        given = self._input(session, self._objective)
         keep = self.method.search(given)
-        output = self._circuit_output(problem, keep)
-        doubt = self.method.doubt(given, keep) if self.method.doubt else None
-        if doubt:
-            session.say(f"Warning: the circuit ({label(self.circuit)}) {doubt}")
-        return replace(output, tidy_up=partial(saved.unlink, missing_ok=True))
+        output = self._circuit_output(given.problem, keep)
+        self._warn(session, self.method.doubt(given, keep) if self.method.doubt else None)
+        return _without_checkpoint(output, session)
 
     def _score(self, session: Session) -> Output:
         assert self.method.score
         graph = self.source.graph
-        problem = self._problem(session, "kl")  # that of the selections, which follow
-        scores = self.method.score(self._input(problem, Watcher(session.progress), None))
-        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
         meaning = f"estimated {OBJECTIVES[self._objective].effect} from keeping the edge"
+        if self.method.learns:
+            meaning = MEANING_OF_RANKING
+            session.drop_kept()
+        # If all prompts are prepared, it is for KL, so that the selections can share that.
+        scores = self.method.score(self._input(session, "kl"))
+        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
         constants = self.circuit | {"meaning": meaning}
         full = graph.full()
         tables = {
             "circuits": circuits_table([self.circuit]),
             "scores": edge_rows(SCORES, graph, constants, full, score=pa.array(scores[full])),
         }
-        return Output(tables, f"{graph.n_edges()} edges scored")
+        return _without_checkpoint(Output(tables, f"{graph.n_edges()} edges scored"), session)
 
     def _select(self, session: Session) -> Output:
         assert self.scored
@@ -138,7 +148,11 @@ class Search:
         keep = select(graph, scores, self.circuit["size"], self.circuit["selection"])
         if self._only_cuts:
             return Output(self._circuit_tables(keep), f"{keep.sum()} edges")
-        return self._circuit_output(self._problem(session, "kl"), keep)
+        if not self.method.learns:
+            return self._circuit_output(self._problem(session, "kl"), keep)
+        seen, unseen = self._samples(session)
+        self._warn(session, overfitting(seen, unseen, keep) if unseen else None)
+        return self._circuit_output(seen, keep)
 
     @property
     def _objective(self) -> ObjectiveName:
@@ -147,24 +161,55 @@ class Search:
 
     def _problem(self, session: Session, objective: ObjectiveName) -> Problem:
         """Thresholds, seeds and methods on the same prompts share one preparation."""
+        prepare = partial(self._prepared, session, self.train, self.rows, objective)
+        return session.kept((self.source.label, self.train, len(self.rows), objective), prepare)
+
+    def _samples(self, session: Session) -> tuple[Problem, Problem | None]:
+        """The first prompts that a ranking was learned from, and some held-out ones."""
+        steps = self.settings["steps"] or usual_steps(self.source.graph)
+        seen = self.rows[: min(PROMPTS_COMPARED, steps * PROMPTS_PER_STEP)]
+        objective = self._objective
+
+        def prepare() -> tuple[Problem, Problem | None]:
+            unseen = None
+            if self.held_out:
+                key, rows = self.held_out
+                if OBJECTIVES[objective].difference:
+                    rows = rows.filter(rows["wrong"].is_valid())
+                if len(rows):
+                    unseen = self._prepared(session, key, rows[:PROMPTS_COMPARED], objective)
+            return self._prepared(session, self.train, seen, objective), unseen
+
+        return session.kept((self.source.label, self.train, len(seen), objective, "both"), prepare)
+
+    def _prepared(
+        self, session: Session, key: SetKey, rows: pa.Table, objective: ObjectiveName
+    ) -> Problem:
         model = session.model(self.source)
+        prepared = list(batches(model, rows, session.chunk))
+        for twin in ("clean", "corrupt"):
+            finals = torch.cat([getattr(batch, twin).inputs[-1][0, -1] for batch in prepared])
+            require_finite(finals.sum(1), self.source.label, key, rows)
         difference = OBJECTIVES[objective].difference
+        if difference is None:
+            return Problem(model, prepared)
+        return Problem(model, prepared, difference(model, *targets(rows)))
 
-        def prepare() -> Problem:
-            prepared = list(batches(model, self.rows, session.chunk))
-            for twin in ("clean", "corrupt"):
-                finals = torch.cat([getattr(batch, twin).inputs[-1][0, -1] for batch in prepared])
-                require_finite(finals.sum(1), self.source.label, self.train, self.rows)
-            if difference is None:
-                return Problem(model, prepared)
-            return Problem(model, prepared, difference(model, *targets(self.rows)))
+    def _input(self, session: Session, prepared_for: ObjectiveName) -> MethodInput:
+        saved = session.checkpoint_file()
+        return MethodInput(
+            model=session.model(self.source),
+            pairs=Pairs(*twins(self.rows), *targets(self.rows)),
+            prepare=partial(self._problem, session, prepared_for),
+            chunk=session.chunk,
+            settings=self.settings,
+            watcher=Watcher(session.progress, partial(_save, saved)),
+            start=_restore(saved),
+        )
 
-        return session.kept((self.train, len(self.rows), objective), prepare)
-
-    def _input(self, problem: Problem, watcher: Watcher, start: Checkpoint | None) -> MethodInput:
-        clean, corrupt = twins(self.rows)
-        answers, wrong = targets(self.rows)
-        return MethodInput(problem, clean, corrupt, answers, wrong, self.settings, watcher, start)
+    def _warn(self, session: Session, doubt: str | None) -> None:
+        if doubt:
+            session.say(f"Warning: the circuit ({label(self.circuit)}) {doubt}")
 
     def _circuit_output(self, problem: Problem, keep: Mask) -> Output:
         kl = problem.kl(keep)
@@ -181,9 +226,13 @@ class Search:
         }
 
 
+def _without_checkpoint(output: Output, session: Session) -> Output:
+    return replace(output, tidy_up=partial(session.checkpoint_file().unlink, missing_ok=True))
+
+
 def _save(path: Path, checkpoint: Checkpoint) -> None:
     unfinished = path.with_suffix(".partial.npz")
-    np.savez_compressed(unfinished, keep=checkpoint.keep, step=checkpoint.step)
+    np.savez_compressed(unfinished, keep=checkpoint.state, step=checkpoint.step)
     unfinished.replace(path)
 
 

@@ -151,10 +151,9 @@ def _group_of(circuit: Row) -> Group:
 def _circuits_of(block: Discovery, n_edges: int) -> Iterator[Row]:
     """What a block finds in each cell. A sweep's threshold or size is not known yet."""
     named: Row = {"method": block.method, "variant": block.variant_name}
-    for size in block.sizes_in(n_edges).values():
-        yield named | {"size": size, "selection": block.selection}
-    if block.faithfulness:
-        yield named | {"selection": block.selection}
+    sizes = [*block.sizes_in(n_edges).values(), *([None] if block.faithfulness else [])]
+    for size, seed in product(sizes, block.seed_of_each_run):
+        yield named | {"size": size, "selection": block.selection, "seed": seed}
     for threshold, seed in product([None] if block.sweep else block.threshold, block.seed):
         yield named | {"threshold": threshold, "seed": seed}
 
