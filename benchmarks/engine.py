@@ -19,7 +19,9 @@ from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast
+from tidycircuits_harness.discovery.nested import nested
 from tidycircuits_harness.discovery.search import Problem, edge_order
+from tidycircuits_harness.discovery.stream import Pairs
 from tidycircuits_harness.engine.batch import prepare_chunks
 from tidycircuits_harness.engine.cuda import full_precision
 from tidycircuits_harness.engine.model import Layer, Model
@@ -73,6 +75,7 @@ def main():
     jobs = {
         "evaluate 20": lambda: measure_outcomes(model, problem.batches, circuits, *pairs[2:]),
         "eap-ig": lambda: attribute(model, problem.batches, *pairs[2:], integrate="inputs"),
+        "nested": lambda: nested(model, Pairs(*pairs)),
         "acdc-fast": lambda: acdc_fast(problem, threshold=threshold, seed=0),
         "acdc": lambda: acdc(problem, threshold=threshold, order=order, screen=False),
         "acdc-screened": lambda: acdc(problem, threshold=threshold, order=order, screen=True),

@@ -150,7 +150,7 @@ QUESTIONS: tuple[Question, ...] = (
     Question(
         "noise-floor",
         tc.noise_floor,
-        "How much of the difference is due to edge order, draw and condition?",
+        "How much of the difference is due to the method's seed, draw and condition?",
         needs="edges",
         plot=Plot(
             "plot_estimates",
@@ -161,11 +161,12 @@ QUESTIONS: tuple[Question, ...] = (
             place=3,
             heading="How much of the difference is noise?",
             caption=(
-                "Dissimilarity (1 minus Jaccard) due to the edge order, and what another draw and "
-                "another condition add to it, with 95% intervals."
+                "Dissimilarity (1 minus Jaccard) due to the method's seed, which sets the order of "
+                "its edges or prompts, and what another draw and another condition add to it, with "
+                "95% intervals."
             ),
             read=sentences(
-                "The dissimilarity due to the edge order is {order}.",
+                "The dissimilarity due to the method's seed is {order}.",
                 "Another draw adds {draw}.",
                 "Another condition adds {condition}.",
             ),

@@ -90,7 +90,7 @@ IDENTITY_COLUMNS = (
     ),
     optional("condition", TEXT, "The condition that the circuit was found on."),
     optional("draw", WHOLE, "The draw that the circuit was found on."),
-    optional("seed", WHOLE, "The seed of the edge order."),
+    optional("seed", WHOLE, "The seed of the discovery method."),
     optional("sharing", WHOLE, "For a core, in how many of a draw's circuits an edge must be.", 1),
     optional("replicate", WHOLE, "The number of a random sample."),
 )
