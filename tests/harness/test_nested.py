@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import spearmanr
 
 import tidycircuits as tc
 from random_models import random_model, random_pairs
@@ -143,6 +144,18 @@ def test_a_run_resumed_from_any_checkpoint_gives_the_same_ranking():
     assert progress == [step / 40 for step in range(1, 41)]
     for checkpoint in saved:
         assert np.array_equal(nested(model, PAIRS, steps=40, start=checkpoint), whole)
+
+
+def test_a_very_short_run_keeps_what_eap_ig_finds():
+    graph = Graph(4, 4, parallel=False, split=True)
+    model = random_model(graph)
+    batches = prepare_chunks(model, PAIRS.clean, PAIRS.corrupt)
+    options = {"objective": "kl", "integrate": "inputs-mib", "steps": 4}
+    peer = np.abs(attribute(model, batches, PAIRS.answers, PAIRS.wrong, **options))
+
+    ours = nested(model, PAIRS, steps=5)
+
+    assert spearmanr(ours[graph.full()], peer[graph.full()]).statistic > 0.3
 
 
 @settings(derandomize=True, deadline=None)

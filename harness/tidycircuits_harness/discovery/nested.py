@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.discovery.attribution import Scores
+from tidycircuits_harness.discovery.attribution import Scores, attribute
 from tidycircuits_harness.discovery.ranking import ranking_scores
 from tidycircuits_harness.discovery.search import UNWATCHED, Checkpoint, Watcher
 from tidycircuits_harness.discovery.stream import Group, Pairs, PromptStream
-from tidycircuits_harness.engine.batch import with_parts
+from tidycircuits_harness.engine.batch import prepare_chunks, with_parts
 from tidycircuits_harness.engine.cuda import cumulate
 from tidycircuits_harness.engine.divergence import Divergence
 from tidycircuits_harness.engine.gradients import Linearised
@@ -23,7 +23,10 @@ from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName, SquaredGap
 from tidycircuits_schemas.graph import Graph
 
+_FIRST_PROMPTS = 24  # from which EAP-IG gives the ranking to start from
+_FIRST_POINTS = 4
 _RATE = 0.3
+_SHORT_RUN = 300  # steps; with fewer, the rate is higher
 _MOMENTUM = 0.9
 _MEMORY = 0.99  # of squared gradients
 _SOFT_PART = 0.3  # of the steps; after it, the top k gets sharper
@@ -66,7 +69,7 @@ def nested(
     stream = PromptStream(model, pairs, n_steps, seed, chunk)
     least, most = sizes_learned(graph)
     first_place, *jitters = np.random.RandomState([seed, 1]).random_sample(1 + n_steps)
-    start = start or Checkpoint(np.zeros((3, graph.n_edges())), 0)
+    start = start or _first_guess(model, stream.sample(_FIRST_PROMPTS), objective, chunk)
     ranking = _Ranking(model, start)
 
     for step in range(start.step, n_steps):
@@ -74,11 +77,28 @@ def nested(
         margins = ranking.margins(size, _sharpness(step / n_steps))
         weights = ranking.as_mask(margins.sigmoid())
         gradient = loss_gradient(model, stream.at(step), weights, objective, jitters[step])
-        ranking.descend(margins, gradient, _rate(step / n_steps), step)
+        ranking.descend(margins, gradient, _rate(step, n_steps), step)
         watcher.on_progress((step + 1) / n_steps)
         if (step + 1) % _STEPS_PER_CHECKPOINT == 0:
             watcher.on_checkpoint(Checkpoint(ranking.state.cpu().numpy().copy(), step + 1))
     return ranking_scores(graph, ranking.as_mask(ranking.merits).double().cpu().numpy())
+
+
+def _first_guess(
+    model: Model, pairs: Pairs, objective: ObjectiveName, chunk: int | None
+) -> Checkpoint:
+    """EAP-IG's ranking. From equal merits, a long path gets no gradient for many steps."""
+    effects = attribute(
+        model,
+        prepare_chunks(model, pairs.clean, pairs.corrupt, chunk),
+        pairs.answers,
+        pairs.wrong,
+        objective=objective,
+        integrate="inputs-mib",
+        steps=_FIRST_POINTS,
+    )
+    merits = ranking_scores(model.graph, np.abs(effects))[model.graph.full()]
+    return Checkpoint(np.stack([merits, np.zeros_like(merits), np.zeros_like(merits)]), 0)
 
 
 def _sharpness(done: float) -> float:
@@ -86,9 +106,10 @@ def _sharpness(done: float) -> float:
     return float(_LAST_SHARPNESS ** (max(0, done - _SOFT_PART) / (1 - _SOFT_PART)))
 
 
-def _rate(done: float) -> float:
+def _rate(step: int, n_steps: int) -> float:
     """It falls to 0 over the second half."""
-    return _RATE * min(1, 2 * (1 - done))
+    highest = _RATE * max(1, math.sqrt(_SHORT_RUN / n_steps))
+    return highest * min(1, 2 * (1 - step / n_steps))
 
 
 class _Ranking:

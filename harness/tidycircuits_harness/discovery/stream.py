@@ -53,11 +53,15 @@ class PromptStream:
         random = np.random.RandomState(seed)
         n_used = min(len(pairs.clean), n_steps * PROMPTS_PER_STEP)
         n_groups = math.ceil(n_used / PROMPTS_PER_STEP)
-        self._members = np.array_split(random.permutation(n_used), n_groups)
+        self._shuffled = random.permutation(n_used)
+        self._members = np.array_split(self._shuffled, n_groups)
         self._order = order_of_groups(n_groups, n_steps, random)
         self._last_step = {group: step for step, group in enumerate(self._order)}
         self._held: dict[int, Group] = {}
         self._room = working_bytes(model)
+
+    def sample(self, n_prompts: int) -> Pairs:
+        return self._pairs.take(self._shuffled[:n_prompts].tolist())
 
     def at(self, step: int) -> Group:
         number = self._order[step]
