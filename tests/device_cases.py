@@ -9,9 +9,9 @@ from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import attribute
 from tidycircuits_harness.discovery.fast import acdc_fast
-from tidycircuits_harness.discovery.nested import nested
+from tidycircuits_harness.discovery.nested import loss_gradient, nested
 from tidycircuits_harness.discovery.search import Problem, edge_order
-from tidycircuits_harness.discovery.stream import Pairs
+from tidycircuits_harness.discovery.stream import Pairs, PromptStream
 from tidycircuits_harness.engine.ablation import prepare_ablated
 from tidycircuits_harness.engine.batch import prepare_chunks
 from tidycircuits_harness.engine.objectives import OBJECTIVES
@@ -45,6 +45,12 @@ def ranking(model, objective="kl"):
     return nested(model, Pairs(CLEAN, CORRUPT, *TARGETS), objective=objective, steps=16, chunk=5)
 
 
+def gradient_of_ranking(model):
+    group = PromptStream(model, Pairs(CLEAN, CORRUPT, *TARGETS), 3, seed=0, chunk=5).at(0)
+    weights = torch.tensor(model.graph.full()).to(model.embed) / 2
+    return loss_gradient(model, group, weights, "kl", jitter=0.5).cpu().numpy()
+
+
 def outcomes(model, ablation):
     batches = prepare_ablated(model, CLEAN, CORRUPT, ablation, 14)
     full = model.graph.full()
@@ -67,11 +73,13 @@ METHODS = {
     "eap-ig, prob_diff": lambda model: scores(model, integrate="inputs", objective="prob_diff"),
     "nested": ranking,
     "nested, prob_diff": lambda model: ranking(model, "prob_diff"),
+    "gradient of nested": gradient_of_ranking,
     "resample": lambda model: outcomes(model, "resample"),
     "zero": lambda model: outcomes(model, "zero"),
     "mean_clean": lambda model: outcomes(model, "mean_clean"),
     "mean_corrupt": lambda model: outcomes(model, "mean_corrupt"),
 }
+RANKINGS = ("nested", "nested, prob_diff")  # the rounding of float32 can swap two ranks
 
 
 def result_of(method, graph, device, dtype=torch.float64):

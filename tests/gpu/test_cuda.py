@@ -9,7 +9,7 @@ import sys
 import pytest
 import torch
 
-from device_cases import METHODS, result_of
+from device_cases import METHODS, RANKINGS, result_of
 from random_models import random_model, random_pairs
 from tidycircuits_harness.discovery.fast import acdc_fast
 from tidycircuits_harness.discovery.search import Problem
@@ -26,9 +26,12 @@ GRAPHS = {
 }
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-8), (torch.float32, 1e-4)])
+CASES = [(method, torch.float64, 1e-8) for method in METHODS]
+CASES += [(method, torch.float32, 1e-4) for method in METHODS if method not in RANKINGS]
+
+
+@pytest.mark.parametrize(("method", "dtype", "tolerance"), CASES)
 @pytest.mark.parametrize("graph", GRAPHS)
-@pytest.mark.parametrize("method", METHODS)
 def test_a_gpu_gives_what_the_cpu_gives(method, graph, dtype, tolerance):
     expected = result_of(method, GRAPHS[graph], "cpu", dtype)
     before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
