@@ -151,7 +151,6 @@ def main():
     parser.add_argument("reference", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("task", choices=TASKS)
-    parser.add_argument("--curve", action="store_true", help="also MIB's CPR and CMD")
     options = parser.parse_args()
     runs = Runs(options.reference, options.work.resolve(), options.task)
     task = runs.task
@@ -170,9 +169,6 @@ def main():
     runs.extract(peers, task.twin)
     if task.other_twin:
         runs.extract([], task.other_twin)
-    if options.curve:
-        curves = [blocks[0], peer(task.difference, max(KEPT_EDGES)), "[controls]\ncurve = true"]
-        runs.extract(curves, task.twin)
 
     store = tc.open(runs.store)
     scorings = [job for job in store.jobs if job["kind"] == "score"]
@@ -184,9 +180,6 @@ def main():
     for twin in filter(None, (task.twin, task.other_twin)):
         show(f"With the twin {twin}", at_equal_sizes(results(store, twin), task.difference))
     show("Known heads in nested's circuits", list(heads_found(store, task.known_heads)))
-    if options.curve:
-        areas = tc.analyze(store, "curve-areas", metric=f"faithfulness_{task.difference}")
-        show("Areas", areas.select(pl.exclude(pl.Null)).to_dicts())
 
 
 if __name__ == "__main__":

@@ -29,7 +29,7 @@ def overfitting(seen: Problem, unseen: Problem, keep: Mask) -> str | None:
         f"has overfitted: its loss is {on_unseen.mean():.3g} on {len(on_unseen)} held-out prompts "
         f"and {on_seen.mean():.3g} on {len(on_seen)} of those that it was learned from, "
         f"{ratio:.1f} times as much (95% interval over prompts, {low:.1f} to {high:.1f}). Its test "
-        "results still hold; more discovery prompts would give a better circuit, and take no more "
+        "results still hold; more discovery prompts may give a better circuit, and take no more "
         "memory"
     )
 
