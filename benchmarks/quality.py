@@ -4,8 +4,8 @@
 
 REFERENCE is the folder of published tables. The study runs through the harness into `--store`, so
 a stopped run resumes. The published circuits of the same cells are evaluated beside ours.
-A cell has 768 training prompts here, of which the first 256 are its own. `size = "published"` gives
-each cell the size of its published circuit. `--plot` draws size against test KL.
+A cell has 768 training prompts here, of which the first 256 are its own. If the study has the
+published circuits' sizes, each cell is judged at its own. `--plot` draws size against test KL.
 """
 
 import argparse
@@ -24,7 +24,6 @@ from tidycircuits_schemas.tables import IDENTITY
 
 SETTINGS = ["method", "variant", "threshold", "size"]
 CELL = ["condition", "draw"]
-AT_PUBLISHED_SIZE = 'size = "published"'
 
 
 def with_all_training_prompts(prompts, draws):
@@ -49,8 +48,6 @@ def run(reference, study, store):
         pl.col("condition").is_in(design["task"]["conditions"]),
         pl.col("draw").is_in(draws),
     )
-    sizes = published.group_by(CELL).len()["len"].unique().sort().to_list()
-    text = text.replace(AT_PUBLISHED_SIZE, f"size = {sizes}")
 
     folder = store.with_name(f"{store.name}-inputs")
     folder.mkdir(parents=True, exist_ok=True)
@@ -137,7 +134,8 @@ def main():
 
     run(options.reference.resolve(), options.study, store)
     opened = tc.open(store)
-    at_published_size = AT_PUBLISHED_SIZE in options.study.read_text()
+    published = opened.circuits.filter(method="published")
+    at_published_size = set(published["n_edges"]) <= set(opened.circuits["size"])
     rows = per_circuit(opened, at_published_size)
     means = summarise(rows.with_columns(size=None) if at_published_size else rows)
     for table in (means.to_dicts(), list(overlap_of_seeds(opened, rows))):
