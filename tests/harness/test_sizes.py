@@ -12,7 +12,7 @@ from plain_models import Obvious
 from plain_selection import greedily, on_a_path
 from tidycircuits_harness import dry_run, extract
 from tidycircuits_harness.discovery.attribution import select
-from tidycircuits_harness.jobs.circuits.sweep import Yardstick, choose_size
+from tidycircuits_harness.jobs.circuits.sizes import SizeSweep
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Graph
 from toy_studies import toy_study
@@ -145,12 +145,12 @@ def test_a_later_size_or_faithfulness_scores_nothing_again(tmp_path):
     before = jobs_of(store)
     study = write("method = 'eap'\nsize = [5, 0.2]\nfaithfulness = 0.8")
 
-    assert {row["job"] for row in dry_run(study, store)} == {"select", "evaluate"}
+    assert {row["job"] for row in dry_run(study, store)} == {"select", "derive", "evaluate"}
     extract(study, store, progress=False)
 
     after = jobs_of(store)
     assert before.items() <= after.items()
-    assert {after[job] for job in after.keys() - before.keys()} == {"select", "evaluate"}
+    assert {after[job] for job in after.keys() - before.keys()} == {"select", "derive", "evaluate"}
     assert len(sizes_of(store)) == 3
     assert extract(study, store, progress=False) == 0
 
@@ -192,11 +192,14 @@ def size_chosen(curve, n_edges=10_000, whole=5.0):
         test = SetKey("a", 1, "validation")
         return SimpleNamespace(source=source, test=test, makes=(), result=lambda *_: value)
 
-    yardsticks = [Yardstick(result(whole), result(1.0))]
-    choice, tried = choose_size(
-        0.9, "logit_diff", yardsticks, lambda size: [result(1 + 4 * curve(size))], store=None
+    ranking = SimpleNamespace(
+        whole=result(whole),
+        empty=result(1.0),
+        trial=lambda sizes: result(1 + 4 * curve(sizes[0])),
+        cuts=lambda sizes: sizes,
     )
-    return choice.value, tried
+    sweep = SizeSweep(0.9, "logit_diff", [[ranking]], store=None)
+    return sweep.choice.value, [size for sizes in sweep.families() for size in sizes]
 
 
 @pytest.mark.parametrize("least", [1, 3, 37, 300, 4097, 9000])

@@ -43,7 +43,7 @@ _ADD_SECTION = "add [{}] to the study, and run `tidycircuits extract`"
 HOW_TO_GET = {
     "circuits": "run `tidycircuits extract`, or `tidycircuits import` a table of edges",
     "edges": "run `tidycircuits extract` with a [[discovery]], or `tidycircuits import` edges",
-    "scores": "run `tidycircuits extract` with the method eap or eap-ig, or `import` scores",
+    "scores": "run `tidycircuits extract` with the method nested or eap-ig, or `import` scores",
     "metrics": "evaluate the circuits with `tidycircuits extract`, or `import` their results",
     "outcomes": "evaluate the circuits with `tidycircuits extract`, or `import` their outcomes",
     "tokens": '`extract` a study with builtin = "lsc"',

@@ -254,9 +254,8 @@ def mean_spearman(samples: list[Floats], seed: int) -> tuple[float, RankTest]:
     total = sum(map(spearman_rho, samples))
     sizes = np.array([sample.shape[1] for sample in samples])
     rho = total / len(samples)
-    z = total / np.sqrt(
-        np.sum(1 / (sizes - 1))
-    )  # shuffled, a correlation's variance is 1 / (n - 1)
+    # Shuffled, a correlation's variance is 1 / (n - 1).
+    z = total / np.sqrt(np.sum(1 / (sizes - 1)))
     if all(is_large(*sample) for sample in samples):
         return rho, _normal_test(z)
     null = permutation_null([_shuffled_correlation(sample) for sample in samples], seed)

@@ -61,7 +61,7 @@ def attribute(
                     changes = changes.clone()
                 circuit.changes[0] = changes[0] * level
             circuit.forward_and_back(uphill)
-            total[:, :-1] += circuit.grads[0].flatten(1) @ changes.flatten(1).T
+            total[:, :-1] += circuit.edge_gradients(changes)
             done = n_prompts + batch.n_prompts * (i + 1) / len(levels)
             watcher.on_progress(done / len(answers))
         n_prompts += batch.n_prompts

@@ -170,7 +170,7 @@ def loss_gradient(
 
         circuit = Linearised(model, batch, weights, n_directions=1)
         circuit.forward_and_back(slope)
-        total[:, :-1] += circuit.grads[0].flatten(1) @ circuit.changes.flatten(1).T
+        total[:, :-1] += circuit.edge_gradients(circuit.changes)
     return total
 
 

@@ -82,6 +82,10 @@ class Linearised:
         while tapes:  # each is freed as soon as it is used
             self.pull_back(tapes.pop(), range(1))
 
+    def edge_gradients(self, changes: Tensor) -> Tensor:
+        """Each edge's change times its destination's gradient, over the batch: [rows, sources]."""
+        return self.grads[0].flatten(1) @ changes.flatten(1).T
+
     def read(self, span: Span) -> Tensor:
         """What the nodes of a span read: [n ports, n_read, B, d]."""
         fan_in = self.model.graph.fan_in[span.sublayer.nodes.start]
@@ -95,7 +99,7 @@ class Linearised:
     def final(self) -> Tensor:
         """What `logits` reads: [B, d]."""
         change: Tensor = torch.tensordot(self.weights[-1, :-1], self.changes[:, -1], dims=1)
-        return self.batch.corrupt.inputs[-1][0, -1] + change
+        return self.batch.empty_final + change
 
     def advance(self, span: Span, *, record: bool) -> Tape:
         """Compute a sublayer from the changes before it. Nodes outside the span stay corrupt."""

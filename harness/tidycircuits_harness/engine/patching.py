@@ -158,7 +158,7 @@ class CircuitPass:
         ]
         self._outputs = list(corrupt.outputs)
         self._copied = False
-        self.final = corrupt.inputs[-1][0, -1]
+        self.final = batch.empty_final
         # The changes of a trial, packed in the order of `_changed`. Zeros, because positions
         # that a node skips are still multiplied, by 0.
         size = (int(np.count_nonzero(self._needed)), *corrupt.embedded.shape)

@@ -29,9 +29,6 @@ _RULE_KEYS = {"smallest_faithful": {"min_retention", "max_kl"}, "best_in_range":
 _DERIVE_WORDS = tuple(word for kind in CIRCUIT_KINDS.values() for word in kind.derive)
 # From 1e-2 to 1e-6, evenly on a log scale, and rounded to three digits.
 _USUAL_THRESHOLDS = [float(f"{10 ** (-2 - 0.4 * i):.3g}") for i in range(11)]
-_EAP_IG_STEPS = 10
-_MIB_STEPS = 5
-_MOST_STEPS = {"eap-ig": 1000, "nested": 100_000}
 
 if TYPE_CHECKING:  # a checker cannot read the choices from their tables
     MethodName = str
@@ -107,7 +104,7 @@ class Discovery(Scoped):
     faithfulness: Faithfulness | None = None
     selection: Selection = "magnitude"
     integrate: Integration = "inputs"
-    steps: Count | None = None  # `nested` has a rule for them
+    steps: Count | None = None  # each method has a rule for them
 
     def sizes_in(self, n_edges: int) -> dict[int | float, int]:
         """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""
@@ -130,14 +127,6 @@ class Discovery(Scoped):
         parts = [getattr(self, key) if key else None, self.other_objective]
         return self.variant or " ".join(str(part) for part in parts if part) or None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _eap_ig_has_usual_steps(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or given.get("method") != "eap-ig":
-            return given
-        is_mib = given.get("integrate") == "inputs-mib"
-        return {"steps": _MIB_STEPS if is_mib else _EAP_IG_STEPS} | given
-
     @model_validator(mode="after")
     def _keys_fit_the_method(self) -> Self:
         method = METHODS[self.method]
@@ -147,8 +136,8 @@ class Discovery(Scoped):
             raise ValueError(f"the method {self.method} needs a size, or a faithfulness to reach")
         if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")
-        if self.steps and self.steps > _MOST_STEPS[self.method]:
-            raise ValueError(f"{self.method} takes at most {_MOST_STEPS[self.method]:,} steps")
+        if self.steps and method.steps and self.steps > method.steps.most:
+            raise ValueError(f"{self.method} takes at most {method.steps.most:,} steps")
         if self.objective and self.objective in method.refused_objectives:
             raise ValueError(method.refused_objectives[self.objective])
         return self

@@ -59,6 +59,13 @@ class Effort(NamedTuple):
     states: float = 0  # how many copies of all sources' outputs it holds, for all prompts at once
 
 
+class Steps(NamedTuple):
+    """Of a method that has the setting `steps`."""
+
+    usual: Callable[[Graph, Settings], int]
+    most: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Method:
     """It has either `search` or `score`."""
@@ -75,6 +82,7 @@ class Method:
     refused_objectives: Mapping[str, str] = field(default_factory=dict)  # each with the reason
     settings: tuple[str, ...] = ()  # further keys of [[discovery]] that decide its result
     variant: str | None = None  # the one of them that names its circuits' variant
+    steps: Steps | None = None
     # Refuses a model, or the prompts of a cell (which is named in words), that it cannot take.
     check: Callable[[ModelSource, pa.Table, str], None] | None = None
     # What is doubtful about a circuit that it has found, as the rest of a sentence about that.
@@ -151,6 +159,11 @@ def _attribution(given: MethodInput) -> Scores:
     return attribute(given.model, given.problem.batches, *targets, watcher=given.watcher, **options)
 
 
+def _eap_ig_steps(graph: Graph, settings: Settings) -> int:
+    """As in MIB on its grid, and otherwise as in auto-circuit."""
+    return 5 if settings["integrate"] == "inputs-mib" else 10
+
+
 def _attribution_effort(steps: StepFlops, settings: Settings) -> Effort:
     """A pass forward and back costs as much as three forward."""
     return Effort(3 * settings.get("steps", 1) * steps.patched_pass)
@@ -171,8 +184,7 @@ def _nested(given: MethodInput) -> Scores:
 
 def _nested_effort(steps: StepFlops, settings: Settings) -> Effort:
     """No weight of the model needs a gradient, but small batches run at about half the speed."""
-    n_steps = settings["steps"] or usual_steps(steps.graph)
-    epochs = n_steps * PROMPTS_PER_STEP / settings["prompts"]
+    epochs = settings["steps"] * PROMPTS_PER_STEP / settings["prompts"]
     return Effort(2 * epochs * (2 * steps.patched_pass + 4 * steps.edge_sums))
 
 
@@ -225,6 +237,7 @@ METHODS = {
             effort=_attribution_effort,
             settings=("integrate", "steps"),
             variant="integrate",
+            steps=Steps(_eap_ig_steps, most=1000),
         ),
         Method(
             name="nested",
@@ -233,6 +246,7 @@ METHODS = {
             effort=_nested_effort,
             learns=True,
             settings=("steps",),
+            steps=Steps(lambda graph, settings: usual_steps(graph), most=100_000),
         ),
         Method(
             name="auto-circuit",

@@ -36,7 +36,12 @@ CIRCUIT_KINDS = {
             has_condition=False,
         ),
         CircuitKind("scored", "all edges, with rows in `scores`"),
-        CircuitKind("sweep", "found at a threshold or size that a sweep tries", is_series=True),
+        CircuitKind(
+            "sweep",
+            "found at a threshold, or cut from scores at a size, that a sweep tries",
+            parents="scores",
+            is_series=True,
+        ),
         CircuitKind(
             "core",
             "the edges in at least `sharing` of a draw's circuits",

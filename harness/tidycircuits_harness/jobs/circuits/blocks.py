@@ -1,8 +1,7 @@
 """From a study's [[discovery]] blocks to searches."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -10,13 +9,13 @@ import pyarrow as pa
 
 from tidycircuits_harness.engine.objectives import OBJECTIVES
 from tidycircuits_harness.jobs.circuits.cost import CostModel
+from tidycircuits_harness.jobs.circuits.derived import CircuitFamily
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
 from tidycircuits_harness.jobs.circuits.rows import empty_circuit, whole_model
 from tidycircuits_harness.jobs.circuits.searches import HeldOut, Search, SearchJob
+from tidycircuits_harness.jobs.circuits.sizes import Ranking, SizeSweep
 from tidycircuits_harness.jobs.circuits.sweep import (
     Choice,
-    Yardstick,
-    choose_size,
     choose_threshold,
 )
 from tidycircuits_harness.jobs.work import HASHED_FIRST_VERSION, ResolvedStudy
@@ -28,57 +27,62 @@ from tidycircuits_schemas.errors import InputError, prefixed
 from tidycircuits_schemas.store.circuits import Row, circuit_row
 
 
-def plan_searches(
-    resolved: ResolvedStudy, source: ModelSource
-) -> tuple[list[Search], list[Evaluation]]:
-    """A model's searches, and the evaluations that its sweeps choose thresholds and sizes by.
+@dataclass
+class PlannedSearches:
+    """With the circuits that sweeps try, and the evaluations that they choose by."""
 
-    Searches on the same prompts are neighbours, so that they can share their preparation.
-    """
+    searches: list[Search] = field(default_factory=list)
+    trials: list[CircuitFamily] = field(default_factory=list)
+    validations: list[Evaluation] = field(default_factory=list)
+
+
+def plan_searches(resolved: ResolvedStudy, source: ModelSource) -> PlannedSearches:
+    """A model's searches. Those on the same prompts are neighbours, and share their preparation."""
+    planned = PlannedSearches()
     by_entry: dict[str, Search] = {}
-    validations = []
     for i, block in enumerate(resolved.study.discovery, start=1):
         if not block.has_model(source.label):
             continue
         with prefixed(f"in discovery[{i}], "):
-            searches, evaluations = _plan_block(resolved, block, source)
-            validations += evaluations
-            for search in searches:
+            of_block = _plan_block(resolved, block, source)
+            planned.trials += of_block.trials
+            planned.validations += of_block.validations
+            for search in of_block.searches:
                 if by_entry.setdefault(search.entry, search).settings != search.settings:
                     raise InputError(
                         "an earlier block gives its circuits the same name, with other "
                         'settings; tell them apart with variant = "NAME"'
                     )
+
     cell_order = {cell: i for i, cell in enumerate(resolved.prompts.cells)}
 
     def sweeps_first(search: Search) -> tuple[bool, int]:
         cell = search.train.condition, search.train.draw
-        tries_a_threshold = search.job == "discover" and search.circuit["kind"] == "sweep"
-        return not tries_a_threshold, cell_order[cell]
+        return search.circuit["kind"] != "sweep", cell_order[cell]
 
-    return sorted(by_entry.values(), key=sweeps_first), validations
+    planned.searches = sorted(by_entry.values(), key=sweeps_first)
+    return planned
 
 
-def _plan_block(
-    resolved: ResolvedStudy, block: Discovery, source: ModelSource
-) -> tuple[list[Search], list[Evaluation]]:
-    searches: list[Search] = []
-    evaluations: list[Evaluation] = []
-    choice = None
+def _plan_block(resolved: ResolvedStudy, block: Discovery, source: ModelSource) -> PlannedSearches:
+    planned = PlannedSearches()
+    threshold = None
     if block.sweep:
-        searches, evaluations = _sweep(resolved, block, block.sweep, source)
-        of_model, *of_searches = evaluations
-        choice = choose_threshold(block.sweep, of_model, of_searches, resolved.store)
-        evaluations.append(replace(of_model, circuits=(empty_circuit(source),)))
+        planned.searches, planned.validations = _sweep(resolved, block, block.sweep, source)
+        of_model, *of_searches = planned.validations
+        threshold = choose_threshold(block.sweep, of_model, of_searches, resolved.store)
+        planned.validations.append(replace(of_model, circuits=(empty_circuit(source),)))
     for cell in _cells(resolved, block):
-        searches += _searches_on(resolved, block, source, SetKey(*cell, "train"), choice)
+        planned.searches += _searches_on(resolved, block, source, SetKey(*cell, "train"), threshold)
     if block.faithfulness:
-        scorings = [search for search in searches if search.job == "score"]
-        trials, evaluations, choice = _size_sweep(resolved, block, block.faithfulness, scorings)
-        searches += trials
+        scorings = [search for search in planned.searches if search.job == "score"]
+        sweep = _size_sweep(resolved, block, block.faithfulness, scorings)
+        planned.trials = sweep.families()
+        planned.validations = sweep.evaluations()
         for scoring in scorings:
-            searches.append(scoring.selecting("discovered", choice.value, block.selection, choice))
-    return searches, evaluations
+            selection = scoring.selecting(sweep.choice.value, block.selection, sweep.choice)
+            planned.searches.append(selection)
+    return planned
 
 
 def _cells(resolved: ResolvedStudy, block: Discovery) -> list[tuple[str, int]]:
@@ -103,43 +107,25 @@ def _sweep(
 
 def _size_sweep(
     resolved: ResolvedStudy, block: Discovery, wanted: Faithfulness, scorings: list[Search]
-) -> tuple[list[Search], list[Evaluation], Choice]:
-    """The selections to try so far, the evaluations that judge them, and the size that wins."""
-    source = scorings[0].source
+) -> SizeSweep:
     metric = wanted.metric or block.objective or METHODS[block.method].usual_objective
     all_draws = [scoring.train.draw for scoring in scorings]
     draws = wanted.draws or [min(all_draws)]
     if unknown := set(draws) - set(all_draws):
         raise InputError(f"faithfulness names draw {min(unknown)}, in which no edges are scored")
-    judged = [scoring for scoring in scorings if scoring.train.draw in draws]
-
-    yardsticks = {}
-    for condition, draw, _ in dict.fromkeys(scoring.train for scoring in judged):
-        whole = _model_on_validation(resolved, source, condition, draw, "faithfulness")
+    pools = []
+    for scoring in scorings:
+        condition, draw, _ = scoring.train
+        if draw not in draws:
+            continue
+        whole = _model_on_validation(resolved, scoring.source, condition, draw, "faithfulness")
         if OBJECTIVES[metric].difference and whole.rows["wrong"].null_count:
             raise InputError(
                 f"faithfulness in {metric} needs a wrong answer for every validation prompt of "
                 f'condition {condition}, draw {draw}; its metric can also be "kl"'
             )
-        empty = replace(whole, circuits=(empty_circuit(source),))
-        yardsticks[SetKey(condition, draw, "train")] = Yardstick(whole, empty)
-
-    @cache
-    def selections_of(size: int) -> list[Search]:
-        return [scoring.selecting("sweep", size, block.selection) for scoring in judged]
-
-    def trials_of(size: int) -> list[Evaluation]:
-        return [
-            replace(yardsticks[selection.train].whole, circuits=(selection.circuit,))
-            for selection in selections_of(size)
-        ]
-
-    ends = list(yardsticks.values())
-    choice, sizes = choose_size(wanted.at_least, metric, ends, trials_of, resolved.store)
-    evaluations = [end for yardstick in ends for end in yardstick]
-    evaluations += [trial for size in sizes for trial in trials_of(size)]
-    evaluations.sort(key=lambda evaluation: evaluation.test)  # neighbours share their preparation
-    return [selection for size in sizes for selection in selections_of(size)], evaluations, choice
+        pools.append([Ranking(scoring.circuit | {"selection": block.selection}, whole)])
+    return SizeSweep(wanted.at_least, metric, pools, resolved.store)
 
 
 def _model_on_validation(
@@ -169,6 +155,8 @@ def _searches_on(
     rows = _discovery_prompts(resolved, block, source, train)
     settings: dict[str, Any] = {"prompts": len(rows), **HASHED_FIRST_VERSION}
     settings |= {name: getattr(block, name) for name in method.settings}
+    if method.steps:
+        settings["steps"] = block.steps or method.steps.usual(source.graph, settings)
     if block.other_objective:
         settings["objective"] = block.other_objective
     shared: Row = {
@@ -204,7 +192,7 @@ def _searches_on(
             seeded = {} if scoring_seed is None else {"seed": scoring_seed}
             scoring = search("score", kind="scored", **seeded)
             yield scoring
-            yield from (scoring.selecting(kind, size, block.selection) for size in sizes)
+            yield from (scoring.selecting(size, block.selection) for size in sizes)
 
 
 def _sizes(block: Discovery, source: ModelSource) -> list[int]:

@@ -107,7 +107,7 @@ def _random(circuit: Row, parents: ParentCircuits) -> Mask:
     return _sample(circuit, parents.full, int(parents.of_condition(circuit).sum()))
 
 
-def _curve_point(circuit: Row, parents: ParentCircuits) -> Mask:
+def _best_scored(circuit: Row, parents: ParentCircuits) -> Mask:
     return select(parents.graph, parents.scores, circuit["size"], circuit["selection"])
 
 
@@ -128,7 +128,8 @@ _RULES: dict[str, Callable[[Row, ParentCircuits], Mask]] = {
     "core_plus_random": _core_plus_random,
     "complement": _complement,
     "random": _random,
-    "curve": _curve_point,
+    "curve": _best_scored,
+    "sweep": _best_scored,
 }
 
 
@@ -234,9 +235,13 @@ def families(
 def curve_families(graph: Graph, scored: list[Row]) -> Iterator[CircuitFamily]:
     """A curve per row of `scored`, which names its `selection`."""
     sizes = sorted(set(curve_sizes(graph.n_edges()).values()) - {0, graph.n_edges()})
-    for row in scored:
-        points = tuple(circuit_row(row | {"kind": "curve", "size": size}) for size in sizes)
-        yield CircuitFamily(points, graph, (row,))
+    return (cuts("curve", graph, row, sizes) for row in scored)
+
+
+def cuts(kind: str, graph: Graph, scored: Row, sizes: Sequence[int]) -> CircuitFamily:
+    """The best edges of `scored` at each size, by the `selection` that it names."""
+    circuits = tuple(circuit_row(scored | {"kind": kind, "size": size}) for size in sizes)
+    return CircuitFamily(circuits, graph, (scored,))
 
 
 def describe_empty_circuit(source: ModelSource) -> Description:

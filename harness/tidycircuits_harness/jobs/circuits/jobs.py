@@ -39,7 +39,8 @@ def circuits_and_work(resolved: ResolvedStudy) -> tuple[list[Row], list[Work]]:
     jobs_of_family = _derived_jobs(resolved.store)
     for model, source in resolved.models.items():
         stored = [row for row in all_stored if row["model"] == model]
-        searches, validations = plan_searches(resolved, source)
+        planned = plan_searches(resolved, source)
+        searches = planned.searches
         if resolved.study.discovery:
             circuits = [s.circuit for s in searches if s.circuit["kind"] == "discovered"]
         else:
@@ -48,11 +49,12 @@ def circuits_and_work(resolved: ResolvedStudy) -> tuple[list[Row], list[Work]]:
                 read_mask(resolved.store, source.graph, row)
         blocks = plan_controls(resolved, source, searches, circuits, stored)
         families = {family.name: family for block in blocks for family in block.derived}
-        evaluations = [*validations, *_evaluations(resolved, source, circuits, blocks)]
+        evaluations = [*planned.validations, *_evaluations(resolved, source, circuits, blocks)]
         distinct = {evaluation.makes: evaluation for evaluation in evaluations}
         first = [baseline.makes for baseline in baselines(resolved, source)] if searches else []
 
         work += [search.work(resolved.chunk) for search in searches]
+        work += [family.work(stored=[]) for family in planned.trials]
         work += [family.work(jobs_of_family[name]) for name, family in families.items()]
         work += [evaluation.work(first=makes in first) for makes, evaluation in distinct.items()]
         all_circuits += circuits

@@ -10,7 +10,6 @@ import pyarrow as pa
 import torch
 
 from tidycircuits_harness.discovery.attribution import select
-from tidycircuits_harness.discovery.nested import usual_steps
 from tidycircuits_harness.discovery.overfitting import PROMPTS_COMPARED, overfitting
 from tidycircuits_harness.discovery.ranking import MEANING_OF_RANKING
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher
@@ -31,7 +30,7 @@ from tidycircuits_harness.jobs.circuits.rows import (
 )
 from tidycircuits_harness.jobs.circuits.sweep import Choice
 from tidycircuits_harness.jobs.session import Session
-from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work, no_cost
+from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.methods import METHODS, Method, MethodInput
 from tidycircuits_harness.tasks.prompts import SetKey
@@ -73,10 +72,10 @@ class Search:
         return scores_entry(self.circuit) if self.job == "score" else edges_entry(self.circuit)
 
     def selecting(
-        self, kind: str, size: float | None, selection: str, chosen: Choice | None = None
+        self, size: float | None, selection: str, chosen: Choice | None = None
     ) -> "Search":
         """The job that cuts a circuit from this job's scores."""
-        columns = {"kind": kind, "size": size, "selection": selection}
+        columns = {"kind": "discovered", "size": size, "selection": selection}
         return replace(
             self,
             job="select",
@@ -96,18 +95,13 @@ class Search:
             version=self.method.version,
             goals=[Goal(self.entry, self.settings, inputs)],
             compute=computes[self.job],
-            cost=no_cost if self._only_cuts else partial(self._cost, chunk),
+            cost=partial(self._cost, chunk),
             model=self.source.label,
             label=label(self.circuit),
             forecast_as="select" if self.job == "select" else self.method.name,
             after=self.chosen.waits_for if self.chosen else (),
             dealt=self.job != "select",
         )
-
-    @property
-    def _only_cuts(self) -> bool:
-        """A sweep tries many sizes and judges them on validation prompts, so needs no train KL."""
-        return self.job == "select" and self.circuit["kind"] == "sweep"
 
     def _cost(self, chunk: int | None) -> Cost:
         costs = CostModel(self.source, self.rows, chunk)
@@ -146,8 +140,6 @@ class Search:
         graph = self.source.graph
         scores = read_scores(session.store, graph, self.scored)
         keep = select(graph, scores, self.circuit["size"], self.circuit["selection"])
-        if self._only_cuts:
-            return Output(self._circuit_tables(keep), f"{keep.sum()} edges")
         if not self.method.learns:
             return self._circuit_output(self._problem(session, "kl"), keep)
         seen, unseen = self._samples(session)
@@ -166,8 +158,7 @@ class Search:
 
     def _samples(self, session: Session) -> tuple[Problem, Problem | None]:
         """The first prompts that a ranking was learned from, and some held-out ones."""
-        steps = self.settings["steps"] or usual_steps(self.source.graph)
-        seen = self.rows[: min(PROMPTS_COMPARED, steps * PROMPTS_PER_STEP)]
+        seen = self.rows[: min(PROMPTS_COMPARED, self.settings["steps"] * PROMPTS_PER_STEP)]
         objective = self._objective
 
         def prepare() -> tuple[Problem, Problem | None]:
@@ -187,9 +178,8 @@ class Search:
     ) -> Problem:
         model = session.model(self.source)
         prepared = list(batches(model, rows, session.chunk))
-        for twin in ("clean", "corrupt"):
-            finals = torch.cat([getattr(batch, twin).inputs[-1][0, -1] for batch in prepared])
-            require_finite(finals.sum(1), self.source.label, key, rows)
+        both_passes = torch.cat([batch.model_final + batch.empty_final for batch in prepared])
+        require_finite(both_passes.sum(1), self.source.label, key, rows)
         difference = OBJECTIVES[objective].difference
         if difference is None:
             return Problem(model, prepared)
@@ -217,13 +207,11 @@ class Search:
         provenance: dict[str, Any] = {"train_kl": kl}
         if self.chosen:
             provenance[f"{self.chosen.column}_rule"] = self.chosen.rule
-        return Output(self._circuit_tables(keep), f"{keep.sum()} edges, KL {kl:.3f}", provenance)
-
-    def _circuit_tables(self, keep: Mask) -> dict[str, pa.Table]:
-        return {
+        tables = {
             "circuits": circuits_table([self.circuit | {"n_edges": int(keep.sum())}]),
             "edges": edge_rows(EDGES, self.source.graph, self.circuit, keep),
         }
+        return Output(tables, f"{keep.sum()} edges, KL {kl:.3f}", provenance)
 
 
 def _without_checkpoint(output: Output, session: Session) -> Output:

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-import torch.nn.functional as F
 
 from tidycircuits_harness.engine.answers import answer_ids, contrast
 from tidycircuits_harness.engine.batch import padded
@@ -105,8 +104,7 @@ def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Tabl
     """The parts sum to the logit, but for the unembedding's own bias."""
     model = watched.model
     choice = Choice.of(rows)
-    ids, shares = answer_ids(model, choice.right)
-    answer = F.embedding_bag(ids, model.w_u, mode="sum", per_sample_weights=shares)
+    answer = answer_ids(model, choice.right).mean_row(model.w_u)
     directions = torch.stack([answer, contrast(model, choice.right, choice.rival)])
     directions = directions * inverse_scale(model, watched.residuals[-1][-1])
     writers: list[tuple[int, str, int | None, torch.Tensor]]

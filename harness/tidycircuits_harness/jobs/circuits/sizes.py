@@ -1,0 +1,125 @@
+"""Choosing the smallest size at which circuits are faithful on validation prompts.
+
+The first round tries the powers of two. Each later one tries sizes between the smallest that has
+reached the faithfulness and the one before, so a size that reaches it only between two others that
+do not is missed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from tidycircuits_harness.jobs.circuits.derived import CircuitFamily, cuts
+from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
+from tidycircuits_harness.jobs.circuits.rows import empty_circuit
+from tidycircuits_harness.jobs.circuits.sweep import Choice, are_stored
+from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
+from tidycircuits_schemas.store.circuits import Row
+from tidycircuits_schemas.store.disk import DiskStore
+
+_PARTS = 8  # into which a round cuts the gap that is left
+_PRECISION = 0.02  # the sweep ends when that gap is at most this share of the size
+_ROUNDING = 1e-5  # what float32 leaves of a difference that should be 0
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One cell's scores, and its validation prompts."""
+
+    scored: Row  # with the `selection` that cuts circuits from it
+    whole: Evaluation  # of the model
+
+    @property
+    def empty(self) -> Evaluation:
+        return replace(self.whole, circuits=(empty_circuit(self.whole.source),))
+
+    def cuts(self, sizes: Sequence[int]) -> CircuitFamily:
+        return cuts("sweep", self.whole.source.graph, self.scored, sizes)
+
+    def trial(self, sizes: Sequence[int]) -> Evaluation:
+        return replace(self.whole, circuits=self.cuts(sizes).circuits, means_only=True)
+
+
+class SizeSweep:
+    """Each of the `pools` must reach the faithfulness, in the mean over its rankings."""
+
+    def __init__(
+        self, at_least: float, metric: str, pools: Sequence[Sequence[Ranking]], store: DiskStore
+    ) -> None:
+        self._at_least = at_least
+        self._metric = metric
+        self._pools = pools
+        self._store = store
+        self._rankings = [ranking for pool in pools for ranking in pool]
+        self._source = self._rankings[0].whole.source
+        self._rounds: list[list[int]] = []  # the sizes to try so far
+        rule = (
+            f"the smallest size with a faithfulness of at least {at_least} in {metric} on the "
+            "validation prompts of every condition"
+        )
+        self.choice = Choice("size", self._search(), rule)
+
+    def families(self) -> list[CircuitFamily]:
+        return [ranking.cuts(sizes) for ranking in self._rankings for sizes in self._rounds]
+
+    def evaluations(self) -> list[Evaluation]:
+        """Those on one set of prompts are neighbours, and share its preparation."""
+        evaluations = []
+        for ranking in self._rankings:
+            evaluations += [ranking.whole, ranking.empty, *map(ranking.trial, self._rounds)]
+        return evaluations
+
+    def _search(self) -> int | None:
+        """The size, or None while a round is not done."""
+        n_edges = self._source.graph.n_edges()
+        too_small, enough = 0, n_edges  # no edges score 0, and all score 1
+        sizes = [2**power for power in range((n_edges - 1).bit_length())]
+        while sizes:
+            self._rounds.append(sizes)
+            if not are_stored(self.evaluations(), self._store):
+                return None
+            for size in sizes:
+                if min(self._faithfulness(pool, size) for pool in self._pools) >= self._at_least:
+                    enough = size
+                    break
+                too_small = size
+            sizes = _sizes_between(too_small, enough)
+        if enough == n_edges:
+            raise self._out_of_reach(too_small)
+        return enough
+
+    def _faithfulness(self, pool: Sequence[Ranking], size: int) -> float:
+        metric = self._metric
+        whole = self._mean([ranking.whole for ranking in pool])
+        empty = self._mean([ranking.empty for ranking in pool])
+        if METRIC_NAMED[metric].sign * (whole - empty) <= _ROUNDING:
+            test = pool[0].whole.test
+            draw = f", draw {test.draw}" if len(pool) == 1 else ""
+            raise InputError(
+                f"faithfulness is undefined on the validation prompts of condition "
+                f"{test.condition}{draw}: the {metric} of {self._source.label} is {whole:.3g}, "
+                f"which is no better than the empty circuit's {empty:.3g}. Give a size, or another "
+                "metric"
+            )
+        return (self._mean([ranking.trial([size]) for ranking in pool]) - empty) / (whole - empty)
+
+    def _mean(self, evaluations: Sequence[Evaluation]) -> float:
+        return fmean(evaluation.result(self._store, self._metric) for evaluation in evaluations)
+
+    def _out_of_reach(self, size: int) -> InputError:
+        worst = min(self._pools, key=lambda pool: self._faithfulness(pool, size))
+        return InputError(
+            f"for {self._source.label}, no size short of all {self._source.graph.n_edges()} edges "
+            f"gives a faithfulness of {self._at_least} in {self._metric}: with {size} edges, "
+            f"condition {worst[0].whole.test.condition} has "
+            f"{self._faithfulness(worst, size):.6g}. Ask for less, or give a size; the scores are "
+            "stored"
+        )
+
+
+def _sizes_between(low: int, high: int) -> list[int]:
+    """Evenly spaced, or none if the two are close enough."""
+    if high - low <= _PRECISION * high:
+        return []
+    return sorted({low + (high - low) * part // _PARTS for part in range(1, _PARTS)} - {low})
