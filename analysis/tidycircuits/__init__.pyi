@@ -17,6 +17,9 @@ from .plots.abstractions import plot_fidelity as plot_fidelity
 from .plots.abstractions import plot_frontier as plot_frontier
 from .plots.abstractions import plot_gaps as plot_gaps
 from .plots.circuit import plot_circuit as plot_circuit
+from .plots.comparison import plot_differences as plot_differences
+from .plots.comparison import plot_stability as plot_stability
+from .plots.comparison import plot_swaps as plot_swaps
 from .plots.estimates import plot_derived as plot_derived
 from .plots.estimates import plot_estimates as plot_estimates
 from .plots.estimates import plot_jaccard as plot_jaccard
@@ -33,6 +36,7 @@ from .plots.verdicts import plot_pair_verdicts as plot_pair_verdicts
 from .plots.verdicts import plot_verdict as plot_verdict
 from .questions.analyzing import analyze as analyze
 from .report.render import write_report as write_report
+from .report.summary import summary as summary
 from .verbs.abstraction.plain import frontier_verdict as frontier_verdict
 from .verbs.abstraction.plain import null_frontier as null_frontier
 from .verbs.abstraction.verbs import mdl_accounting as mdl_accounting
@@ -46,6 +50,13 @@ from .verbs.across.comparisons import compare_conditions as compare_conditions
 from .verbs.across.comparisons import size_trend as size_trend
 from .verbs.across.features import circuit_features as circuit_features
 from .verbs.across.features import condition_pairs as condition_pairs
+from .verbs.comparison.differences import edge_differences as edge_differences
+from .verbs.comparison.differences import node_differences as node_differences
+from .verbs.comparison.stability import edge_stability as edge_stability
+from .verbs.comparison.stability import noise_overlap as noise_overlap
+from .verbs.comparison.stability import pooled_circuit as pooled_circuit
+from .verbs.comparison.structure import score_structure as score_structure
+from .verbs.comparison.swaps import swap_effects as swap_effects
 from .verbs.function.controls import critical_sharing as critical_sharing
 from .verbs.function.controls import derived_results as derived_results
 from .verbs.function.controls import granularity_gap as granularity_gap
@@ -127,6 +138,7 @@ from .verbs.structure.sharing import core_summary as core_summary
 from .verbs.structure.sharing import draw_stability as draw_stability
 from .verbs.structure.sharing import sharing_levels as sharing_levels
 from .verbs.structure.trend import overlap_trend as overlap_trend
+from .verbs.verdict.held_out import held_out_results as held_out_results
 from .verbs.verdict.verbs import metric_verdicts as metric_verdicts
 from .verbs.verdict.verbs import pair_verdicts as pair_verdicts
 from .verbs.verdict.verbs import threshold_robustness as threshold_robustness

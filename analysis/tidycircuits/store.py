@@ -121,6 +121,23 @@ class StoreTables:
         return self._with_chance(rows, pl.col("metric") == "accuracy")
 
     @cached_property
+    def prompt_scores(self) -> pl.DataFrame:
+        return self.table("prompt_scores")
+
+    @cached_property
+    def prompt_edges(self) -> pl.DataFrame:
+        return self.table("prompt_edges")
+
+    @cached_property
+    def choices(self) -> pl.DataFrame:
+        """The sizes at which `analyze` and the report look, unless told otherwise."""
+        return self.table("choices")
+
+    @cached_property
+    def swaps(self) -> pl.DataFrame:
+        return self.table("swaps")
+
+    @cached_property
     def activations(self) -> pl.LazyFrame:
         """Lazy, since it may not fit in memory: filter it to a layer, and then collect."""
         return scan_activations(self._disk)

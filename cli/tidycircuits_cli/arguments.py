@@ -5,7 +5,15 @@ from difflib import get_close_matches
 from importlib.metadata import version
 from typing import Any
 
-from tidycircuits_cli import abstraction, analyzing, exchange, extracting, reporting, tasks
+from tidycircuits_cli import (
+    abstraction,
+    analyzing,
+    comparing,
+    exchange,
+    extracting,
+    reporting,
+    tasks,
+)
 from tidycircuits_cli.registry import Commands
 
 
@@ -31,6 +39,6 @@ def parser(command: str | None = None) -> ArgumentParser:
     )
     root.add_argument("--version", action="version", version=version("tidycircuits"))
     commands = Commands(root, command)
-    for module in (extracting, tasks, exchange, analyzing, reporting, abstraction):
+    for module in (comparing, extracting, tasks, exchange, analyzing, reporting, abstraction):
         module.add(commands)
     return root

@@ -1,12 +1,12 @@
 """The commands that move circuits and tables into and out of a store, and check it."""
 
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
 from tidycircuits_cli.printing import print_written
-from tidycircuits_cli.registry import Commands, replace_flag
+from tidycircuits_cli.registry import PAIRS, Commands, replace_flag
 from tidycircuits_schemas.errors import InputError, first_few
 
 _SELECTIONS = (
@@ -94,9 +94,7 @@ def _export_flags(sub: ArgumentParser) -> None:
         required=True,
         help=f"ending in {table_endings()}; for circuits, in {circuit_endings()}",
     )
-    sub.add_argument(
-        "--where", **_PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows"
-    )
+    sub.add_argument("--where", **PAIRS, default=[], metavar="COLUMN=VALUE", help="only these rows")
     sub.add_argument(
         "--mib", action="store_true", help="write scores or edges as MIB's folders, under FILE"
     )
@@ -118,7 +116,7 @@ def _import_flags(sub: ArgumentParser) -> None:
     for name in ("model", "condition", "draw", "method", "variant"):
         labels.add_argument(f"--{name}")
     labels.add_argument(
-        "--set", dest="values", **_PAIRS, metavar="COLUMN=VALUE", help="any other column"
+        "--set", dest="values", **PAIRS, metavar="COLUMN=VALUE", help="any other column"
     )
     labels.add_argument("--pattern", help="read columns from paths: '{condition}/{draw}.json'")
     labels.add_argument(
@@ -157,15 +155,5 @@ def _import_flags(sub: ArgumentParser) -> None:
     tables.add_argument("--encoding", help="of CSV (default: UTF-8, UTF-16 or Windows-1252)")
     tables.add_argument("--table", metavar="NAME", help="default: told from the columns")
     tables.add_argument(
-        "--column", dest="columns", **_PAIRS, metavar="OURS=YOURS", help="as in src=Sender"
+        "--column", dest="columns", **PAIRS, metavar="OURS=YOURS", help="as in src=Sender"
     )
-
-
-def _pair(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise ArgumentTypeError(f"{text!r} must be like NAME=VALUE")
-    return name.strip().lower().replace("-", "_"), value
-
-
-_PAIRS: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _pair}

@@ -38,6 +38,7 @@ _GLOSSARY = {
     "rule": "of the verdict: pairwise or mean",
     "run_id": "only this run",
     "seed": "of any resampling",
+    "size": "of circuits, in edges; on a store of compare, by default the chosen one",
     "site": "such as residual or mlp_pre",
     "split": "test, validation or train",
     "strata": "the column whose values are taken one at a time",

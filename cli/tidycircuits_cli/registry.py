@@ -1,8 +1,9 @@
 """How a function becomes a command: its name and docstring are the command's name and help."""
 
-from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 
 class Commands:
@@ -53,3 +54,22 @@ def replace_flag(sub: ArgumentParser) -> None:
         action="store_true",
         help="remove other data stored under the same keys, and all derived from them",
     )
+
+
+def run_flags(sub: ArgumentParser) -> None:
+    sub.add_argument(
+        "--device",
+        help="cpu, cuda, cuda:N, a list such as cuda:0,cuda:1, or all (default: a GPU if any)",
+    )
+    sub.add_argument("--chunk", metavar="N", type=int, help="most prompts computed at once")
+    replace_flag(sub)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"{text!r} must be like NAME=VALUE")
+    return name.strip().lower().replace("-", "_"), value
+
+
+PAIRS: dict[str, Any] = {"nargs": "+", "action": "extend", "type": _pair}

@@ -50,7 +50,9 @@ def add(commands: Commands) -> None:
     sub.add_argument(
         "--examples", action="store_true", help="every example store, into the folder -o"
     )
-    sub.add_argument("--margin", type=float, help="of equivalence (default: 0.05 in accuracy)")
+    sub.add_argument(
+        "--margin", type=float, help="of equivalence (default: 0.05; in faithfulness, 0.1)"
+    )
     sub.add_argument("--figures", metavar="DIR", type=Path, help="also save each figure here")
     sub.add_argument("--figure-format", choices=["svg", "pdf"], help="default: svg")
 

@@ -2,8 +2,10 @@
 
 import os
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 
 from tidycircuits_data import studies
 from tidycircuits_schemas.errors import InputError
@@ -15,6 +17,11 @@ def study_path(study: str) -> Path:
     if path is None:
         raise InputError(f"{study}: no such file; the built-in studies are {', '.join(studies())}")
     return path
+
+
+def harness() -> ModuleType:
+    require_harness()
+    return import_module("tidycircuits_harness")
 
 
 def require_harness() -> None:

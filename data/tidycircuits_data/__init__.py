@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-__all__ = ["examples", "studies"]
+__all__ = ["demo_prompts", "examples", "studies"]
 
 _HERE = Path(__file__).parent
 
@@ -10,6 +10,11 @@ _HERE = Path(__file__).parent
 def studies() -> dict[str, Path]:
     """The built-in study files, by name."""
     return {path.stem: path for path in sorted((_HERE / "studies").glob("*.toml"))}
+
+
+def demo_prompts() -> Path:
+    """The file that the demo compares, which `data/make_demo.py` writes."""
+    return _HERE / "demo.csv"
 
 
 def examples() -> dict[str, Path]:

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from tidycircuits_harness.engine.cuda import full_precision
-from tidycircuits_harness.jobs.circuits.shortfalls import inabilities
+from tidycircuits_harness.jobs.circuits.ability import inabilities
 from tidycircuits_harness.jobs.session import Session, check_chunk
 from tidycircuits_harness.jobs.work import Work
+from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.running.bundles import Bundle, Stages
 from tidycircuits_harness.running.devices import device_names, launch_on
 from tidycircuits_harness.running.forecast import forecast, require_room
-from tidycircuits_harness.running.local import do_in_turn, progress_printer, warn
+from tidycircuits_harness.running.local import do_as_one, do_in_turn, progress_printer, warn
 from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
@@ -75,7 +76,9 @@ def extract(
         _load_each_model(plan, session, share)
 
     n_kept = plan.prepare_store(may_replace=replace)
-    _work_off(plan, share, partial(do_in_turn, plan, session, bars=progress), stages)
+    # Folds make hundreds of short jobs, which need no line each.
+    do_here = do_as_one if plan.resolved.has_folds else do_in_turn
+    _work_off(plan, share, partial(do_here, plan, session, bars=progress), stages)
     n_written = len(disk.jobs) - n_kept
     _conclude(plan, n_written, share, say)
     return n_written
@@ -158,8 +161,7 @@ def _work_off(
         if not first:  # the baselines are in, and the searches are about to start
             for work in ready:
                 if work.dealt and work.model in unjudged:
-                    for sentence in inabilities(plan.resolved, unjudged.pop(work.model)):
-                        warn(f"Warning: {sentence}")
+                    _check_ability(plan, unjudged.pop(work.model))
 
         if stages is None:
             do_here(first or mine)
@@ -169,6 +171,14 @@ def _work_off(
             do_here(free)
         else:
             stages.run(ready)
+
+
+def _check_ability(plan: StudyPlan, source: ModelSource) -> None:
+    sentences = list(inabilities(plan.resolved, source))
+    if sentences and plan.resolved.requires_ability:
+        raise InputError(" ".join(sentences))
+    for sentence in sentences:
+        warn(f"Warning: {sentence}")
 
 
 def _conclude(plan: StudyPlan, n_written: int, share: Shard, say: Callable[[str], None]) -> None:

@@ -14,6 +14,8 @@ _SELF_EXPLAINING = (
     "variant",
     "selection",
     "condition",
+    "condition_a",
+    "condition_b",
     "term",
     "component",
     "ablation",
@@ -27,6 +29,12 @@ def group_name(row: Mapping[str, Any], keys: Sequence[str]) -> str:
     known = [key for key in keys if row[key] is not None]
     words = [str(row[key]) if key in _SELF_EXPLAINING else f"{key} {row[key]}" for key in known]
     return ", ".join(words) or "all circuits"
+
+
+def edge_name() -> pl.Expr:
+    """As in "m0 → a3.h1 (k)"."""
+    port = pl.format(" ({})", "port").replace(" (joint)", "")
+    return pl.format("{} → {}{}", "src", "dst", port)
 
 
 def in_order(values: Sequence[Any], *, reverse: bool = False) -> pl.Series:

@@ -13,6 +13,7 @@ from tidycircuits.core.design import matching
 from tidycircuits.core.frames import check_choice, key_columns, names, require, window
 from tidycircuits.core.groups import REPLICATES, SETTINGS, Grouping, group_keys, wherever_they_vary
 from tidycircuits.questions.catalogue import ANALYSES, analyses_taking
+from tidycircuits.questions.choices import with_choices
 from tidycircuits.questions.question import VIEW, Question
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits.verbs.across.features import store_features
@@ -39,6 +40,12 @@ _OF_GENERAL_VERBS = Grouping(
 # A column that one of these options names is what the verb works across, so it makes no groups.
 _WORKED_ACROSS = ("group", "block", "unit", "cluster", "strata", "item", "factors")
 
+_OF_TESTS = ("metrics", "outcomes")
+_SHARED_BY_FOLDS = (
+    "the draws are folds that share their test prompts, so the intervals of %s are too narrow; "
+    "those of held-out, verdict and pair-verdicts allow for that"
+)
+_COMPARE = "run `tidycircuits compare`, or `extract` a study with {}"
 _ADD_SECTION = "add [{}] to the study, and run `tidycircuits extract`"
 HOW_TO_GET = {
     "circuits": "run `tidycircuits extract`, or `tidycircuits import` a table of edges",
@@ -46,6 +53,8 @@ HOW_TO_GET = {
     "scores": "run `tidycircuits extract` with the method nested or eap-ig, or `import` scores",
     "metrics": "evaluate the circuits with `tidycircuits extract`, or `import` their results",
     "outcomes": "evaluate the circuits with `tidycircuits extract`, or `import` their outcomes",
+    "prompt_scores": _COMPARE.format("per_prompt = true in [[discovery]]"),
+    "swaps": _COMPARE.format("folds and [swaps]"),
     "tokens": '`extract` a study with builtin = "lsc"',
     "activations": _ADD_SECTION.format("representation"),
     "attention": _ADD_SECTION.format("representation"),
@@ -70,6 +79,9 @@ def analyze(store: StoreLike, analysis: str, *, fdr: bool = False, **options: An
     never pools settings. `fdr` adjusts the p-values, with each term as a family. Every analysis
     accepts `seed` and `as_published`; where they do nothing, the logger "tidycircuits" says so.
 
+    `size` keeps the circuits of one size, or "all". On a store that `compare` made, it and `metric`
+    default to what was chosen there.
+
     >>> sizes = tc.analyze("two-route", "size", conf_level=0.9)
     >>> sizes.select("condition", "n", "unit", pl.col("estimate").round(1)).rows()
     [('lookup', 6, 'draw', 24.5), ('recall', 6, 'draw', 21.5)]
@@ -81,12 +93,15 @@ def analyze(store: StoreLike, analysis: str, *, fdr: bool = False, **options: An
     if not _has_rows(tables, question.needs):
         raise InputError(f"{tables.path} has no {question.needs}; {HOW_TO_GET[question.needs]}")
 
-    rows = question.verb(**_arguments(tables, question, options))
+    view, chosen_options = with_choices(tables, question, options)
+    rows = question.verb(**_arguments(view, question, chosen_options))
     if rows.is_empty():
         asked = "".join(f", {name} {value}" for name, value in options.items())
         raise NothingToShow(
             f"{tables.path} has no {question.needs} that the analysis {analysis} can use{asked}"
         )
+    if len(tables.choices) and question.needs in _OF_TESTS and not question.fits_folds:
+        _LOG.warning(_SHARED_BY_FOLDS, question.name)
     if fdr:
         rows = tc.adjust_fdr(rows, family=[name for name in ("measure", "term") if name in rows])
     return _by_rank(rows, tables.conditions["condition"].to_list())

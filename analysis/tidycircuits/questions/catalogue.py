@@ -5,6 +5,7 @@ import polars as pl
 from tidycircuits.questions import (
     abstraction,
     across,
+    comparison,
     function,
     general,
     heads,
@@ -19,6 +20,7 @@ from tidycircuits.questions.question import Part, Question
 
 KINDS = {
     "verdict": verdict.QUESTIONS,
+    "comparison": comparison.QUESTIONS,
     "structure": structure.QUESTIONS,
     "function": function.QUESTIONS,
     "across": across.QUESTIONS,

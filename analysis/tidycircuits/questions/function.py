@@ -352,6 +352,7 @@ QUESTIONS: tuple[Question, ...] = (
         "How does faithfulness trade against size?",
         needs="metrics",
         table="sweep",
+        across_sizes=True,
         returns_data=True,
         plot=Plot("plot_pareto"),
         report=InReport(

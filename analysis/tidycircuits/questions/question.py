@@ -23,6 +23,7 @@ SEVERAL_THRESHOLDS = (
 
 # The options that choose which results the table of a general verb is made of.
 VIEW = ("ablation", "granularity", "split")
+OF_CIRCUITS = ("circuits", "edges", "metrics", "outcomes")  # the tables that `size` chooses from
 
 
 class Part(StrEnum):
@@ -65,11 +66,12 @@ class InReport:
 
     place           within the `part`; questions of one place keep the order of their records
     heading         if it is not what the question `asks`
-    caption         of the question's plot, and also its alternative text
+    caption         of the question's plot, and its alternative text; {metric} is filled in
     read            puts the rows of one group into words
     grouped         divides a result into the groups that are read
     requires        what it takes to get an estimate, beyond the table that the question `needs`
     needs_several   the result says nothing unless one of these columns varies
+    only_with_folds   it is left out of other stores' reports, and of any if it cannot be answered
     """
 
     part: Part
@@ -80,6 +82,7 @@ class InReport:
     grouped: Callable[[pl.DataFrame, Reading], list[GroupReading]] = by_setting
     requires: str | None = None
     needs_several: tuple[str, ...] = ()
+    only_with_folds: bool = False
 
     def readings(self, rows: pl.DataFrame) -> list[GroupReading]:
         return self.grouped(rows, self.read)
@@ -95,6 +98,8 @@ class Question:
     table           what a general verb, which takes any frame, reads unless told otherwise
     defaults        of the verb's options; a tuple lists measures, of which a store may lack some
     across_models   whether a general verb compares models, and so is not split by them
+    across_sizes    whether it compares sizes, and so sees all of them by default
+    fits_folds      whether it allows for the test prompts that folds share
     returns_data    whether the rows are plain data, and not estimates
     """
 
@@ -105,6 +110,8 @@ class Question:
     table: str | None = None
     defaults: Mapping[str, Any] = field(default_factory=dict)
     across_models: bool = False
+    across_sizes: bool = False
+    fits_folds: bool = False
     returns_data: bool = False
     plot: Plot | None = None
     report: InReport | None = None
@@ -119,4 +126,6 @@ class Question:
             options["by"] = replace(options["by"], default=None)  # `analyze` finds the groups
             options["table"] = Option("table", (str,), default=self.table)
             options |= {name: Option(name, (str,), default=None) for name in VIEW}
+        if self.needs in OF_CIRCUITS and "size" not in options:
+            options["size"] = Option("size", (int, str), default=None, words=("all",))
         return options

@@ -201,6 +201,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.circuit_size,
         "How large are the circuits?",
         needs="edges",
+        fits_folds=True,
         plot=Plot("plot_estimates", {"x": "condition"}),
         report=InReport(
             part=Part.ANSWER,

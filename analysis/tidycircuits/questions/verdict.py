@@ -116,13 +116,14 @@ QUESTIONS: tuple[Question, ...] = (
         tc.verdict,
         "Is it `phantom`, `genuine`, `no_difference` or `inconclusive`?",
         needs="circuits",
+        fits_folds=True,
         plot=Plot("plot_verdict"),
         report=InReport(
             part=Part.ANSWER,
             place=1,
             heading="Are the circuits specialised?",
             caption=(
-                "Swap the circuits of two conditions, and each loses some accuracy on the other's "
+                "Swap the circuits of two conditions, and each loses some {metric} on the other's "
                 "prompts. The crossover is the mean of those two losses. This is the crossover of "
                 "the pair that decides the verdict, with its 90% interval."
             ),
@@ -134,6 +135,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.pair_verdicts,
         "What is the verdict, crossover and loss of each pair of conditions?",
         needs="circuits",
+        fits_folds=True,
         plot=Plot("plot_pair_verdicts"),
         report=InReport(
             part=Part.ANSWER,
@@ -153,6 +155,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.metric_verdicts,
         "Is the verdict the same in every metric?",
         needs="circuits",
+        fits_folds=True,
         plot=Plot("plot_metric_verdicts"),
         report=InReport(
             part=Part.ANSWER,
@@ -173,6 +176,8 @@ QUESTIONS: tuple[Question, ...] = (
         tc.threshold_robustness,
         "Does the verdict hold across thresholds?",
         needs="circuits",
+        across_sizes=True,
+        fits_folds=True,
         plot=Plot("plot_verdict"),
         report=InReport(
             part=Part.FUNCTION,

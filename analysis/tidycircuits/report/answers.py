@@ -9,6 +9,7 @@ import polars as pl
 
 from tidycircuits.io.formats.flat_tables import cell_text, to_csv
 from tidycircuits.questions.analyzing import NothingToShow, analyze
+from tidycircuits.questions.choices import chosen_metric
 from tidycircuits.questions.question import InReport, Plot, Question
 from tidycircuits.questions.readings import GroupReading, setting_columns
 from tidycircuits.store import StoreTables
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
 MAX_GROUPS_DRAWN = 9
 _ROWS_SHOWN = 200
 _READINGS_SHOWN = 30
-_USUAL_MARGIN = METRIC_NAMED["accuracy"].margin
 
 
 class ShownTable(NamedTuple):
@@ -59,13 +59,15 @@ class Answer:
         return _uri("text/csv", to_csv(rounded).encode())
 
 
-def answer(store: StoreTables, question: Question, margin: float | None = _USUAL_MARGIN) -> Answer:
-    """Run a question of the report. `margin` is that of equivalence, for those that have one."""
+def answer(store: StoreTables, question: Question, margin: float | None = None) -> Answer:
+    """Run a question of the report. `margin` is that of the verdicts, if not the usual one."""
     report = question.report
     assert report is not None
-    blank = Answer(question.name, report.heading or question.asks, report.caption)
+    metric = chosen_metric(store) or METRIC_NAMED["accuracy"]
+    caption = report.caption.replace("{metric}", metric.label)
+    blank = Answer(question.name, report.heading or question.asks, caption)
     options: dict[str, Any] = {}
-    if "margin" in question.options and margin != _USUAL_MARGIN:
+    if "margin" in question.options and question.needs == "circuits" and margin is not None:
         options["margin"] = margin
 
     requirement = f"This needs {report.requires}"

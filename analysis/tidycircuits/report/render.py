@@ -18,10 +18,13 @@ from tidycircuits.core.frames import check_choice, key_columns
 from tidycircuits.io.exporting import check_writable, write_whole
 from tidycircuits.plots.labels import group_name
 from tidycircuits.questions.catalogue import in_part
-from tidycircuits.questions.question import Part
+from tidycircuits.questions.choices import chosen_metric
+from tidycircuits.questions.question import OF_CIRCUITS, Part, Question
 from tidycircuits.report.answers import MAX_GROUPS_DRAWN, Answer, answer, shown_table
+from tidycircuits.report.summary import summary
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits.verbs.verdict.criteria import check_margin
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 from tidycircuits_schemas.store.folder import StoreLike
 from tidycircuits_schemas.tables.checks import describe
 
@@ -72,12 +75,12 @@ def write_report(
     *,
     figures: str | Path | None = None,
     figure_format: Literal["svg", "pdf"] = "svg",
-    margin: float = 0.05,
+    margin: float | None = None,
 ) -> None:
     """Write a self-contained report on whatever tables the store has.
 
     With `figures`, each figure is also saved in that folder, named after its analysis. `margin` is
-    that of `verdict`.
+    that of `verdict`: by default 0.05 in accuracy, or on a store of `compare` 0.1 in faithfulness.
 
     >>> from pathlib import Path
     >>> tc.write_report("mdl-gpt2-ioi", "report.html", figures="figures")
@@ -87,11 +90,29 @@ def write_report(
     tables = as_store(store)
     check_choice("figure format", figure_format, ["svg", "pdf"])
     check_writable(Path(path))
-    check_margin(margin)
-    parts = {part: [_drawn(answer(tables, q, margin)) for q in in_part(part)] for part in Part}
+    if margin is not None:
+        check_margin(margin)
+    parts = {part: _answers(tables, part, margin) for part in Part}
     if figures is not None:
         _save_figures(_all_of(parts), Path(figures), figure_format)
-    write_whole(Path(path), _page(tables, parts).encode())
+    write_whole(Path(path), _page(tables, parts, margin).encode())
+
+
+def _answers(store: StoreTables, part: Part, margin: float | None) -> list[Answer]:
+    """With folds, a report has only what can be answered, and with intervals that hold."""
+    has_folds = not store.choices.is_empty()
+    questions = [question for question in in_part(part) if _suits(question, store, has_folds)]
+    answers = [answer(store, question, margin) for question in questions]
+    return [_drawn(shown) for shown in answers if not (has_folds and shown.missing)]
+
+
+def _suits(question: Question, store: StoreTables, has_folds: bool) -> bool:
+    assert question.report
+    if question.report.only_with_folds:
+        return has_folds
+    if not has_folds or question.needs not in (*OF_CIRCUITS, "scores"):
+        return True
+    return question.fits_folds and store.circuits["condition"].drop_nulls().n_unique() > 1
 
 
 def _all_of(parts: Parts) -> list[Answer]:
@@ -109,10 +130,11 @@ def _save_figures(answers: list[Answer], folder: Path, format: str) -> None:
             write_whole(folder / f"{shown.name}.{format}", content)
 
 
-def _page(store: StoreTables, parts: Parts) -> str:
+def _page(store: StoreTables, parts: Parts, margin: float | None) -> str:
     named = {shown.name: shown for shown in _all_of(parts)}
-    verdicts = named["verdict"].rows
-    by_metric = named["metric-verdicts"]
+    verdict = named.get("verdict")
+    verdicts = verdict.rows if verdict else pl.DataFrame()
+    by_metric = named.get("metric-verdicts")
     answered: Parts = defaultdict(list)
     unanswered: Parts = defaultdict(list)
     for part, answers in parts.items():
@@ -125,8 +147,10 @@ def _page(store: StoreTables, parts: Parts) -> str:
     return _template().render(
         name=store.path.resolve().name,
         verdicts=[r | {"group": group_name(r, key_columns(verdicts))} for r in verdicts.to_dicts()],
-        no_verdict=named["verdict"].missing,
-        metrics_disagree=not by_metric.missing and not by_metric.rows["agree"].all(),
+        no_verdict=verdict.missing if verdict else None,
+        comparison=_comparison(store, margin),
+        metric=(chosen_metric(store) or METRIC_NAMED["accuracy"]).label,
+        metrics_disagree=by_metric and not by_metric.missing and not by_metric.rows["agree"].all(),
         caveats=_caveats(store),
         unevaluated=_unevaluated(store),
         on_circuits=on_circuits,
@@ -138,6 +162,13 @@ def _page(store: StoreTables, parts: Parts) -> str:
         jobs=shown_table(_provenance(store)),
         version=version("tidycircuits"),
     )
+
+
+def _comparison(store: StoreTables, margin: float | None) -> list[list[str]]:
+    """The paragraphs with which the report on one data set opens, each as its lines."""
+    if store.choices.is_empty() or store.prompt_scores.is_empty():
+        return []
+    return [paragraph.splitlines() for paragraph in summary(store, margin=margin).split("\n\n")]
 
 
 def _template() -> Template:

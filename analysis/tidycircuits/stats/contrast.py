@@ -43,6 +43,7 @@ class Loss(NamedTuple):
     noise: PromptNoise
     room: Room
     counted: bool = True  # if not, `noise` is what one prompt a set would give
+    by_unit: Floats | None = None  # of `terms_of_units`, if the prompts come in groups
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,12 @@ class Contrast:
         noise = PromptNoise(total * old, shared * old**2, unseen, n_prompts / old)
         return replace(self, n_draws=n_draws, noise=noise)
 
+    def with_prompts(self, factor: float) -> "Contrast":
+        """A crossover over folds with the same estimate, if each had so many times the prompts."""
+        total, shared, unseen, n_prompts = self.noise
+        noise = PromptNoise(total / factor, shared / factor, unseen / factor**2, n_prompts * factor)
+        return replace(self, draw_variance=self.draw_variance / factor, noise=noise)
+
 
 def mean_of(losses: Sequence[Loss]) -> Contrast:
     """The mean of losses on different conditions' prompts, over the same two or more draws."""
@@ -102,6 +109,11 @@ def mean_of(losses: Sequence[Loss]) -> Contrast:
     total, shared, unseen, n_prompts = np.sum([loss.noise for loss in losses], axis=0)
     weight = 1 / len(losses) ** 2
     noise = PromptNoise(weight * total, weight * shared, weight * unseen, n_prompts)
+    by_unit = [loss.by_unit for loss in losses if loss.by_unit is not None]
+    if len(by_unit) == len(losses):  # a unit's terms are added up first, as they move together
+        terms = np.nansum(by_unit, axis=0) / len(losses)
+        total, shared = _total_and_shared(terms.sum(0), terms, len(terms))
+        noise = PromptNoise(total, shared, noise.unseen, np.isfinite(by_unit).any((0, 1)).sum())
     if np.ptp(by_draw) > TIE and not all(loss.counted for loss in losses):
         noise = PromptNoise(shared=noise.shared)  # the draws do vary, so they can speak
     estimate = round(float(by_draw.mean()), 12) + 0.0  # adding 0 turns -0 into 0
@@ -143,11 +155,33 @@ def noise_of_prompts(differences: Floats, prompts: Ints) -> tuple[float, float]:
     terms = (residuals / np.sqrt(counts * np.maximum(counts - 1, 1)) / n_draws)[known]
     prompt = prompts[known]
     draw, _ = np.nonzero(known)
-    # A sandwich estimate whose clusters are the distinct prompts, across draws and then within.
-    total = np.square(np.bincount(prompt, terms)).sum()
-    within_draws = np.square(np.bincount(prompt * n_draws + draw, terms)).sum()
+    across_draws = np.bincount(prompt, terms).astype(float)
+    within_draws = np.bincount(prompt * n_draws + draw, terms).astype(float)
+    return _total_and_shared(across_draws, within_draws, n_draws)
+
+
+def terms_of_units(differences: Floats, units: Ints, n_units: int) -> Floats:
+    """[draw, unit]: what each unit adds to the error of the mean; NaN where a draw lacks it.
+
+    `differences` are as for `noise_of_prompts`, and `units` number each place's unit.
+    """
+    terms = np.full((len(differences), n_units), np.nan)
+    for of_draw, values, all_members in zip(terms, differences, units, strict=True):
+        known = ~np.isnan(values)
+        present, members = np.unique(all_members[known], return_inverse=True)
+        sums = np.bincount(members, values[known] - values[known].mean())
+        unbiased = np.sqrt(len(present) / max(len(present) - 1, 1))
+        of_draw[present] = unbiased * sums / known.sum() / len(differences)
+    return terms
+
+
+def _total_and_shared(
+    across_draws: Floats, within_draws: Floats, n_draws: int
+) -> tuple[float, float]:
+    """A sandwich estimate, from the clusters' sums over all draws and within each."""
+    total = np.square(across_draws).sum()
     # What the products across draws add is (D - 1) / D of the covariance of two draws.
-    shared = max(total - within_draws, 0) * n_draws / (n_draws - 1)
+    shared = max(total - np.square(within_draws).sum(), 0) * n_draws / (n_draws - 1)
     return float(total), float(shared)
 
 

@@ -1,6 +1,6 @@
 """Edge attribution patching, with and without integrated gradients, and selection by size."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
@@ -19,6 +19,7 @@ from tidycircuits_schemas.greedy import greedy_edges
 Scores = NDArray[np.float64]
 Integration = Literal["masks", "inputs", "inputs-mib"]
 Selection = Literal["magnitude", "signed", "greedy"]
+PromptWatcher = Callable[[NDArray[np.float32]], None]  # takes scores [prompts, edges]
 
 
 @torch.no_grad()
@@ -32,6 +33,7 @@ def attribute(
     integrate: Integration | None = None,
     steps: int = 10,
     watcher: Watcher = UNWATCHED,
+    on_prompts: PromptWatcher | None = None,
 ) -> Scores:
     """How much keeping each edge raises the mean difference, or lowers KL, to first order.
 
@@ -40,6 +42,8 @@ def attribute(
     `inputs` multiplies each source's clean minus corrupt output by the gradient, averaged while
     the embedding goes from 1 / steps of the way to clean to all of it, as in Hanna et al. (2024).
     `inputs-mib` is MIB's EAP-IG-inputs, whose points lie one step nearer the corrupt embedding.
+
+    `on_prompts` is given each batch's scores prompt by prompt, of which the result is the mean.
     """
     graph = model.graph
     full = torch.tensor(graph.full()).to(model.embed)
@@ -50,6 +54,7 @@ def attribute(
         circuit = Linearised(model, batch, full, n_directions=1)
         uphill = OBJECTIVES[objective].uphill(model, batch.model_final, answers[part], wrong[part])
         changes = circuit.changes
+        by_prompt = full.new_zeros(batch.n_prompts if on_prompts else 0, *full.shape)
         if integrate == "inputs-mib":  # no level is the model itself
             for span in circuit.whole_spans():
                 circuit.advance(span, record=False)
@@ -61,9 +66,15 @@ def attribute(
                     changes = changes.clone()
                 circuit.changes[0] = changes[0] * level
             circuit.forward_and_back(uphill)
-            total[:, :-1] += circuit.edge_gradients(changes)
+            if on_prompts:
+                by_prompt[..., :-1] += circuit.edge_gradients_by_prompt(changes)
+            else:
+                total[:, :-1] += circuit.edge_gradients(changes)
             done = n_prompts + batch.n_prompts * (i + 1) / len(levels)
             watcher.on_progress(done / len(answers))
+        if on_prompts:
+            total += by_prompt.sum(0)
+            on_prompts((by_prompt / len(levels)).float().cpu().numpy()[:, graph.full()])
         n_prompts += batch.n_prompts
     return (total * full / (n_prompts * len(levels))).cpu().numpy()
 

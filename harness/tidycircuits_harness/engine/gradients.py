@@ -6,7 +6,7 @@ single sublayer, so several directions can be carried along, and paused between 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +85,14 @@ class Linearised:
     def edge_gradients(self, changes: Tensor) -> Tensor:
         """Each edge's change times its destination's gradient, over the batch: [rows, sources]."""
         return self.grads[0].flatten(1) @ changes.flatten(1).T
+
+    def edge_gradients_by_prompt(self, changes: Tensor) -> Tensor:
+        """The same for each prompt: [B, rows, sources]."""
+        at_positions = (
+            grads.transpose(0, 1) @ sources.permute(1, 2, 0)
+            for grads, sources in zip(self.grads[0].unbind(1), changes.unbind(1), strict=True)
+        )
+        return reduce(Tensor.add_, at_positions)
 
     def read(self, span: Span) -> Tensor:
         """What the nodes of a span read: [n ports, n_read, B, d]."""

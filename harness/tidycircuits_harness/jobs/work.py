@@ -37,6 +37,14 @@ class ResolvedStudy:
     prompts: Prompts
     chunk: int | None
 
+    @property
+    def has_folds(self) -> bool:
+        return bool(self.study.task and self.study.task.folds)
+
+    @property
+    def requires_ability(self) -> bool:
+        return bool(self.study.task and self.study.task.require_ability)
+
 
 class Cost(NamedTuple):
     """Rough figures, for the dry run and for dealing out work."""

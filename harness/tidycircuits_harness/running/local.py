@@ -2,7 +2,10 @@
 
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from itertools import groupby
 
 from tqdm import tqdm
 
@@ -10,8 +13,10 @@ from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.forecast import cure, is_out_of_memory, require_room
 from tidycircuits_harness.running.plan import Plan
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, counted
 from tidycircuits_schemas.store.ledger import Ledger, Undone
+
+Progress = Callable[[float], None]  # is told the share that is done
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {remaining} left"
 
@@ -31,44 +36,81 @@ def do_in_turn(
 
     A failure is noted and raised; with `go_on`, one that the input caused is only noted.
     """
-    ledger = Ledger(plan.store)
     for i, work in enumerate(works, start=1):
-        plan.store.refresh()  # others may be working on the store too
-        if not plan.is_ready(work):
-            continue
-        ledger.clear(work.makes)
-        try:
-            require_room(plan, [work], session.device)
-            _do(work, session, f"[{i}/{len(works)}] {work.label}", bars)
-        except Exception as error:
-            final = isinstance(error, InputError)
-            cause = str(error) if final else f"{type(error).__name__}: {error}"
-            ledger.fail(Undone(work.label, work.makes, cause, final))
-            if not (final and go_on):
-                raise
+        name = f"[{i}/{len(works)}] {work.label}"
+        started = time.perf_counter()
+        summary = _do_if_ready(plan, session, work, _bar(name, bars), go_on=go_on)
+        if summary is not None:
+            session.say(f"{name}: {summary} ({time.perf_counter() - started:.0f} s)")
 
 
-def _do(work: Work, session: Session, name: str, bars: bool) -> None:
-    started = time.perf_counter()
+def do_as_one(plan: Plan, session: Session, works: Sequence[Work], bars: bool) -> None:
+    """`do_in_turn` with one bar and one line for each stretch of work of the same kind."""
+    for group, stretch in groupby(works, lambda work: work.group):
+        alike = list(stretch)
+        started = time.perf_counter()
+        n_done = 0
+        with _bar(group, bars) as show:
+            for i, work in enumerate(alike):
+                part = nullcontext(partial(_show_part, show, i, len(alike)))
+                if _do_if_ready(plan, session, work, part, go_on=False) is not None:
+                    n_done += 1
+        seconds = time.perf_counter() - started
+        if n_done and seconds >= 1:
+            session.say(f"{group}: {counted(n_done, 'job')} ({seconds:.0f} s)")
+
+
+def _show_part(show: Progress, n_before: int, n_parts: int, fraction: float) -> None:
+    show((n_before + min(fraction, 1)) / n_parts)
+
+
+@contextmanager
+def _bar(name: str, shown: bool) -> Iterator[Progress]:
     with tqdm(
-        desc=name, total=1, bar_format=_BAR, leave=False, disable=None if bars else True
+        desc=name, total=1, bar_format=_BAR, leave=False, disable=None if shown else True
     ) as bar:
 
         def show(fraction: float) -> None:
             bar.update(min(fraction, 1) - bar.n)
 
-        try:
-            if work.prelude and any(map(session.lacks, work.prelude.makes)):
-                _compute_and_commit(work.prelude, session, show)
-            summary = _compute_and_commit(work, session, show)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise InputError(f"memory ran out for {work.label}; {cure(work.cost())}") from None
-    session.say(f"{name}: {summary} ({time.perf_counter() - started:.0f} s)")
+        yield show
 
 
-def _compute_and_commit(work: Work, session: Session, progress: Callable[[float], None]) -> str:
+def _do_if_ready(
+    plan: Plan, session: Session, work: Work, bar: AbstractContextManager[Progress], *, go_on: bool
+) -> str | None:
+    """The summary of its output, if it was done."""
+    plan.store.refresh()  # others may be working on the store too
+    if not plan.is_ready(work):
+        return None
+    ledger = Ledger(plan.store)
+    ledger.clear(work.makes)
+    try:
+        require_room(plan, [work], session.device)
+        with bar as show:
+            return _do(work, session, show)
+    except Exception as error:
+        final = isinstance(error, InputError)
+        cause = str(error) if final else f"{type(error).__name__}: {error}"
+        ledger.fail(Undone(work.label, work.makes, cause, final))
+        if not (final and go_on):
+            raise
+    return None
+
+
+def _do(work: Work, session: Session, show: Progress) -> str:
+    show(0)
+    try:
+        if work.prelude and any(map(session.lacks, work.prelude.makes)):
+            _compute_and_commit(work.prelude, session, show)
+        return _compute_and_commit(work, session, show)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError(f"memory ran out for {work.label}; {cure(work.cost())}") from None
+
+
+def _compute_and_commit(work: Work, session: Session, progress: Progress) -> str:
     recipes = work.recipes(session.store)
     session.begin(recipes[0].id, progress)
     output = work.compute(session)

@@ -58,7 +58,9 @@ def _task_to_check(path: Path, model: str | None) -> _TaskToCheck:
             raise InputError(
                 f"{path}: a task file needs {option('model')}, whose tokenizer reads it"
             )
-        return _TaskToCheck(TaskSection(prompts=str(path)), Path(), [find_model(model, Path())], [])
+        return _TaskToCheck(
+            TaskSection(prompts=[str(path)]), Path(), [find_model(model, Path())], []
+        )
     study = read_study(path)
     if study.task is None:
         raise InputError(f"{path}: the study has no [task] to check")

@@ -63,6 +63,7 @@ class Faithfulness(Section):
     at_least: float = Field(gt=0, lt=1)
     metric: ObjectiveName | None = None
     draws: Several[Seed] | None = None
+    multiples: Several[Threshold] = []  # of the chosen size, at which circuits are cut too
 
     @model_validator(mode="before")
     @classmethod
@@ -105,6 +106,8 @@ class Discovery(Scoped):
     selection: Selection = "magnitude"
     integrate: Integration = "inputs"
     steps: Count | None = None  # each method has a rule for them
+    per_prompt: bool = False
+    per_prompt_edges: Count = 4096
 
     def sizes_in(self, n_edges: int) -> dict[int | float, int]:
         """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""
@@ -132,15 +135,22 @@ class Discovery(Scoped):
         method = METHODS[self.method]
         if idle := self.model_fields_set - method.keys - _COMMON_KEYS:
             raise ValueError(f"{min(idle)} does not apply to the method {self.method}")
-        if method.score and not (self.size or self.faithfulness):
+        if method.score and not (self.size or self.faithfulness or self.per_prompt):
             raise ValueError(f"the method {self.method} needs a size, or a faithfulness to reach")
         if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")
+        if "per_prompt_edges" in self.model_fields_set and not self.per_prompt:
+            raise ValueError("per_prompt_edges needs per_prompt = true")
         if self.steps and method.steps and self.steps > method.steps.most:
             raise ValueError(f"{self.method} takes at most {method.steps.most:,} steps")
         if self.objective and self.objective in method.refused_objectives:
             raise ValueError(method.refused_objectives[self.objective])
         return self
+
+
+class Swaps(Section):
+    random: int = Field(default=3, ge=1, le=1000)
+    seed: Seed = 0
 
 
 class Controls(OnCircuits):

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from tidycircuits_harness.models.sources import ModelSource, find_model
-from tidycircuits_harness.study.circuits import Controls, Discovery
+from tidycircuits_harness.study.circuits import Controls, Discovery, Swaps
 from tidycircuits_harness.study.mdl import Mdl
 from tidycircuits_harness.study.reading import read_sections
 from tidycircuits_harness.study.representation import Interventions, Representation
@@ -58,6 +58,7 @@ class Study(Section):
     two_route: TwoRoute | None = None
     discovery: list[Discovery] = []
     controls: Annotated[list[Controls], BeforeValidator(listed)] = []
+    swaps: Swaps | None = None
     representation: Representation | None = None
     interventions: Interventions | None = None
     mdl: Mdl | None = None
@@ -111,6 +112,18 @@ class Study(Section):
         missing = {"models", "task"} - given
         if missing and not (self.two_route or only_mdl):
             raise ValueError(f"the key {min(missing)!r} is missing")
+        return self
+
+    @model_validator(mode="after")
+    def _swaps_have_what_they_need(self) -> Self:
+        has_folds = self.task and self.task.folds
+        has_scores = any(block.per_prompt for block in self.discovery)
+        has_size = any(block.faithfulness for block in self.discovery)
+        if self.swaps and not (has_folds and has_scores and has_size):
+            raise ValueError(
+                "[swaps] needs folds in [task], and in [[discovery]] both per_prompt = true and a "
+                "faithfulness"
+            )
         return self
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tidycircuits_harness.discovery.acdc import acdc
-from tidycircuits_harness.discovery.attribution import Scores, attribute
+from tidycircuits_harness.discovery.attribution import PromptWatcher, Scores, attribute
 from tidycircuits_harness.discovery.fast import acdc_fast, sketches_for
 from tidycircuits_harness.discovery.nested import nested, usual_steps
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
@@ -38,6 +38,7 @@ class MethodInput(NamedTuple):
     settings: Settings  # of its job: a search's `threshold` and `seed`, and its row's `settings`
     watcher: Watcher  # is told of progress, and saves a search's checkpoints
     start: Checkpoint | None  # the last checkpoint of a search that was killed
+    on_prompts: PromptWatcher | None = None  # is given each prompt's scores
 
     @property
     def problem(self) -> Problem:
@@ -78,6 +79,7 @@ class Method:
     # It fits its scores to the prompts, a few at a time: so it takes a seed, holds only some of the
     # prompts, and can overfit.
     learns: bool = False
+    scores_prompts: bool = False  # its scores are a mean over prompts, which `on_prompts` is given
     takes_objective: bool = True
     refused_objectives: Mapping[str, str] = field(default_factory=dict)  # each with the reason
     settings: tuple[str, ...] = ()  # further keys of [[discovery]] that decide its result
@@ -96,6 +98,8 @@ class Method:
             keys = {"size", "faithfulness", "selection"}
         if self.learns:
             keys.add("seed")
+        if self.scores_prompts:
+            keys |= {"per_prompt", "per_prompt_edges"}
         if self.takes_objective:
             keys.add("objective")
         return keys | set(self.settings)
@@ -156,7 +160,8 @@ def _attribution(given: MethodInput) -> Scores:
     names = ("objective", "integrate", "steps")
     options = {name: given.settings[name] for name in names if name in given.settings}
     targets = given.pairs.answers, given.pairs.wrong
-    return attribute(given.model, given.problem.batches, *targets, watcher=given.watcher, **options)
+    options |= {"watcher": given.watcher, "on_prompts": given.on_prompts}
+    return attribute(given.model, given.problem.batches, *targets, **options)
 
 
 def _eap_ig_steps(graph: Graph, settings: Settings) -> int:
@@ -226,6 +231,7 @@ METHODS = {
             version=1,
             score=_attribution,
             effort=_attribution_effort,
+            scores_prompts=True,
             refused_objectives={
                 "kl": "KL has no gradient at the model itself; use eap-ig, or logit_diff"
             },
@@ -235,6 +241,7 @@ METHODS = {
             version=1,
             score=_attribution,
             effort=_attribution_effort,
+            scores_prompts=True,
             settings=("integrate", "steps"),
             variant="integrate",
             steps=Steps(_eap_ig_steps, most=1000),

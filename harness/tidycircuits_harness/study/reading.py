@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 from pydantic import ValidationError
 
 from tidycircuits_harness.study.section import Section
-from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.errors import InputError, prefixed, suggest
 from tidycircuits_schemas.reading.text import read_text
 
 S = TypeVar("S", bound=Section)
@@ -30,18 +30,24 @@ def read_sections(path: Path, root: type[S]) -> S:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: a study file is limited to 1 MB; is this another kind of file?")
     text = "\n".join(read_text(path).splitlines())
+    with prefixed(f"{path}: "):
+        try:
+            return checked_sections(tomllib.loads(text), root)
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"not valid TOML: {error}{_cure(text, str(error))}") from None
+        except RecursionError:
+            raise InputError("its brackets are nested too deeply") from None
+
+
+def checked_sections(document: dict[str, Any], root: type[S]) -> S:
     try:
-        return root.model_validate(_respelt(tomllib.loads(text), root, path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}{_cure(text, str(error))}") from None
-    except RecursionError:
-        raise InputError(f"{path}: its brackets are nested too deeply") from None
+        return root.model_validate(_respelt(document, root))
     except ValidationError as error:
         # A misspelt key also shows as a missing one, and the misspelling is the better clue.
         faults = error.errors()
         unknown_keys = [fault for fault in faults if fault["type"] == "extra_forbidden"]
         first = (unknown_keys or faults)[0]
-        raise InputError(f"{path}: {_explain(root, dict(first))}") from None
+        raise InputError(_explain(root, dict(first))) from None
 
 
 def _cure(text: str, message: str) -> str:
@@ -54,10 +60,10 @@ def _cure(text: str, message: str) -> str:
     return ""
 
 
-def _respelt(value: Any, annotation: Any, path: Path) -> Any:
+def _respelt(value: Any, annotation: Any) -> Any:
     """`value` with its keys and fixed words as we spell them: case and - or _ mean nothing."""
     if isinstance(value, list):
-        return [_respelt(item, annotation, path) for item in value]
+        return [_respelt(item, annotation) for item in value]
     if isinstance(value, str):
         literals = [part for part in _parts(annotation) if get_origin(part) is Literal]
         return _spelling(value, [word for literal in literals for word in get_args(literal)])
@@ -69,8 +75,8 @@ def _respelt(value: Any, annotation: Any, path: Path) -> Any:
     for typed, item in value.items():
         key = _spelling(typed, list(fields))
         if key in respelt:
-            raise InputError(f"{path}: the key {key!r} is given twice")
-        respelt[key] = _respelt(item, fields[key].annotation, path) if key in fields else item
+            raise InputError(f"the key {key!r} is given twice")
+        respelt[key] = _respelt(item, fields[key].annotation) if key in fields else item
     return respelt
 
 

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from tidycircuits_harness.study.section import Count, Label, Section, Seed, Several
 
-_FILE_KEYS = {"columns", "condition_columns", "n_draws", "shares", "drop", "spaces"}
+_FILE_KEYS = {"columns", "condition_columns", "group", "most_prompts", "drop", "spaces"}
+_FILE_KEYS |= {"n_draws", "shares", "folds"}
 _LSC_KEYS = {"token_counts", "standalone_counts"}
 
 
@@ -39,12 +40,13 @@ class Columns(Section):
 
 
 class TaskSection(Section):
-    prompts: Label | None = None
+    prompts: Several[Label] | None = None
     builtin: Annotated[Label, AfterValidator(_hyphenated)] | None = None
     conditions: Several[Label] | None = None
     draws: Several[Seed] | None = None
     ranks: dict[str, int] = {}
-    scoring: Literal["top-1", "two-way"] | None = None
+    scoring: Literal["top-1", "two-way", "auto"] | None = None
+    require_ability: bool = False
     bos: bool = True
     seed: Seed = 0
     splits: Splits = Splits()
@@ -52,10 +54,18 @@ class TaskSection(Section):
     standalone_counts: Label | None = None
     columns: Columns = Columns()
     condition_columns: Several[Label] | None = None
+    group: Label | None = None
+    most_prompts: Count | None = None
+    folds: int | None = Field(default=None, ge=3, le=20)
     n_draws: int | None = Field(default=None, ge=1, le=100)
     shares: Shares = Shares(train=0.7, validation=0.15, test=0.15)
     drop: Several[Literal["misaligned", "multi-token"]] = []
     spaces: Literal["check", "keep", "tidy"] = "check"
+
+    @property
+    def files(self) -> str:
+        """The task's files, for a message."""
+        return " with ".join(self.prompts or [])
 
     @model_validator(mode="after")
     def _keys_fit_the_source(self) -> Self:
@@ -68,6 +78,8 @@ class TaskSection(Section):
             raise ValueError(f"{min(given & _LSC_KEYS)} applies only to the built-in task lsc")
         if self.builtin and given & _FILE_KEYS:
             raise ValueError(f"{min(given & _FILE_KEYS)} applies only to a task file")
+        if self.folds and (idle := given & {"n_draws", "shares", "draws"}):
+            raise ValueError(f"folds make the draws and the splits, so remove {min(idle)}")
         if self.builtin == "lsc" and not self.bos:
             raise ValueError("the task lsc always starts with BOS")
         return self

@@ -28,18 +28,18 @@ class Dealt(NamedTuple):
     order: Sequence[int]  # of the rows, once they are shuffled
 
 
-def deal_rows(given: Keys, twins: Sequence[Twins], task: TaskSection) -> Dealt:
+def deal_rows(
+    given: Keys, twins: Sequence[Twins], units: Sequence[str] | None, task: TaskSection
+) -> Dealt:
     for setting, name in (("n_draws", "draw"), ("shares", "split")):
         if setting in task.model_fields_set and name in given:
-            raise InputError(
-                f"{setting} is given, but {task.prompts} has a {name} column of its own"
-            )
+            raise InputError(f"{setting} is given, but {task.files} has a {name} column of its own")
     rows = range(len(twins))
     if "draw" in given and "split" in given:
         return Dealt({}, {}, rows)
 
     strata = list(zip(*(given[name] for name in _SET_KEYS if name in given), strict=True))
-    groups = related_rows(twins, strata, task.seed)
+    groups = grouped_rows(twins, strata, units, task.seed)
     settings: dict[str, Any] = {"seed": task.seed}
     shares = {"as given": 1.0}
     if "split" not in given:
@@ -88,10 +88,36 @@ def _n_draws(
     n_draws = task.n_draws or max(min(_DEFAULT_N_DRAWS, most_draws), highest_wanted)
     if n_draws > most_draws:
         raise InputError(
-            f"{task.prompts} has {fewest} unrelated prompts of {', '.join(smallest_stratum)}, "
+            f"{task.files} has {fewest} unrelated prompts of {', '.join(smallest_stratum)}, "
             f"which are too few for {n_draws} draws"
         )
     return n_draws
+
+
+def grouped_rows(
+    twins: Sequence[Twins], strata: Sequence[Hashable], units: Sequence[str] | None, seed: int
+) -> list[list[int]]:
+    """The rows of each of the `units`, or without any the `related_rows`, shuffled as those are."""
+    if units is None:
+        return related_rows(twins, strata, seed)
+    rows_of = defaultdict(list)
+    for row in sorted(range(len(twins)), key=lambda row: digest([seed, *twins[row]])):
+        rows_of[units[row]].append(row)
+    return [rows_of[unit] for unit in sorted(rows_of, key=lambda unit: digest([seed, unit]))]
+
+
+def at_most(n_rows: int, groups: Sequence[Sequence[int]], conditions: Sequence[str]) -> list[int]:
+    """So many rows of each condition, taken from the groups in turn, so that matches stay."""
+    n_before: Counter[tuple[int, str]] = Counter()
+    turns = {}
+    for number, group in enumerate(groups):
+        for row in group:
+            turns[row] = n_before[number, conditions[row]], number
+            n_before[number, conditions[row]] += 1
+    taken: dict[str, list[int]] = defaultdict(list)
+    for row in sorted(turns, key=lambda row: turns[row]):
+        taken[conditions[row]].append(row)
+    return sorted(row for rows in taken.values() for row in rows[:n_rows])
 
 
 def related_rows(twins: Sequence[Twins], strata: Sequence[Hashable], seed: int) -> list[list[int]]:

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tidycircuits_harness.tasks.advice import advice
 from tidycircuits_harness.tasks.encoder import Encoder
 from tidycircuits_harness.tasks.sentences import year_answers
-from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.errors import InputError, argument_or_flag, suggest
 from tidycircuits_schemas.reading.cells import AS_SAVED, convert
 from tidycircuits_schemas.reading.reader import OpenTable, read_table
 from tidycircuits_schemas.reading.sheets import plain
@@ -138,10 +139,14 @@ def read_task_file(path: Path, chosen: Mapping[str, str]) -> TaskFile:
 
 def _missing_column(path: Path, role: str, heading: str, present: list[str]) -> InputError:
     hint = f": {suggest(heading, present)}" if present else ""
+    as_option = argument_or_flag(f"`columns={{{role!r}: NAME}}`", f"--column {role}=NAME")
+    cure = advice(
+        in_study=f'in a study\'s [task] name it with columns = {{ {role} = "NAME" }}',
+        in_compare=f"name it with {as_option}",
+    )
     return InputError(
         f"{path}: a task file needs a column {heading!r}, as it does for each of clean, corrupt "
-        "and answer; rename yours, or in a study's [task] name it with "
-        f'columns = {{ {role} = "NAME" }}{hint[:300]}'
+        f"and answer; rename yours, or {cure}{hint[:300]}"
     )
 
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tidycircuits_harness.tasks.advice import advice
 from tidycircuits_harness.tasks.encoder import Encoder, quoted
 from tidycircuits_harness.tasks.file_columns import Answers, Prompt, WrittenPair
-from tidycircuits_schemas.errors import InputError, first_few
+from tidycircuits_schemas.errors import InputError, first_few, option
 from tidycircuits_schemas.tables.checks import Locate
 
 # Each kind of fault, as the key `drop` names it, with the rule that it breaks.
@@ -15,10 +16,6 @@ RULES = {
 }
 _MOST_FAULTS_NAMED = 5
 _SPACES = " \N{NO-BREAK SPACE}"
-_CURE_FOR_SPACES = (
-    'Correct the file, or in the study set spaces = "tidy" to strip prompts and put one space '
-    'before each answer, or spaces = "keep" if it is meant'
-)
 
 
 class TokenPair(NamedTuple):
@@ -47,7 +44,8 @@ class FaultyRows(InputError):
             named = [f"{place(fault.row)} {fault.cause}" for fault in faults if fault.kind == kind]
             message += f"{RULES[kind]}: {'; '.join(first_few(named, _MOST_FAULTS_NAMED))}. "
         listed = ", ".join(f'"{kind}"' for kind in kinds)
-        super().__init__(f"{message}To leave such rows out, set drop = [{listed}]")
+        cure = advice(in_study=f"set drop = [{listed}]", in_compare=f"pass {option('drop', True)}")
+        super().__init__(f"{message}To leave such rows out, {cure}")
 
 
 def token_pairs(
@@ -81,7 +79,7 @@ def token_pairs(
     for i, (row, clean, corrupt) in enumerate(zip(written, cleans, corrupts, strict=True)):
         slip = _likely_slip(row, encoder) if spaces == "check" else None
         if slip:
-            raise InputError(f"{place(i)}: {slip}. {_CURE_FOR_SPACES}")
+            raise InputError(f"{place(i)}: {slip}. {_cure_for_spaces()}")
         if len(clean) != len(corrupt):
             show = encoder().show if isinstance(row.clean, str) else str
             cause = f"has {len(clean)} and {len(corrupt)}"
@@ -90,6 +88,17 @@ def token_pairs(
         wrong = answer_ids(i, row.clean, row.wrong)
         pairs.append(TokenPair(clean, corrupt, right, wrong))
     return pairs, faults
+
+
+def _cure_for_spaces() -> str:
+    tidy = advice(
+        in_study='in the study set spaces = "tidy"', in_compare=f"pass {option('spaces', 'tidy')}"
+    )
+    keep = advice(in_study='spaces = "keep"', in_compare=option("spaces", "keep"))
+    return (
+        f"Correct the file, or {tidy} to strip prompts and put one space before each answer, or "
+        f"{keep} if it is meant"
+    )
 
 
 def _prompt_ids(prompts: list[Prompt], encoder: Callable[[], Encoder]) -> list[list[int]]:

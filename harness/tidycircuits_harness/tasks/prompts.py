@@ -104,8 +104,10 @@ def _check_shared_tokenizer(models: Sequence[ModelSource]) -> None:
 def _scored(rows: pa.Table, scoring: str | None, place: Locate) -> pa.Table:
     """The rows under the study's scoring, if it names one."""
     if scoring:
-        two_way = True if scoring == "two-way" else None  # a store has null for top-1
-        flags = pa.repeat(pa.scalar(two_way, FLAG), len(rows))
+        is_two_way = pa.repeat(scoring == "two-way", len(rows))
+        if scoring == "auto":
+            is_two_way = rows["wrong"].is_valid()
+        flags = pc.if_else(is_two_way, True, pa.scalar(None, FLAG))  # a store has null for top-1
         rows = rows.set_column(PROMPTS.names.index("two_way"), rows.field("two_way"), flags)
     row = _first_true(pc.and_(rows["two_way"], rows["wrong"].is_null()))
     if row is not None:

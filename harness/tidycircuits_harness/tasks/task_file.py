@@ -1,205 +1,168 @@
-"""The user's task file as rows of `prompts`, with notes on how it was read.
+"""The user's task files as rows of `prompts`, with notes on how they were read.
 
-`file_columns` tells what its columns say, `file_tokens` turns that into ids, and `dealing` gives
-the rows any draws and splits that they lack.
+`file_columns` tells what a file's columns say, `file_tokens` turns that into ids, `file_rows` adds
+the conditions, and `dealing` or `folds` give the rows any draws and splits that they lack.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tidycircuits_harness.study.task import TaskSection
-from tidycircuits_harness.tasks.dealing import Keys, deal_rows, leaked_rows, prompt_numbers
+from tidycircuits_harness.tasks.dealing import (
+    Keys,
+    Twins,
+    at_most,
+    deal_rows,
+    grouped_rows,
+    leaked_rows,
+    prompt_numbers,
+)
 from tidycircuits_harness.tasks.encoder import Encoder
-from tidycircuits_harness.tasks.file_columns import TaskFile, read_task_file, written_pairs
-from tidycircuits_harness.tasks.file_tokens import FaultyRows, TokenPair, token_pairs
+from tidycircuits_harness.tasks.file_rows import FileRow, FileRows, read_rows
+from tidycircuits_harness.tasks.folds import deal_folds, dependence_warning, placements
 from tidycircuits_harness.tasks.rows import TaskRows, answer_columns
-from tidycircuits_schemas.errors import InputError, counted, suggest
-from tidycircuits_schemas.reading.cells import bare_label
-from tidycircuits_schemas.reading.sheets import plain
-from tidycircuits_schemas.tables import PROMPTS, TEXT, WHOLE
-from tidycircuits_schemas.tables.checks import Locate, check_rows
+from tidycircuits_schemas.errors import InputError, counted
+from tidycircuits_schemas.tables import PROMPTS
+from tidycircuits_schemas.tables.checks import check_rows
 
-_SPLIT_SYNONYMS = {
-    "training": "train",
-    "testing": "test",
-    "val": "validation",
-    "valid": "validation",
-    "dev": "validation",
-}
-_MOST_CONDITIONS = 20  # of a column that is suggested as the condition
 _FEW_TEST_PROMPTS = 50
+_RECORDED_KEYS = {"spaces", "bos", "columns", "group", "most_prompts"}
 
 
-class _Conditions(NamedTuple):
-    labels: list[str]  # each row's
-    ranks: dict[str, int]
-    factors: dict[str, dict[str, str]]
-    ignored: list[str]  # the columns that have no role and are no factor
+class _Design(NamedTuple):
+    """A row of `prompts` for each of `rows`, which may repeat."""
+
+    rows: list[FileRow]
+    keys: Keys
+    settings: dict[str, Any]  # that decided the keys
+    leaked: list[FileRow]
+    notes: list[str]
 
 
 def file_rows(task: TaskSection, folder: Path, encoder: Callable[[], Encoder]) -> TaskRows:
-    path = folder / Path(str(task.prompts)).expanduser()
-    file = read_task_file(path, task.columns.model_dump(exclude_none=True))
-    written, notes = written_pairs(file, encoder)
-    all_pairs, faults = token_pairs(written, file.place, encoder, task.spaces)
-    if refused := [fault for fault in faults if fault.kind not in task.drop]:
-        raise FaultyRows(refused, file.place)
-    dropped = {fault.row for fault in faults}
-    kept = [row for row in range(len(all_pairs)) if row not in dropped]
-    if not kept:
-        raise InputError(f"{file.path}: drop leaves none of its {len(all_pairs)} rows")
-    pairs = [all_pairs[row] for row in kept]
+    paths = [folder / Path(name).expanduser() for name in task.prompts or []]
+    files = _read_files(paths, task, encoder)
+    rows = [row for file in files for row in file.rows]
+    if task.most_prompts:
+        taken = at_most(task.most_prompts, _groups(rows, task), _conditions(rows))
+        rows = [rows[i] for i in taken]
+    design = _in_folds(rows, task, task.folds) if task.folds else _in_draws(rows, task)
 
-    def place(row: int) -> str:
-        return file.place(kept[row])
+    def place(i: int) -> str:
+        return _place(design.rows[i])
 
-    conditions = _read_conditions(file, task)
-    given = {"condition": conditions.labels} | _given_keys(file)
-    keys: Keys = {name: [values[row] for row in kept] for name, values in given.items()}
-    twins = [(tuple(pair.clean), tuple(pair.corrupt)) for pair in pairs]
-    dealt = deal_rows(keys, twins, task)
+    table = _prompts_table(design)
+    check_rows(PROMPTS, table, place)
+
+    origin = {"file": ", ".join(path.name for path in paths), **design.settings}
+    origin |= task.model_dump(include=task.model_fields_set & _RECORDED_KEYS)
+    if task.drop:
+        origin["dropped"] = sum(file.n_dropped for file in files)
+    notes = []
+    ranks: dict[str, int] = {}
+    factors: dict[str, dict[str, str]] = {}
+    for path, file in zip(paths, files, strict=True):
+        notes += [f"{path.name}: {note}" if len(files) > 1 else note for note in file.notes]
+        ranks |= file.ranks
+        factors |= file.factors
+    notes += [*design.notes, *_notes_on_odd_rows(rows, design.leaked)]
+    return TaskRows(table, origin, place, ranks, factors, notes=notes)
+
+
+def _read_files(
+    paths: list[Path], task: TaskSection, encoder: Callable[[], Encoder]
+) -> list[FileRows]:
+    """Each of several files is a condition, unless a column is named for that."""
+    by_name = len(paths) > 1 and not task.condition_columns
+    stem, n_alike = Counter(path.stem for path in paths).most_common(1)[0]
+    if by_name and n_alike > 1:
+        raise InputError(f"{n_alike} files would be the condition {stem!r}; rename them")
+    files = [read_rows(path, task, encoder, path.stem if by_name else None) for path in paths]
+    for path, file in zip(paths, files, strict=True):
+        if uneven := file.rows[0].keys.keys() ^ files[0].rows[0].keys.keys():
+            raise InputError(f"only one of {paths[0]} and {path} has a {min(uneven)} column")
+    return files
+
+
+def _in_draws(rows: list[FileRow], task: TaskSection) -> _Design:
+    keys: Keys = {name: [row.keys[name] for row in rows] for name in rows[0].keys}
+    dealt = deal_rows(keys, _twins(rows), _units(rows, task), task)
     keys |= dealt.keys
     if "prompt" not in keys:
         keys["prompt"] = prompt_numbers(keys, dealt.order)
-    two_way = _two_way(file)
-    table = _prompts_table(keys, pairs, [two_way[row] for row in kept])
-    check_rows(PROMPTS, table, place)
-
-    origin = {"file": file.path.name, **dealt.settings}
-    origin |= task.model_dump(include=task.model_fields_set & {"spaces", "bos", "columns"})
-    if task.drop:
-        origin["dropped"] = len(dropped)
-        notes.append(f"rows dropped as {' or '.join(task.drop)}: {len(dropped)}")
-    notes += _notes_on_columns(file, conditions.ignored)
-    notes += _notes_on_design(keys, file, conditions.ignored)
+    notes = list(_notes_on_test_sets(keys))
     if dealt.keys:
         lacking = " or ".join(dealt.keys)
         notes.append(f"the file has no {lacking} column, so its rows were dealt at random")
-    notes += _notes_on_odd_rows(pairs, leaked_rows(twins, keys["split"]), place)
-    return TaskRows(table, origin, place, conditions.ranks, conditions.factors, notes=notes)
+    leaked = [rows[i] for i in leaked_rows(_twins(rows), keys["split"])]
+    return _Design(rows, keys, dealt.settings, leaked, notes)
 
 
-def _prompts_table(keys: Keys, pairs: list[TokenPair], two_way: list[bool | None]) -> pa.Table:
-    rows = []
-    for i, pair in enumerate(pairs):
-        row = {name: values[i] for name, values in keys.items()}
-        row |= {"clean": pair.clean, "corrupt": pair.corrupt}
-        row |= answer_columns(pair.right, pair.wrong)
-        row["two_way"] = True if two_way[i] else None  # a store has null for top-1
-        rows.append(row)
-    return pa.Table.from_pylist(rows, PROMPTS.schema)
-
-
-def _read_conditions(file: TaskFile, task: TaskSection) -> _Conditions:
-    """A factor is any column with one value in each condition."""
-    default = [file.roles["condition"]] if "condition" in file.roles else []
-    available = [*default, *file.unused]
-    headings = [plain(heading) for heading in task.condition_columns or default]
-    for heading in headings:
-        if heading not in available:
-            hint = suggest(heading, available) if available else "it has none"
-            raise InputError(f"{file.path}: no column {heading!r} for condition_columns; {hint}")
-    labels = _condition_labels(file, headings)
-    _check_spelling(labels, task.conditions or [], file.place)
-
-    factors: dict[str, dict[str, Any]] = {label: {} for label in labels}
-    ignored = []
-    for heading in file.unused:
-        may_be_factor = headings and heading != "condition"
-        values = _value_by_condition(file, heading, labels) if may_be_factor else {}
-        for label, value in values.items():
-            factors[label][heading] = value
-        if not values:
-            ignored.append(heading)
-    ranks = {}
-    for label in factors:
-        if "rank" in factors[label]:
-            ranks[label] = factors[label].pop("rank")
-    return _Conditions(labels, ranks, factors, ignored)
-
-
-def _condition_labels(file: TaskFile, headings: list[str]) -> list[str]:
-    if not headings:
-        return ["all"] * len(file.columns)
-    columns = [file.filled(heading, file.typed(heading)) for heading in headings]
-    parts = list(zip(*columns, strict=True))
-    labels = ["/".join(part) for part in parts]
-    if len(set(parts)) > len(set(labels)):
-        raise InputError(
-            f"{file.path}: a '/' in {' or '.join(headings)} gives two conditions one label"
-        )
-    return labels
-
-
-def _check_spelling(labels: list[str], listed: list[str], place: Locate) -> None:
-    """Labels such as `low` and `Low.` are two conditions only if the study lists both."""
-    first_spellings: dict[str, str] = {}
-    for label in dict.fromkeys(labels):
-        first = first_spellings.setdefault(bare_label(label), label)
-        if first != label and not (first in listed and label in listed):
-            raise InputError(
-                f"{place(labels.index(label))}: the condition {label!r} is nearly {first!r}; spell "
-                "them alike, or list both under conditions if they differ"
+def _in_folds(rows: list[FileRow], task: TaskSection, n_folds: int) -> _Design:
+    conditions = _conditions(rows)
+    groups = _groups(rows, task)
+    fold_of = deal_folds(groups, conditions, task)
+    notes = []
+    if not task.group:
+        if len(groups) < len(rows):
+            unit_of = {i: str(number) for number, group in enumerate(groups) for i in group}
+            rows = [row._replace(unit=unit_of[i]) for i, row in enumerate(rows)]
+            notes.append(
+                "rows that repeat or mirror each other count as one, so the "
+                f"{len(rows):,} rows are {len(groups):,} units"
             )
+        if warning := dependence_warning(_twins(rows), len(set(conditions)), len(groups)):
+            notes.append(warning)
+
+    placed = list(placements(fold_of, n_folds))
+    keys: Keys = {
+        "condition": [conditions[one.row] for one in placed],
+        "draw": [one.draw for one in placed],
+        "split": [one.split for one in placed],
+    }
+    keys["prompt"] = prompt_numbers(keys, range(len(placed)))
+    folds = [str(fold_of[i]) for i in range(len(rows))]
+    leaked = [rows[i] for i in leaked_rows(_twins(rows), folds)]
+    settings = {"seed": task.seed, "folds": n_folds}
+    return _Design([rows[one.row] for one in placed], keys, settings, leaked, notes)
 
 
-def _value_by_condition(file: TaskFile, heading: str, labels: list[str]) -> dict[str, Any]:
-    """Each condition's value of a column; nothing if one has several, or they are no labels."""
-    try:
-        values = file.typed(heading, WHOLE if heading == "rank" else TEXT)
-    except InputError:
-        return {}
-    combinations = set(zip(labels, values, strict=True))
-    if len(combinations) > len(set(labels)):
-        return {}
-    return {label: value for label, value in combinations if value is not None}
+def _groups(rows: list[FileRow], task: TaskSection) -> list[list[int]]:
+    return grouped_rows(_twins(rows), _conditions(rows), _units(rows, task), task.seed)
 
 
-def _given_keys(file: TaskFile) -> Keys:
-    """A column that is empty throughout counts as absent."""
-    keys: Keys = {}
-    for role in ("draw", "split", "prompt"):
-        if role in file.roles:
-            heading = file.roles[role]
-            values = file.columns[heading].to_pylist()
-            if any(value is not None for value in values):
-                keys[role] = file.filled(heading, values)
-    if "split" in keys:
-        spellings = {split: plain(split).strip("_") for split in set(keys["split"])}
-        splits = [spellings[split] for split in keys["split"]]
-        keys["split"] = [_SPLIT_SYNONYMS.get(split, split) for split in splits]
-    return keys
+def _conditions(rows: list[FileRow]) -> list[str]:
+    return [row.keys["condition"] for row in rows]
 
 
-def _two_way(file: TaskFile) -> list[bool | None]:
-    if "two_way" in file.roles:
-        return list(file.columns[file.roles["two_way"]].to_pylist())
-    is_agreement_file = file.roles.get("answer") == "plural"
-    return [is_agreement_file] * len(file.columns)
+def _twins(rows: list[FileRow]) -> list[Twins]:
+    return [(tuple(row.pair.clean), tuple(row.pair.corrupt)) for row in rows]
 
 
-def _notes_on_columns(file: TaskFile, ignored: list[str]) -> Iterator[str]:
-    for role, heading in file.roles.items():
-        if role not in heading and heading != "plural":  # which has a note of its own
-            yield f"{heading} is read as {role}"
-    if ignored:
-        yield f"ignored: {', '.join(ignored)}; the task has no use for these columns"
+def _units(rows: list[FileRow], task: TaskSection) -> list[str] | None:
+    return [str(row.unit) for row in rows] if task.group else None
 
 
-def _notes_on_design(keys: Keys, file: TaskFile, ignored: list[str]) -> Iterator[str]:
-    """How to make more of a file that has one condition, or small test sets."""
-    if len(set(keys["condition"])) == 1:
-        suitable = (
-            heading
-            for heading in ignored
-            if 1 < len(file.text(heading).unique()) <= _MOST_CONDITIONS
-        )
-        example = next(suitable, "NAME")
-        yield f'to make conditions of a column, write condition_columns = ["{example}"] in [task]'
+def _place(row: FileRow) -> str:
+    return row.locate(row.number)
+
+
+def _prompts_table(design: _Design) -> pa.Table:
+    records = []
+    for i, row in enumerate(design.rows):
+        record = {name: values[i] for name, values in design.keys.items()}
+        record |= {"clean": row.pair.clean, "corrupt": row.pair.corrupt, "unit": row.unit}
+        record |= answer_columns(row.pair.right, row.pair.wrong)
+        record["two_way"] = True if row.two_way else None  # a store has null for top-1
+        records.append(record)
+    return pa.Table.from_pylist(records, PROMPTS.schema)
+
+
+def _notes_on_test_sets(keys: Keys) -> Iterator[str]:
     set_sizes = Counter(zip(keys["condition"], keys["draw"], keys["split"], strict=True))
     test_sizes = [n for (_, _, split), n in set_sizes.items() if split == "test"]
     if test_sizes and min(test_sizes) < _FEW_TEST_PROMPTS:
@@ -209,15 +172,13 @@ def _notes_on_design(keys: Keys, file: TaskFile, ignored: list[str]) -> Iterator
         )
 
 
-def _notes_on_odd_rows(
-    pairs: Sequence[TokenPair], leaked: list[int], place: Locate
-) -> Iterator[str]:
-    equal = [row for row, pair in enumerate(pairs) if pair.clean == pair.corrupt]
-    ambiguous = [row for row, pair in enumerate(pairs) if set(pair.right) & set(pair.wrong)]
-    for oddity, rows in (
+def _notes_on_odd_rows(rows: list[FileRow], leaked: list[FileRow]) -> Iterator[str]:
+    equal = [row for row in rows if row.pair.clean == row.pair.corrupt]
+    ambiguous = [row for row in rows if set(row.pair.right) & set(row.pair.wrong)]
+    for oddity, odd in (
         ("twins that are equal", equal),
         ("a token that is both right and wrong", ambiguous),
         ("a twin that is a clean prompt of another split", leaked),
     ):
-        if rows:
-            yield f"rows with {oddity}: {len(rows)}, the first at {place(rows[0])}"
+        if odd:
+            yield f"rows with {oddity}: {len(odd)}, the first at {_place(odd[0])}"

@@ -36,6 +36,7 @@ CIRCUIT_KINDS = {
             has_condition=False,
         ),
         CircuitKind("scored", "all edges, with rows in `scores`"),
+        CircuitKind("recorded", "the edges that have rows in `prompt_edges`", has_condition=False),
         CircuitKind(
             "sweep",
             "found at a threshold, or cut from scores at a size, that a sweep tries",

@@ -2,7 +2,7 @@
 
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.kinds.metrics import METRIC_SOURCES
-from tidycircuits_schemas.tables import abstraction, circuits, prompts, representation
+from tidycircuits_schemas.tables import abstraction, circuits, comparison, prompts, representation
 from tidycircuits_schemas.tables.circuits import (
     ABLATIONS,
     CIRCUITS,
@@ -55,7 +55,7 @@ __all__ = [
 
 TABLES: dict[str, Table] = {
     table.name: table
-    for part in (prompts, circuits, representation, abstraction)
+    for part in (prompts, circuits, comparison, representation, abstraction)
     for table in part.TABLES
 }
 

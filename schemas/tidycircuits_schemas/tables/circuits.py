@@ -30,7 +30,7 @@ _EVALUATION = (
 )
 EVALUATION = tuple(column.name for column in _EVALUATION)
 
-_EDGE = (
+EDGE_COLUMNS = (
     word("src", "`input`, `a{layer}.h{head}` or `m{layer}`.", None),
     word("dst", "`a{layer}.h{head}`, `m{layer}` or `logits`.", None),
     word("port", "Which input of a head is fed.", "joint", ("joint", "q", "k", "v")),
@@ -85,7 +85,7 @@ CIRCUITS = Table(
 EDGES = Table(
     "edges",
     "edge in a circuit",
-    (CIRCUIT_ID, *_EDGE),
+    (CIRCUIT_ID, *EDGE_COLUMNS),
     key=("circuit_id", "src", "dst", "port"),
     entry=("circuit_id",),
     signature=("src", "dst"),
@@ -95,7 +95,7 @@ SCORES = Table(
     "edge scored by a method, kept or not",
     (
         CIRCUIT_ID,
-        *_EDGE,
+        *EDGE_COLUMNS,
         Column("score", REAL, "The edge's signed score."),
         Column("meaning", TEXT, "What the score measures."),
     ),

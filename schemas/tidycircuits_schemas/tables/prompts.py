@@ -40,6 +40,7 @@ PROMPTS = Table(
         optional("answers", IDS, "Every right token, if there are several; `answer` is the first."),
         optional("wrongs", IDS, "Every wrong token, if there are several; `wrong` is the first."),
         optional("two_way", FLAG, "True if the right tokens need only beat the wrong ones."),
+        optional("unit", TEXT, "Its template or matched set, if prompts are not independent."),
     ),
     key=("condition", "draw", "split", "prompt"),
     entry=("condition", "draw", "split"),

@@ -1,7 +1,5 @@
 """The tables of activations, attention, lenses and interventions."""
 
-import pyarrow as pa
-
 from tidycircuits_schemas.tables.spec import (
     CIRCUIT_ID,
     FLAG,
@@ -9,6 +7,7 @@ from tidycircuits_schemas.tables.spec import (
     REAL,
     SPLITS,
     TEXT,
+    VECTOR,
     WHOLE,
     Column,
     Table,
@@ -16,7 +15,6 @@ from tidycircuits_schemas.tables.spec import (
     word,
 )
 
-VECTOR = pa.list_(pa.float32())
 SITES = ("embedding", "residual", "attention", "mlp", "mlp_pre")
 
 _MODEL = Column("model", TEXT, "The model's label.")

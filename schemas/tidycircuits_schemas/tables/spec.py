@@ -62,6 +62,7 @@ WHOLE = pa.int64()
 REAL = pa.float64()
 FLAG = pa.bool_()
 IDS = pa.list_(WHOLE)
+VECTOR = pa.list_(pa.float32())
 
 SPLITS = ("train", "validation", "test")
 

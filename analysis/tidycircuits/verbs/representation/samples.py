@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from scipy import special
 
 from tidycircuits.core.activations import collected
@@ -16,6 +15,7 @@ from tidycircuits.core.frames import Frame, Names, names
 from tidycircuits.core.groups import Group, Key, groups
 from tidycircuits.core.means import over_draws
 from tidycircuits.core.result import Result, attempt, need
+from tidycircuits.core.vectors import matrix
 from tidycircuits.stats.arrays import Floats, Ints, Limits
 from tidycircuits.verbs.representation.measurements import (
     CIRCUIT_COLUMNS,
@@ -24,7 +24,6 @@ from tidycircuits.verbs.representation.measurements import (
     observed,
 )
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.tables.checks import describe
 
 LOCATION = ("site", "position", "layer")  # together, where a vector was read
 
@@ -155,25 +154,6 @@ def in_prompt_order(rows: pl.DataFrame) -> pl.DataFrame:
         return rows.sort("condition", pl.col("vector").cast(pl.List(pl.Float32)).list.first())
     refuse_repeats(rows, ["condition", "prompt"])
     return rows.sort("condition", "prompt")
-
-
-def matrix(rows: pl.DataFrame) -> Floats:
-    """The column `vector` as an array [rows, width]."""
-    vectors = rows["vector"].cast(pl.List(pl.Float32))
-    widths = vectors.list.len().fill_null(0).to_numpy()
-    misfit = (widths != widths[0]) | (widths == 0)
-    _refuse_vectors(rows, misfit, "is empty, or not as long as the others")
-    x = vectors.list.to_array(int(widths[0])).to_numpy()
-    not_finite = ~np.isfinite(x).all(axis=1)
-    _refuse_vectors(rows, not_finite, "holds a value that is missing, NaN or infinite")
-    return x
-
-
-def _refuse_vectors(rows: pl.DataFrame, bad: NDArray[np.bool_], fault: str) -> None:
-    if bad.any():
-        labels = rows.select(pl.col("^(model|site|layer|condition|draw|prompt)$"))
-        first = labels.row(int(bad.argmax()), named=True)
-        raise InputError(f"the vector of ({describe(first)}) {fault}")
 
 
 def per_draw(

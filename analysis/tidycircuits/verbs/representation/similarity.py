@@ -10,6 +10,7 @@ import polars as pl
 from tidycircuits.core.frames import Frame, Names, check_choice, require
 from tidycircuits.core.groups import Group, groups
 from tidycircuits.core.result import Result, attempt, need
+from tidycircuits.core.vectors import matrix
 from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats
 from tidycircuits.verbs.representation.measurements import CIRCUIT_COLUMNS, measurement_keys
 from tidycircuits.verbs.representation.neurons import neuron_anova
@@ -19,7 +20,6 @@ from tidycircuits.verbs.representation.samples import (
     Vectors,
     draw_value,
     in_prompt_order,
-    matrix,
     mean_over_draws,
     per_draw,
 )

@@ -9,7 +9,7 @@ import polars as pl
 from tidycircuits.core.frames import check_choice
 from tidycircuits.core.nodes import running_order
 from tidycircuits.stats.arrays import Floats, Ints
-from tidycircuits_schemas.graph import prune_dead_ends
+from tidycircuits_schemas.graph import Mask, prune_dead_ends
 from tidycircuits_schemas.greedy import greedy_edges
 
 Selection = Literal["magnitude", "signed", "negated"]
@@ -59,16 +59,27 @@ def grown_greedily(edges: pl.DataFrame, size: int) -> pl.DataFrame:
 
 
 def without_dead_ends(edges: pl.DataFrame) -> pl.DataFrame:
-    """The edges that lie on a path from `input` to `logits`, through any port.
+    """The edges that lie on a path from `input` to `logits`, through any port."""
+    return edges.filter(Paths(edges).among(np.ones(len(edges), dtype=bool)))
+
+
+class Paths:
+    """Prunes circuits that are made of some of the `edges`.
 
     The walk is the one that discovery uses, and not networkx's, so that both prune alike.
     """
-    src_order = running_order(edges["src"]).to_numpy()
-    dst_order = running_order(edges["dst"]).to_numpy()
-    ends = running_order(pl.Series(["input", "logits"])).to_numpy()
-    nodes = np.unique(np.concatenate([src_order, dst_order, ends]))
-    src = np.searchsorted(nodes, src_order)
-    dst = np.searchsorted(nodes, dst_order)
-    keep = np.zeros((len(nodes), len(nodes)), dtype=bool)
-    keep[dst, src] = True
-    return edges.filter(prune_dead_ends(keep)[dst, src])
+
+    def __init__(self, edges: pl.DataFrame) -> None:
+        src_order = running_order(edges["src"]).to_numpy()
+        dst_order = running_order(edges["dst"]).to_numpy()
+        ends = running_order(pl.Series(["input", "logits"])).to_numpy()
+        nodes = np.unique(np.concatenate([src_order, dst_order, ends]))
+        self._n_nodes = len(nodes)
+        self._src = np.searchsorted(nodes, src_order)
+        self._dst = np.searchsorted(nodes, dst_order)
+
+    def among(self, chosen: Mask) -> Mask:
+        """Those of the `chosen` edges that lie on a path of them from `input` to `logits`."""
+        keep = np.zeros((self._n_nodes, self._n_nodes), dtype=bool)
+        keep[self._dst[chosen], self._src[chosen]] = True
+        return chosen & prune_dead_ends(keep)[self._dst, self._src]

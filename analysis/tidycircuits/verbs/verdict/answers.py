@@ -1,7 +1,7 @@
 """A group's results prompt by prompt, and which test prompts its draws share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,15 @@ class Answers:
 
     scores: Floats  # [draw, circuit's condition, place]
     prompts: Ints  # [draw, place]; places that may hold the same prompt have the same number
+    units: Ints | None = None  # the same for templates or matched sets, over all conditions
+    n_units: int = 0
 
 
 def identities(prompts: Frame | None, split: str) -> pl.DataFrame | None:
-    """Each test prompt's key, with an `identity` that is the same for the same pair of prompts."""
+    """Each test prompt's key, with an `identity` that is the same for the same pair of prompts.
+
+    Its `unit` is a number too, and is null throughout unless some prompts name one.
+    """
     if prompts is None:
         return None
     rows = require(prompts, [*CELL, "split", "prompt", "clean", "corrupt"]).filter(split=split)
@@ -36,7 +41,23 @@ def identities(prompts: Frame | None, split: str) -> pl.DataFrame | None:
         return None
     identity = pl.col("identity").min().over("clean", "corrupt").cast(pl.Int64)
     rows = rows.with_row_index("identity").rename(dict(zip(CELL, TEST, strict=True)))
-    return rows.select(identity, _AS_TEXT)
+    unit = pl.lit(None, pl.Int64)
+    if "unit" in rows and rows["unit"].count():
+        label = pl.struct("unit", pl.when(pl.col("unit").is_null()).then(identity))
+        unit = label.rank("dense").cast(pl.Int64) - 1
+    return rows.select(identity, _AS_TEXT, unit=unit)
+
+
+def are_folds(prompts: Frame | None, conditions: Sequence[str]) -> bool:
+    """Whether each test prompt of these conditions is a discovery prompt of another draw."""
+    if prompts is None:
+        return False
+    rows = require(prompts).filter(pl.col("condition").cast(pl.String).is_in(list(conditions)))
+    train, test = (rows.filter(split=split) for split in ("train", "test"))
+    pair = ["condition", "clean", "corrupt"]
+    if test.is_empty() or len(test.join(train, [*pair, "draw"], "semi")):
+        return False
+    return test.join(train, pair, "anti").is_empty()
 
 
 def prompt_sets(
@@ -100,7 +121,9 @@ def answers_of(
     scored = scored.with_columns(number=pl.col("prompt").rank("dense").cast(pl.Int64))
     identity = pl.col("number")
     if known is not None:
-        scored = scored.with_columns(_AS_TEXT).join(known, _PROMPT, "left")
+        scored = (
+            scored.drop("unit", strict=False).with_columns(_AS_TEXT).join(known, _PROMPT, "left")
+        )
         identity = pl.coalesce("identity", -pl.col("number"))
     draw, circuit, place, prompt, score = scored.select(
         pl.col("draw").replace_strict(draws, range(len(draws))),
@@ -116,4 +139,8 @@ def answers_of(
     )
     answers.scores[draw, circuit, place] = score
     answers.prompts[draw, place] = prompt
-    return answers
+    if known is None or scored["unit"].has_nulls():
+        return answers
+    units = np.zeros_like(answers.prompts)
+    units[draw, place] = scored["unit"]
+    return replace(answers, units=units, n_units=known["unit"].n_unique())

@@ -6,15 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
+from tidycircuits.core.result import Undefined
 from tidycircuits.stats.arrays import TIE, Floats, Ints, Limits
 from tidycircuits.stats.contrast import (
     MANY_PROMPTS,
     Contrast,
     Loss,
     PromptNoise,
+    Room,
     mean_of,
     noise_of_prompts,
     room_of,
+    terms_of_units,
     unseen_variance,
 )
 from tidycircuits.verbs.function.cube import Cube
@@ -46,6 +49,7 @@ class Evidence:
     metric: Metric
     cube: Cube
     conditions: list[Condition]
+    in_folds: bool = False  # whether the draws are folds of one data set
 
     @property
     def values(self) -> Floats:
@@ -76,6 +80,8 @@ class Evidence:
         """Whether the prompts or the outcomes show that the draws share noise that matters."""
         if self.mean_crossover is None:
             return False
+        if self.in_folds:
+            return True
         total, shared, _, n_prompts = self.mean_crossover.noise
         n_draws = self.mean_crossover.n_draws
         notable = _NOTABLY_SHARED
@@ -97,24 +103,40 @@ class Evidence:
 
     def loss(self, others: Sequence[int], t: int, draws: Ints) -> Loss:
         """What the circuits of `others` lose on average against condition t's own, on t."""
-        condition = self.conditions[t]
         scores = self.values[draws, :, t]
-        by_draw = scores[:, t] - scores[:, others].mean(1)
-        differences = self.differences(others, t, draws)
+        own = scores[:, t]
+        other = scores[:, others].mean(1)
+        by_prompt = self.differences(others, t, draws)
+        loss = self._with_noise(own - other, by_prompt, others, t, draws)
+        n_prompts = loss.noise.n_prompts if loss.counted else MANY_PROMPTS
+        return loss._replace(room=room_of(own.mean(), other.mean(), self.limits, n_prompts))
+
+    def score(self, s: int, t: int, draws: Ints) -> Contrast:
+        """That of condition s's circuits on t, in the metric's own units."""
+        answers = self.conditions[t].answers
+        by_prompt = None if answers is None else answers.scores[draws, s]
+        if by_prompt is None or np.isnan(by_prompt).all(1).any():
+            raise Undefined("needs the circuits' outcomes")
+        return mean_of([self._with_noise(self.cube.values[draws, s, t], by_prompt, [], t, draws)])
+
+    def _with_noise(
+        self, by_draw: Floats, by_prompt: Floats | None, others: Sequence[int], t: int, draws: Ints
+    ) -> Loss:
+        condition = self.conditions[t]
+        answers = condition.answers
         counts = condition.counts[draws]
         distinct = distinct_share([condition.prompt_sets[draw] for draw in draws])
-        if differences is not None and condition.answers is not None:
-            counts = np.count_nonzero(~np.isnan(differences), axis=1)
-            total, shared = noise_of_prompts(differences, condition.answers.prompts[draws])
+        by_unit = None
+        if by_prompt is not None and answers is not None:
+            counts = np.count_nonzero(~np.isnan(by_prompt), axis=1)
+            total, shared = noise_of_prompts(by_prompt, answers.prompts[draws])
+            if answers.units is not None:
+                by_unit = terms_of_units(by_prompt, answers.units[draws], answers.n_units)
         else:
             total, shared = self._bounded_noise(others, t, draws, distinct)
         n_prompts = max(np.nan_to_num(counts, nan=1).sum() * distinct, 1)
         noise = PromptNoise(total, shared, unseen_variance(n_prompts, self.span(t)), n_prompts)
-        counted = not np.isnan(counts).any()
-        own = scores[:, t].mean()
-        other = scores[:, others].mean()
-        room = room_of(own, other, self.limits, n_prompts if counted else MANY_PROMPTS)
-        return Loss(by_draw, noise, room, counted)
+        return Loss(by_draw, noise, Room(), not np.isnan(counts).any(), by_unit)
 
     def differences(self, others: Sequence[int], t: int, draws: Ints) -> Floats | None:
         """That loss on each prompt [draw, place], if every one of the draws has outcomes."""

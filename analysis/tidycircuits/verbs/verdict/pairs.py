@@ -20,6 +20,7 @@ from tidycircuits.verbs.verdict.criteria import Case, Criteria, inabilities
 from tidycircuits_schemas.kinds.metrics import Metric
 
 MOST_DRAWS = 100  # that are still worth advising
+MORE_PROMPTS = (1.5, 2, 3, 4, 6, 10, 20)  # the factors that are advised, where draws are folds
 SHARED_WITHOUT_OUTCOMES = (
     "The draws share test prompts, and in this metric their noise cannot be told without outcomes."
 )
@@ -70,6 +71,14 @@ class Bar:
             larger = crossover.with_draws(n_draws)
             if self.is_genuine(larger) or self.is_equivalent(larger):
                 return n_draws
+        return None
+
+    def prompts_needed(self, crossover: Contrast) -> float | None:
+        """The same for folds: how many times as many prompts."""
+        for factor in MORE_PROMPTS:
+            larger = crossover.with_prompts(factor)
+            if self.is_genuine(larger) or self.is_equivalent(larger):
+                return factor
         return None
 
 

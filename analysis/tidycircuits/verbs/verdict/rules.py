@@ -117,7 +117,7 @@ def _by_pairs(
     evidence = case.evidence
     pairs = judge_pairs(case, criteria)
     bar = bar_of(case, criteria)
-    row = _decide(advantage, pairs, bar, PairWording(evidence.metric, bar, group.sizes), gap)
+    row = _decide(advantage, pairs, bar, PairWording(evidence, bar, group.sizes), gap)
     n_decided = sum(pair.genuine or pair.equivalent for pair in pairs)
     row = row.with_columns(n_pairs=len(pairs), n_decided=n_decided)
 
@@ -153,7 +153,7 @@ def _pair_row(
         row = replace(row, n=pair.crossover.n_draws, unit="draw", method=_OVER_DRAWS)
         for name, swap in zip(("a_on_b", "b_on_a"), pair.swaps, strict=True):
             row = row.with_columns(**_as_columns(name, contrast_row(swap.loss, bar.alpha, metric)))
-    row = _decide(row, [pair], bar, PairWording(metric, bar, group.sizes), gap)
+    row = _decide(row, [pair], bar, PairWording(case.evidence, bar, group.sizes), gap)
     return row.with_columns(
         condition_a=pair.a,
         condition_b=pair.b,

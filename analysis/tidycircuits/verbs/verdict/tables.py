@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 import polars as pl
@@ -16,14 +17,17 @@ from tidycircuits.core.design import (
     outcome_rows,
 )
 from tidycircuits.core.frames import Frame, Names, require
-from tidycircuits.core.groups import CELL, Group, group_keys
-from tidycircuits.core.result import Undefined
+from tidycircuits.core.groups import CELL, Group, group_keys, groups
+from tidycircuits.core.result import Undefined, attempt
 from tidycircuits.core.scale import faithfulness_in
+from tidycircuits.verbs.comparison.scores import OF_SCORES, ScoresByPrompt, score_rows
+from tidycircuits.verbs.comparison.structure import StructureTests
 from tidycircuits.verbs.function.cube import Cube, cube_of
 from tidycircuits.verbs.function.results import TEST, first_undefined
 from tidycircuits.verbs.structure.jaccard import Gap, gap_of
 from tidycircuits.verbs.verdict.answers import (
     answers_of,
+    are_folds,
     faithfulness_scores,
     identities,
     prompt_scores,
@@ -31,6 +35,7 @@ from tidycircuits.verbs.verdict.answers import (
 )
 from tidycircuits.verbs.verdict.evidence import Condition, Evidence, known_mean
 from tidycircuits_schemas.kinds.metrics import Metric
+from tidycircuits_schemas.store.circuits import Row
 
 
 class VerdictTables:
@@ -46,6 +51,8 @@ class VerdictTables:
         outcomes: Frame | None = None,
         prompts: Frame | None = None,
         circuits: Frame | None = None,
+        prompt_scores: Frame | None = None,
+        prompt_edges: Frame | None = None,
         *,
         by: Names = None,
         ablation: str = "resample",
@@ -55,6 +62,9 @@ class VerdictTables:
         self.prompts = prompts
         self.circuits = circuits
         self.split = split
+        self._prompt_scores = prompt_scores
+        self._prompt_edges = prompt_edges
+        self._structure_tests: dict[tuple[object, ...], StructureTests] = {}
         self._under = evaluated_under(ablation, granularity)
         self._outcomes = metrics if outcomes is None and _are_outcomes(metrics) else outcomes
         self._measured: dict[str, pl.DataFrame] = {}
@@ -79,6 +89,20 @@ class VerdictTables:
             rows = rows.with_columns(optional).cast({"n": pl.Float64, "chance": pl.Float64})
             self._measured[metric.name] = rows
         return self._measured[metric.name]
+
+    def structure_tests(self, circuit: Row, seed: int) -> StructureTests | None:
+        """On the model's scores for each prompt, if it has any: its own method's, or the first."""
+        if self._prompt_scores is None or self._prompt_edges is None:
+            return None
+        of_model = matching(score_rows(self._prompt_scores), {"model": circuit["model"]})
+        of_method = matching(of_model, {name: circuit[name] for name in OF_SCORES})
+        for key, rows in groups(of_method if len(of_method) else of_model, OF_SCORES):
+            known_as = (*key.values(), seed)
+            if known_as not in self._structure_tests:
+                scores = ScoresByPrompt(rows, self._prompt_edges)
+                self._structure_tests[known_as] = StructureTests(scores, seed)
+            return self._structure_tests[known_as]
+        return None
 
     @cached_property
     def outcomes(self) -> pl.DataFrame | None:
@@ -114,6 +138,13 @@ class CircuitGroup:
             edges = edges.filter(pl.col("condition").is_in(among))
         if edges is None or edges.is_empty():
             return Gap(Undefined("the circuits' edges are missing").row, caveat=None)
+        tests = (
+            None if as_published else self._tables.structure_tests(edges.row(0, named=True), seed)
+        )
+        conditions = edges["condition"].unique().sort().to_list()
+        if tests and set(conditions) <= set(tests.scores.conditions):
+            size = edges["size"][0] or round(fmean(self.sizes.values())) or 1
+            return Gap(attempt(tests.of_any_pair, conditions, size, conf_level), caveat=None)
         row, caveat = gap_of(
             edges,
             circuits=self._tables.circuits,
@@ -157,7 +188,11 @@ class CircuitGroup:
         ]
         if metric.bases and results["base"].n_unique() == 1:  # so that the verdict names it
             metric = faithfulness_in(results["base"][0])
-        return Evidence(metric, cube, conditions)
+        return Evidence(metric, cube, conditions, self._in_folds)
+
+    @cached_property
+    def _in_folds(self) -> bool:
+        return are_folds(self._tables.prompts, [str(name) for name in self.conditions])
 
     def _outcomes_behind(self, results: pl.DataFrame) -> pl.DataFrame | None:
         """The outcomes of these evaluations, and those of the anchors."""

@@ -46,6 +46,8 @@ def verdict(
     circuits: Frame | None = None,
     outcomes: Frame | None = None,
     prompts: Frame | None = None,
+    prompt_scores: Frame | None = None,
+    prompt_edges: Frame | None = None,
     metric: str = "accuracy",
     rule: str = "pairwise",
     margin: float | None = None,
@@ -77,6 +79,7 @@ def verdict(
     `margin` and `chance` default to what the `metric` and the table imply. Logits and nats have no
     natural margin, so without one they are judged as faithfulness, which `scale` then says.
     `outcomes` give the noise of the test prompts, and `prompts` show whether draws share any.
+    With `prompt_scores` and `prompt_edges`, the gap and its test are those of `score_structure`.
     `looks`, such as (3, 5, 10), are the numbers of draws at which you planned to stop if there was
     a verdict; the intervals widen to pay for them.
 
@@ -91,7 +94,8 @@ def verdict(
     """
     criteria = checked_criteria(metric, margin, chance, rule, looks)
     view = {"ablation": ablation, "granularity": granularity, "split": split}
-    tables = VerdictTables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
+    given = edges, metrics, outcomes, prompts, circuits, prompt_scores, prompt_edges
+    tables = VerdictTables(*given, by=by, **view)
 
     def judge(cells: Group) -> Iterator[Result]:
         group = CircuitGroup(tables, cells)
@@ -111,6 +115,8 @@ def pair_verdicts(
     circuits: Frame | None = None,
     outcomes: Frame | None = None,
     prompts: Frame | None = None,
+    prompt_scores: Frame | None = None,
+    prompt_edges: Frame | None = None,
     metric: str = "accuracy",
     margin: float | None = None,
     chance: float | None = None,
@@ -130,7 +136,8 @@ def pair_verdicts(
 
     Intervals are 90%, and the unit is the draw. Other conditions affect a pair in one way only:
     to be `genuine`, it must clear the margin at a level divided by the number of pairs. The gap
-    and its p-value are those of the pair alone, and need six draws. The arguments are `verdict`'s.
+    and its p-value are those of the pair alone, and need six draws or `prompt_scores`. The
+    arguments are `verdict`'s.
 
     >>> store = tc.open("two-route")
     >>> pairs = tc.pair_verdicts(store.edges, store.metrics)
@@ -139,7 +146,8 @@ def pair_verdicts(
     """
     criteria = checked_criteria(metric, margin, chance, looks=looks)
     view = {"ablation": ablation, "granularity": granularity, "split": split}
-    tables = VerdictTables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
+    given = edges, metrics, outcomes, prompts, circuits, prompt_scores, prompt_edges
+    tables = VerdictTables(*given, by=by, **view)
 
     def judge(cells: Group) -> list[Result]:
         return pair_rows(CircuitGroup(tables, cells), criteria, seed)
@@ -157,6 +165,8 @@ def metric_verdicts(
     circuits: Frame | None = None,
     outcomes: Frame | None = None,
     prompts: Frame | None = None,
+    prompt_scores: Frame | None = None,
+    prompt_edges: Frame | None = None,
     margin: float | None = None,
     chance: float | None = None,
     ablation: str = "resample",
@@ -171,7 +181,8 @@ def metric_verdicts(
     choose the metric that you will report before you look.
     """
     view = {"ablation": ablation, "granularity": granularity, "split": split}
-    tables = VerdictTables(edges, metrics, outcomes, prompts, circuits, by=by, **view)
+    given = edges, metrics, outcomes, prompts, circuits, prompt_scores, prompt_edges
+    tables = VerdictTables(*given, by=by, **view)
     in_accuracy = checked_criteria("accuracy", margin, chance)
     all_criteria = [in_accuracy]
     for metric in METRIC_NAMED.values():
@@ -200,6 +211,8 @@ def threshold_robustness(
     circuits: Frame | None = None,
     outcomes: Frame | None = None,
     prompts: Frame | None = None,
+    prompt_scores: Frame | None = None,
+    prompt_edges: Frame | None = None,
     metric: str = "accuracy",
     rule: str = "pairwise",
     margin: float | None = None,
@@ -218,6 +231,8 @@ def threshold_robustness(
         circuits=circuits,
         outcomes=outcomes,
         prompts=prompts,
+        prompt_scores=prompt_scores,
+        prompt_edges=prompt_edges,
         metric=metric,
         rule=rule,
         margin=margin,

@@ -1,10 +1,14 @@
 """Verdicts in words. No sentence claims more than the bound behind it shows."""
 
+from collections.abc import Mapping
 from itertools import chain
+from typing import Any
 
 from tidycircuits.core.result import Result
 from tidycircuits.stats.contrast import Contrast
+from tidycircuits.verbs.verdict.evidence import Evidence
 from tidycircuits.verbs.verdict.pairs import (
+    MORE_PROMPTS,
     MOST_DRAWS,
     Bar,
     JudgedPair,
@@ -13,7 +17,6 @@ from tidycircuits.verbs.verdict.pairs import (
 )
 from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.design_limits import ALPHA
-from tidycircuits_schemas.kinds.metrics import Metric
 
 _OBSTACLES_NAMED = 3
 _NOTABLY_SMALLER = 0.95  # of the other circuit's edges
@@ -41,16 +44,30 @@ def structure(gap: Result) -> str:
     if gap.conf_low is not None:
         figures.append(_interval(gap))
     figures.append(f"p = {gap.p_value:.2g}")
+    if "noise" in gap.columns:  # from permuting prompts
+        figures = [f"p = {gap.p_value:.2g}; {overlap_beside_noise(gap.columns)}"]
     if gap.p_value <= ALPHA:
         return f"The edges differ between conditions ({', '.join(figures)})."
     return f"No difference in edges was detected between conditions ({', '.join(figures)})."
 
 
+def overlap_beside_noise(columns: Mapping[str, Any]) -> str:
+    """From the columns of `score_structure`."""
+    whose = "their"
+    if "condition_a" in columns:
+        whose = f"for {columns['condition_a']} and {columns['condition_b']}, the"
+    return (
+        f"{whose} best {columns['top_k']:,} edges overlap by {columns['jaccard']:.2f}, where noise "
+        f"alone would leave {columns['noise']:.2f}"
+    )
+
+
 class PairWording:
     """The sentences of the pairwise rule, on a study's pairs or on one of them."""
 
-    def __init__(self, metric: Metric, bar: Bar, sizes: dict[str, float]) -> None:
-        self._metric = metric
+    def __init__(self, evidence: Evidence, bar: Bar, sizes: dict[str, float]) -> None:
+        self._metric = evidence.metric
+        self._in_folds = evidence.in_folds
         self._bar = bar
         self._sizes = sizes  # each condition's mean number of edges
 
@@ -143,13 +160,19 @@ class PairWording:
 
     def _advice(self, pairs: list[JudgedPair]) -> str:
         undecided = [pair.crossover for pair in pairs if pair.crossover and pair.is_open]
-        needed = [n for n in map(self._bar.draws_needed, undecided) if n]
+        if self._in_folds:
+            needs = map(self._bar.prompts_needed, undecided)
+            amount, most = "{:g} times as many prompts", MORE_PROMPTS[-1]
+        else:
+            needs = map(self._bar.draws_needed, undecided)
+            amount, most = "{} draws", MOST_DRAWS
+        needed = [n for n in needs if n]
         them = "it" if len(undecided) == 1 else f"the {len(undecided)} that are open"
         if not needed:
-            return f"If the estimates hold, not even {MOST_DRAWS} draws would decide {them}."
+            return f"If the estimates hold, not even {amount.format(most)} would decide {them}."
         if len(needed) < len(undecided):
-            them = f"{len(needed)} of {them}, and not even {MOST_DRAWS} the rest"
-        return f"If the estimates hold, about {max(needed)} draws would decide {them}."
+            them = f"{len(needed)} of {them}, and not even {most} the rest"
+        return f"If the estimates hold, about {amount.format(max(needed))} would decide {them}."
 
     def _effect(self, contrast: Contrast | None) -> str:
         assert contrast

@@ -1,5 +1,6 @@
 """From a study's [[discovery]] blocks to searches."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -8,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tidycircuits_harness.engine.objectives import OBJECTIVES
+from tidycircuits_harness.jobs.circuits.choices import ChosenSize
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.derived import CircuitFamily
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
@@ -34,6 +36,7 @@ class PlannedSearches:
     searches: list[Search] = field(default_factory=list)
     trials: list[CircuitFamily] = field(default_factory=list)
     validations: list[Evaluation] = field(default_factory=list)
+    chosen: list[ChosenSize] = field(default_factory=list)  # of a study with folds
 
 
 def plan_searches(resolved: ResolvedStudy, source: ModelSource) -> PlannedSearches:
@@ -47,6 +50,7 @@ def plan_searches(resolved: ResolvedStudy, source: ModelSource) -> PlannedSearch
             of_block = _plan_block(resolved, block, source)
             planned.trials += of_block.trials
             planned.validations += of_block.validations
+            planned.chosen += of_block.chosen
             for search in of_block.searches:
                 if by_entry.setdefault(search.entry, search).settings != search.settings:
                     raise InputError(
@@ -75,14 +79,29 @@ def _plan_block(resolved: ResolvedStudy, block: Discovery, source: ModelSource) 
     for cell in _cells(resolved, block):
         planned.searches += _searches_on(resolved, block, source, SetKey(*cell, "train"), threshold)
     if block.faithfulness:
-        scorings = [search for search in planned.searches if search.job == "score"]
-        sweep = _size_sweep(resolved, block, block.faithfulness, scorings)
-        planned.trials = sweep.families()
-        planned.validations = sweep.evaluations()
-        for scoring in scorings:
-            selection = scoring.selecting(sweep.choice.value, block.selection, sweep.choice)
-            planned.searches.append(selection)
+        _add_faithful_sizes(planned, resolved, block, block.faithfulness)
     return planned
+
+
+def _add_faithful_sizes(
+    planned: PlannedSearches, resolved: ResolvedStudy, block: Discovery, wanted: Faithfulness
+) -> None:
+    scorings = [search for search in planned.searches if search.job == "score"]
+    metric = wanted.metric or block.objective or METHODS[block.method].usual_objective
+    pools = _pools(resolved, block, wanted, metric, scorings)
+    sweep = SizeSweep(wanted.at_least, metric, pools, resolved.store)
+    planned.trials = sweep.families()
+    planned.validations = sweep.evaluations()
+
+    size = sweep.choice.value
+    selections = [scoring.selecting(size, block.selection, sweep.choice) for scoring in scorings]
+    planned.searches += selections
+    if resolved.has_folds:
+        planned.chosen = [ChosenSize(metric, wanted.at_least, selections)]
+    multiples = {round(multiple * size) for multiple in wanted.multiples} - {size} if size else []
+    for scoring, other_size in product(scorings, sorted(multiples)):
+        if 0 < other_size < scoring.source.graph.n_edges():
+            planned.searches.append(scoring.selecting(other_size, block.selection))
 
 
 def _cells(resolved: ResolvedStudy, block: Discovery) -> list[tuple[str, int]]:
@@ -105,15 +124,19 @@ def _sweep(
     return searches, [whole, *(replace(whole, circuits=(search.circuit,)) for search in searches)]
 
 
-def _size_sweep(
-    resolved: ResolvedStudy, block: Discovery, wanted: Faithfulness, scorings: list[Search]
-) -> SizeSweep:
-    metric = wanted.metric or block.objective or METHODS[block.method].usual_objective
+def _pools(
+    resolved: ResolvedStudy,
+    block: Discovery,
+    wanted: Faithfulness,
+    metric: str,
+    scorings: list[Search],
+) -> list[list[Ranking]]:
+    """What must reach the faithfulness: each cell or, as folds are small, each condition's mean."""
     all_draws = [scoring.train.draw for scoring in scorings]
-    draws = wanted.draws or [min(all_draws)]
+    draws = wanted.draws or (all_draws if resolved.has_folds else [min(all_draws)])
     if unknown := set(draws) - set(all_draws):
         raise InputError(f"faithfulness names draw {min(unknown)}, in which no edges are scored")
-    pools = []
+    pools = defaultdict(list)
     for scoring in scorings:
         condition, draw, _ = scoring.train
         if draw not in draws:
@@ -124,8 +147,9 @@ def _size_sweep(
                 f"faithfulness in {metric} needs a wrong answer for every validation prompt of "
                 f'condition {condition}, draw {draw}; its metric can also be "kl"'
             )
-        pools.append([Ranking(scoring.circuit | {"selection": block.selection}, whole)])
-    return SizeSweep(wanted.at_least, metric, pools, resolved.store)
+        pool = condition, scoring.circuit["seed"], None if resolved.has_folds else draw
+        pools[pool].append(Ranking(scoring.circuit | {"selection": block.selection}, whole))
+    return list(pools.values())
 
 
 def _model_on_validation(
@@ -157,6 +181,8 @@ def _searches_on(
     settings |= {name: getattr(block, name) for name in method.settings}
     if method.steps:
         settings["steps"] = block.steps or method.steps.usual(source.graph, settings)
+    if block.per_prompt:
+        settings["per_prompt_edges"] = block.per_prompt_edges
     if block.other_objective:
         settings["objective"] = block.other_objective
     shared: Row = {
@@ -191,6 +217,9 @@ def _searches_on(
         for scoring_seed in block.seed_of_each_run:
             seeded = {} if scoring_seed is None else {"seed": scoring_seed}
             scoring = search("score", kind="scored", **seeded)
+            if block.per_prompt:
+                of_all_cells = {"kind": "recorded", "condition": None, "draw": None}
+                scoring = replace(scoring, recorded=circuit_row(shared | of_all_cells))
             yield scoring
             yield from (scoring.selecting(size, block.selection) for size in sizes)
 

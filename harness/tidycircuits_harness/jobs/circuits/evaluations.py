@@ -1,6 +1,6 @@
 """Evaluating circuits on a test set."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -62,7 +62,7 @@ class Evaluation:
     def result(self, store: DiskStore, metric: str) -> float:
         return float(store.read_entry(self._metric(self.circuits[0], metric))["value"][0].as_py())
 
-    def work(self, *, first: bool = False) -> Work:
+    def work(self, *, first: bool = False, after: Sequence[str] = ()) -> Work:
         return Work(
             kind="evaluate",
             version=VERSION,
@@ -72,6 +72,7 @@ class Evaluation:
             model=self.source.label,
             label=self._label(),
             compared=["test_prompts"],
+            after=after,
             first=first,
         )
 

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import pyarrow as pa
 
 from tidycircuits_harness.jobs.circuits import derived
-from tidycircuits_harness.jobs.circuits.blocks import plan_searches
+from tidycircuits_harness.jobs.circuits.blocks import PlannedSearches, plan_searches
 from tidycircuits_harness.jobs.circuits.controls import PlannedControls, plan_controls
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
@@ -17,6 +18,8 @@ from tidycircuits_harness.jobs.circuits.rows import (
     read_mask,
     whole_model,
 )
+from tidycircuits_harness.jobs.circuits.searches import Search, recording_work
+from tidycircuits_harness.jobs.circuits.swaps import swap_work
 from tidycircuits_harness.jobs.work import ResolvedStudy, Work
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
@@ -49,16 +52,47 @@ def circuits_and_work(resolved: ResolvedStudy) -> tuple[list[Row], list[Work]]:
                 read_mask(resolved.store, source.graph, row)
         blocks = plan_controls(resolved, source, searches, circuits, stored)
         families = {family.name: family for block in blocks for family in block.derived}
-        evaluations = [*planned.validations, *_evaluations(resolved, source, circuits, blocks)]
-        distinct = {evaluation.makes: evaluation for evaluation in evaluations}
-        first = [baseline.makes for baseline in baselines(resolved, source)] if searches else []
+        recordings = _recordings(searches)
 
+        work += [recording_work(scorings, resolved.chunk) for scorings in recordings]
         work += [search.work(resolved.chunk) for search in searches]
         work += [family.work(stored=[]) for family in planned.trials]
+        work += [chosen.work() for chosen in planned.chosen]
         work += [family.work(jobs_of_family[name]) for name, family in families.items()]
-        work += [evaluation.work(first=makes in first) for makes, evaluation in distinct.items()]
+        on_tests = _evaluations(resolved, source, circuits, blocks)
+        work += _evaluation_work(resolved, source, planned, on_tests)
+        if resolved.study.swaps and recordings:
+            for chosen in planned.chosen:
+                work += swap_work(resolved, resolved.study.swaps, chosen, recordings[0])
         all_circuits += circuits
     return all_circuits, work
+
+
+def _recordings(searches: list[Search]) -> list[list[Search]]:
+    """The scorings that keep each prompt's scores, by the edges that they record."""
+    by_edges = defaultdict(list)
+    for search in searches:
+        if search.recorded:
+            by_edges[search.recorded["circuit_id"]].append(search)
+    return list(by_edges.values())
+
+
+def _evaluation_work(
+    resolved: ResolvedStudy,
+    source: ModelSource,
+    planned: PlannedSearches,
+    on_tests: Iterator[Evaluation],
+) -> Iterator[Work]:
+    """With folds, all but the first tests wait for the size, so that each set is prepared once."""
+    first = baselines(resolved, source) if planned.searches else []
+    if resolved.requires_ability:
+        first += [replace(whole, circuits=(empty_circuit(source),)) for whole in first]
+    go_first = {baseline.makes for baseline in first}
+    size_is_known = [entry for chosen in planned.chosen for entry in chosen.work().makes]
+    distinct = {evaluation.makes: evaluation for evaluation in (*planned.validations, *on_tests)}
+    for makes, evaluation in distinct.items():
+        waits = evaluation.test.split == "test" and makes not in go_first
+        yield evaluation.work(first=makes in go_first, after=size_is_known if waits else ())
 
 
 def baselines(resolved: ResolvedStudy, source: ModelSource) -> list[Evaluation]:

@@ -1,5 +1,6 @@
 """The jobs of a discovery method: searching for a circuit, scoring edges, and selecting some."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,13 +10,19 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from tidycircuits_harness.discovery.attribution import select
+from tidycircuits_harness.discovery.attribution import PromptWatcher, Scores, select
 from tidycircuits_harness.discovery.overfitting import PROMPTS_COMPARED, overfitting
 from tidycircuits_harness.discovery.ranking import MEANING_OF_RANKING
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher
 from tidycircuits_harness.discovery.stream import PROMPTS_PER_STEP, Pairs
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
 from tidycircuits_harness.jobs.circuits.cost import CostModel
+from tidycircuits_harness.jobs.circuits.per_prompt import (
+    LargestEdges,
+    PromptScores,
+    blind_sample,
+    recorded_entry,
+)
 from tidycircuits_harness.jobs.circuits.rows import (
     batches,
     edge_rows,
@@ -30,13 +37,14 @@ from tidycircuits_harness.jobs.circuits.rows import (
 )
 from tidycircuits_harness.jobs.circuits.sweep import Choice
 from tidycircuits_harness.jobs.session import Session
-from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work
+from tidycircuits_harness.jobs.work import Cost, Goal, Output, Work, no_cost
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.methods import METHODS, Method, MethodInput
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.store.circuits import Row, circuit_row, circuits_table
 from tidycircuits_schemas.tables import EDGES, SCORES
+from tidycircuits_schemas.tables.comparison import PROMPT_EDGES, PROMPT_SCORES
 
 SearchJob = Literal["discover", "score", "select"]
 
@@ -62,6 +70,7 @@ class Search:
     chosen: Choice | None = None  # how a sweep gives the threshold or the size
     controlled: bool = True  # whether [controls] applies to it
     held_out: HeldOut | None = None  # only for a warning, so no input of the job
+    recorded: Row | None = None  # for `score`, the edges whose scores are kept for each prompt
 
     @property
     def method(self) -> Method:
@@ -83,12 +92,15 @@ class Search:
             circuit=circuit_row(self.circuit | columns),
             scored=self.circuit,
             chosen=chosen,
+            recorded=None,
         )
 
     def work(self, chunk: int | None) -> Work:
         inputs = [model_entry(self.source), self.train.entry]
         if self.scored:
             inputs.append(scores_entry(self.scored))
+        if self.recorded:
+            inputs.append(recorded_entry(self.recorded))
         computes = {"discover": self._discover, "score": self._score, "select": self._select}
         return Work(
             kind=self.job,
@@ -118,22 +130,29 @@ class Search:
         return _without_checkpoint(output, session)
 
     def _score(self, session: Session) -> Output:
-        assert self.method.score
         graph = self.source.graph
         meaning = f"estimated {OBJECTIVES[self._objective].effect} from keeping the edge"
         if self.method.learns:
             meaning = MEANING_OF_RANKING
             session.drop_kept()
-        # If all prompts are prepared, it is for KL, so that the selections can share that.
-        scores = self.method.score(self._input(session, "kl"))
-        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
+        by_prompt = PromptScores(session.store, graph, self.recorded) if self.recorded else None
+        scores = self.edge_scores(session, by_prompt.add if by_prompt else None)
         constants = self.circuit | {"meaning": meaning}
         full = graph.full()
         tables = {
             "circuits": circuits_table([self.circuit]),
             "scores": edge_rows(SCORES, graph, constants, full, score=pa.array(scores[full])),
         }
+        if by_prompt:
+            tables[PROMPT_SCORES.name] = by_prompt.table(self.circuit, self.rows)
         return _without_checkpoint(Output(tables, f"{graph.n_edges()} edges scored"), session)
+
+    def edge_scores(self, session: Session, on_prompts: PromptWatcher | None) -> Scores:
+        assert self.method.score
+        # If all prompts are prepared, it is for KL, so that the selections can share that.
+        scores = self.method.score(self._input(session, "kl")._replace(on_prompts=on_prompts))
+        require_finite(torch.tensor([scores.sum()]), self.source.label, self.train, None)
+        return scores
 
     def _select(self, session: Session) -> Output:
         assert self.scored
@@ -212,6 +231,39 @@ class Search:
             "edges": edge_rows(EDGES, self.source.graph, self.circuit, keep),
         }
         return Output(tables, f"{keep.sum()} edges, KL {kl:.3f}", provenance)
+
+
+def recording_work(scorings: Sequence[Search], chunk: int | None) -> Work:
+    """Choose the edges whose scores these jobs keep for each prompt: all, unless they are many."""
+    first = scorings[0]
+    assert first.recorded
+    recorded = first.recorded
+    graph = first.source.graph
+    n_edges = first.settings["per_prompt_edges"]
+    must_cut = graph.n_edges() > n_edges
+    sample = blind_sample([scoring.rows for scoring in scorings])
+    pilot = replace(first, train=SetKey("of a pooled sample", 0, "train"), rows=sample)
+
+    def choose(session: Session) -> Output:
+        largest = LargestEdges(graph)
+        if must_cut:
+            pilot.edge_scores(session, largest.add)
+        edges = largest.table(recorded, n_edges)
+        tables = {"circuits": circuits_table([recorded]), PROMPT_EDGES.name: edges}
+        return Output(tables, f"{len(edges)} of {graph.n_edges()} edges")
+
+    settings = first.settings | recorded | {"prompts": None}
+    inputs = [model_entry(first.source), *(scoring.train.entry for scoring in scorings)]
+    return Work(
+        kind="record",
+        version=first.method.version,
+        goals=[Goal(recorded_entry(recorded), settings, inputs)],
+        compute=choose,
+        cost=pilot.work(chunk).cost if must_cut else no_cost,
+        model=first.source.label,
+        label=label(recorded),
+        dealt=True,
+    )
 
 
 def _without_checkpoint(output: Output, session: Session) -> Output:

@@ -7,13 +7,11 @@ from math import exp, factorial, log, prod, sqrt
 from statistics import fmean
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tidycircuits_harness.jobs.circuits.jobs import baselines
 from tidycircuits_harness.jobs.circuits.rows import edges_entry, twins
-from tidycircuits_harness.jobs.work import ResolvedStudy
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.circuits import Discovery
+from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_harness.tasks.prompts import Prompts, SetKey
 from tidycircuits_schemas.errors import first_few
 from tidycircuits_schemas.kinds.design_limits import (
@@ -22,7 +20,7 @@ from tidycircuits_schemas.kinds.design_limits import (
     MOST_COUNT_RATIO,
     MOST_SHARING,
 )
-from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, TWO_WAY_CHANCE
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.tables import PROMPTS
@@ -35,7 +33,7 @@ Design = dict[Cell, int | None]  # the most discovery prompts of each circuit, i
 # Circuits that agree in these columns get one verdict.
 _GROUP = ("model", "method", "variant", "threshold", "size", "selection", "seed")
 _MOST_GROUPS_NAMED = 3
-_LEAST_GAIN = 0.1  # in accuracy, over guessing
+_FEW_TO_LEARN_FROM = 128  # prompts
 _ONLY_GENUINE = "the verdict can be genuine, but neither phantom nor no_difference"
 
 
@@ -49,6 +47,8 @@ def shortfalls(
 
     The circuits of a `store` count too. With neither blocks nor a store, the task alone is judged.
     """
+    if "folds" in prompts.origin and any(block.per_prompt for block in blocks):
+        return list(_small_folds(blocks, prompts))
     most_tests = {source.label: source.test_prompts for source in models}
     designs = _planned(blocks, models, prompts.cells)
     if store:
@@ -81,30 +81,17 @@ def shortfalls(
     return notes
 
 
-def inabilities(resolved: ResolvedStudy, source: ModelSource) -> Iterator[str]:
-    """A sentence per condition on which the full model is hardly better than guessing."""
-    for baseline in baselines(resolved, source):
-        (entry,) = baseline.makes
-        if not resolved.store.owner(entry):
-            continue
-        outcomes = resolved.store.read_entry(entry)
-        two_way = pc.any(baseline.rows["two_way"]).as_py()
-        chance = TWO_WAY_CHANCE if two_way else 0
-        accuracy = pc.mean(outcomes["correct"]).as_py()
-        if accuracy >= chance + _LEAST_GAIN:
-            continue
-        sentence = (
-            f"{source.label} cannot do the task on condition {baseline.test.condition}: its "
-            f"accuracy is {accuracy:.0%} on {len(outcomes)} test prompts, so its circuits there "
-            "will explain little."
-        )
-        prefers = pc.mean(pc.greater(outcomes["logit_diff"], 0)).as_py() or 0
-        if not two_way and prefers > TWO_WAY_CHANCE + 2 * _LEAST_GAIN:
-            sentence += (
-                f" It does put the right answer above the wrong one in {prefers:.0%}; "
-                'scoring = "two-way" in [task] would count that.'
+def _small_folds(blocks: Sequence[Discovery], prompts: Prompts) -> Iterator[str]:
+    """The folds themselves were checked when they were dealt."""
+    fewest = min(len(rows) for key, rows in prompts.sets.items() if key.split == "train")
+    for method in dict.fromkeys(block.method for block in blocks):
+        if METHODS[method].learns and fewest < _FEW_TO_LEARN_FROM:
+            needed = _FEW_TO_LEARN_FROM * prompts.origin["folds"]
+            yield (
+                f"Warning: a fold has {fewest} prompts, and {method} tends to overfit on under "
+                f"{_FEW_TO_LEARN_FROM}, which takes {needed} a condition. The results still hold, "
+                "since they are on other prompts, but the circuits may be no better than eap-ig's"
             )
-        yield sentence
 
 
 def least_p_value(cells: Collection[Cell]) -> float:

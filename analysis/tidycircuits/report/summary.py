@@ -1,0 +1,82 @@
+"""The answer of a comparison, in a few lines."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from tidycircuits.core.design import matching
+from tidycircuits.core.groups import groups
+from tidycircuits.core.scale import faithfulness_in
+from tidycircuits.questions.analyzing import HOW_TO_GET, analyze
+from tidycircuits.questions.comparison import (
+    read_differences,
+    read_held_out,
+    read_noise,
+    read_stability,
+    read_swap,
+)
+from tidycircuits.store import StoreTables, as_store
+from tidycircuits_schemas.errors import InputError, counted, first_few
+from tidycircuits_schemas.store.circuits import Row
+from tidycircuits_schemas.store.folder import StoreLike
+
+_PAIRS_TOLD = 6
+_CONDITIONS_TOLD = 6
+_PAIR = ["condition_a", "condition_b"]
+_HEADLINES = {
+    "genuine": "genuine (the circuits are specialised)",
+    "phantom": "phantom (the edges differ, but neither circuit is specialised)",
+    "no_difference": "no difference (in function; none was detected in the edges)",
+    "inconclusive": "inconclusive",
+}
+
+
+def summary(store: StoreLike, *, margin: float | None = None) -> str:
+    """What `compare` prints: the circuits' size and faithfulness, and each pair's verdict.
+
+    Paragraphs have an empty line between them. The first line of each is its headline. `margin` is
+    that of `verdict`.
+    """
+    tables = as_store(store)
+    if tables.choices.is_empty() or tables.prompt_scores.is_empty():
+        raise InputError(f"{tables.path} holds no comparison; {HOW_TO_GET['prompt_scores']}")
+    choices = tables.choices.to_dicts()
+    paragraphs = [lines for choice in choices for lines in _of(tables, choice, margin)]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs)
+
+
+def _of(store: StoreTables, choice: Row, margin: float | None) -> Iterator[list[str]]:
+    own = {"model": choice["model"], "discovery": choice["method"], "variant": choice["variant"]}
+
+    def rows_of(analysis: str, *keys: str, **options: Any) -> pl.DataFrame:
+        rows = analyze(store, analysis, **options)
+        return matching(rows, {key: own[key] for key in keys if key in rows})
+
+    scored = store.prompt_scores.filter(model=choice["model"])
+    counts = [f"{key['condition']} ({len(rows)})" for key, rows in groups(scored, ["condition"])]
+    label = faithfulness_in(choice["metric"]).label
+    yield [
+        f"{choice['model']} on the prompts of {', '.join(first_few(counts, _CONDITIONS_TOLD))}",
+        f"Circuits are the best {counted(choice['size'], 'edge')} of {choice['method']}, less dead "
+        f"ends: the smallest size at which each condition's {label} reaches {choice['at_least']}.",
+        read_held_out(rows_of("held-out", *own)),
+    ]
+    if len(counts) == 1:
+        stability = read_stability(rows_of("edge-stability", "model"))
+        yield ["Stability", stability, *read_noise(rows_of("noise-overlap", "model")).splitlines()]
+        return
+
+    pairs = rows_of("pair-verdicts", *own, margin=margin)
+    pairs = pairs.sort("estimate", descending=True, nulls_last=True)
+    nodes = rows_of("node-differences", "model")
+    swaps = rows_of("swap", *own) if len(store.swaps) else None
+    for pair in pairs.head(_PAIRS_TOLD).to_dicts():
+        named = {name: pair[name] for name in _PAIR}
+        lines = [f"{' and '.join(named.values())}: {_HEADLINES[pair['verdict']]}", pair["reason"]]
+        lines.append(read_differences(matching(nodes, named)))
+        if swaps is not None and pair["verdict"] == "genuine":
+            lines.append(read_swap(matching(swaps, named)))
+        yield lines
+    if len(pairs) > _PAIRS_TOLD:
+        yield [f"{len(pairs) - _PAIRS_TOLD} pairs with smaller crossovers are in `pair-verdicts`"]

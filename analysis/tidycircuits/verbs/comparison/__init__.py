@@ -1,0 +1,1 @@
+"""Conditions within one data set, compared by each prompt's scores."""
