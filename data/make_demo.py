@@ -1,4 +1,4 @@
-"""Writes the demo's prompts: two kinds of copying, and subject-verb agreement.
+"""Writes the demo's prompts: subject-verb agreement with two kinds of subject, and copying.
 
     ./run python data/make_demo.py
 
@@ -10,12 +10,11 @@ import random
 
 from tidycircuits_data import demo_prompts
 
-N_PROMPTS = 150  # of each condition
+N_PROMPTS = 100  # of each condition
 
-NOUNS = """
-apple bank bell bird boat book bridge cake castle chair cloud coat door dog engine farm field flag
-forest garden hammer hill horse island key king lake lamp letter market mountain ocean road rock
-ship shirt snake song stone table tiger tower train tree wall wheel window
+PLACES = """
+beach border camp castle church city coast corner forest gate harbor hotel lake mountain ocean park
+river school square station town valley village
 """.split()  # noqa: SIM905
 VERBS = """
 accept agree allow arrive ask begin believe borrow bring build carry choose collect compare decide
@@ -26,29 +25,33 @@ PEOPLE = """
 actor author boy brother doctor driver farmer friend girl guard judge lawyer manager neighbor nurse
 officer painter pilot player poet singer sister soldier student teacher worker writer
 """.split()  # noqa: SIM905
-ADJECTIVES = ["angry", "best", "famous", "happy", "new", "old", "other", "quiet", "tall", "young"]
+THINGS = """
+bank boat book bridge chair door engine farm field flag garden hill house island lamp letter market
+road rock ship stone table tower train tree wall wheel window
+""".split()  # noqa: SIM905
+ADJECTIVES = ["best", "big", "famous", "first", "good", "last", "new", "old", "other", "small"]
 
 
-def copying(words, chance):
+def copying(chance):
     """A list is repeated up to its last word. The twin repeats nothing."""
-    *first, answer, a, b, c, wrong = chance.sample(words, 8)
+    *first, answer, a, b, c, wrong = chance.sample(VERBS, 8)
     start = " ".join(["", *first, answer, "."])
     return f"{start} {' '.join(first)}", f"{start} {a} {b} {c}", f" {answer}", f" {wrong}"
 
 
-def agreement(chance):
+def agreement(subjects, chance):
     """The twin's subject has the other number."""
-    start = f"I think that the {chance.choice(ADJECTIVES)} {chance.choice(PEOPLE)}"
-    place = f" near the {chance.choice(NOUNS)}"
-    return f"{start}s{place}", f"{start}{place}", " are", " is"
+    subject = f"the {chance.choice(ADJECTIVES)} {chance.choice(subjects)}"
+    singular = f"Near the {chance.choice(PLACES)}, {subject}"
+    return f"{singular}s", singular, " are", " is"
 
 
 def main():
     chance = random.Random(0)
     makers = {
-        "copy-nouns": lambda: copying(NOUNS, chance),
-        "copy-verbs": lambda: copying(VERBS, chance),
-        "agreement": lambda: agreement(chance),
+        "people": lambda: agreement(PEOPLE, chance),
+        "things": lambda: agreement(THINGS, chance),
+        "copying": lambda: copying(chance),
     }
     with demo_prompts().open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")

@@ -10,7 +10,9 @@ from tidycircuits_cli.registry import PAIRS, Commands, run_flags
 from tidycircuits_cli.studies import harness
 from tidycircuits_data import demo_prompts
 
-_WIDTH = 100
+_INDENTED = textwrap.TextWrapper(
+    100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+)
 
 
 def compare(
@@ -32,7 +34,7 @@ def compare(
     for headline, *lines in paragraphs:
         print(f"\n{headline}")
         for line in lines:
-            print(textwrap.fill(line, _WIDTH, initial_indent="  ", subsequent_indent="  "))
+            print(_INDENTED.fill(line))
     sys.stdout.flush()
     tc.write_report(opened, output)
     print(f"\nWrote {output}", file=sys.stderr)

@@ -1,6 +1,6 @@
 """The store on disk: a format version, and one folder per finished job."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -64,14 +64,25 @@ class DiskStore:
         return _each_circuit_once(rows) if table is CIRCUITS else rows
 
     def read_entry(self, entry: str) -> pa.Table:
+        (rows,) = self.read_entries([entry])
+        return rows
+
+    def read_entries(self, entries: Iterable[str]) -> Iterator[pa.Table]:
+        """Each one's rows. A part that holds several of them is read once."""
         import pyarrow.compute as pc
 
-        name, key = entry_key(entry)
-        job = self._owners[entry]
-        rows = job.read(name) if name in job.n_rows else TABLES[name].empty()
-        for column, value in key.items():
-            rows = rows.filter(pc.field(column) == value)
-        return rows
+        parts: dict[tuple[Path, str], pa.Table] = {}
+        for entry in entries:
+            name, key = entry_key(entry)
+            job = self._owners[entry]
+            if (job.folder, name) not in parts:
+                has_part = name in job.n_rows
+                parts[job.folder, name] = job.read(name) if has_part else TABLES[name].empty()
+            rows = parts[job.folder, name]
+            for column, value in key.items():
+                values = rows[column]
+                rows = rows.filter(values.is_null() if value is None else pc.equal(values, value))
+            yield rows
 
     def name(self, entry: str) -> str:
         """An entry that the store holds, in words."""

@@ -15,7 +15,12 @@ from tidycircuits_harness.jobs.circuits.derived import CircuitFamily
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
 from tidycircuits_harness.jobs.circuits.rows import empty_circuit, whole_model
 from tidycircuits_harness.jobs.circuits.searches import HeldOut, Search, SearchJob
-from tidycircuits_harness.jobs.circuits.sizes import Ranking, SizeSweep
+from tidycircuits_harness.jobs.circuits.sizes import (
+    PRECISION,
+    PRECISION_OF_FOLDS,
+    Ranking,
+    SizeSweep,
+)
 from tidycircuits_harness.jobs.circuits.sweep import (
     Choice,
     choose_threshold,
@@ -89,7 +94,8 @@ def _add_faithful_sizes(
     scorings = [search for search in planned.searches if search.job == "score"]
     metric = wanted.metric or block.objective or METHODS[block.method].usual_objective
     pools = _pools(resolved, block, wanted, metric, scorings)
-    sweep = SizeSweep(wanted.at_least, metric, pools, resolved.store)
+    precision = PRECISION_OF_FOLDS if resolved.has_folds else PRECISION
+    sweep = SizeSweep(wanted.at_least, metric, pools, resolved.store, precision)
     planned.trials = sweep.families()
     planned.validations = sweep.evaluations()
 

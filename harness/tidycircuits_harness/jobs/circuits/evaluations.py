@@ -60,7 +60,12 @@ class Evaluation:
         return any(owner and owner.recipe.is_import for owner in owners)
 
     def result(self, store: DiskStore, metric: str) -> float:
-        return float(store.read_entry(self._metric(self.circuits[0], metric))["value"][0].as_py())
+        (value,) = self.results(store, metric)
+        return value
+
+    def results(self, store: DiskStore, metric: str) -> list[float]:
+        entries = [self._metric(circuit, metric) for circuit in self.circuits]
+        return [rows["value"][0].as_py() for rows in store.read_entries(entries)]
 
     def work(self, *, first: bool = False, after: Sequence[str] = ()) -> Work:
         return Work(

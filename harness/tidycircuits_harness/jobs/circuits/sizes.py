@@ -7,7 +7,9 @@ do not is missed.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tidycircuits_harness.jobs.circuits.derived import CircuitFamily, cuts
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
@@ -19,7 +21,8 @@ from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.store.disk import DiskStore
 
 _PARTS = 8  # into which a round cuts the gap that is left
-_PRECISION = 0.02  # the sweep ends when that gap is at most this share of the size
+PRECISION = 0.02  # the sweep ends when that gap is at most this share of the size
+PRECISION_OF_FOLDS = 1 / _PARTS  # their few validation prompts cannot tell closer sizes apart
 _ROUNDING = 1e-5  # what float32 leaves of a difference that should be 0
 
 
@@ -45,11 +48,17 @@ class SizeSweep:
     """Each of the `pools` must reach the faithfulness, in the mean over its rankings."""
 
     def __init__(
-        self, at_least: float, metric: str, pools: Sequence[Sequence[Ranking]], store: DiskStore
+        self,
+        at_least: float,
+        metric: str,
+        pools: Sequence[Sequence[Ranking]],
+        store: DiskStore,
+        precision: float,
     ) -> None:
         self._at_least = at_least
         self._metric = metric
         self._pools = pools
+        self._precision = precision
         self._store = store
         self._rankings = [ranking for pool in pools for ranking in pool]
         self._source = self._rankings[0].whole.source
@@ -79,20 +88,21 @@ class SizeSweep:
             self._rounds.append(sizes)
             if not are_stored(self.evaluations(), self._store):
                 return None
-            for size in sizes:
-                if min(self._faithfulness(pool, size) for pool in self._pools) >= self._at_least:
+            reached = np.array([self._faithfulness(pool, sizes) for pool in self._pools])
+            for size, least in zip(sizes, reached.min(0), strict=True):
+                if least >= self._at_least:
                     enough = size
                     break
                 too_small = size
-            sizes = _sizes_between(too_small, enough)
+            sizes = _sizes_between(too_small, enough, self._precision)
         if enough == n_edges:
             raise self._out_of_reach(too_small)
         return enough
 
-    def _faithfulness(self, pool: Sequence[Ranking], size: int) -> float:
+    def _faithfulness(self, pool: Sequence[Ranking], sizes: list[int]) -> NDArray[np.float64]:
         metric = self._metric
-        whole = self._mean([ranking.whole for ranking in pool])
-        empty = self._mean([ranking.empty for ranking in pool])
+        (whole,) = self._means([ranking.whole for ranking in pool])
+        (empty,) = self._means([ranking.empty for ranking in pool])
         if METRIC_NAMED[metric].sign * (whole - empty) <= _ROUNDING:
             test = pool[0].whole.test
             draw = f", draw {test.draw}" if len(pool) == 1 else ""
@@ -102,24 +112,27 @@ class SizeSweep:
                 f"which is no better than the empty circuit's {empty:.3g}. Give a size, or another "
                 "metric"
             )
-        return (self._mean([ranking.trial([size]) for ranking in pool]) - empty) / (whole - empty)
+        of_sizes = self._means([ranking.trial(sizes) for ranking in pool])
+        return np.asarray((of_sizes - empty) / (whole - empty))
 
-    def _mean(self, evaluations: Sequence[Evaluation]) -> float:
-        return fmean(evaluation.result(self._store, self._metric) for evaluation in evaluations)
+    def _means(self, evaluations: Sequence[Evaluation]) -> NDArray[np.float64]:
+        """For each place in their families, the mean over the evaluations."""
+        results = [evaluation.results(self._store, self._metric) for evaluation in evaluations]
+        return np.asarray(np.mean(results, axis=0))
 
     def _out_of_reach(self, size: int) -> InputError:
-        worst = min(self._pools, key=lambda pool: self._faithfulness(pool, size))
+        worst = min(self._pools, key=lambda pool: self._faithfulness(pool, [size])[0])
         return InputError(
             f"for {self._source.label}, no size short of all {self._source.graph.n_edges()} edges "
             f"gives a faithfulness of {self._at_least} in {self._metric}: with {size} edges, "
             f"condition {worst[0].whole.test.condition} has "
-            f"{self._faithfulness(worst, size):.6g}. Ask for less, or give a size; the scores are "
-            "stored"
+            f"{self._faithfulness(worst, [size])[0]:.6g}. Ask for less, or give a size; the "
+            "scores are stored"
         )
 
 
-def _sizes_between(low: int, high: int) -> list[int]:
+def _sizes_between(low: int, high: int, precision: float) -> list[int]:
     """Evenly spaced, or none if the two are close enough."""
-    if high - low <= _PRECISION * high:
+    if high - low <= precision * high:
         return []
     return sorted({low + (high - low) * part // _PARTS for part in range(1, _PARTS)} - {low})
