@@ -17,6 +17,7 @@ import polars as pl
 from tabulate import tabulate
 
 import tidycircuits as tc
+from tidycircuits.core.scale import faithfulness_in
 from tidycircuits_harness import extract
 from tidycircuits_harness.discovery.attribution import select
 from tidycircuits_harness.jobs.circuits.rows import read_scores
@@ -29,6 +30,7 @@ KEPT_EDGES = [32, 64, 162, 324]
 N_TEST = 200
 PEER_PROMPTS = 256
 BRIEF_STEPS = 110  # which take no longer than EAP-IG does
+CURVES_ONLY = "[controls]\ncurve = true\n"
 
 
 class Task(NamedTuple):
@@ -151,6 +153,7 @@ def main():
     parser.add_argument("reference", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("task", choices=TASKS)
+    parser.add_argument("--areas", action="store_true", help="also give MIB's CPR and CMD")
     options = parser.parse_args()
     runs = Runs(options.reference, options.work.resolve(), options.task)
     task = runs.task
@@ -169,6 +172,9 @@ def main():
     runs.extract(peers, task.twin)
     if task.other_twin:
         runs.extract([], task.other_twin)
+    if options.areas:
+        with_curves = [blocks[0], peer(task.difference, max(KEPT_EDGES))]
+        runs.extract([*with_curves, CURVES_ONLY], task.twin)
 
     store = tc.open(runs.store)
     scorings = [job for job in store.jobs if job["kind"] == "score"]
@@ -180,6 +186,9 @@ def main():
     for twin in filter(None, (task.twin, task.other_twin)):
         show(f"With the twin {twin}", at_equal_sizes(results(store, twin), task.difference))
     show("Known heads in nested's circuits", list(heads_found(store, task.known_heads)))
+    if options.areas:
+        areas = tc.analyze(store, "curve-areas", metric=faithfulness_in(task.difference).name)
+        show("MIB's areas", areas.select("discovery", "term", "estimate").to_dicts())
 
 
 if __name__ == "__main__":

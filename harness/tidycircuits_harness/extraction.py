@@ -16,7 +16,7 @@ from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.running.bundles import Bundle, Stages
 from tidycircuits_harness.running.devices import device_names, launch_on
 from tidycircuits_harness.running.forecast import forecast, require_room
-from tidycircuits_harness.running.local import do_as_one, do_in_turn, progress_printer, warn
+from tidycircuits_harness.running.local import do_in_stages, do_in_turn, progress_printer, warn
 from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
@@ -77,7 +77,7 @@ def extract(
 
     n_kept = plan.prepare_store(may_replace=replace)
     # Folds make hundreds of short jobs, which need no line each.
-    do_here = do_as_one if plan.resolved.has_folds else do_in_turn
+    do_here = partial(do_in_stages, said=set()) if plan.resolved.has_folds else do_in_turn
     _work_off(plan, share, partial(do_here, plan, session, bars=progress), stages)
     n_written = len(disk.jobs) - n_kept
     _conclude(plan, n_written, share, say)

@@ -23,10 +23,11 @@ from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName, SquaredGap
 from tidycircuits_schemas.graph import Graph
 
+USUAL_STEPS = 240
 _FIRST_PROMPTS = 24  # from which EAP-IG gives the ranking to start from
 _FIRST_POINTS = 4
-_RATE = 0.3
-_SHORT_RUN = 300  # steps; with fewer, the rate is higher
+_RATE = 0.145
+_TOP_SPEED = 4.0  # how many times as fast the merits at the top of the ranking move
 _MOMENTUM = 0.9
 _MEMORY = 0.99  # of squared gradients
 _SOFT_PART = 0.3  # of the steps; after it, the top k gets sharper
@@ -38,11 +39,6 @@ _SAMPLED_TOKENS = 4096
 _BISECTIONS = 30
 _STEPS_PER_CHECKPOINT = 16
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly over [0, 1), however many are taken
-
-
-def usual_steps(graph: Graph) -> int:
-    """A larger graph needs more, though far from in proportion."""
-    return round(70 * math.pow(graph.n_edges(), 0.2))
 
 
 def sizes_learned(graph: Graph) -> tuple[float, float]:
@@ -58,27 +54,26 @@ def nested(
     *,
     objective: ObjectiveName = "kl",
     seed: int = 0,
-    steps: int | None = None,
+    steps: int = USUAL_STEPS,
     chunk: int | None = None,
     start: Checkpoint | None = None,
     watcher: Watcher = UNWATCHED,
 ) -> Scores:
     """Scores whose order is the ranking. The `seed` deals out the prompts and the sizes."""
     graph = model.graph
-    n_steps = steps or usual_steps(graph)
-    stream = PromptStream(model, pairs, n_steps, seed, chunk)
+    stream = PromptStream(model, pairs, steps, seed, chunk)
     least, most = sizes_learned(graph)
-    first_place, *jitters = np.random.RandomState([seed, 1]).random_sample(1 + n_steps)
+    first_place, *jitters = np.random.RandomState([seed, 1]).random_sample(1 + steps)
     start = start or _first_guess(model, stream.sample(_FIRST_PROMPTS), objective, chunk)
     ranking = _Ranking(model, start)
 
-    for step in range(start.step, n_steps):
+    for step in range(start.step, steps):
         size = least * (most / least) ** ((first_place + step * _GOLDEN) % 1)
-        margins = ranking.margins(size, _sharpness(step / n_steps))
+        margins = ranking.margins(size, _sharpness(step / steps))
         weights = ranking.as_mask(margins.sigmoid())
         gradient = loss_gradient(model, stream.at(step), weights, objective, jitters[step])
-        ranking.descend(margins, gradient, _rate(step, n_steps), step)
-        watcher.on_progress((step + 1) / n_steps)
+        ranking.descend(margins, gradient, _rate(step, steps), step)
+        watcher.on_progress((step + 1) / steps)
         if (step + 1) % _STEPS_PER_CHECKPOINT == 0:
             watcher.on_checkpoint(Checkpoint(ranking.state.cpu().numpy().copy(), step + 1))
     return ranking_scores(graph, ranking.as_mask(ranking.merits).double().cpu().numpy())
@@ -97,8 +92,9 @@ def _first_guess(
         integrate="inputs-mib",
         steps=_FIRST_POINTS,
     )
-    merits = ranking_scores(model.graph, np.abs(effects))[model.graph.full()]
-    return Checkpoint(np.stack([merits, np.zeros_like(merits), np.zeros_like(merits)]), 0)
+    of_edges = ranking_scores(model.graph, np.abs(effects))[model.graph.full()]
+    terms = np.concatenate([of_edges, np.zeros(sum(effects.shape))])
+    return Checkpoint(np.stack([terms, np.zeros_like(terms), np.zeros_like(terms)]), 0)
 
 
 def _sharpness(done: float) -> float:
@@ -107,20 +103,31 @@ def _sharpness(done: float) -> float:
 
 
 def _rate(step: int, n_steps: int) -> float:
-    """It falls to 0 over the second half."""
-    highest = _RATE * max(1, math.sqrt(_SHORT_RUN / n_steps))
+    """It is higher in a short run, and falls to 0 over the second half."""
+    highest = _RATE * max(1, math.sqrt(USUAL_STEPS / n_steps))
     return highest * min(1, 2 * (1 - step / n_steps))
 
 
 class _Ranking:
-    """A merit for each edge, with Adam's two averages of its gradient."""
+    """An edge's merit is the sum of three terms: its own, its destination's and its source's.
+
+    What a step shows of one edge is mostly noise. A node's term learns from all its edges at once,
+    and so finds the nodes that matter in few steps. The state is the terms, in that order, and
+    Adam's two averages of their gradient.
+    """
 
     def __init__(self, model: Model, start: Checkpoint) -> None:
         full = model.graph.full()
         self._shape = full.shape
         self._places = torch.tensor(np.flatnonzero(full), device=model.embed.device)
+        self._top_size = math.sqrt(math.prod(sizes_learned(model.graph)))
         self.state = torch.tensor(start.state).to(model.embed)
-        self.merits, self._mean, self._mean_square = self.state
+        self._terms, self._mean, self._mean_square = self.state
+
+    @property
+    def merits(self) -> Tensor:
+        own, of_destinations, of_sources = self._terms.split([len(self._places), *self._shape])
+        return own + (of_destinations[:, None] + of_sources).flatten()[self._places]
 
     def as_mask(self, values: Tensor) -> Tensor:
         flat = values.new_zeros(math.prod(self._shape))
@@ -143,12 +150,19 @@ class _Ranking:
         soft = (margins / _WIDENING).sigmoid()
         nearness = soft * (1 - soft)
         gradient = nearness * (gradient - (nearness * gradient).sum() / nearness.sum())
+        by_ends = self.as_mask(gradient)
+        gradient = torch.cat([gradient, by_ends.sum(1), by_ends.sum(0)])
 
         self._mean.lerp_(gradient, 1 - _MOMENTUM)
         self._mean_square.lerp_(gradient.square(), 1 - _MEMORY)
         mean = self._mean / (1 - _MOMENTUM ** (step + 1))
         mean_square = self._mean_square / (1 - _MEMORY ** (step + 1))
-        self.merits -= rate * mean / (mean_square.sqrt() + _TINY)
+        change = rate * mean / (mean_square.sqrt() + _TINY)
+
+        # Small circuits turn on single edges, which must be able to part from their nodes.
+        in_top = self.margins(self._top_size, sharpness=1).sigmoid()
+        change[: len(in_top)] *= 1 + (_TOP_SPEED - 1) * in_top
+        self._terms -= change
 
 
 def loss_gradient(

@@ -96,6 +96,7 @@ class Work:
     cost: Callable[[], Cost]
     model: str
     label: str  # its line of progress
+    stage: str | None = None  # the line that it shares with others, where jobs are many and short
     forecast_as: str | None = None  # its row in the dry run, if that is not its kind
     job_per_goal: bool = False  # each goal is committed as a job of its own
 

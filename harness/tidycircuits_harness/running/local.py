@@ -13,7 +13,7 @@ from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Work
 from tidycircuits_harness.running.forecast import cure, is_out_of_memory, require_room
 from tidycircuits_harness.running.plan import Plan
-from tidycircuits_schemas.errors import InputError, counted
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.ledger import Ledger, Undone
 
 Progress = Callable[[float], None]  # is told the share that is done
@@ -44,20 +44,19 @@ def do_in_turn(
             session.say(f"{name}: {summary} ({time.perf_counter() - started:.0f} s)")
 
 
-def do_as_one(plan: Plan, session: Session, works: Sequence[Work], bars: bool) -> None:
-    """`do_in_turn` with one bar and one line for each stretch of work of the same kind."""
-    for group, stretch in groupby(works, lambda work: work.group):
+def do_in_stages(
+    plan: Plan, session: Session, works: Sequence[Work], bars: bool, *, said: set[str]
+) -> None:
+    """`do_in_turn` with a bar for each stage, and a line for each that is not yet in `said`."""
+    for stage, stretch in groupby(works, lambda work: work.stage):
         alike = list(stretch)
-        started = time.perf_counter()
-        n_done = 0
-        with _bar(group, bars) as show:
+        if stage and stage not in said and any(map(plan.is_ready, alike)):
+            session.say(stage)
+            said.add(stage)
+        with _bar("", bars and stage in said) as show:
             for i, work in enumerate(alike):
                 part = nullcontext(partial(_show_part, show, i, len(alike)))
-                if _do_if_ready(plan, session, work, part, go_on=False) is not None:
-                    n_done += 1
-        seconds = time.perf_counter() - started
-        if n_done and seconds >= 1:
-            session.say(f"{group}: {counted(n_done, 'job')} ({seconds:.0f} s)")
+                _do_if_ready(plan, session, work, part, go_on=False)
 
 
 def _show_part(show: Progress, n_before: int, n_parts: int, fraction: float) -> None:

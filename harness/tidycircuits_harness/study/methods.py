@@ -13,7 +13,7 @@ import pyarrow as pa
 from tidycircuits_harness.discovery.acdc import acdc
 from tidycircuits_harness.discovery.attribution import PromptWatcher, Scores, attribute
 from tidycircuits_harness.discovery.fast import acdc_fast, sketches_for
-from tidycircuits_harness.discovery.nested import nested, usual_steps
+from tidycircuits_harness.discovery.nested import USUAL_STEPS, nested
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher, edge_order
 from tidycircuits_harness.discovery.stream import PROMPTS_PER_STEP, Pairs
 from tidycircuits_harness.engine.model import Model
@@ -253,7 +253,7 @@ METHODS = {
             effort=_nested_effort,
             learns=True,
             settings=("steps",),
-            steps=Steps(lambda graph, settings: usual_steps(graph), most=100_000),
+            steps=Steps(lambda graph, settings: USUAL_STEPS, most=100_000),
         ),
         Method(
             name="auto-circuit",

@@ -18,7 +18,8 @@ from tidycircuits_schemas.errors import InputError, counted, option
 MOST_CONDITIONS = 20  # each circuit is tested on all of them
 _LEAST_PER_FOLD = 4
 _ENOUGH = 150  # prompts a condition, with which equivalence can usually be shown
-_MOST_COMPARED = 2000  # prompts, in the search for templates
+_LEAST_COMPARED, _MOST_COMPARED = 20, 2000  # prompts, in the search for templates
+_NEARLY_ALL = 0.8
 
 
 class Placement(NamedTuple):
@@ -85,32 +86,37 @@ def _check_counts(
         )
 
 
-def dependence_warning(twins: Sequence[Twins], n_conditions: int, n_groups: int) -> str | None:
-    """If the prompts are near copies of far fewer than the `n_groups` that count as independent.
+def dependence_warning(
+    twins: Sequence[Twins], conditions: Sequence[str], groups: Sequence[Sequence[int]]
+) -> str | None:
+    """If the `groups`, which count as independent, are near copies of far fewer prompts.
 
-    One template a condition is no cause: its prompts are an independent sample of that template.
+    A condition's only template is no cause: its prompts are an independent sample of that template.
     """
-    cleans = sorted({clean for clean, _ in twins}, key=hash)[:_MOST_COMPARED]
-    n_families = _count_families(cleans)
-    if not n_conditions < n_families <= min(len(cleans), n_groups) / 2:
+    rows = [group[0] for group in groups[:_MOST_COMPARED]]  # they are shuffled
+    families = _families([twins[row][0] for row in rows])
+    n_rows = Counter(conditions[row] for row in rows)
+    n_members = Counter(zip(families, (conditions[row] for row in rows), strict=True))
+    sole = {one for (one, name), n in n_members.items() if n >= _NEARLY_ALL * n_rows[name]}
+    others = [family for family in families if family not in sole]
+    if len(others) < _LEAST_COMPARED or len(set(others)) > len(others) / 2:
         return None
     column = advice(in_study='group = "NAME" in [task]', in_compare=option("group"))
     return (
-        f"Warning: the prompts look like variants of about {n_families} templates or matched "
-        "sets, but count as independent, so differences between those may pass for differences "
-        f"between conditions; name their column with {column}"
+        f"Warning: the prompts look like variants of about {len(set(families))} templates or "
+        "matched sets, but count as independent, so differences between those may pass for "
+        f"differences between conditions; name their column with {column}"
     )
 
 
-def _count_families(prompts: Sequence[tuple[int, ...]]) -> int:
-    """Two prompts of one length are of a family if most of their tokens agree."""
+def _families(prompts: Sequence[tuple[int, ...]]) -> list[int]:
+    """Numbered. Two prompts of one length are of a family if most of their tokens agree."""
     import networkx as nx
 
-    n_families = 0
+    family = nx.utils.UnionFind()
     for length in set(map(len, prompts)):
-        tokens = np.array([prompt for prompt in prompts if len(prompt) == length])
-        family = nx.utils.UnionFind(range(len(tokens)))
+        places = np.flatnonzero([len(prompt) == length for prompt in prompts])
+        tokens = np.array([prompts[i] for i in places])
         for prompt in tokens:
-            family.union(*np.flatnonzero((tokens == prompt).mean(1) > 0.5).tolist())
-        n_families += len(list(family.to_sets()))
-    return n_families
+            family.union(*places[(tokens == prompt).mean(1) > 0.5].tolist())
+    return [family[i] for i in range(len(prompts))]

@@ -115,7 +115,7 @@ def _in_folds(rows: list[FileRow], task: TaskSection, n_folds: int) -> _Design:
                 "rows that repeat or mirror each other count as one, so the "
                 f"{len(rows):,} rows are {len(groups):,} units"
             )
-        if warning := dependence_warning(_twins(rows), len(set(conditions)), len(groups)):
+        if warning := dependence_warning(_twins(rows), conditions, groups):
             notes.append(warning)
 
     placed = list(placements(fold_of, n_folds))

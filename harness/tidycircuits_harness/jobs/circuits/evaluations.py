@@ -35,6 +35,7 @@ from tidycircuits_schemas.store.entries import entry_name
 from tidycircuits_schemas.tables import METRIC_SOURCES, METRICS, OUTCOMES
 
 VERSION = 1  # raise it when a change gives other outcomes or metrics
+_STAGES = {"validation": "Choosing their size", "test": "Testing them on unseen prompts"}
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Evaluation:
             cost=lambda: self.costs.evaluation(len(self.circuits), self.ablation),
             model=self.source.label,
             label=self._label(),
+            stage="Trying the model on the task" if first else _STAGES.get(self.test.split),
             compared=["test_prompts"],
             after=after,
             first=first,

@@ -110,6 +110,7 @@ class Search:
             cost=partial(self._cost, chunk),
             model=self.source.label,
             label=label(self.circuit),
+            stage=f"Finding circuits with {self.method.name}",
             forecast_as="select" if self.job == "select" else self.method.name,
             after=self.chosen.waits_for if self.chosen else (),
             dealt=self.job != "select",
@@ -262,6 +263,7 @@ def recording_work(scorings: Sequence[Search], chunk: int | None) -> Work:
         cost=pilot.work(chunk).cost if must_cut else no_cost,
         model=first.source.label,
         label=label(recorded),
+        stage="Choosing the edges to record" if must_cut else None,
         dealt=True,
     )
 

@@ -94,6 +94,7 @@ class _DrawSwaps:
             cost=self._cost,
             model=source.label,
             label=f"{label(first.circuit | {'condition': None})}, swaps",
+            stage="Swapping the edges that differ",
             compared=list(settings),
         )
 
