@@ -8,6 +8,9 @@ over draws, which is widened in three ways and never narrowed:
 - A prompt that several draws share moves them all together, which their spread cannot show.
 - Near a limit of its range, a score varies less the closer it is. Draws that happen to lie close
   to the limit then understate both the loss and its spread, so that side reaches further.
+
+Where the draws are folds of one data set, each prompt both finds a circuit and tests the others.
+The two errors can then move together, and a few folds cannot tell how far. So their reaches add.
 """
 
 from collections.abc import Sequence
@@ -44,6 +47,7 @@ class Loss(NamedTuple):
     room: Room
     counted: bool = True  # if not, `noise` is what one prompt a set would give
     by_unit: Floats | None = None  # of `terms_of_units`, if the prompts come in groups
+    in_folds: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,11 @@ class Contrast:
     draw_variance: float  # of one draw's value
     noise: PromptNoise
     tilt: float = 0.0  # by what share the variance would grow for each unit that the mean rose
+    in_folds: bool = False
 
     @property
     def std_error(self) -> float:
-        over_draws = self.draw_variance / self.n_draws + self.noise.shared
+        over_draws = self._together(self.draw_variance / self.n_draws, self.noise.shared)
         return float(np.sqrt(np.maximum(over_draws, self.noise.total + self.noise.unseen)))
 
     def lower(self, alpha: float) -> float:
@@ -79,12 +84,17 @@ class Contrast:
         # Each variance keeps its own t, after Cochran and Cox: pooled degrees of freedom are too
         # many when there are two or three draws.
         from_draws = t_draws**2 * self.draw_variance / self.n_draws
-        from_draws += t_prompts**2 * self.noise.shared
+        from_draws = self._together(from_draws, t_prompts**2 * self.noise.shared)
         squared = np.maximum(from_draws, t_prompts**2 * (self.noise.total + self.noise.unseen))
         # As in Wilson's interval, the variance is taken at the bound: x² = squared (1 + tilt x).
         half = squared * np.maximum(tilt, 0) / 2
         reach: float = half + np.sqrt(half**2 + squared)
         return reach
+
+    def _together(self, one: float, other: float) -> float:
+        """The variance of a sum: of independent terms, or the most that it can be."""
+        covariance: float = np.sqrt(one * other) if self.in_folds else 0
+        return one + other + 2 * covariance
 
     def with_draws(self, n_draws: int) -> "Contrast":
         """A crossover with the same estimate and spread, after adding draws of new prompts."""
@@ -118,7 +128,8 @@ def mean_of(losses: Sequence[Loss]) -> Contrast:
         noise = PromptNoise(shared=noise.shared)  # the draws do vary, so they can speak
     estimate = round(float(by_draw.mean()), 12) + 0.0  # adding 0 turns -0 into 0
     tilt = tilt_of([loss.room for loss in losses])
-    return Contrast(estimate, len(by_draw), float(by_draw.var(ddof=1)), noise, tilt)
+    draw_variance = float(by_draw.var(ddof=1))
+    return Contrast(estimate, len(by_draw), draw_variance, noise, tilt, losses[0].in_folds)
 
 
 def room_of(own: float, other: float, limits: Limits, n_prompts: float) -> Room:

@@ -39,6 +39,7 @@ class ScoresByPrompt:
     def __init__(self, rows: pl.DataFrame, prompt_edges: Frame) -> None:
         refuse_repeats(rows, [*CELL, "prompt"])
         listed = with_defaults(require(prompt_edges, ["position", "src", "dst"]), PROMPT_EDGES)
+        listed = listed if "port" in listed else listed.with_columns(port=pl.lit("joint"))
         listed = matching(listed, rows.select(OF_SCORES).row(0, named=True))
         self.edges = listed.sort("position").select(EDGE)
         self._rows = {key["condition"]: part for key, part in groups(rows, ["condition"])}

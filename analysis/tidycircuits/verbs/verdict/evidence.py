@@ -136,7 +136,7 @@ class Evidence:
             total, shared = self._bounded_noise(others, t, draws, distinct)
         n_prompts = max(np.nan_to_num(counts, nan=1).sum() * distinct, 1)
         noise = PromptNoise(total, shared, unseen_variance(n_prompts, self.span(t)), n_prompts)
-        return Loss(by_draw, noise, Room(), not np.isnan(counts).any(), by_unit)
+        return Loss(by_draw, noise, Room(), not np.isnan(counts).any(), by_unit, self.in_folds)
 
     def differences(self, others: Sequence[int], t: int, draws: Ints) -> Floats | None:
         """That loss on each prompt [draw, place], if every one of the draws has outcomes."""
