@@ -8,6 +8,7 @@ Each measurement runs in a process of its own, so that its peak memory is its ow
 import argparse
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from itertools import combinations, islice
@@ -82,6 +83,37 @@ def many_models(n_models):
     return len(edges), time.perf_counter() - started, peak_gb()
 
 
+def scores_of_prompts(n_prompts, n_edges):
+    """Two conditions on the first edges of GPT-2's graph, with heavy-tailed sizes."""
+    from tidycircuits.core.shapes import every_edge
+
+    edges = every_edge(known_graph("gpt2"), True).head(n_edges).with_row_index("position")
+    random = np.random.default_rng(0)
+    vectors = random.standard_normal((2 * n_prompts, n_edges), dtype=np.float32)
+    vectors += 1
+    vectors *= random.lognormal(0, 2, n_edges).astype(np.float32)
+    rows = pl.DataFrame({"total": [np.abs(vector).sum() for vector in vectors], "vector": vectors})
+    rows = rows.with_row_index("prompt").with_columns(
+        pl.col("vector").arr.to_list(),
+        condition=(pl.col("prompt") % 2).cast(pl.String),
+        unit=pl.col("prompt").cast(pl.String),
+        draw=1,
+    )
+    return rows, edges.select("position", "src", "dst", "port")
+
+
+def comparison(n_edges):
+    import tidycircuits as tc
+
+    tables = scores_of_prompts(1000, n_edges)
+    started = time.perf_counter()
+    for verb in (tc.score_structure, tc.edge_differences, tc.node_differences):
+        assert verb(*tables, n_permutations=999)["p_value"].count()
+    assert "torch" not in sys.modules
+    seconds = time.perf_counter() - started
+    return f"2 x 1,000 prompts on {n_edges:,} edges: {seconds:.1f} s, {peak_gb():.2f} GB"
+
+
 def in_fresh_process(function, *arguments):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         return pool.apply(function, arguments)
@@ -103,6 +135,8 @@ def main():
         in_fresh_process(make_store, Path(folder), reference)
         print(in_fresh_process(report, Path(folder)), flush=True)
     print(in_fresh_process(all_pairs), flush=True)
+    for n_edges in (4096, 32_491):  # as a study keeps by default, and all
+        print(in_fresh_process(comparison, n_edges), flush=True)
     small, large = (in_fresh_process(many_models, n) for n in (20, 200))
     for n, (rows, seconds, memory) in ((20, small), (200, large)):
         print(

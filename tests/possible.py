@@ -16,14 +16,14 @@ _NAMES = {
         sharing:into_heads stability anatomy agreement bimodality random:percentile power
         conditions:difference variance kendall kruskal effect-size:cles token-profile
         purity probe selectivity sparsity lens convergence attribution:attention_share attention
-        universality copy-score interchange das dissociation mdl-fidelity
+        universality copy-score interchange das dissociation mdl-fidelity edge-stability noise-overlap
     """,
     SIGNED: """
         jaccard:gap jaccard-by-component:gap jaccard-by-layer:gap noise-floor overlap-trend:slope
         agreement:kappa conditions:trend simpson simpson-representation clusters mantel
         mann-whitney wilcoxon jonckheere spearman effect-size:rank_biserial
         probe:excess rsa cka cka-circuits cka-layers selectivity-preserved
-        interchange:gap das:excess dissociation:cost
+        interchange:gap das:excess dissociation:cost score-structure
     """,
     SIZE: """
         size hubs sharing core:core_edges self-overlap:spread anatomy:n_edges anatomy:active_heads

@@ -16,7 +16,7 @@ from tidycircuits_harness.study.reading import checked_sections
 from tidycircuits_harness.tasks.advice import advising_compare
 from tidycircuits_harness.tasks.file_tokens import RULES
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
-from tidycircuits_schemas.errors import InputError, option, suggest
+from tidycircuits_schemas.errors import InputError, argument_or_flag, option, suggest
 from tidycircuits_schemas.reading.text import read_text
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_key
@@ -79,6 +79,11 @@ def compare(
     _check_choice("metric", metric or _METRICS[0], _METRICS)
     if not 0 < faithfulness < 1:
         raise InputError(f"{option('faithfulness', faithfulness)}: give a fraction such as 0.85")
+    if most_prompts is not None and most_prompts < 1:
+        named = argument_or_flag(option("most_prompts", most_prompts), f"--prompts {most_prompts}")
+        raise InputError(f"{named}: give a whole number, from 1")
+    if seed < 0:
+        raise InputError(f"{option('seed', seed)}: give a whole number, from 0")
     check_chunk(chunk)
     if slurm is False:
         device_names(device)
@@ -161,20 +166,23 @@ def _discovery(method: str, metric: str, at_least: float) -> list[Document]:
 def _saved(document: Document, disk: DiskStore, replace: bool) -> Path:
     """Write the study into the store. Another one there, and its results, go only if `replace`."""
     path = disk.path / STUDY_FILE
-    if path.exists() and not _says_the_same(path, document):
+    claims = [entry for job in disk.jobs.values() for entry in job.claims]
+    of_task = [entry for entry in claims if entry_key(entry)[0] in ("prompts", "conditions")]
+    if of_task and not _says_the_same(path, document):
         if not replace:
             raise InputError(
-                f"{disk.path} holds another comparison, which {path} describes. Use another "
-                f"store, or pass {option('replace', True)} to remove it"
+                f"{disk.path} holds another study. Use another store, or pass "
+                f"{option('replace', True)} to remove its prompts and all results on them"
             )
-        entries = [entry for job in disk.jobs.values() for entry in job.claims]
-        disk.remove([e for e in entries if entry_key(e)[0] in ("prompts", "conditions")])
+        disk.remove(of_task)
     disk.keep_file(STUDY_FILE, _HEADER + tomli_w.dumps(document))
     return path
 
 
 def _says_the_same(path: Path, document: Document) -> bool:
     """Where it runs makes no difference."""
+    if not path.exists():
+        return False
     try:
         saved = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError:

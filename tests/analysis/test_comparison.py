@@ -157,7 +157,9 @@ def test_an_edge_that_differs_by_the_margin_is_seldom_called_equivalent():
     for seed in range(100):
         shift = moved(5, 0.05 * MEANS.max()) - moved(6, 0.05 * MEANS.max())  # the totals stay equal
         given = scores(a=noisy(30, 2 * seed), b=noisy(30, 2 * seed + 1, shift))
-        calls += in_order(tc.edge_differences(given, EDGES, n_permutations=99))["call"][5:7]
+        calls += in_order(tc.edge_differences(given, EDGES, n_permutations=99))["call"][
+            5:7
+        ].to_list()
 
     assert calls.count("equivalent") <= 0.07 * len(calls)
 
@@ -228,8 +230,7 @@ def test_noise_is_the_overlap_of_all_halvings():
 
 
 def test_another_circuit_is_held_against_the_noise():
-    to_logits = (EDGES["dst"] == "logits") | (EDGES["src"] == "input")
-    circuits = {"same": noisy(40, 1, sd=1), "shallow": noisy(40, 1, 2 * to_logits.to_numpy())}
+    circuits = {"same": noisy(40, 1, sd=1), "reversed": noisy(40, 1, 2.2 - 2 * MEANS)}
     others = pl.concat(
         pl.DataFrame(list(circuit_of(vectors, 25)), ["src", "dst"], orient="row").with_columns(
             model=pl.lit("m"), method=pl.lit(name), condition=pl.lit("a"), draw=1
@@ -240,7 +241,7 @@ def test_another_circuit_is_held_against_the_noise():
     rows = tc.noise_overlap(scores(a=noisy(40, 0, sd=1)), EDGES, others, size=25)
 
     p_values = {name.split(",")[0]: p for name, p in rows["other", "p_value"].rows() if name}
-    assert p_values["shallow"] <= 0.05 < p_values["same"]
+    assert p_values["reversed"] <= 0.05 < p_values["same"]
 
 
 def test_a_swap_that_trades_the_circuits_has_the_share_one():

@@ -5,12 +5,12 @@ import sys
 import tomllib
 from pathlib import Path
 
+import polars as pl
 import pytest
 
-import tidycircuits as tc
 from designs import edge_frame, metric_frame, random_circuits, random_results
 from tidycircuits_cli.arguments import parser
-from tidycircuits_data import studies
+from tidycircuits_data import demo_prompts
 
 WITHOUT_THE_HARNESS = """
 import sys
@@ -157,22 +157,17 @@ def test_a_slip_gets_one_line_and_status_2(
     assert snapshot(tmp_path) == before
 
 
-def test_the_demo_extracts_its_study_prints_the_verdict_and_writes_a_report(
+def test_the_demo_compares_its_prompts_prints_the_verdict_and_writes_a_report(
     cli, tmp_path, monkeypatch, reference
 ):
-    """The real demo, on Pythia-70m, cut to one draw of two conditions and a few prompts."""
-    study = (
-        studies()["demo"].read_text().replace("[1, 2, 3]", '[1]\nconditions = ["low", "control"]')
-    )
-    (tmp_path / "demo.toml").write_text(study.replace("= 96", "= 4").replace("= 150", "= 8"))
-    monkeypatch.setattr(
-        "tidycircuits_cli.studies.studies", lambda: {"demo": tmp_path / "demo.toml"}
-    )
+    """The real demo, on Pythia-70m, cut to a few prompts of two conditions and to one size."""
+    rows = pl.read_csv(demo_prompts()).filter(pl.col("condition") != "things")
+    rows.group_by("condition").head(20).write_csv(tmp_path / "demo.csv")
+    monkeypatch.setattr("tidycircuits_cli.comparing.demo_prompts", lambda: tmp_path / "demo.csv")
+    monkeypatch.setattr("tidycircuits_harness.comparison._MULTIPLES", [1.0])
+    monkeypatch.setattr("tidycircuits.report.render.draw", lambda plot: b"<svg/>")
 
     output = cli("demo", "--store", tmp_path / "store")
 
-    assert "inconclusive" in output.out
-    assert "[11/11]" in output.err
-    n_scored = 2 + 1 + 2  # the circuits, their core, and the model with its empty circuit
-    assert len(tc.open(tmp_path / "store").outcomes) == n_scored * 2 * 8
-    assert "only a proxy" in (tmp_path / "store" / "report.html").read_text()
+    assert "copying and people: genuine" in output.out
+    assert "Which heads and MLPs differ?" in (tmp_path / "store" / "report.html").read_text()

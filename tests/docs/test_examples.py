@@ -28,10 +28,10 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STUDY = {"models": ["gpt2"], "task": {"prompts": "prompts.csv"}}
 CELLS = list(product(["french", "german"], [1, 2, 3]))
-# Other tests run these: the demo, the examples' reports, built-in studies, Slurm and devices.
+# Other tests run these: compare, the demo, examples' reports, built-in studies, Slurm, devices.
 ONLY_PARSED = re.compile(
     rf"^demo|^report (--examples|({'|'.join(examples())}) )|^extract (?!\w+\.toml)|runs/sva"
-    "|--slurm|--device"
+    "|--slurm|--device|^compare |runs/demo"
 )
 open_once = functools.cache(tc.open)
 

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -100,7 +101,7 @@ def test_the_size_is_the_least_that_is_faithful_and_others_are_judged_too(whole)
         worst[tried] = min(worst.get(tried, np.inf), faithfulness)
 
     assert size == min(tried for tried, value in worst.items() if value >= 0.85)
-    assert tc.analyze(whole, "verdict")["size"].to_list() == [size]
+    assert tc.analyze(whole, "verdict").equals(tc.analyze(whole, "verdict", size=size))
     assert {size // 2, size, 2 * size} <= set(tc.analyze(whole, "verdict", size="all")["size"])
 
 
@@ -135,13 +136,25 @@ def test_the_mean_of_the_prompts_scores_is_the_score(whole):
 
 
 @pytest.mark.parametrize("question", QUESTIONS, ids=lambda question: question.name)
-def test_every_question_of_a_comparison_has_possible_answers(whole, cli, question):
+def test_every_question_of_a_comparison_has_possible_answers(whole, question):
     rows = tc.analyze(whole, question.name)
 
-    assert len(rows) < len(cli("analyze", whole.path, question.name, "--format", "csv").out)
+    assert len(rows)
     assert question.returns_data or (
         rows["estimate"].count() == len(rows) and not faults(question.name, rows)
     )
+
+
+def test_the_manuals_analyses_of_the_demo_work_on_any_comparison(whole, cli):
+    page = Path(__file__).parents[2].joinpath("docs/compare.md").read_text()
+
+    printed = [
+        cli("analyze", whole.path, *line.split()).out
+        for line in re.findall(r"(?m)^tidycircuits analyze runs/demo (.*)", page)
+    ]
+
+    assert len(printed) == 7
+    assert all("recall" in table for table in printed)
 
 
 def test_the_store_is_valid_and_its_study_file_has_nothing_left_to_do(whole, cli):
@@ -282,7 +295,7 @@ def test_a_task_that_the_model_cannot_do_stops_before_any_scoring(run, rows, spo
         ("--prompts 0", "--prompts 0"),
         ("--seed -1", "--seed -1"),
         ("--slurm gpu=1", "gpus"),
-        ("-o absent/report.html", "absent"),
+        ("-o prompts.parquet/report.html", "prompts.parquet"),
     ],
 )
 def test_bad_input_is_refused_before_a_store_is_made(run, rows, tmp_path, flags, message):

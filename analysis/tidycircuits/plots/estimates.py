@@ -21,6 +21,8 @@ from tidycircuits.plots.style import (
 _MOST_LEVELS_SIDE_BY_SIDE = 10  # with more, each panel takes the whole width
 _LETTERS_ACROSS = 95  # of level labels that fit under a figure unslanted
 
+_AXIS_LABELS = {"term": "", "model": "", "test_condition": "Tested on the prompts of"}
+
 
 def plot_estimates(
     estimates: Frame,
@@ -79,7 +81,7 @@ def plot_estimates(
         + p9.geom_pointrange(position=dodge, fatten=2.5, show_legend=bool(color))
         + colours(data["color"].n_unique())
         + p9.labs(
-            x="" if x in ("term", "model") else x,
+            x=_AXIS_LABELS.get(x, x),
             y=label or (terms[0] if len(terms) == 1 else "estimate"),
             color="",
         )

@@ -49,7 +49,10 @@ def read_differences(pair: pl.DataFrame) -> str:
         f"and {n['undecided']} undecided."
     )
     different = pair.filter(call="different")
-    different = different.with_columns(name="node" if noun == "node" else edge_name())
+    larger = pl.when(pl.col("larger_in") == pl.col("condition_a")).then("share_a")
+    sign = pl.when(larger.otherwise("share_b") < 0).then(pl.lit(" (negative)"))
+    name = pl.col("node") if noun == "node" else edge_name()
+    different = different.with_columns(name=pl.concat_str(name, sign, ignore_nulls=True))
     for condition in pair.select(_PAIR).row(0):
         names = different.filter(larger_in=condition)["name"].head(_NAMED)
         if len(names):

@@ -174,7 +174,7 @@ QUESTIONS: tuple[Question, ...] = (
     Question(
         "robustness",
         tc.threshold_robustness,
-        "Does the verdict hold across thresholds?",
+        "Does the verdict hold across thresholds or sizes?",
         needs="circuits",
         across_sizes=True,
         fits_folds=True,

@@ -67,7 +67,8 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
     caption = report.caption.replace("{metric}", metric.label)
     blank = Answer(question.name, report.heading or question.asks, caption)
     options: dict[str, Any] = {}
-    if "margin" in question.options and question.needs == "circuits" and margin is not None:
+    is_verdict = "margin" in question.options and question.needs == "circuits"
+    if is_verdict and margin not in (None, metric.margin):
         options["margin"] = margin
 
     requirement = f"This needs {report.requires}"

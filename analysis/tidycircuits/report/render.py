@@ -69,13 +69,20 @@ _JOB_SETTINGS = (
 _SOFTWARE = ("tidycircuits", "torch", "transformer-lens")
 
 
+class _Default(float):
+    """Can be told from an equal number that a caller gives."""
+
+
+_NOT_GIVEN = _Default(0.05)
+
+
 def write_report(
     store: StoreLike,
     path: str | Path,
     *,
     figures: str | Path | None = None,
     figure_format: Literal["svg", "pdf"] = "svg",
-    margin: float | None = None,
+    margin: float = _NOT_GIVEN,
 ) -> None:
     """Write a self-contained report on whatever tables the store has.
 
@@ -90,12 +97,12 @@ def write_report(
     tables = as_store(store)
     check_choice("figure format", figure_format, ["svg", "pdf"])
     check_writable(Path(path))
-    if margin is not None:
-        check_margin(margin)
-    parts = {part: _answers(tables, part, margin) for part in Part}
+    check_margin(margin)
+    given = None if margin is _NOT_GIVEN else margin
+    parts = {part: _answers(tables, part, given) for part in Part}
     if figures is not None:
         _save_figures(_all_of(parts), Path(figures), figure_format)
-    write_whole(Path(path), _page(tables, parts, margin).encode())
+    write_whole(Path(path), _page(tables, parts, given).encode())
 
 
 def _answers(store: StoreTables, part: Part, margin: float | None) -> list[Answer]:

@@ -14,8 +14,10 @@ from tidycircuits.questions.comparison import (
     read_held_out,
     read_noise,
     read_stability,
+    read_structure,
     read_swap,
 )
+from tidycircuits.questions.readings import effect
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits_schemas.errors import InputError, counted, first_few
 from tidycircuits_schemas.store.circuits import Row
@@ -26,7 +28,7 @@ _CONDITIONS_TOLD = 6
 _PAIR = ["condition_a", "condition_b"]
 _HEADLINES = {
     "genuine": "genuine (the circuits are specialised)",
-    "phantom": "phantom (the edges differ, but neither circuit is specialised)",
+    "phantom": "phantom (the edges differ, but the circuits are not specialised)",
     "no_difference": "no difference (in function; none was detected in the edges)",
     "inconclusive": "inconclusive",
 }
@@ -58,8 +60,8 @@ def _of(store: StoreTables, choice: Row, margin: float | None) -> Iterator[list[
     label = faithfulness_in(choice["metric"]).label
     yield [
         f"{choice['model']} on the prompts of {', '.join(first_few(counts, _CONDITIONS_TOLD))}",
-        f"Circuits are the best {counted(choice['size'], 'edge')} of {choice['method']}, less dead "
-        f"ends: the smallest size at which each condition's {label} reaches {choice['at_least']}.",
+        f"Circuits have up to {counted(choice['size'], 'edge')} by {choice['method']}, with which "
+        f"each condition's {label} reaches {choice['at_least']}.",
         read_held_out(rows_of("held-out", *own)),
     ]
     if len(counts) == 1:
@@ -67,16 +69,43 @@ def _of(store: StoreTables, choice: Row, margin: float | None) -> Iterator[list[
         yield ["Stability", stability, *read_noise(rows_of("noise-overlap", "model")).splitlines()]
         return
 
-    pairs = rows_of("pair-verdicts", *own, margin=margin)
-    pairs = pairs.sort("estimate", descending=True, nulls_last=True)
+    every_size = rows_of("pair-verdicts", *own, margin=margin, size="all")
+    if "size" not in every_size:
+        every_size = every_size.with_columns(size=choice["size"])
+    pairs = every_size.filter(size=choice["size"]).sort(
+        "estimate", descending=True, nulls_last=True
+    )
+    other_sizes = every_size.filter(pl.col("size") != choice["size"]).sort("size")
+    structure = rows_of("score-structure", "model", size=choice["size"])
     nodes = rows_of("node-differences", "model")
     swaps = rows_of("swap", *own) if len(store.swaps) else None
     for pair in pairs.head(_PAIRS_TOLD).to_dicts():
         named = {name: pair[name] for name in _PAIR}
-        lines = [f"{' and '.join(named.values())}: {_HEADLINES[pair['verdict']]}", pair["reason"]]
+        lines = [f"{' and '.join(named.values())}: {_HEADLINES[pair['verdict']]}", _function(pair)]
+        lines += _across_sizes(matching(other_sizes, named))
+        lines.append(f"Do the edges differ? {read_structure(matching(structure, named))}")
         lines.append(read_differences(matching(nodes, named)))
         if swaps is not None and pair["verdict"] == "genuine":
             lines.append(read_swap(matching(swaps, named)))
         yield lines
     if len(pairs) > _PAIRS_TOLD:
         yield [f"{len(pairs) - _PAIRS_TOLD} pairs with smaller crossovers are in `pair-verdicts`"]
+
+
+def _function(pair: Row) -> str:
+    """An open verdict gets its whole reason, which says what would decide it."""
+    if pair["verdict"] == "inconclusive":
+        return str(pair["reason"])
+    side = "above" if pair["verdict"] == "genuine" else "within"
+    return (
+        f"The other's circuit loses {pair['b_on_a']:z.2f} on {pair['condition_a']} and "
+        f"{pair['a_on_b']:z.2f} on {pair['condition_b']}. The mean, or crossover, is "
+        f"{effect(pair | {'reason': None})}: {side} the margin of {pair['margin']:g}."
+    )
+
+
+def _across_sizes(others: pl.DataFrame) -> Iterator[str]:
+    sizes = others.group_by("verdict", maintain_order=True).agg(pl.col("size").cast(pl.String))
+    said = [f"{verdict.replace('_', ' ')} at {', '.join(at)}" for verdict, at in sizes.rows()]
+    if said:
+        yield f"At other sizes: {'; '.join(said)}."

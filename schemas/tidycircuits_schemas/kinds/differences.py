@@ -30,11 +30,14 @@ class UnitScores(NamedTuple):
         """From a row and a unit for each prompt."""
         distinct, unit, counts = np.unique(units, return_inverse=True, return_counts=True)
         ordered = values[np.argsort(unit, kind="stable")]
+        if len(distinct) == len(units):
+            return cls(distinct, ordered)
         sums = np.add.reduceat(ordered, counts.cumsum() - counts, dtype=np.float64)
         return cls(distinct, sums / counts[:, None])
 
     def at(self, edges: Ints) -> "UnitScores":
-        return self._replace(values=self.values[:, edges])
+        """In float64, which all edges together would take too much memory for."""
+        return self._replace(values=self.values[:, edges].astype(np.float64))
 
 
 def shares_of(scores: Floats, totals: Floats) -> Floats:

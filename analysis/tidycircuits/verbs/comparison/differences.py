@@ -13,7 +13,7 @@ from tidycircuits.core.groups import Group, group_keys
 from tidycircuits.core.result import Result, attempt_rows
 from tidycircuits.stats.arrays import Floats
 from tidycircuits.stats.intervals import t_interval
-from tidycircuits.verbs.comparison.scores import PAIR, ScoresByPrompt, check_count, score_rows
+from tidycircuits.verbs.comparison.scores import PAIR, ScoresByPrompt, ScoreTable, check_count
 from tidycircuits.verbs.comparison.structure import N_PERMUTATIONS, tested_pair, too_few_units
 from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.sets import EDGE
@@ -92,9 +92,9 @@ def _nodes(scores: ScoresByPrompt, condition: str) -> tuple[pl.DataFrame, UnitSc
     """`input` is left out: all that a circuit does starts there."""
     sources = scores.edges["src"]
     nodes = sources.filter(sources != "input").unique(maintain_order=True)
-    sends = sources.to_numpy()[:, None] == nodes.to_numpy()
+    sends = np.column_stack([sources == node for node in nodes])
     shares = scores.shares(condition)
-    return nodes.to_frame("node"), shares._replace(values=shares.values @ sends)
+    return nodes.to_frame("node"), shares._replace(values=shares.values @ sends.astype(np.float32))
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,11 @@ def _differences(
     named_by: tuple[str, ...],
     options: _Options,
 ) -> pl.DataFrame:
-    rows = score_rows(prompt_scores)
+    table = ScoreTable(prompt_scores, prompt_edges)
+    rows = table.rows
 
     def compute(group: Group) -> Iterator[Result]:
-        scores = ScoresByPrompt(group.rows, prompt_edges)
+        scores = ScoresByPrompt(table, group.rows)
         for a, b in scores.pairs():
             for row in attempt_rows([Result()], _pair_rows, scores, parts, a, b, options):
                 yield row.with_columns(condition_a=a, condition_b=b)

@@ -21,11 +21,18 @@ from tidycircuits_schemas.tables.comparison import PROMPT_EDGES, PROMPT_SCORES
 PAIR = {"condition_a": pl.String, "condition_b": pl.String}
 USUAL_SIZE = 100
 OF_SCORES = ("model", "discovery", "variant")  # what tells sets of scores apart
+_ROW = "_row"
 
 
-def score_rows(prompt_scores: Frame) -> pl.DataFrame:
-    rows = require(prompt_scores, [*CELL, "prompt", "unit", "vector"], ["total"])
-    return with_defaults(rows, PROMPT_SCORES)
+class ScoreTable:
+    """All scores. Its `rows` are grouped without their vectors, since grouping copies."""
+
+    def __init__(self, prompt_scores: Frame, prompt_edges: Frame) -> None:
+        rows = require(prompt_scores, [*CELL, "prompt", "unit", "vector"], ["total"])
+        self.vectors = rows["vector"]
+        self.rows = with_defaults(rows.drop("vector"), PROMPT_SCORES).with_row_index(_ROW)
+        edges = with_defaults(require(prompt_edges, ["position", "src", "dst"]), PROMPT_EDGES)
+        self.edges = edges if "port" in edges else edges.with_columns(port=pl.lit("joint"))
 
 
 def check_count(name: str, count: object) -> None:
@@ -34,16 +41,15 @@ def check_count(name: str, count: object) -> None:
 
 
 class ScoresByPrompt:
-    """`rows` are those of one model and method. Their draws are pooled."""
+    """`rows` are the table's of one model and method. Their draws are pooled."""
 
-    def __init__(self, rows: pl.DataFrame, prompt_edges: Frame) -> None:
+    def __init__(self, table: ScoreTable, rows: pl.DataFrame) -> None:
         refuse_repeats(rows, [*CELL, "prompt"])
-        listed = with_defaults(require(prompt_edges, ["position", "src", "dst"]), PROMPT_EDGES)
-        listed = listed if "port" in listed else listed.with_columns(port=pl.lit("joint"))
-        listed = matching(listed, rows.select(OF_SCORES).row(0, named=True))
+        listed = matching(table.edges, rows.select(OF_SCORES).row(0, named=True))
         self.edges = listed.sort("position").select(EDGE)
+        self._vectors = table.vectors
         self._rows = {key["condition"]: part for key, part in groups(rows, ["condition"])}
-        if not (rows["vector"].list.len() == len(self.edges)).all():
+        if not (table.vectors.list.len().gather(rows[_ROW]) == len(self.edges)).all():
             raise InputError(
                 f"prompt_edges lists {len(self.edges)} edges of these scores, and a vector in "
                 "prompt_scores has another length"
@@ -62,16 +68,20 @@ class ScoresByPrompt:
     def is_cut(self) -> bool:
         """Whether the graph has further edges that score anything."""
         some = next(iter(self._rows.values())).head(10)
-        return bool(np.abs(matrix(some)).sum(dtype=float) < 0.999 * some["total"].to_numpy().sum())
+        recorded = np.abs(self._matrix(some)).sum(dtype=float)
+        return bool(recorded < 0.999 * some["total"].to_numpy().sum())
 
     def raw(self, condition: str) -> UnitScores:
         """As circuits are cut from them."""
-        return self._of_units(condition, matrix(self._rows[condition]))
+        return self._of_units(condition, self._matrix(self._rows[condition]))
 
     def shares(self, condition: str) -> UnitScores:
         """As they are tested."""
         rows = self._rows[condition]
-        return self._of_units(condition, shares_of(matrix(rows), rows["total"].to_numpy()))
+        return self._of_units(condition, shares_of(self._matrix(rows), rows["total"].to_numpy()))
+
+    def _matrix(self, rows: pl.DataFrame) -> Floats:
+        return matrix(rows.with_columns(self._vectors.gather(rows[_ROW])))
 
     def _of_units(self, condition: str, values: Floats) -> UnitScores:
         units = self._rows[condition]["unit"].to_numpy().astype(str)

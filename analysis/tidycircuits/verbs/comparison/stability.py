@@ -18,10 +18,10 @@ from tidycircuits.verbs.comparison.scores import (
     OF_SCORES,
     USUAL_SIZE,
     ScoresByPrompt,
+    ScoreTable,
     check_count,
     in_top,
     jaccard,
-    score_rows,
 )
 from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.operations import join_ports
@@ -84,10 +84,11 @@ def edge_stability(
     """
     check_count("size", size)
     check_resamples(n_resamples)
-    rows = score_rows(prompt_scores)
+    table = ScoreTable(prompt_scores, prompt_edges)
+    rows = table.rows
 
     def compute(group: Group) -> Iterator[Result]:
-        circuits = _Circuits(ScoresByPrompt(group.rows, prompt_edges), seed)
+        circuits = _Circuits(ScoresByPrompt(table, group.rows), seed)
         in_circuit = circuits.cut(circuits.means, size)
         counts = np.sum([circuits.cut(one, size) for one in circuits.resampled(n_resamples)], 0)
         intervals = {hits: wilson_interval(hits, n_resamples, conf_level) for hits in set(counts)}
@@ -134,11 +135,12 @@ def noise_overlap(
     """
     check_count("size", size)
     check_resamples(n_resamples)
-    rows = score_rows(prompt_scores)
+    table = ScoreTable(prompt_scores, prompt_edges)
+    rows = table.rows
     others = None if edges is None else edge_rows(edges, None, "discovered")
 
     def compute(group: Group) -> Iterator[Result]:
-        scores = ScoresByPrompt(group.rows, prompt_edges)
+        scores = ScoresByPrompt(table, group.rows)
         circuits = _Circuits(scores, seed)
         row = attempt(_noise, circuits, size, n_resamples, conf_level)
         yield replace(row, term="noise", n=circuits.n_units, unit=scores.unit)
@@ -158,7 +160,7 @@ class _Circuits:
     def __init__(self, scores: ScoresByPrompt, seed: int) -> None:
         (condition,) = scores.conditions
         self.edges = scores.edges
-        self._values = scores.raw(condition).values
+        self._values = scores.raw(condition).values.astype(np.float64)
         self.n_units = len(self._values)
         self.means = self._values.mean(0)
         self._paths = Paths(scores.edges)

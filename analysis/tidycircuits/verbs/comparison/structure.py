@@ -16,10 +16,10 @@ from tidycircuits.verbs.comparison.scores import (
     PAIR,
     USUAL_SIZE,
     ScoresByPrompt,
+    ScoreTable,
     check_count,
     in_top,
     jaccard,
-    score_rows,
 )
 from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits_schemas.kinds.design_limits import ALPHA
@@ -61,10 +61,11 @@ def score_structure(
     check_count("size", size)
     check_count("top", top)
     check_resamples(n_permutations)
-    rows = score_rows(prompt_scores)
+    table = ScoreTable(prompt_scores, prompt_edges)
+    rows = table.rows
 
     def compute(group: Group) -> Iterator[Result]:
-        scores = ScoresByPrompt(group.rows, prompt_edges)
+        scores = ScoresByPrompt(table, group.rows)
         tests = StructureTests(scores, seed, top, n_permutations)
         for pair in scores.pairs():
             row = attempt(tests.of_pair, *pair, size, conf_level)

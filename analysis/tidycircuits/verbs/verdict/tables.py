@@ -20,7 +20,7 @@ from tidycircuits.core.frames import Frame, Names, require
 from tidycircuits.core.groups import CELL, Group, group_keys, groups
 from tidycircuits.core.result import Undefined, attempt
 from tidycircuits.core.scale import faithfulness_in
-from tidycircuits.verbs.comparison.scores import OF_SCORES, ScoresByPrompt, score_rows
+from tidycircuits.verbs.comparison.scores import OF_SCORES, ScoresByPrompt, ScoreTable
 from tidycircuits.verbs.comparison.structure import StructureTests
 from tidycircuits.verbs.function.cube import Cube, cube_of
 from tidycircuits.verbs.function.results import TEST, first_undefined
@@ -94,12 +94,13 @@ class VerdictTables:
         """On the model's scores for each prompt, if it has any: its own method's, or the first."""
         if self._prompt_scores is None or self._prompt_edges is None:
             return None
-        of_model = matching(score_rows(self._prompt_scores), {"model": circuit["model"]})
+        table = ScoreTable(self._prompt_scores, self._prompt_edges)
+        of_model = matching(table.rows, {"model": circuit["model"]})
         of_method = matching(of_model, {name: circuit[name] for name in OF_SCORES})
         for key, rows in groups(of_method if len(of_method) else of_model, OF_SCORES):
             known_as = (*key.values(), seed)
             if known_as not in self._structure_tests:
-                scores = ScoresByPrompt(rows, self._prompt_edges)
+                scores = ScoresByPrompt(table, rows)
                 self._structure_tests[known_as] = StructureTests(scores, seed)
             return self._structure_tests[known_as]
         return None
