@@ -16,7 +16,8 @@ _NAMES = {
         sharing:into_heads stability anatomy agreement bimodality random:percentile power
         conditions:difference variance kendall kruskal effect-size:cles token-profile
         purity probe selectivity sparsity lens convergence attribution:attention_share attention
-        universality copy-score interchange das dissociation mdl-fidelity edge-stability noise-overlap
+        universality copy-score interchange das dissociation mdl-fidelity
+        edge-stability noise-overlap
     """,
     SIGNED: """
         jaccard:gap jaccard-by-component:gap jaccard-by-layer:gap noise-floor overlap-trend:slope

@@ -105,7 +105,7 @@ def test_formats_agree_and_an_empty_table_exports_as_its_header(files, cli, tmp_
     assert [row["term"] for row in rows] == ["within", "between", "gap"]
     assert f"{rows[2]['estimate']:.4g}" in cli("analyze", store, "jaccard").out
     assert repr(rows[2]["estimate"]) in cli("analyze", store, "jaccard", "--format", "csv").out
-    header = "condition,draw,split,prompt,clean,corrupt,answer,wrong,answers,wrongs,two_way\n"
+    header = "condition,draw,split,prompt,clean,corrupt,answer,wrong,answers,wrongs,two_way,unit\n"
     assert (tmp_path / "prompts.csv").read_text() == header
 
 

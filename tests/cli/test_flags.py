@@ -59,7 +59,7 @@ def test_an_analysis_explains_its_verb_and_only_its_own_flags(help_of):
     text = help_of("lsc", "hubs")
 
     assert inspect.getdoc(tc.hubs) in text
-    own = {"--measure", "--top", "--by", "--kind", "--conf-level"}
+    own = {"--measure", "--top", "--by", "--kind", "--conf-level", "--size"}
     assert flags_in(text) == own | {"--fdr", "--format", "--output"}
 
 
@@ -105,7 +105,8 @@ def test_a_flag_may_stand_anywhere(analyze_parser, line, flag, options):
 def test_a_flag_that_the_verb_lacks_is_refused_with_those_that_it_has(cli):
     error = cli("analyze", "two-route", "size", "--top", 3, status=2).err
 
-    assert "takes no --top; that is for hubs; size takes --by, --kind, --conf-level" in error
+    assert "takes no --top; that is for " in error
+    assert "hubs; size takes --by, --kind, --conf-level" in error
 
 
 def test_a_misspelt_flag_is_refused_with_the_near_spelling(analyze_parser, capsys):

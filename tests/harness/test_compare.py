@@ -157,6 +157,12 @@ def test_the_manuals_analyses_of_the_demo_work_on_any_comparison(whole, cli):
     assert all("recall" in table for table in printed)
 
 
+def test_all_sizes_are_refused_where_one_is_needed(whole, cli):
+    error = cli("analyze", whole.path, "edge-stability", "--size", "all", status=2).err
+
+    assert "--size all: give a whole number" in error
+
+
 def test_the_store_is_valid_and_its_study_file_has_nothing_left_to_do(whole, cli):
     assert "valid" in cli("validate", whole.path).out
     assert extract(whole.path / "study.toml", whole.path, progress=False) == 0

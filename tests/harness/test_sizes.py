@@ -188,17 +188,17 @@ def size_chosen(curve, n_edges=10_000, whole=5.0):
     """From a made-up faithfulness at each size, all of whose results count as stored."""
     source = SimpleNamespace(label="toy", graph=SimpleNamespace(n_edges=lambda: n_edges))
 
-    def result(value):
+    def result(*values):
         test = SetKey("a", 1, "validation")
-        return SimpleNamespace(source=source, test=test, makes=(), result=lambda *_: value)
+        return SimpleNamespace(source=source, test=test, makes=(), results=lambda *_: values)
 
     ranking = SimpleNamespace(
         whole=result(whole),
         empty=result(1.0),
-        trial=lambda sizes: result(1 + 4 * curve(sizes[0])),
+        trial=lambda sizes: result(*(1 + 4 * curve(size) for size in sizes)),
         cuts=lambda sizes: sizes,
     )
-    sweep = SizeSweep(0.9, "logit_diff", [[ranking]], store=None)
+    sweep = SizeSweep(0.9, "logit_diff", [[ranking]], store=None, precision=0.02)
     return sweep.choice.value, [size for sizes in sweep.families() for size in sizes]
 
 

@@ -126,6 +126,8 @@ class Question:
             options["by"] = replace(options["by"], default=None)  # `analyze` finds the groups
             options["table"] = Option("table", (str,), default=self.table)
             options |= {name: Option(name, (str,), default=None) for name in VIEW}
-        if self.needs in OF_CIRCUITS and "size" not in options:
+        if "size" in options:  # all sizes share one flag; a verb's own refuses "all" itself
+            options["size"] = replace(options["size"], types=(int, str))
+        elif self.needs in OF_CIRCUITS:
             options["size"] = Option("size", (int, str), default=None, words=("all",))
         return options
