@@ -7,8 +7,11 @@ Every word is one token of Pythia's. Each condition has one template, filled in 
 
 import csv
 import random
+from collections.abc import Callable
 
 from tidycircuits_data import demo_prompts
+
+Row = tuple[str, str, str, str]  # clean, corrupt, answer and wrong
 
 N_PROMPTS = 100  # of each condition
 
@@ -32,23 +35,23 @@ road rock ship stone table tower train tree wall wheel window
 ADJECTIVES = ["best", "big", "famous", "first", "good", "last", "new", "old", "other", "small"]
 
 
-def copying(chance):
+def copying(chance: random.Random) -> Row:
     """A list is repeated up to its last word. The twin repeats nothing."""
     *first, answer, a, b, c, wrong = chance.sample(VERBS, 8)
     start = " ".join(["", *first, answer, "."])
     return f"{start} {' '.join(first)}", f"{start} {a} {b} {c}", f" {answer}", f" {wrong}"
 
 
-def agreement(subjects, chance):
+def agreement(subjects: list[str], chance: random.Random) -> Row:
     """The twin's subject has the other number."""
     subject = f"the {chance.choice(ADJECTIVES)} {chance.choice(subjects)}"
     singular = f"Near the {chance.choice(PLACES)}, {subject}"
     return f"{singular}s", singular, " are", " is"
 
 
-def main():
+def main() -> None:
     chance = random.Random(0)
-    makers = {
+    makers: dict[str, Callable[[], Row]] = {
         "people": lambda: agreement(PEOPLE, chance),
         "things": lambda: agreement(THINGS, chance),
         "copying": lambda: copying(chance),
@@ -57,7 +60,7 @@ def main():
         writer = csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n")
         writer.writerow(["condition", "clean", "corrupt", "answer", "wrong"])
         for condition, make in makers.items():
-            rows = {}
+            rows: dict[str, list[str]] = {}
             while len(rows) < N_PROMPTS:
                 clean, *rest = make()
                 rows[clean] = [condition, clean, *rest]

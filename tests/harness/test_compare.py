@@ -12,6 +12,7 @@ from polars.testing import assert_frame_equal
 import tidycircuits as tc
 from plain_models import Obvious
 from possible import faults
+from pretend_gpu import DEVICE, PretendGpu
 from tidycircuits.questions.comparison import QUESTIONS
 from tidycircuits_cli import main
 from tidycircuits_data import examples
@@ -255,6 +256,14 @@ def test_groups_are_the_units_of_every_test(run, rows):
     assert structure.select("n", "unit").row(0) == (10, "group of prompts")
 
 
+def test_no_job_of_a_comparison_mixes_devices(run, rows):
+    with PretendGpu() as gpu:
+        said, _ = run("--prompts", "20", "--device", str(DEVICE), prompts=rows)
+
+    assert gpu.n_calls > 1000
+    assert "Swapping" in said
+
+
 def test_a_killed_run_resumes_and_another_comparison_must_replace_it(run, rows, monkeypatch):
     few = "--prompts", "25"
     with monkeypatch.context() as patch:
@@ -301,7 +310,7 @@ def test_a_task_that_the_model_cannot_do_stops_before_any_scoring(run, rows, spo
         ("--prompts 0", "--prompts 0"),
         ("--seed -1", "--seed -1"),
         ("--slurm gpu=1", "gpus"),
-        ("-o prompts.parquet/report.html", "prompts.parquet"),
+        ("-o .", "is a folder"),
     ],
 )
 def test_bad_input_is_refused_before_a_store_is_made(run, rows, tmp_path, flags, message):

@@ -127,7 +127,7 @@ class _Ranking:
     @property
     def merits(self) -> Tensor:
         own, of_destinations, of_sources = self._terms.split([len(self._places), *self._shape])
-        return own + (of_destinations[:, None] + of_sources).flatten()[self._places]
+        return torch.add(own, (of_destinations[:, None] + of_sources).flatten()[self._places])
 
     def as_mask(self, values: Tensor) -> Tensor:
         flat = values.new_zeros(math.prod(self._shape))

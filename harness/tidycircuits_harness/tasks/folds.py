@@ -116,7 +116,7 @@ def _families(prompts: Sequence[tuple[int, ...]]) -> list[int]:
     family = nx.utils.UnionFind()
     for length in set(map(len, prompts)):
         places = np.flatnonzero([len(prompt) == length for prompt in prompts])
-        tokens = np.array([prompts[i] for i in places])
+        tokens = np.array([prompts[i] for i in places.tolist()])
         for prompt in tokens:
             family.union(*places[(tokens == prompt).mean(1) > 0.5].tolist())
     return [family[i] for i in range(len(prompts))]

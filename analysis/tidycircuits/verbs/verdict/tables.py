@@ -53,6 +53,7 @@ class VerdictTables:
         circuits: Frame | None = None,
         prompt_scores: Frame | None = None,
         prompt_edges: Frame | None = None,
+        /,
         *,
         by: Names = None,
         ablation: str = "resample",
