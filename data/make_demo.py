@@ -13,7 +13,7 @@ from tidycircuits_data import demo_prompts
 
 Row = tuple[str, str, str, str]  # clean, corrupt, answer and wrong
 
-N_PROMPTS = 100  # of each condition
+N_PROMPTS = 40  # of each condition
 
 PLACES = """
 beach border camp castle church city coast corner forest gate harbor hotel lake mountain ocean park

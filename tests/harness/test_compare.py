@@ -91,6 +91,21 @@ def test_swapping_the_named_edges_takes_more_than_swapping_random_ones(whole):
     )
 
 
+def assert_that_no_swap_gives_the_sweeps_results(store):
+    size, metric = store.choices.select("size", "metric").row(0)
+    own = pl.col("condition") == pl.col("test_condition")
+    tried = store.metrics.filter(own, kind="sweep", size=size, metric=metric)
+
+    both = store.swaps.filter(own, swapped="none").join(tried, ["condition", "draw"])
+
+    assert len(both) == 10
+    assert both["value"].to_numpy() == pytest.approx(both["value_right"].to_numpy(), abs=1e-3)
+
+
+def test_a_swap_of_no_edges_changes_no_result(whole):
+    assert_that_no_swap_gives_the_sweeps_results(whole)
+
+
 def test_the_size_is_the_least_that_is_faithful_and_others_are_judged_too(whole):
     size = whole.choices["size"].item()
     means = whole.metrics.filter(test_split="validation", metric="logit_diff")
@@ -230,6 +245,7 @@ def test_files_in_their_own_layouts_are_conditions_and_kl_serves_without_wrong_a
     assert "first (40), second (40)" in said
     assert "first and second: genuine" in said
     assert tc.open("store").choices["metric"].item() == "kl"
+    assert_that_no_swap_gives_the_sweeps_results(tc.open("store"))
 
 
 def test_nested_finds_the_circuits_warns_of_small_folds_and_eap_ig_tests_structure(
@@ -250,10 +266,11 @@ def test_nested_finds_the_circuits_warns_of_small_folds_and_eap_ig_tests_structu
 def test_groups_are_the_units_of_every_test(run, rows):
     grouped = rows.with_columns(set=pl.int_range(pl.len()) % 10)
 
-    run("--group", "set", "--prompts", "40", prompts=grouped)
+    run("--group", "set", "--prompts", "40", "--metric", "prob_diff", prompts=grouped)
 
     structure = tc.analyze(tc.open("store"), "score-structure")
     assert structure.select("n", "unit").row(0) == (10, "group of prompts")
+    assert_that_no_swap_gives_the_sweeps_results(tc.open("store"))
 
 
 def test_no_job_of_a_comparison_mixes_devices(run, rows):

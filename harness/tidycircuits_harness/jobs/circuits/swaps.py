@@ -11,8 +11,14 @@ from itertools import combinations
 
 import numpy as np
 import pyarrow as pa
+import torch
 
+from tidycircuits_harness.engine.batch import Batch
+from tidycircuits_harness.engine.forward import normalise
+from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.objectives import OBJECTIVES
 from tidycircuits_harness.engine.outcomes import measure_outcomes
+from tidycircuits_harness.engine.patching import circuit_final
 from tidycircuits_harness.jobs.circuits.choices import ChosenSize
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.per_prompt import (
@@ -179,15 +185,31 @@ class _DrawSwaps:
         model = session.model(selection.source)
         prompts = self._held_out(selection)
         distinct = {keep.tobytes(): keep for _, keep in circuits}
-        masks = [None, np.zeros_like(model.graph.full()), *distinct.values()]
-        prepared = batches(model, prompts, session.chunk)
-        outcomes = measure_outcomes(model, prepared, masks, *targets(prompts))
-        of_model, of_empty, *means = (float(one[self.metric].double().mean()) for one in outcomes)
+        masks = [np.zeros_like(model.graph.full()), *distinct.values()]
+        prepared = list(batches(model, prompts, session.chunk))
+        of_model, of_empty, *means = _means(model, prepared, masks, prompts, self.metric)
         mean_of = dict(zip(distinct, means, strict=True))
         shared = {"test_condition": selection.train.condition, "metric": self.metric}
         for row, keep in circuits:
             values = {"model_value": of_model, "empty_value": of_empty}
             yield row | shared | values | {"value": mean_of[keep.tobytes()]}
+
+
+def _means(
+    model: Model, prepared: list[Batch], masks: list[Mask], prompts: pa.Table, metric: str
+) -> list[float]:
+    """Of the model and then of each circuit. A logit difference needs few tokens' logits."""
+    difference = OBJECTIVES[metric].difference
+    measured = [None] if difference else [None, *masks]
+    outcomes = measure_outcomes(model, prepared, measured, *targets(prompts))
+    means = [float(one[metric].double().mean()) for one in outcomes]
+    if difference:
+        whole = torch.cat([batch.model_final for batch in prepared])
+        rise = difference(model, *targets(prompts)).rise_from(normalise(model, whole))
+        for keep in masks:
+            final = torch.cat([circuit_final(model, batch, keep) for batch in prepared])
+            means.append(means[0] + float(rise(normalise(model, final)).double().mean()))
+    return means
 
 
 def _entry(one: Search, other: Search) -> str:
