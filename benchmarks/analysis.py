@@ -135,7 +135,7 @@ def main():
         in_fresh_process(make_store, Path(folder), reference)
         print(in_fresh_process(report, Path(folder)), flush=True)
     print(in_fresh_process(all_pairs), flush=True)
-    for n_edges in (4096, 32_491):  # as a study keeps by default, and all
+    for n_edges in (16_384, 32_491):  # as a study keeps by default, and all
         print(in_fresh_process(comparison, n_edges), flush=True)
     small, large = (in_fresh_process(many_models, n) for n in (20, 200))
     for n, (rows, seconds, memory) in ((20, small), (200, large)):

@@ -94,10 +94,12 @@ def read_stability(rows: pl.DataFrame) -> str:
         if not edges["estimate"].count():
             said.append(f"{name}: not known ({edges['reason'][0]}).")
             continue
+        strongest = circuit.sort(pl.col("score").abs(), descending=True).head(2 * _NAMED)
         said.append(
             f"{name}: of the circuit's {counted(len(circuit), 'edge')}, "
             f"{(circuit['estimate'] >= _STABLE).sum()} are selected in at least {_STABLE:.0%} of "
-            f"resamples. {counted(len(edges) - len(circuit), 'other')} are selected in some."
+            f"resamples. {counted(len(edges) - len(circuit), 'other')} are selected in some. "
+            f"The strongest are {', '.join(strongest.select(edge_name()).to_series())}."
         )
     return "\n".join(said)
 

@@ -107,7 +107,7 @@ class Discovery(Scoped):
     integrate: Integration = "inputs"
     steps: Count | None = None  # each method has a rule for them
     per_prompt: bool = False
-    per_prompt_edges: Count = 4096
+    per_prompt_edges: Count = 16_384  # all of GPT-2's, with joint ports
 
     def sizes_in(self, n_edges: int) -> dict[int | float, int]:
         """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""
