@@ -63,7 +63,7 @@ class Effort(NamedTuple):
 class Steps(NamedTuple):
     """Of a method that has the setting `steps`."""
 
-    usual: Callable[[Graph, Settings], int]
+    usual: Callable[[Settings], int]
     most: int
 
 
@@ -164,7 +164,7 @@ def _attribution(given: MethodInput) -> Scores:
     return attribute(given.model, given.problem.batches, *targets, **options)
 
 
-def _eap_ig_steps(graph: Graph, settings: Settings) -> int:
+def _eap_ig_steps(settings: Settings) -> int:
     """As in MIB on its grid, and otherwise as in auto-circuit."""
     return 5 if settings["integrate"] == "inputs-mib" else 10
 
@@ -253,7 +253,7 @@ METHODS = {
             effort=_nested_effort,
             learns=True,
             settings=("steps",),
-            steps=Steps(lambda graph, settings: USUAL_STEPS, most=100_000),
+            steps=Steps(lambda settings: USUAL_STEPS, most=100_000),
         ),
         Method(
             name="auto-circuit",

@@ -93,9 +93,9 @@ class VerdictTables:
 
     def structure_tests(self, circuit: Row, seed: int) -> StructureTests | None:
         """On the model's scores for each prompt, if it has any: its own method's, or the first."""
-        if self._prompt_scores is None or self._prompt_edges is None:
+        table = self._score_table
+        if table is None:
             return None
-        table = ScoreTable(self._prompt_scores, self._prompt_edges)
         of_model = matching(table.rows, {"model": circuit["model"]})
         of_method = matching(of_model, {name: circuit[name] for name in OF_SCORES})
         for key, rows in groups(of_method if len(of_method) else of_model, OF_SCORES):
@@ -105,6 +105,12 @@ class VerdictTables:
                 self._structure_tests[known_as] = StructureTests(scores, seed)
             return self._structure_tests[known_as]
         return None
+
+    @cached_property
+    def _score_table(self) -> ScoreTable | None:
+        if self._prompt_scores is None or self._prompt_edges is None:
+            return None
+        return ScoreTable(self._prompt_scores, self._prompt_edges)
 
     @cached_property
     def outcomes(self) -> pl.DataFrame | None:

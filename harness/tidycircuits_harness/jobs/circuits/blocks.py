@@ -186,7 +186,7 @@ def _searches_on(
     settings: dict[str, Any] = {"prompts": len(rows), **HASHED_FIRST_VERSION}
     settings |= {name: getattr(block, name) for name in method.settings}
     if method.steps:
-        settings["steps"] = block.steps or method.steps.usual(source.graph, settings)
+        settings["steps"] = block.steps or method.steps.usual(settings)
     if block.per_prompt:
         settings["per_prompt_edges"] = block.per_prompt_edges
     if block.other_objective:
