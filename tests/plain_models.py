@@ -38,6 +38,20 @@ def save_tiny_model(folder, architecture="neox-parallel", n_tokens=N_TOKENS, see
     return folder
 
 
+def lens_of(folder, processed=False):
+    """As transformer-lens loads it; `processed` folds its norms and biases."""
+    from transformer_lens.model_bridge import TransformerBridge
+
+    from tidycircuits_harness.models.loading import _blank_tokenizer
+
+    bridge = TransformerBridge.boot_transformers(
+        str(folder), tokenizer=_blank_tokenizer(), device="cpu"
+    )
+    if processed:
+        bridge.enable_compatibility_mode(disable_warnings=True)
+    return bridge
+
+
 def names_of(graph, places):
     """Places (row, src) of a mask as `Obvious` names them: a split port is like a0.h1<q>."""
     return [

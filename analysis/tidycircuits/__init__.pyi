@@ -70,6 +70,7 @@ from .verbs.function.generalization import cross_draw as cross_draw
 from .verbs.function.generalization import generalization_gap as generalization_gap
 from .verbs.function.prompts import agreement as agreement
 from .verbs.function.prompts import bimodality as bimodality
+from .verbs.function.single import circuit_results as circuit_results
 from .verbs.function.thresholds import pareto_front as pareto_front
 from .verbs.function.transfer import ablation_effects as ablation_effects
 from .verbs.function.transfer import transfer as transfer
@@ -121,8 +122,15 @@ from .verbs.representation.similarity import selectivity_preservation as selecti
 from .verbs.structure.anatomy import anatomy as anatomy
 from .verbs.structure.anatomy import circuit_size as circuit_size
 from .verbs.structure.anatomy import hubs as hubs
+from .verbs.structure.cutting import to_networkx as to_networkx
+from .verbs.structure.cutting import top_edges as top_edges
+from .verbs.structure.factors import as_condition as as_condition
 from .verbs.structure.jaccard import jaccard_by as jaccard_by
 from .verbs.structure.jaccard import jaccard_gap as jaccard_gap
+from .verbs.structure.node_overlap import node_overlap as node_overlap
+from .verbs.structure.nodes import circuit_nodes as circuit_nodes
+from .verbs.structure.nodes import rank_nodes as rank_nodes
+from .verbs.structure.nodes import top_nodes as top_nodes
 from .verbs.structure.noise import noise_floor as noise_floor
 from .verbs.structure.operations import collapse_ports as collapse_ports
 from .verbs.structure.operations import combine_circuits as combine_circuits

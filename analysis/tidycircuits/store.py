@@ -106,6 +106,10 @@ class StoreTables:
         return self.table("scores")
 
     @cached_property
+    def nodes(self) -> pl.DataFrame:
+        return self.table("nodes")
+
+    @cached_property
     def outcomes(self) -> pl.DataFrame:
         """With the `chance` of a two-way task filled in from its prompts."""
         return self._with_chance(self.table("outcomes"), pl.lit(True))

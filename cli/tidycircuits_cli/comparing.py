@@ -16,7 +16,7 @@ _INDENTED = textwrap.TextWrapper(
 
 
 def compare(
-    files: list[Path], model: str, store: Path, output: Path | None = None, **options: Any
+    files: list[Path], model: list[str], store: Path, output: Path | None = None, **options: Any
 ) -> None:
     """find each condition's circuit in files of prompts, and say whether and where they differ"""
     import tidycircuits as tc
@@ -42,7 +42,7 @@ def compare(
 
 def demo(store: Path, **options: Any) -> None:
     """compare three kinds of prompt on Pythia-70m, and write the report"""
-    compare([demo_prompts()], "pythia-70m", store, **options)
+    compare([demo_prompts()], ["pythia-70m"], store, **options)
 
 
 def _number_or_text(text: str) -> int | str:
@@ -68,7 +68,12 @@ def _compare_flags(sub: ArgumentParser) -> None:
         type=Path,
         help="with the columns clean, corrupt, answer and, if there is one, wrong",
     )
-    sub.add_argument("--model", required=True, help="a name on the hub, or a folder")
+    sub.add_argument(
+        "--model",
+        required=True,
+        action="append",
+        help="a name on the hub, or a folder; repeat the flag to compare checkpoints, in order",
+    )
     sub.add_argument("--store", metavar="DIR", type=Path, required=True, help="where to write")
     sub.add_argument(
         "-o", "--output", metavar="FILE", type=Path, help="the report (default: DIR/report.html)"
@@ -80,6 +85,9 @@ def _compare_flags(sub: ArgumentParser) -> None:
         metavar="COLUMN",
         action="append",
         help="default: the column condition, or with several files each file's name",
+    )
+    design.add_argument(
+        "--twins", metavar="COLUMN", nargs="+", help="of corrupt prompts; each is a condition"
     )
     design.add_argument("--group", metavar="COLUMN", help="of templates or matched sets")
     design.add_argument(

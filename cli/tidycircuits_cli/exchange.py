@@ -134,7 +134,9 @@ def _import_flags(sub: ArgumentParser) -> None:
     labels.add_argument("--distinct-labels", action="store_true", help="accept both Low and low")
 
     scores = sub.add_argument_group("files of scores", "Each size or threshold gives a circuit.")
-    scores.add_argument("--top-k", type=int, nargs="+", metavar="N", help="keep the N best edges")
+    scores.add_argument(
+        "--top-k", type=int, nargs="+", metavar="N", help="keep the N best edges or nodes"
+    )
     scores.add_argument(
         "--threshold", type=float, nargs="+", metavar="T", help="keep those from T up"
     )

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # A flag that has no line here works all the same, and its help still gives its words and default.
 _GLOSSARY = {
     "ablation": "resample, zero, mean_corrupt or mean_clean",
+    "across": "the factors that take the place of the condition",
     "as_published": "use the paper's procedures",
     "at_least": "in how many circuits an edge must be",
     "bin_width": "of structural bits",

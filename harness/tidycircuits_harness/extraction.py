@@ -1,14 +1,15 @@
 """`extract`: check everything, then do the work of a study that its store lacks."""
 
+import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tidycircuits_harness.engine.cuda import full_precision
+from tidycircuits_harness.engine.cuda import own_settings
 from tidycircuits_harness.jobs.circuits.ability import inabilities
 from tidycircuits_harness.jobs.session import Session, check_chunk
 from tidycircuits_harness.jobs.work import Work
@@ -20,17 +21,23 @@ from tidycircuits_harness.running.local import do_in_stages, do_in_turn, progres
 from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster
+from tidycircuits_harness.study.from_python import as_in_a_file
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike, store_folder
 from tidycircuits_schemas.store.ledger import Ledger, Undone
 
+NEEDS_FILES = (
+    "several devices and Slurm work in other processes, which cannot see a model or a frame in "
+    "memory; save it, and give its path"
+)
+
 _ATTEMPTS_ON_DEVICES = 2
 
 
-@full_precision()
+@own_settings()
 def extract(
-    study: str | Path,
+    study: str | Path | Mapping[str, Any],
     store: StoreLike,
     *,
     device: str | None = None,
@@ -42,6 +49,9 @@ def extract(
 ) -> int:
     """Run a study file into a store, or the path of one, and return how many jobs that took.
 
+    `study` may also be a dict with the file's keys. That may hold a model where the file has its
+    name, and a frame or a list of dicts as the task's `prompts`.
+
     Only what the store lacks is done, and a search that was killed goes on from its checkpoint.
     `device` is `cpu`, `cuda` or `cuda:N` (default: a GPU if there is one), several of those with
     commas between, or `all`. `chunk` is the most prompts computed at once (default: what fits).
@@ -51,26 +61,29 @@ def extract(
     touched.
     """
     say = progress_printer(progress)
-    path = _study_path(study)
+    given = _path_or_dict(study)
     share = Shard.parse(shard or "1/1")
     devices = ["cpu"] if slurm else device_names(device)
     disk = DiskStore(store_folder(store), create=True, strict=False)
     for line in disk.set_aside_damaged():
         warn(line)
-    plan = _checked_plan(path, disk, chunk, replace)
+    plan = _checked_plan(given, disk, chunk, replace)
     session = Session(disk, torch.device(devices[0]), chunk, say)
-    bundle = Bundle(str(path.resolve()), str(disk.path.resolve()), [], device, chunk, progress)
+
+    def bundle() -> Bundle:
+        return Bundle(_to_send(given), str(disk.path.resolve()), [], device, chunk, progress)
+
     stages = None
     if slurm:
         resources = plan.resolved.study.slurm
         cluster = Cluster(resources, disk, say)
         cluster.wait_for_earlier_tasks()
-        stages = Stages(plan, bundle, cluster.launch, resources.tasks, resources.attempts, say)
+        stages = Stages(plan, bundle(), cluster.launch, resources.tasks, resources.attempts, say)
     elif len(devices) > 1:
         for name in devices:
             require_room(plan, _ahead(plan, share), torch.device(name))
         launch = partial(launch_on, devices)
-        stages = Stages(plan, bundle, launch, len(devices), _ATTEMPTS_ON_DEVICES, say)
+        stages = Stages(plan, bundle(), launch, len(devices), _ATTEMPTS_ON_DEVICES, say)
     else:
         require_room(plan, _ahead(plan, share), session.device)
         _load_each_model(plan, session, share)
@@ -84,9 +97,9 @@ def extract(
     return n_written
 
 
-@full_precision()
+@own_settings()
 def dry_run(
-    study: str | Path,
+    study: str | Path | Mapping[str, Any],
     store: StoreLike,
     *,
     device: str | None = None,
@@ -98,22 +111,39 @@ def dry_run(
 
     One row per model and kind of job, with the graph's edges and a rough memory and time.
     """
-    path = _study_path(study)
+    given = _path_or_dict(study)
     share = Shard.parse(shard or "1/1")
     first_device = torch.device(device_names(device)[0])
-    plan = _checked_plan(path, DiskStore(store_folder(store), create=True), chunk, replace)
+    plan = _checked_plan(given, DiskStore(store_folder(store), create=True), chunk, replace)
     plan.store.forget(plan.stale())
     missing = [work for work in share.share(plan.work) if not plan.is_done(work)]
     return forecast(plan, missing, first_device)
 
 
-def _study_path(study: str | Path) -> Path:
+def _path_or_dict(study: object) -> Path | dict[str, Any]:
+    if isinstance(study, Mapping):
+        return dict(as_in_a_file(study))
     if not isinstance(study, str | os.PathLike):
-        raise InputError(f"`study` must be the path of a study file, not {type(study).__name__}")
+        raise InputError(
+            f"`study` must be the path of a study file, or a dict, not {type(study).__name__}"
+        )
     return Path(study)
 
 
-def _checked_plan(study: Path, store: DiskStore, chunk: int | None, replace: bool) -> StudyPlan:
+def _to_send(study: Path | dict[str, Any]) -> str | dict[str, Any]:
+    """The study as other processes get it."""
+    if isinstance(study, Path):
+        return str(study.resolve())
+    try:
+        json.dumps(study)
+    except TypeError:
+        raise InputError(NEEDS_FILES) from None
+    return study
+
+
+def _checked_plan(
+    study: Path | dict[str, Any], store: DiskStore, chunk: int | None, replace: bool
+) -> StudyPlan:
     check_chunk(chunk)
     plan = StudyPlan(study, store, chunk)
     for note in plan.resolved.prompts.notes:
@@ -131,8 +161,8 @@ def _ahead(plan: StudyPlan, share: Shard) -> list[Work]:
 def _load_each_model(plan: StudyPlan, session: Session, share: Shard) -> None:
     """A model that cannot be loaded must stop the study at its start. The first stays loaded."""
     busy = {work.model for work in _ahead(plan, share)}
-    for model, source in reversed(plan.resolved.models.items()):
-        if model in busy and not source.needs:
+    for model, source in reversed(list(plan.models.items())):
+        if model in busy and not source.needs and not source.checkpoints:
             session.model(source)
 
 
@@ -146,7 +176,7 @@ def _work_off(
 
     Work is done here, or sent to `stages` if there are any and it costs anything.
     """
-    unjudged = dict(plan.models)
+    unjudged = list(plan.resolved.models.values())
     while True:
         plan.refresh()
         missing = [Undone(work.label, work.makes) for work in plan.missing()]
@@ -159,9 +189,11 @@ def _work_off(
 
         first = [work for work in ready if work.first]
         if not first:  # the baselines are in, and the searches are about to start
-            for work in ready:
-                if work.dealt and work.model in unjudged:
-                    _check_ability(plan, unjudged.pop(work.model))
+            starting = {work.model for work in ready if work.dealt}
+            for source in list(unjudged):
+                if not starting.isdisjoint([source.label, *source.checkpoints]):
+                    unjudged.remove(source)
+                    _check_ability(plan, source)
 
         if stages is None:
             do_here(first or mine)
@@ -174,8 +206,9 @@ def _work_off(
 
 
 def _check_ability(plan: StudyPlan, source: ModelSource) -> None:
+    """Of checkpoints, the early ones are expected to fail, so one that does not is enough."""
     sentences = list(inabilities(plan.resolved, source))
-    if sentences and plan.resolved.requires_ability:
+    if len(sentences) >= len(source.members) and plan.resolved.requires_ability:
         raise InputError(" ".join(sentences))
     for sentence in sentences:
         warn(f"Warning: {sentence}")

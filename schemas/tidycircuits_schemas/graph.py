@@ -30,6 +30,9 @@ class Graph:
     parallel: bool
     split: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.n_layers} layers of {self.n_heads} heads in {self.blocks} blocks"
+
     @property
     def blocks(self) -> str:
         return "parallel" if self.parallel else "serial"
@@ -98,6 +101,16 @@ class Graph:
                 raise InputError(fault)
             keep[self.rows(dst, *port), self.index[src]] = True
         return keep
+
+    def mask_of_nodes(self, nodes: Iterable[str]) -> Mask:
+        """The circuit that keeps every edge out of these heads and MLPs, and out of `input`."""
+        sends = np.zeros(len(self.nodes), dtype=bool)
+        sends[0] = True
+        for node in nodes:
+            if fault := node_fault(node, self):
+                raise InputError(fault)
+            sends[self.index[node]] = True
+        return self.full() & sends
 
     def edges(self, keep: Mask) -> list[tuple[str, str]]:
         """The (src, dst) names of a circuit's edges, with ports joined."""
@@ -179,6 +192,13 @@ def edge_fault(src: str, dst: str, graph: Graph | None) -> str | None:
     if graph and graph.index[src] >= graph.fan_in[graph.index[dst]]:
         return f"{src} -> {dst} is no edge: this model runs a layer's heads and MLP in parallel"
     return None
+
+
+def node_fault(name: str, graph: Graph | None) -> str | None:
+    """Why this is no head or MLP, or None."""
+    if name in ("input", "logits"):
+        return f"{name} is in every circuit; list only heads and MLPs"
+    return edge_fault("input", name, graph)
 
 
 def _is_head(name: str) -> bool:

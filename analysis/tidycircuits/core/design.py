@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from tidycircuits.core.frames import Frame, check_choice, require
-from tidycircuits.core.groups import CELL
+from tidycircuits.core.groups import CELL, FOUND_ON
 from tidycircuits.core.scale import metric_named, metric_values
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.tables import (
@@ -46,8 +46,18 @@ def edge_rows(edges: Frame, circuits: Frame | None, kind: str | None) -> pl.Data
     rows = with_defaults(require(edges, [*CELL, "src", "dst"]), EDGES)
     if circuits is not None:
         empty = with_defaults(require(circuits, [*CELL, "n_edges"]), EDGES).filter(n_edges=0)
-        rows = pl.concat([rows, empty.select(CIRCUIT)], how="diagonal_relaxed")
+        rows = pl.concat(
+            [rows, empty.select(*CIRCUIT, pl.col(f"^{FOUND_ON}$"))], how="diagonal_relaxed"
+        )
     return rows if kind is None else rows.filter(kind=kind)
+
+
+def loose_rows(data: Frame, columns: Sequence[str], table: Table) -> pl.DataFrame:
+    """Rows of circuits that need not name a condition or a draw."""
+    rows = require(data, columns)
+    types = pl.Schema(table.flat.schema)
+    lacking = [pl.lit(None, types[name]).alias(name) for name in CELL if name not in rows]
+    return with_defaults(rows.with_columns(lacking), table)
 
 
 def metric_rows(metrics: Frame) -> pl.DataFrame:

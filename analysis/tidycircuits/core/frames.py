@@ -6,8 +6,10 @@ from typing import Any
 import polars as pl
 
 from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.frames import ArrowStream, arrow_table, is_frame
+from tidycircuits_schemas.tables import METRICS
 
-Frame = pl.DataFrame | pl.LazyFrame
+Frame = pl.DataFrame | pl.LazyFrame | ArrowStream  # the last is of pandas or Arrow
 Names = str | Sequence[str] | None
 
 
@@ -15,14 +17,34 @@ def names(value: Names) -> list[str]:
     return [value] if isinstance(value, str) else list(value or [])
 
 
+def as_lazy(data: Frame) -> pl.LazyFrame:
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy()
+    if not is_frame(data):
+        raise InputError(
+            f"expected a frame of Polars, pandas or Arrow, not {type(data).__name__}; pass a table "
+            "such as store.edges"
+        )
+    rows = pl.DataFrame(arrow_table(data, "the frame"))
+    return rows.cast(pl.Schema(_types_lost(rows))).lazy()
+
+
+def _types_lost(rows: pl.DataFrame) -> dict[str, pl.DataType]:
+    """pandas holds whole numbers with gaps as floats, and an empty column without a type."""
+    lost = {}
+    for name, declared in pl.Schema(METRICS.flat.schema).items():
+        column = rows.get_column(name, default=None)
+        if column is None or column.dtype == declared:
+            continue
+        is_whole = column.dtype.is_float() and (column == column.round()).all()
+        if not column.count() or (declared == pl.Int64 and is_whole):
+            lost[name] = declared
+    return lost
+
+
 def require(data: Frame, keys: Iterable[str] = (), finite: Iterable[str] = ()) -> pl.DataFrame:
     """`data` in memory, once it has these columns, with numbers in the `finite` ones."""
-    if not isinstance(data, pl.DataFrame | pl.LazyFrame):
-        raise InputError(
-            f"expected a Polars frame, not {type(data).__name__}; pass a table such as "
-            "store.edges, or convert with pl.from_pandas"
-        )
-    rows = data.lazy().collect()
+    rows = as_lazy(data).collect()
     finite = list(finite)
     for column in (*keys, *finite):
         if column not in rows.columns:

@@ -15,6 +15,7 @@ Key = dict[str, Any]
 SETTINGS = ("model", "discovery", "variant", "threshold", "size", "selection")
 REPLICATES = ("seed", "replicate")
 CELL = ("condition", "draw")
+FOUND_ON = "found_on"  # the prompts' own condition, where `as_condition` has made another
 
 
 class Group(NamedTuple):
@@ -41,7 +42,11 @@ class Grouping:
 # Each model and method may have a threshold of its own, which then tells nothing more apart.
 _OF_A_METHOD = ("model", "discovery")
 OF_CIRCUITS = Grouping(
-    settings={"discovery": (), **dict.fromkeys([*SETTINGS[2:], "sharing"], _OF_A_METHOD)},
+    settings={
+        "discovery": (),
+        **dict.fromkeys([*SETTINGS[2:], "sharing"], _OF_A_METHOD),
+        FOUND_ON: ("condition",),
+    },
     replicates=REPLICATES,
     across=CELL,
     by_first=True,

@@ -9,6 +9,7 @@ import polars as pl
 from tidycircuits.core.groups import groups
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits_schemas.errors import first_few
+from tidycircuits_schemas.store.circuits import OF_NODES
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import FORMAT, StoreLike
 from tidycircuits_schemas.store.ledger import Ledger
@@ -66,7 +67,8 @@ def _design_lines(store: StoreTables, is_finished_study: bool) -> Iterator[str]:
         yield ""
         yield describe(key)
         yield from _coverage(circuits, conditions, draws, results.filter(model=key["model"]))
-    for model in sorted(set(store.models["model"]) - set(discovered["model"])):
+    in_use = {*discovered["model"], *conditions["condition"]}  # a checkpoint is a condition
+    for model in sorted(set(store.models["model"]) - in_use):
         yield f"\nmodel {model}\n  missing: no discovered circuits yet"
 
 
@@ -80,9 +82,10 @@ def _coverage(
     evaluation = [*IDENTITY, "test_condition", "test_draw"]
     unevaluated = wanted.join(results, evaluation, "anti", nulls_equal=True)
     of_the_model = results.filter(kind="full").select(condition="test_condition", draw="test_draw")
+    of_nodes = pl.col("selection").str.starts_with(OF_NODES).fill_null(False)
     missing = {
         "no circuit": design.join(circuits, design.columns, "anti"),
-        "no edges": circuits.filter(pl.col("n_edges").is_null()).select(design.columns),
+        "no edges": circuits.filter(pl.col("n_edges").is_null(), ~of_nodes).select(design.columns),
         "not evaluated": unevaluated.select("condition", "draw", "test_condition"),
         "full model not evaluated": design.join(of_the_model, design.columns, "anti"),
     }

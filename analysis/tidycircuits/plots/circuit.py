@@ -1,108 +1,152 @@
-"""A drawing of circuits on the grid of layers and heads."""
+"""A drawing of circuits: which edges are drawn, and what is said of each."""
+
+from collections.abc import Sequence
 
 import plotnine as p9
 import polars as pl
 
-from tidycircuits.core.design import edge_rows
-from tidycircuits.core.frames import Frame, window
-from tidycircuits.core.groups import group_keys, groups
-from tidycircuits.core.nodes import component, head, layer
+from tidycircuits.core.design import loose_rows, refuse_repeats
+from tidycircuits.core.frames import Frame, names, require, window
+from tidycircuits.core.groups import CELL, group_keys
+from tidycircuits.core.nodes import running_order
 from tidycircuits.plots.labels import group_labels, in_order
-from tidycircuits.plots.style import theme
-from tidycircuits.verbs.structure.sharing import LEVEL, N_CONDITIONS, with_sharing
-from tidycircuits_schemas.errors import InputError
+from tidycircuits.plots.layered import layered_graph
+from tidycircuits.plots.node_grid import node_grid
+from tidycircuits.verbs.structure.cutting import score_rows
+from tidycircuits.verbs.structure.sets import EDGE
+from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.tables import EDGES
 
-_COLOURS = ["#E69F00", "#D55E00", "#CC79A7", "#009E73", "#0072B2"]  # of the panels; the core's last
-# Places across a panel. The first head is at 0, and the input and the logits are in the middle.
-_LAST_HEAD_X = 0.8
-_MIDDLE_X = 0.45
-_MLP_X = 1.0
+MOST_EDGES = 160  # of a layered graph
+_MOST_GRAPHS = 4
+_MOST_COMBINED = 3  # conditions of which every combination is named
+_MOST_NAMED = 6  # conditions whose own edges are
 
 
-def plot_circuit(edges: Frame, *, draw: int | None = None) -> p9.ggplot:
-    """The edges of one `draw`'s circuits (by default the first), coloured by sharing level.
+def plot_circuit(
+    edges: Frame,
+    *,
+    draw: int | None = None,
+    conditions: str | Sequence[str] | None = None,
+    scores: Frame | None = None,
+    differences: Frame | None = None,
+) -> p9.ggplot:
+    """The circuits of one `draw`, by default the first, and of all or some `conditions`.
 
-    Heads run across and layers upwards, with the MLPs at the right. Each level has a panel of its
-    own, in which edges fade as they get more numerous and a node's area shows its degree.
+    Up to 160 edges of up to three conditions make a layered graph, from `input` at the bottom to
+    `logits`. An edge into a head ends at its port. Its width is its strength, and it is dashed if
+    that is negative. Anything larger is summarised as the number of edges at each head and MLP.
+    Colours or panels tell what the conditions share, and what is each one's own.
+
+    scores        give the strengths, unless `edges` has a column `strength` or `score`
+    differences   the result of `edge_differences` or `node_differences`. Of two conditions, it
+                  marks what was shown to differ; an edge in only one circuit may be mere noise
     """
-    rows = edge_rows(edges, None, "discovered")
+    rows, keys = _chosen(edges, draw, names(conditions))
+    rows = _with_strength(rows, scores).with_columns(group=group_labels(rows, keys))
+    compared = rows["condition"].drop_nulls().unique().sort().to_list()
+    different = _different(differences, compared, rows["model"])
+    merged = _merged(rows)
+    caption = _caption(compared, differences is not None)
+
+    is_small = merged.group_by("group").len()["len"].to_numpy().max() <= MOST_EDGES
+    are_few = merged["group"].n_unique() <= _MOST_GRAPHS and len(compared) <= _MOST_COMBINED
+    draw_them = layered_graph if is_small and are_few else node_grid
+    plot: p9.ggplot = draw_them(merged, different) + p9.labs(caption=caption)
+    return plot
+
+
+def _chosen(
+    edges: Frame, draw: int | None, conditions: list[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """The rows to draw, and their group keys. Of several kinds, only the discovered is drawn."""
+    rows = loose_rows(edges, ["src", "dst"], EDGES)
+    if "scored" in rows["kind"]:
+        raise InputError("these are the scores of all edges; cut a circuit with `top_edges`")
+    if rows["kind"].n_unique() > 1:
+        rows = rows.filter(kind="discovered")
+    for condition in conditions:
+        present = rows["condition"].drop_nulls().unique().sort()
+        if condition not in present:
+            raise InputError(f"there is no condition {condition!r}; {suggest(condition, present)}")
+    if conditions:
+        rows = rows.filter(pl.col("condition").is_in(conditions))
     keys = group_keys(None, rows)
     chosen = pl.col("draw").min().over(window(keys)) if draw is None else draw
-    rows = with_sharing(rows.filter(pl.col("draw") == chosen), keys)
+    rows = rows.filter(pl.col("draw").eq_missing(chosen))
     if rows.is_empty():
         of_draw = "" if draw is None else f" of draw {draw}"
         raise InputError(f"there are no discovered circuits{of_draw}")
-    placed = [_placed(group.rows) for group in groups(rows.unique([*keys, "src", "dst"]), keys)]
-    lines = _lines(pl.concat(placed), keys)
-    return (
-        p9.ggplot(lines, p9.aes("x", "y"))
-        + p9.geom_segment(
-            p9.aes(xend="xend", yend="yend", color="level", alpha="alpha"), size=0.35, raster=True
-        )
-        + p9.geom_point(p9.aes(size="degree"), _nodes(lines), stroke=0, raster=True)
-        + p9.facet_grid("group", "level", scales="free_y")
-        + p9.scale_color_manual(_COLOURS[-lines["level"].n_unique() :])
-        + p9.scale_alpha_identity()
-        + p9.scale_size_area(max_size=2.2)
-        + p9.scale_x_continuous(
-            breaks=[0, _LAST_HEAD_X, _MLP_X],
-            labels=["first", "last", "  MLP"],
-            limits=(-0.02, 1.05),
-        )
-        + p9.labs(x="Heads, then the MLP", y="Layer (input below, logits above)")
-        + theme(0.9 + 2.4 * len(placed))
-        + p9.theme(
-            legend_position="none",
-            panel_grid=p9.element_blank(),
-            axis_text_x=p9.element_text(size=6),
-        )
+    refuse_repeats(rows, [*keys, *CELL, *EDGE])
+    ends = pl.concat([rows["src"], rows["dst"]])
+    if len(unknown := ends.filter(running_order(ends).is_null())):
+        raise InputError(f"unknown node {unknown[0]!r}; nodes are named like input, a3.h1 and m3")
+    return rows.sort(*keys, "condition", *EDGE), keys
+
+
+def _with_strength(rows: pl.DataFrame, scores: Frame | None) -> pl.DataFrame:
+    if scores is not None:
+        on = ["model", "discovery", "variant", "seed", *CELL, *EDGE]
+        scored = score_rows(scores).select(*on, strength="score")
+        scored = scored.cast({name: rows.schema[name] for name in on})
+        rows = rows.drop("strength", strict=False)
+        return rows.join(scored, on, "left", nulls_equal=True, maintain_order="left")
+    for column in ("strength", "score"):
+        if column in rows:
+            return require(rows, finite=[column]).with_columns(strength=pl.col(column).cast(float))
+    return rows.with_columns(strength=pl.lit(None, pl.Float64))
+
+
+def _merged(rows: pl.DataFrame) -> pl.DataFrame:
+    """Each group's edges once, with their largest strength, and `whose` they are."""
+    rows = rows.with_columns(n_all=pl.n_unique("condition").over("group"))
+    merged = rows.group_by("group", *EDGE, maintain_order=True).agg(
+        pl.col("strength").sort_by(pl.col("strength").abs()).last(),
+        pl.first("n_all"),
+        n=pl.len(),
+        holders=pl.col("condition").cast(pl.String).str.join(" and "),
+    )
+    n, n_all = pl.col("n"), pl.col("n_all")
+    whose = (
+        pl.when(n_all == 1)
+        .then(pl.col("holders").replace("all", ""))  # the label of prompts that have no condition
+        .when(n == n_all)
+        .then(pl.format("in all {}", n).replace("in all 2", "in both"))
+        .when((n_all <= _MOST_COMBINED) | ((n == 1) & (n_all <= _MOST_NAMED)))
+        .then(pl.format("only {}", "holders"))
+        .when(n == 1)
+        .then(pl.lit("in one"))
+        .otherwise(pl.format("in 2 to {}", n_all - 1))
+    )
+    merged = merged.with_columns(whose=whose, is_shared=(n == n_all) & (n > 1))
+    merged = merged.sort(n < n_all, -n.cast(int), "whose", maintain_order=True)
+    return merged.select(
+        "group", *EDGE, "strength", "is_shared", whose=in_order(merged["whose"].to_list())
     )
 
 
-def _placed(edges: pl.DataFrame) -> pl.DataFrame:
-    """One model's edges with the places of their ends."""
-    last_head = pl.max_horizontal(head("src").max(), head("dst").max(), 1)
-    top = pl.max_horizontal(layer("src").max(), layer("dst").max()) + 1
-
-    def x(end: str) -> pl.Expr:
-        among_heads = (_LAST_HEAD_X * head(end) / last_head).fill_null(_MIDDLE_X)
-        return pl.when(component(end) == "mlp").then(_MLP_X).otherwise(among_heads)
-
-    return edges.with_columns(
-        x=x("src"), y=layer("src"), xend=x("dst"), yend=layer("dst").fill_null(top)
+def _different(differences: Frame | None, conditions: list[str], models: pl.Series) -> pl.DataFrame:
+    """The edges or the nodes that were called different. Each row has one of the two."""
+    columns = dict.fromkeys([*EDGE, "node"], pl.String)
+    if differences is None:
+        return pl.DataFrame(schema=columns)
+    if len(conditions) != 2 or models.n_unique() > 1:
+        raise InputError("`differences` are drawn for two conditions of one model; choose those")
+    rows = require(differences, ["condition_a", "condition_b", "call"])
+    rows = rows.filter(pl.all_horizontal(pl.col("condition_a", "condition_b").is_in(conditions)))
+    if "model" in rows:
+        rows = rows.filter(model=models[0])
+    if rows.is_empty():
+        raise InputError(f"`differences` has no rows of {' and '.join(conditions)} on this model")
+    called = pl.concat(
+        [pl.DataFrame(schema=columns), rows.filter(call="different")], how="diagonal"
     )
+    return called.select(*columns).unique(maintain_order=True)
 
 
-def _lines(placed: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
-    """Each edge with its panel, which is of a `group` and a `level`, and its opacity."""
-    n_circuits = int(placed.select(N_CONDITIONS.max()).item())
-    lines = placed.with_columns(group=group_labels(placed, keys), label=_level_label(n_circuits))
-    lines = lines.sort(LEVEL, "group", "src", "dst")
-    n_in_panel = pl.len().over("group", "label")
-    opacity = (3 / n_in_panel.sqrt()).clip(0.03, 0.6)  # fainter where there are many
-    levels = in_order(lines["label"].to_list())
-    return lines.select("x", "y", "xend", "yend", "group", level=levels, alpha=opacity)
-
-
-def _level_label(n_circuits: int) -> pl.Expr:
-    """The title of an edge's panel. The core has its own, and other levels share the rest."""
-    level = LEVEL
-    n_panels = len(_COLOURS)
-    shared_panel = (level - 1) * (n_panels - 1) // max(n_circuits - 1, 1)
-    panel = pl.when(level == n_circuits).then(n_panels).otherwise(shared_panel)
-    low = level.min().over(panel)
-    high = level.max().over(panel)
-    levels = (
-        pl.when(low == high)
-        .then(pl.format("in {}", low))
-        .otherwise(pl.format("in {} to {}", low, high))
-    )
-    return levels + f" of {n_circuits}"
-
-
-def _nodes(lines: pl.DataFrame) -> pl.DataFrame:
-    """The ends of the lines, each with its degree as a share of its group's highest."""
-    starts = lines.select("group", "level", "x", "y")
-    ends = lines.select("group", "level", x="xend", y="yend")
-    nodes = pl.concat([starts, ends]).group_by(pl.all()).len("degree").sort(pl.all())
-    return nodes.with_columns(pl.col("degree") / pl.col("degree").max().over("group"))
+def _caption(conditions: list[str], is_tested: bool) -> str:
+    if len(conditions) < 2:
+        return ""
+    if is_tested:
+        return "A mark is a difference that passed its test. The others may be noise."
+    return "No difference is tested here. An edge that only one circuit has may be noise."

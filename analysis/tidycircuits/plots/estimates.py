@@ -96,14 +96,17 @@ def plot_derived(estimates: Frame) -> p9.ggplot:
     return plot_estimates(rows, x="kind", color="term", label="Result on the test prompts")
 
 
+_OF_JACCARD = {"within": PALETTE[0], "between": PALETTE[1], "gap": PALETTE[6]}
+_OF_JACCARD |= {"paired": PALETTE[2], "paired_gap": PALETTE[3]}
+
+
 def plot_jaccard(estimates: Frame) -> p9.ggplot:
     """The result of `jaccard_gap`: overlap within and between conditions, beside their gap."""
     rows = estimated(require(estimates, ["term"], INTERVAL))
     groups = group_labels(rows, key_columns(rows)).to_list()
     few = len(set(groups)) <= 4
-    panels = [
-        "Gap: within minus between" if t == "gap" else "Mean Jaccard index" for t in rows["term"]
-    ]
+    gap_title = "Gap" if "paired_gap" in rows["term"] else "Gap: within minus between"
+    panels = [gap_title if t.endswith("gap") else "Mean Jaccard index" for t in rows["term"]]
     data = rows.select(
         *INTERVAL,
         term=in_order(rows["term"].to_list()),
@@ -120,7 +123,7 @@ def plot_jaccard(estimates: Frame) -> p9.ggplot:
         plot
         + p9.geom_pointrange(position=p9.position_dodge(0.4), fatten=3)
         + p9.facet_wrap("panel", scales="free_y")
-        + p9.scale_color_manual({"within": PALETTE[0], "between": PALETTE[1], "gap": PALETTE[6]})
+        + p9.scale_color_manual(_OF_JACCARD)
         + p9.labs(x="", y="", color="")
         + theme(3.4, slanted=not few)
     )

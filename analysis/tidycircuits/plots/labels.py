@@ -14,6 +14,7 @@ _SELF_EXPLAINING = (
     "variant",
     "selection",
     "condition",
+    "found_on",
     "condition_a",
     "condition_b",
     "term",

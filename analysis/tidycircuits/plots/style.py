@@ -41,6 +41,20 @@ def colours(n: int) -> scale_discrete:
     return p9.scale_color_cmap_d("viridis")
 
 
+def from_zero(limits: tuple[float, float]) -> tuple[float, float]:
+    return 0, limits[1]
+
+
+def tested_marks(places: pl.DataFrame) -> list[Any]:
+    """What to add to a plot to mark these places `x` and `y` as shown to differ."""
+    if places.is_empty():
+        return []
+    label = "scores differ"
+    marks = places.with_columns(mark=pl.lit(label))
+    points = p9.geom_point(p9.aes(shape="mark"), marks, size=1.5, fill="black", stroke=0)
+    return [points, p9.scale_shape_manual({label: "D"}, name=" ")]
+
+
 def theme(height: float, *, slanted: bool = False) -> p9.theme:
     look: p9.theme = p9.theme_bw(base_size=10) + p9.theme(
         figure_size=(8, min(height, 24)),

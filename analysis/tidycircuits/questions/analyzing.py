@@ -14,7 +14,8 @@ from tidycircuits.core.frames import check_choice, key_columns, names, require, 
 from tidycircuits.core.groups import REPLICATES, SETTINGS, Grouping, group_keys, wherever_they_vary
 from tidycircuits.questions.catalogue import ANALYSES, analyses_taking
 from tidycircuits.questions.choices import with_choices
-from tidycircuits.questions.question import VIEW, Question
+from tidycircuits.questions.factors import AcrossFactor, uncompared
+from tidycircuits.questions.question import OF_STRUCTURE, VIEW, Question
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits.verbs.across.features import store_features
 from tidycircuits.verbs.function.thresholds import swept_thresholds
@@ -40,10 +41,17 @@ _OF_GENERAL_VERBS = Grouping(
 # A column that one of these options names is what the verb works across, so it makes no groups.
 _WORKED_ACROSS = ("group", "block", "unit", "cluster", "strata", "item", "factors")
 
+_COMPARING = ("verdict", "jaccard", "pairs")  # they say so if they pass a factor over
 _OF_TESTS = ("metrics", "outcomes")
 _SHARED_BY_FOLDS = (
     "the draws are folds that share their test prompts, so the intervals of %s are too narrow; "
     "those of held-out, verdict and pair-verdicts allow for that"
+)
+_ONLY_EDGES_ACROSS = (
+    "that is for analyses of edges, such as jaccard. A verdict on checkpoints needs each one's "
+    'circuits scored on the others: give `compare` several models, or write across = "model" in '
+    "the study. Methods are tested on the same model and prompts, so they have no crossover; "
+    "`faithfulness` says which does better"
 )
 _COMPARE = "run `tidycircuits compare`, or `extract` a study with {}"
 _ADD_SECTION = "add [{}] to the study, and run `tidycircuits extract`"
@@ -51,6 +59,7 @@ HOW_TO_GET = {
     "circuits": "run `tidycircuits extract`, or `tidycircuits import` a table of edges",
     "edges": "run `tidycircuits extract` with a [[discovery]], or `tidycircuits import` edges",
     "scores": "run `tidycircuits extract` with the method nested or eap-ig, or `import` scores",
+    "nodes": "`tidycircuits import` a table of heads, or a file of scored nodes",
     "metrics": "evaluate the circuits with `tidycircuits extract`, or `import` their results",
     "outcomes": "evaluate the circuits with `tidycircuits extract`, or `import` their outcomes",
     "prompt_scores": _COMPARE.format("per_prompt = true in [[discovery]]"),
@@ -80,7 +89,8 @@ def analyze(store: StoreLike, analysis: str, *, fdr: bool = False, **options: An
     accepts `seed` and `as_published`; where they do nothing, the logger "tidycircuits" says so.
 
     `size` keeps the circuits of one size, or "all". On a store that `compare` made, it and `metric`
-    default to what was chosen there.
+    default to what was chosen there. `across` gives an analysis of edges or scores another factor
+    as its condition, such as "method": see `as_condition`.
 
     >>> sizes = tc.analyze("two-route", "size", conf_level=0.9)
     >>> sizes.select("condition", "n", "unit", pl.col("estimate").round(1)).rows()
@@ -94,6 +104,10 @@ def analyze(store: StoreLike, analysis: str, *, fdr: bool = False, **options: An
         raise InputError(f"{tables.path} has no {question.needs}; {HOW_TO_GET[question.needs]}")
 
     view, chosen_options = with_choices(tables, question, options)
+    if factor := chosen_options.pop("across", None):
+        view = AcrossFactor(view, question, factor)
+    elif question.name in _COMPARING and (note := uncompared(view)):
+        _LOG.warning("%s", note)
     rows = question.verb(**_arguments(view, question, chosen_options))
     if rows.is_empty():
         asked = "".join(f", {name} {value}" for name, value in options.items())
@@ -129,6 +143,8 @@ def _checked(question: Question, options: Mapping[str, Any]) -> dict[str, Any]:
 
 def _alternative(question: Question, name: str) -> str:
     """What to do instead of passing an option that the verb lacks."""
+    if name == "across" and question.needs not in OF_STRUCTURE:
+        return _ONLY_EDGES_ACROSS
     own = [*question.options, "fdr"]
     takes = f"{question.name} takes {', '.join(map(option, own))}"
     if others := list(analyses_taking(name)):

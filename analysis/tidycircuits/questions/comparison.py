@@ -151,6 +151,13 @@ QUESTIONS: tuple[Question, ...] = (
         ),
     ),
     Question(
+        "circuit-results",
+        tc.circuit_results,
+        "How faithful is each single circuit, with an interval over its test prompts?",
+        needs="outcomes",
+        fits_folds=True,
+    ),
+    Question(
         "score-structure",
         tc.score_structure,
         "Do the conditions use the edges differently?",

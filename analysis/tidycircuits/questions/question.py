@@ -11,6 +11,7 @@ import polars as pl
 import tidycircuits as tc
 from tidycircuits.questions.options import Option, options_of
 from tidycircuits.questions.readings import GroupReading, Reading, by_setting
+from tidycircuits.verbs.structure.factors import FACTORS
 
 if TYPE_CHECKING:
     from plotnine import ggplot
@@ -24,6 +25,7 @@ SEVERAL_THRESHOLDS = (
 # The options that choose which results the table of a general verb is made of.
 VIEW = ("ablation", "granularity", "split")
 OF_CIRCUITS = ("circuits", "edges", "metrics", "outcomes")  # the tables that `size` chooses from
+OF_STRUCTURE = ("edges", "scores")  # those in which `across` can make any factor the condition
 
 
 class Part(StrEnum):
@@ -126,6 +128,8 @@ class Question:
             options["by"] = replace(options["by"], default=None)  # `analyze` finds the groups
             options["table"] = Option("table", (str,), default=self.table)
             options |= {name: Option(name, (str,), default=None) for name in VIEW}
+        if self.needs in OF_STRUCTURE and not self.table:
+            options["across"] = Option("across", (str,), None, several=True, words=FACTORS)
         if "size" in options:  # all sizes share one flag; a verb's own refuses "all" itself
             options["size"] = replace(options["size"], types=(int, str))
         elif self.needs in OF_CIRCUITS:

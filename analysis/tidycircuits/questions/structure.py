@@ -83,6 +83,7 @@ QUESTIONS: tuple[Question, ...] = (
                 "The gap is {gap}.",
                 "The index is {within} within a condition.",
                 "It is {between} between conditions.",
+                "On the same prompts it is {paired}.",
             ),
         ),
     ),
@@ -235,8 +236,8 @@ QUESTIONS: tuple[Question, ...] = (
             place=2,
             heading="What do the circuits look like?",
             caption=(
-                "The edges of the first draw, by how many of its circuits hold them. The last "
-                "panel is the core. A node's area shows its degree."
+                "The edges of the first draw, by which conditions have them. Large circuits are "
+                "summarised as the number of edges at each head and MLP."
             ),
             read=sentences(
                 "The core has {core_edges} edges.",
@@ -335,6 +336,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.overlap_trend,
         "Do circuits drift apart along the order of the conditions?",
         needs="edges",
+        fits_folds=True,
         plot=Plot(
             "plot_estimates",
             {"x": "steps", "color": "model", "label": "Jaccard"},

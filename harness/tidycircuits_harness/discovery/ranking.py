@@ -5,8 +5,6 @@ import numpy as np
 from tidycircuits_harness.discovery.attribution import Scores
 from tidycircuits_schemas.graph import Graph
 
-MEANING_OF_RANKING = "log(number of edges / the edge's rank)"
-
 
 def ranking_scores(graph: Graph, merits: Scores) -> Scores:
     """log(number of edges / rank), so that the best edge has the highest score and none is below 0.

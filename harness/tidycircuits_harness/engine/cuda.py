@@ -36,6 +36,24 @@ def full_precision() -> Iterator[None]:
                 matmul.fp32_precision = precision
 
 
+@contextmanager
+def own_settings() -> Iterator[None]:
+    """Set aside torch's random state, and those of its settings that a notebook may change."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            full_precision(),
+            torch.random.fork_rng(devices=[]),
+            torch.inference_mode(False),  # which also turns gradients on
+            torch.autocast("cpu", enabled=False),
+            torch.autocast("cuda", enabled=False),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
 def free_bytes(device: torch.device) -> int:
     """What torch could still allocate. The driver counts the blocks that it caches as used."""
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

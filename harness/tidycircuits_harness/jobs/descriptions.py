@@ -31,7 +31,7 @@ def describe_model(source: ModelSource) -> Description:
     graph = source.graph
     row = {
         "model": source.label,
-        "revision": source.revision,
+        "revision": source.revision or None,
         "n_layers": graph.n_layers,
         "n_heads": graph.n_heads,
         "blocks": graph.blocks,

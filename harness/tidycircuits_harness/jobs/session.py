@@ -3,6 +3,8 @@
 import platform
 import time
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
@@ -121,13 +123,13 @@ class Session:
         return {**self._software, **self._of_model, **of_job, "seconds": seconds}
 
     def _load(self, source: ModelSource) -> _LoadedModel:
-        self.say(f"Loading {source.label} on {self.device}")
+        if not source.is_loaded(self.device):
+            self.say(f"Loading {source.label} on {self.device}")
         provenance: dict[str, Any] = {
             "revision": source.revision,
             "weights": "float32, norms and value biases folded; with LayerNorm, writes centred",
         }
-        if source.load:
-            model = source.load(self.store, self.device)
-        else:
-            model, provenance["gap_from_plain_model"] = load_model(source, self.device)
-        return _LoadedModel(source.label, model, provenance)
+        load = partial(source.load, self.store) if source.load else partial(load_model, source)
+        model, provenance["gap_from_plain_model"] = load(self.device)
+        # A model that was loaded already may have had other ports, which no weight depends on.
+        return _LoadedModel(source.label, replace(model, graph=source.graph), provenance)

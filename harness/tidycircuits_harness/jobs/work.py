@@ -38,6 +38,11 @@ class ResolvedStudy:
     chunk: int | None
 
     @property
+    def every_model(self) -> dict[str, ModelSource]:
+        """With the checkpoints that any of them stands for."""
+        return self.models | {m.label: m for source in self.models.values() for m in source.members}
+
+    @property
     def has_folds(self) -> bool:
         return bool(self.study.task and self.study.task.folds)
 

@@ -4,7 +4,7 @@ A family is a function from its Hugging Face configuration to an `Architecture`,
 `FAMILIES`. Its weights need no code here, since transformer-lens names them alike for all.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tidycircuits_schemas.errors import InputError
@@ -36,7 +36,7 @@ def _gpt2(config: Any) -> Architecture:
     learned_positions = config.max_position_embeddings * config.hidden_size
     return Architecture(
         parallel=False,
-        activation=_activation(config.activation_function, _PLAIN),
+        activation=activation_of(config.activation_function, gated=False),
         eps=config.layer_norm_epsilon,
         d_mlp=d_mlp,
         n_parameters=_count_gpt(config, d_mlp) + learned_positions,
@@ -46,7 +46,7 @@ def _gpt2(config: Any) -> Architecture:
 def _gpt_neox(config: Any) -> Architecture:
     return Architecture(
         parallel=config.use_parallel_residual,
-        activation=_activation(config.hidden_act, _PLAIN),
+        activation=activation_of(config.hidden_act, gated=False),
         eps=config.layer_norm_eps,
         d_mlp=config.intermediate_size,
         n_parameters=_count_gpt(config, config.intermediate_size),
@@ -56,7 +56,7 @@ def _gpt_neox(config: Any) -> Architecture:
 def _llama(config: Any) -> Architecture:
     return Architecture(
         parallel=False,
-        activation=_activation(config.hidden_act, _GATED),
+        activation=activation_of(config.hidden_act, gated=True),
         eps=config.rms_norm_eps,
         d_mlp=config.intermediate_size,
         n_parameters=_count_llama(config),
@@ -99,7 +99,8 @@ def architecture_of(config: Any) -> Architecture:
     return architecture
 
 
-def _activation(name: str, known: Mapping[str, str]) -> str:
+def activation_of(name: str, *, gated: bool) -> str:
+    known = _GATED if gated else _PLAIN
     if name not in known:
         raise InputError(f"its activation {name} is not supported")
     return known[name]

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,27 +14,38 @@ from tidycircuits_harness.engine.model import ACTIVATIONS, Model
 from tidycircuits_harness.models.families import architecture_of, refuse_unknown
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.graph import Graph
-from tidycircuits_schemas.store.disk import DiskStore
 
 _PUBLISHERS = {"pythia": "EleutherAI/", "gpt2": "openai-community/"}
-_HASH = "sha256:"  # starts the revision of a model in a folder
+HASH = "sha256:"  # starts the revision of a model in a folder or in memory
+CHECKPOINTS = "checkpoints"  # the label of models that are compared as conditions
 
 
-@dataclass(frozen=True)
+class CheckedModel(NamedTuple):
+    model: Model
+    gap: float  # its largest error in a log-probability, against the plain model
+
+
+@dataclass(frozen=True, eq=False)
 class ModelSource:
     """What is known of a model without reading its weights."""
 
     label: str
-    location: str  # a hub name or a folder
+    location: str  # a hub name or a folder; empty if it is only in memory
     revision: str
     config: Any
     graph: Graph
     activation: str
     eps: float
     d_mlp: int
-    # For a model that the study itself makes: how to get it, and what the store must hold first.
-    load: Callable[[DiskStore, torch.device], Model] | None = None
+    n_parameters: int
+    # For a model that a study makes or is handed: how to get it, given the store, and what that
+    # must hold first.
+    load: Callable[[Any, torch.device], CheckedModel] | None = None
     needs: tuple[str, ...] = ()
+    is_loaded: Callable[[torch.device], bool] = lambda device: False
+    tokenizer: Any = None  # of a model that has no location
+    # If it stands for several models of one graph, each is a condition of that name.
+    checkpoints: Mapping[str, "ModelSource"] = field(default_factory=dict)
     test_prompts: int | None = None  # its circuits are scored on the first so many of a test set
 
     @classmethod
@@ -42,9 +53,18 @@ class ModelSource:
         cls, config: Any, *, label: str, location: str, revision: str, split: bool = False
     ) -> "ModelSource":
         """From a Hugging Face configuration. With `split`, a head has q, k and v ports."""
-        parallel, activation, eps, d_mlp, _ = architecture_of(config)
+        parallel, activation, eps, d_mlp, n_parameters = architecture_of(config)
         graph = Graph(config.num_hidden_layers, config.num_attention_heads, parallel, split)
-        return cls(label, location, revision, config, graph, activation, eps, d_mlp)
+        return cls(label, location, revision, config, graph, activation, eps, d_mlp, n_parameters)
+
+    def on(self, condition: str) -> "ModelSource":
+        """The model that is run on a condition's prompts."""
+        return self.checkpoints.get(condition, self)
+
+    @property
+    def members(self) -> list["ModelSource"]:
+        """Its checkpoints, or else itself."""
+        return list(self.checkpoints.values()) or [self]
 
     @property
     def is_local(self) -> bool:
@@ -54,10 +74,6 @@ class ModelSource:
     def is_gated(self) -> bool:
         """Whether its MLPs have a gate, and so two numbers a neuron before the activation."""
         return ACTIVATIONS[self.activation].gated
-
-    @property
-    def n_parameters(self) -> int:
-        return architecture_of(self.config).n_parameters
 
     @property
     def weight_bytes(self) -> int:
@@ -90,7 +106,7 @@ def find_model(
         folder = relative_to / Path(name).expanduser()
         if folder.is_dir():
             folder = folder.resolve()
-            if revision and not revision.startswith(_HASH):
+            if revision and not revision.startswith(HASH):
                 label = label or _label(folder.name, revision)
                 folder = _checkpoint_folder(folder, revision)
                 revision = _checked_hash(folder, pinned=None)
@@ -110,6 +126,29 @@ def find_model(
         return ModelSource.of(
             config, label=label, location=location, revision=revision, split=split
         )
+
+
+def as_checkpoints(sources: Sequence[ModelSource]) -> ModelSource:
+    """One source for models whose circuits can be scored on each other."""
+    first = sources[0]
+    for source in sources:
+        if source.label == CHECKPOINTS:
+            raise InputError(
+                f"{CHECKPOINTS!r} is the label of all the models together; use another"
+            )
+        if source.graph != first.graph:
+            raise InputError(
+                f"{first.label} has {first.graph} and {source.label} has {source.graph}, so an "
+                "edge of one is no edge of the other, and they cannot be compared as conditions"
+            )
+    limits = [source.test_prompts for source in sources if source.test_prompts]
+    return replace(
+        first,
+        label=CHECKPOINTS,
+        revision="",
+        checkpoints={source.label: source for source in sources},
+        test_prompts=min(limits, default=None),
+    )
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -151,7 +190,7 @@ def _checked_hash(folder: Path, pinned: str | None) -> str:
     for path in [folder / "config.json", *weight_files(folder)]:
         with path.open("rb") as file:
             total.update(hashlib.file_digest(file, "sha256").digest())
-    actual = _HASH + total.hexdigest()[:16]
+    actual = HASH + total.hexdigest()[:16]
     if pinned not in (None, actual):
         raise InputError(f"it is pinned to {pinned}, but the weights in {folder} are {actual}")
     return actual

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def _options_are_flags() -> bool:
 class Bundle:
     """Some of a study's work, for a process that plans the study again."""
 
-    study: str
+    study: str | dict[str, Any]  # a file, or what one would say
     store: str
     work: list[list[str]]  # each piece by the entries that it makes
     device: str | None
@@ -51,11 +52,12 @@ class Bundle:
         store = DiskStore(Path(self.store))
         try:
             device = resolve_device(self.device)
-            plan = StudyPlan(Path(self.study), store, self.chunk)
+            study = Path(self.study) if isinstance(self.study, str) else self.study
+            plan = StudyPlan(study, store, self.chunk)
             wanted = set(map(tuple, self.work))
             works = [work for work in plan.work if work.makes in wanted]
             if len(works) < len(wanted) or plan.clashes():
-                raise InputError(f"{self.study} or its data changed while it was being run")
+                raise InputError(f"{plan.path} or its data changed while it was being run")
         except InputError as error:
             for makes in self.work:
                 Ledger(store).fail(Undone("", makes, str(error), final=True))

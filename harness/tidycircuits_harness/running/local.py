@@ -65,8 +65,10 @@ def _show_part(show: Progress, n_before: int, n_parts: int, fraction: float) -> 
 
 @contextmanager
 def _bar(name: str, shown: bool) -> Iterator[Progress]:
+    """Of text, which a notebook redraws as a terminal does, and which would clutter a log."""
+    is_watched = sys.stderr.isatty() or "ipykernel" in sys.modules
     with tqdm(
-        desc=name, total=1, bar_format=_BAR, leave=False, disable=None if shown else True
+        desc=name, total=1, bar_format=_BAR, leave=False, disable=not (shown and is_watched)
     ) as bar:
 
         def show(fraction: float) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tidycircuits_harness.jobs.abstraction import jobs as abstraction
 from tidycircuits_harness.jobs.circuits import jobs as circuits
@@ -14,6 +15,7 @@ from tidycircuits_harness.jobs.two_route import jobs as two_route
 from tidycircuits_harness.jobs.work import ResolvedStudy, Work
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.file import Study, read_study
+from tidycircuits_harness.study.from_python import study_from
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_schemas.errors import prefixed
 from tidycircuits_schemas.store.disk import DiskStore
@@ -124,30 +126,30 @@ class Plan:
 
 
 class StudyPlan(Plan):
-    """The plan of a study file. Making one checks all the study's input."""
+    """The plan of a study file, or of a dict that says the same. Making one checks all input."""
 
-    def __init__(self, path: Path, store: DiskStore, chunk: int | None) -> None:
-        self.path = path
-        study = read_study(path)
-        with prefixed(f"{path}: "):
+    def __init__(
+        self, given: Path | Mapping[str, Any], store: DiskStore, chunk: int | None
+    ) -> None:
+        is_file = isinstance(given, Path)
+        self.path = path = given if isinstance(given, Path) else Path("study.toml")
+        self._place = f"{path}: " if is_file else ""  # of its errors
+        study = read_study(given) if isinstance(given, Path) else study_from(given)
+        with prefixed(self._place):
             sources, prompts = _models_and_prompts(study, path.parent)
             models = {source.label: source for source in sources}
             study.check_scopes(models, {key.draw for key in prompts.sets})
             faults = shortfalls(study.discovery, sources, prompts, store)
             prompts = replace(prompts, notes=[*prompts.notes, *faults])
             self.resolved = ResolvedStudy(study, path.parent, store, models, prompts, chunk)
-            descriptions = [
-                *map(describe_model, sources),
-                *map(describe_empty_circuit, sources),
-                *describe_task(prompts, store),
-            ]
-        super().__init__(store, models, self._work_of_all_sections, descriptions)
+            descriptions = descriptions_of(self.resolved)
+        super().__init__(store, self.resolved.every_model, self._work_of_all_sections, descriptions)
 
     def _work_of_all_sections(self) -> list[Work]:
         resolved = self.resolved
         study = self.resolved.study
         work: list[Work] = []
-        with prefixed(f"{self.path}: "):
+        with prefixed(self._place):
             if study.two_route:
                 work.append(two_route.training_work(study.two_route, resolved))
             study_circuits, circuit_work = circuits.circuits_and_work(resolved)
@@ -156,6 +158,14 @@ class StudyPlan(Plan):
             if study.mdl:
                 work += abstraction.work(study.mdl, resolved)
         return work
+
+
+def descriptions_of(resolved: ResolvedStudy) -> list[Description]:
+    return [
+        *map(describe_model, resolved.every_model.values()),
+        *map(describe_empty_circuit, resolved.models.values()),
+        *describe_task(resolved.prompts, resolved.store),
+    ]
 
 
 def _models_and_prompts(study: Study, folder: Path) -> tuple[list[ModelSource], Prompts]:

@@ -1,7 +1,7 @@
 """The sections [[discovery]] and [[controls]] of a study file."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
@@ -109,6 +109,8 @@ class Discovery(Scoped):
     per_prompt: bool = False
     per_prompt_edges: Count = 16_384  # all of GPT-2's, with joint ports
 
+    needs_size: ClassVar[bool] = True  # of a method that scores edges
+
     def sizes_in(self, n_edges: int) -> dict[int | float, int]:
         """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""
         return {size: size if isinstance(size, int) else int(size * n_edges) for size in self.size}
@@ -135,7 +137,8 @@ class Discovery(Scoped):
         method = METHODS[self.method]
         if idle := self.model_fields_set - method.keys - _COMMON_KEYS:
             raise ValueError(f"{min(idle)} does not apply to the method {self.method}")
-        if method.score and not (self.size or self.faithfulness or self.per_prompt):
+        has_use = self.size or self.faithfulness or self.per_prompt
+        if method.score and self.needs_size and not has_use:
             raise ValueError(f"the method {self.method} needs a size, or a faithfulness to reach")
         if method.search and bool(self.threshold) == bool(self.sweep):
             raise ValueError(f"the method {self.method} needs a threshold or a sweep, and not both")

@@ -4,22 +4,35 @@ from collections.abc import Collection
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tidycircuits_harness.models.sources import ModelSource, find_model
+from tidycircuits_harness.models.sources import ModelSource, as_checkpoints, find_model
 from tidycircuits_harness.study.circuits import Controls, Discovery, Swaps
 from tidycircuits_harness.study.mdl import Mdl
 from tidycircuits_harness.study.reading import read_sections
 from tidycircuits_harness.study.representation import Interventions, Representation
-from tidycircuits_harness.study.section import Count, Label, Scoped, Section, Several, listed
+from tidycircuits_harness.study.section import (
+    Count,
+    Label,
+    Scoped,
+    Section,
+    Several,
+    listed,
+    or_object,
+)
 from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.study.two_route import TwoRoute
 from tidycircuits_schemas.errors import InputError, suggest
 
 # These go into a shell script's header, so they hold nothing that a shell or sbatch would act on.
 Word = Annotated[str, Field(pattern=r"^[\w.,:&|*=@/+()\[\]-]+$", max_length=1000)]
+
+if TYPE_CHECKING:
+    ModelName = str | ModelSource
+else:
+    ModelName = Annotated[Label, or_object(ModelSource)]
 
 
 class Slurm(Section):
@@ -40,7 +53,7 @@ class Slurm(Section):
 
 
 class ModelChoice(Section):
-    name: Label
+    name: ModelName
     revision: Label | None = None
     label: Label | None = None
     test_prompts: Count | None = None
@@ -48,11 +61,25 @@ class ModelChoice(Section):
     @model_validator(mode="before")
     @classmethod
     def _a_name_will_do(cls, given: Any) -> Any:
-        return {"name": given} if isinstance(given, str) else given
+        return {"name": given} if isinstance(given, str | ModelSource) else given
+
+    def found(self, folder: Path, *, split: bool) -> ModelSource:
+        source = self.name
+        if isinstance(source, str):
+            source = find_model(source, folder, revision=self.revision, label=self.label)
+        elif self.revision:
+            raise InputError(f"{source.label} is in memory already, so it takes no revision")
+        return replace(
+            source,
+            label=self.label or source.label,
+            graph=replace(source.graph, split=split),
+            test_prompts=self.test_prompts,
+        )
 
 
 class Study(Section):
     models: Several[ModelChoice] = []
+    across: Literal["model"] | None = None
     ports: Literal["joint", "split"] = "joint"
     task: TaskSection | None = None
     two_route: TwoRoute | None = None
@@ -65,21 +92,14 @@ class Study(Section):
     slurm: Slurm = Slurm()
 
     def find_models(self, folder: Path) -> list[ModelSource]:
-        split = self.ports == "split"
-        sources = [
-            replace(
-                find_model(m.name, folder, revision=m.revision, label=m.label, split=split),
-                test_prompts=m.test_prompts,
-            )
-            for m in self.models
-        ]
+        sources = [choice.found(folder, split=self.ports == "split") for choice in self.models]
         labels = [source.label for source in sources]
         if repeated := [label for label in labels if labels.count(label) > 1]:
             raise InputError(
                 f"two models have the label {repeated[0]!r}; tell them apart by writing one as "
                 '{name = "FOLDER", label = "LABEL"}'
             )
-        return sources
+        return [as_checkpoints(sources)] if self.across else sources
 
     def check_scopes(self, models: Collection[str], draws: Collection[int]) -> None:
         """Each section may name only the models, draws, methods and seeds that the study has."""
@@ -105,13 +125,22 @@ class Study(Section):
     @model_validator(mode="after")
     def _has_models_and_a_task(self) -> Self:
         given = self.model_fields_set
-        idle = given & {"models", "task", "ports"}
+        idle = given & {"models", "task", "ports", "across"}
         if self.two_route and idle:
             raise ValueError(f"[two_route] makes its own model and task; remove {min(idle)}")
         only_mdl = self.mdl and given <= {"mdl", "slurm"}
         missing = {"models", "task"} - given
         if missing and not (self.two_route or only_mdl):
             raise ValueError(f"the key {min(missing)!r} is missing")
+        return self
+
+    @model_validator(mode="after")
+    def _can_compare_models(self) -> Self:
+        if self.across and len(self.models) < 2:
+            raise ValueError('across = "model" needs two models or more')
+        idle = self.model_fields_set & {"representation", "interventions"}
+        if self.across and idle:
+            raise ValueError(f'across = "model" compares only circuits; remove [{min(idle)}]')
         return self
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    WrapValidator,
 )
 
 from tidycircuits_schemas.store.circuits import Row
@@ -26,6 +27,11 @@ def _numbered(value: object) -> object:
 
 def listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
+
+
+def or_object(kind: type) -> WrapValidator:
+    """For a name that a study in Python may replace by an object of this kind."""
+    return WrapValidator(lambda value, check: value if isinstance(value, kind) else check(value))
 
 
 # One value or a list of them, without repeats.

@@ -1,14 +1,20 @@
 """The section [task] of a study file."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tidycircuits_harness.study.section import Count, Label, Section, Seed, Several
+from tidycircuits_harness.study.section import Count, Label, Section, Seed, Several, or_object
+from tidycircuits_schemas.reading.given import GivenTable
+
+if TYPE_CHECKING:
+    PromptSource = str | GivenTable
+else:
+    PromptSource = Annotated[Label, or_object(GivenTable)]
 
 _FILE_KEYS = {"columns", "condition_columns", "group", "most_prompts", "drop", "spaces"}
-_FILE_KEYS |= {"n_draws", "shares", "folds"}
+_FILE_KEYS |= {"n_draws", "shares", "folds", "split", "twins"}
 _LSC_KEYS = {"token_counts", "standalone_counts"}
 
 
@@ -40,7 +46,7 @@ class Columns(Section):
 
 
 class TaskSection(Section):
-    prompts: Several[Label] | None = None
+    prompts: Several[PromptSource] | None = None
     builtin: Annotated[Label, AfterValidator(_hyphenated)] | None = None
     conditions: Several[Label] | None = None
     draws: Several[Seed] | None = None
@@ -54,18 +60,20 @@ class TaskSection(Section):
     standalone_counts: Label | None = None
     columns: Columns = Columns()
     condition_columns: Several[Label] | None = None
+    twins: Several[Label] | None = None
     group: Label | None = None
     most_prompts: Count | None = None
     folds: int | None = Field(default=None, ge=3, le=20)
     n_draws: int | None = Field(default=None, ge=1, le=100)
     shares: Shares = Shares(train=0.7, validation=0.15, test=0.15)
+    split: Literal["train", "validation", "test"] | None = None
     drop: Several[Literal["misaligned", "multi-token"]] = []
     spaces: Literal["check", "keep", "tidy"] = "check"
 
     @property
     def files(self) -> str:
         """The task's files, for a message."""
-        return " with ".join(self.prompts or [])
+        return " with ".join(map(str, self.prompts or []))
 
     @model_validator(mode="after")
     def _keys_fit_the_source(self) -> Self:
@@ -78,8 +86,17 @@ class TaskSection(Section):
             raise ValueError(f"{min(given & _LSC_KEYS)} applies only to the built-in task lsc")
         if self.builtin and given & _FILE_KEYS:
             raise ValueError(f"{min(given & _FILE_KEYS)} applies only to a task file")
-        if self.folds and (idle := given & {"n_draws", "shares", "draws"}):
+        if self.folds and (idle := given & {"n_draws", "shares", "draws", "split"}):
             raise ValueError(f"folds make the draws and the splits, so remove {min(idle)}")
+        if self.split and (idle := given & {"n_draws", "shares"}):
+            raise ValueError(f"with split, no row is dealt at random, so remove {min(idle)}")
+        if self.twins and (
+            self.condition_columns or self.columns.corrupt or len(self.prompts or []) > 1
+        ):
+            raise ValueError(
+                "twins makes a condition of each of its columns, so it takes one file, and no "
+                "other column for the condition or the corrupt prompt"
+            )
         if self.builtin == "lsc" and not self.bos:
             raise ValueError("the task lsc always starts with BOS")
         return self

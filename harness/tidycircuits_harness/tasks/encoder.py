@@ -82,6 +82,8 @@ class Encoder:
 
 def model_encoder(model: ModelSource, *, bos: bool = True) -> Encoder:
     tokenizer = load_tokenizer(model)
+    if tokenizer is None and not model.location:
+        raise InputError(f"text needs a tokenizer; give {model.label} one with `load(tokenizer=…)`")
     if tokenizer is None:
         raise InputError(f"text needs a tokenizer, and the folder {model.location} has none")
     if not tokenizer.is_fast:

@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ from tidycircuits_harness.tasks.encoder import Encoder
 from tidycircuits_harness.tasks.sentences import year_answers
 from tidycircuits_schemas.errors import InputError, argument_or_flag, suggest
 from tidycircuits_schemas.reading.cells import AS_SAVED, convert
-from tidycircuits_schemas.reading.reader import OpenTable, read_table
+from tidycircuits_schemas.reading.reader import OpenTable, TableSource, read_table
 from tidycircuits_schemas.reading.sheets import plain
 from tidycircuits_schemas.tables import FLAG, IDS, TEXT, WHOLE, Column
 from tidycircuits_schemas.tables.checks import Locate
@@ -81,7 +80,7 @@ class WrittenPair(NamedTuple):
 class TaskFile:
     """A task file's columns under their headings, and which heading plays each role."""
 
-    path: Path
+    path: TableSource
     columns: pa.Table
     place: Locate
     roles: dict[str, str]
@@ -113,7 +112,7 @@ class TaskFile:
         return values
 
 
-def read_task_file(path: Path, chosen: Mapping[str, str]) -> TaskFile:
+def read_task_file(path: TableSource, chosen: Mapping[str, str]) -> TaskFile:
     """`chosen` names the column of any role whose heading is not one that we know."""
     read = read_table(path, [_TASK_FILE], columns=chosen)
     if not len(read.rows):
@@ -137,7 +136,7 @@ def read_task_file(path: Path, chosen: Mapping[str, str]) -> TaskFile:
     return TaskFile(path, pa.table(columns), read.place, roles)
 
 
-def _missing_column(path: Path, role: str, heading: str, present: list[str]) -> InputError:
+def _missing_column(path: TableSource, role: str, heading: str, present: list[str]) -> InputError:
     hint = f": {suggest(heading, present)}" if present else ""
     as_option = argument_or_flag(f"`columns={{{role!r}: NAME}}`", f"--column {role}=NAME")
     cure = advice(

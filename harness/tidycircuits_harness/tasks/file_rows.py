@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tidycircuits_harness.study.task import TaskSection
@@ -13,6 +12,7 @@ from tidycircuits_harness.tasks.file_columns import TaskFile, read_task_file, wr
 from tidycircuits_harness.tasks.file_tokens import FaultyRows, TokenPair, token_pairs
 from tidycircuits_schemas.errors import InputError, option, suggest
 from tidycircuits_schemas.reading.cells import bare_label
+from tidycircuits_schemas.reading.reader import TableSource
 from tidycircuits_schemas.reading.sheets import plain
 from tidycircuits_schemas.tables import TEXT, WHOLE
 from tidycircuits_schemas.tables.checks import Locate
@@ -43,6 +43,7 @@ class FileRows:
     ranks: dict[str, int]
     factors: dict[str, dict[str, str]]
     notes: list[str]
+    hint: str | None  # how to have several conditions, if it has one
 
 
 class _Conditions(NamedTuple):
@@ -53,7 +54,7 @@ class _Conditions(NamedTuple):
 
 
 def read_rows(
-    path: Path, task: TaskSection, encoder: Callable[[], Encoder], condition: str | None
+    path: TableSource, task: TaskSection, encoder: Callable[[], Encoder], condition: str | None
 ) -> FileRows:
     """With a `condition`, all rows have that one."""
     file = read_task_file(path, task.columns.model_dump(exclude_none=True))
@@ -77,13 +78,15 @@ def read_rows(
 
     if task.drop:
         notes.append(f"rows dropped as {' or '.join(task.drop)}: {len(dropped)}")
-    ignored = [heading for heading in conditions.ignored if heading != plain(task.group or "")]
+    used = [plain(heading) for heading in (task.group or "", *(task.twins or []))]
+    ignored = [heading for heading in conditions.ignored if heading not in used]
     if task.folds:
         ignored += [file.roles[role] for role in ("draw", "split") if role in file.roles]
     notes += _notes_on_columns(file, ignored)
+    hint = None
     if condition is None and len(set(conditions.labels)) == 1:
-        notes.append(_how_to_have_conditions(file, conditions.ignored))
-    return FileRows(rows, len(dropped), conditions.ranks, conditions.factors, notes)
+        hint = _how_to_have_conditions(file, conditions.ignored)
+    return FileRows(rows, len(dropped), conditions.ranks, conditions.factors, notes, hint)
 
 
 def _units(file: TaskFile, group: str | None) -> list[Any]:

@@ -1,8 +1,9 @@
 """A study's prompt sets, read from its file or generated, and checked against its models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +13,13 @@ import pyarrow.compute as pc
 from tidycircuits_harness.models.loading import load_tokenizer
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.task import TaskSection
+from tidycircuits_harness.tasks.advice import advice
 from tidycircuits_harness.tasks.builtin import builtin_rows
 from tidycircuits_harness.tasks.encoder import model_encoder
 from tidycircuits_harness.tasks.rows import chosen
 from tidycircuits_harness.tasks.task_file import file_rows
-from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.entries import entry_key, entry_name, rows_by_entry
+from tidycircuits_schemas.errors import InputError, first_few
+from tidycircuits_schemas.store.entries import digest, entry_key, entry_name, rows_by_entry
 from tidycircuits_schemas.tables import FLAG, PROMPTS
 from tidycircuits_schemas.tables.checks import Locate
 
@@ -49,10 +51,49 @@ class Prompts:
 
 
 def study_prompts(task: TaskSection, folder: Path, models: Sequence[ModelSource]) -> Prompts:
+    if checkpoints := models[0].checkpoints:
+        prompts = _task_prompts(task, folder, models[0].members, wants_conditions=False)
+        return _for_each_checkpoint(prompts, list(checkpoints))
+    return _task_prompts(task, folder, models, wants_conditions=not task.split)
+
+
+def _for_each_checkpoint(prompts: Prompts, labels: list[str]) -> Prompts:
+    """All get the same prompts. A prompt's copies are one unit, so that tests keep them paired."""
+    conditions = list(dict.fromkeys(key.condition for key in prompts.sets))
+    if len(conditions) > 1:
+        cure = advice(
+            in_study=f'choose one with conditions = ["{conditions[0]}"] in [task]',
+            in_compare="give the rows of one, or drop that column to pool them",
+        )
+        raise InputError(
+            f"the models are the conditions, and the task has {len(conditions)} of its own "
+            f"({', '.join(first_few(conditions, 3))}); {cure}"
+        )
+    sets = {}
+    for label, (key, rows) in product(labels, prompts.sets.items()):
+        rows = _with_column(rows, "condition", pa.repeat(label, len(rows)))
+        sets[key._replace(condition=label)] = _with_column(rows, "unit", pa.array(units_of(rows)))
+    ranks = {label: rank for rank, label in enumerate(labels, start=1)}
+    return replace(prompts, sets=sets, ranks=ranks, factors={})
+
+
+def units_of(prompts: pa.Table) -> list[str]:
+    """A prompt that names no unit shares one only with its copies."""
+    columns = (prompts[name].to_pylist() for name in ("unit", "clean", "corrupt"))
+    return [unit or digest(pair) for unit, *pair in zip(*columns, strict=True)]
+
+
+def _with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return rows.set_column(rows.column_names.index(name), rows.field(name), values)
+
+
+def _task_prompts(
+    task: TaskSection, folder: Path, models: Sequence[ModelSource], *, wants_conditions: bool
+) -> Prompts:
     _check_shared_tokenizer(models)
     encoder = cache(lambda: model_encoder(models[0], bos=task.bos))  # ids alone need none
     if task.prompts:
-        made = file_rows(task, folder, encoder)
+        made = file_rows(task, folder, encoder, wants_conditions=wants_conditions)
     else:
         made = builtin_rows(task, folder, encoder())
     rows = _scored(made.rows, task.scoring, made.place)
@@ -108,7 +149,7 @@ def _scored(rows: pa.Table, scoring: str | None, place: Locate) -> pa.Table:
         if scoring == "auto":
             is_two_way = rows["wrong"].is_valid()
         flags = pc.if_else(is_two_way, True, pa.scalar(None, FLAG))  # a store has null for top-1
-        rows = rows.set_column(PROMPTS.names.index("two_way"), rows.field("two_way"), flags)
+        rows = _with_column(rows, "two_way", flags)
     row = _first_true(pc.and_(rows["two_way"], rows["wrong"].is_null()))
     if row is not None:
         raise InputError(f"{place(row)}: two-way scoring needs a wrong answer")

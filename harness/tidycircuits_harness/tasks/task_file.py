@@ -26,11 +26,13 @@ from tidycircuits_harness.tasks.file_rows import FileRow, FileRows, read_rows
 from tidycircuits_harness.tasks.folds import deal_folds, dependence_warning, placements
 from tidycircuits_harness.tasks.rows import TaskRows, answer_columns
 from tidycircuits_schemas.errors import InputError, counted
+from tidycircuits_schemas.reading.given import GivenTable
+from tidycircuits_schemas.reading.reader import TableSource
 from tidycircuits_schemas.tables import PROMPTS
 from tidycircuits_schemas.tables.checks import check_rows
 
 _FEW_TEST_PROMPTS = 50
-_RECORDED_KEYS = {"spaces", "bos", "columns", "group", "most_prompts"}
+_RECORDED_KEYS = {"spaces", "bos", "columns", "group", "most_prompts", "split", "twins"}
 
 
 class _Design(NamedTuple):
@@ -43,9 +45,13 @@ class _Design(NamedTuple):
     notes: list[str]
 
 
-def file_rows(task: TaskSection, folder: Path, encoder: Callable[[], Encoder]) -> TaskRows:
-    paths = [folder / Path(name).expanduser() for name in task.prompts or []]
-    files = _read_files(paths, task, encoder)
+def file_rows(
+    task: TaskSection, folder: Path, encoder: Callable[[], Encoder], *, wants_conditions: bool
+) -> TaskRows:
+    paths = [_located(source, folder) for source in task.prompts or []]
+    files = (
+        _read_twins(paths[0], task, encoder) if task.twins else _read_files(paths, task, encoder)
+    )
     rows = [row for file in files for row in file.rows]
     if task.most_prompts:
         taken = at_most(task.most_prompts, _groups(rows, task), _conditions(rows))
@@ -65,23 +71,45 @@ def file_rows(task: TaskSection, folder: Path, encoder: Callable[[], Encoder]) -
     notes = []
     ranks: dict[str, int] = {}
     factors: dict[str, dict[str, str]] = {}
-    for path, file in zip(paths, files, strict=True):
-        notes += [f"{path.name}: {note}" if len(files) > 1 else note for note in file.notes]
+    for name, file in zip(task.twins or [path.name for path in paths], files, strict=True):
+        said = [*file.notes, file.hint] if file.hint and wants_conditions else file.notes
+        notes += [f"{name}: {note}" if len(files) > 1 else note for note in said]
         ranks |= file.ranks
         factors |= file.factors
     notes += [*design.notes, *_notes_on_odd_rows(rows, design.leaked)]
     return TaskRows(table, origin, place, ranks, factors, notes=notes)
 
 
+def _located(source: str | GivenTable, folder: Path) -> TableSource:
+    return folder / Path(source).expanduser() if isinstance(source, str) else source
+
+
+def _read_twins(
+    path: TableSource, task: TaskSection, encoder: Callable[[], Encoder]
+) -> list[FileRows]:
+    """The file once for each column of corrupt prompts, which is a condition."""
+    files = []
+    for heading in task.twins or []:
+        columns = task.columns.model_copy(update={"corrupt": heading})
+        files.append(
+            read_rows(path, task.model_copy(update={"columns": columns}), encoder, heading)
+        )
+    return files
+
+
 def _read_files(
-    paths: list[Path], task: TaskSection, encoder: Callable[[], Encoder]
+    paths: list[TableSource], task: TaskSection, encoder: Callable[[], Encoder]
 ) -> list[FileRows]:
     """Each of several files is a condition, unless a column is named for that."""
     by_name = len(paths) > 1 and not task.condition_columns
-    stem, n_alike = Counter(path.stem for path in paths).most_common(1)[0]
+    stems = [Path(path.name).stem for path in paths]
+    stem, n_alike = Counter(stems).most_common(1)[0]
     if by_name and n_alike > 1:
         raise InputError(f"{n_alike} files would be the condition {stem!r}; rename them")
-    files = [read_rows(path, task, encoder, path.stem if by_name else None) for path in paths]
+    files = [
+        read_rows(path, task, encoder, stem if by_name else None)
+        for path, stem in zip(paths, stems, strict=True)
+    ]
     for path, file in zip(paths, files, strict=True):
         if uneven := file.rows[0].keys.keys() ^ files[0].rows[0].keys.keys():
             raise InputError(f"only one of {paths[0]} and {path} has a {min(uneven)} column")
@@ -90,11 +118,14 @@ def _read_files(
 
 def _in_draws(rows: list[FileRow], task: TaskSection) -> _Design:
     keys: Keys = {name: [row.keys[name] for row in rows] for name in rows[0].keys}
+    if task.split:
+        keys.setdefault("draw", [1] * len(rows))
+        keys.setdefault("split", [task.split] * len(rows))
     dealt = deal_rows(keys, _twins(rows), _units(rows, task), task)
     keys |= dealt.keys
     if "prompt" not in keys:
         keys["prompt"] = prompt_numbers(keys, dealt.order)
-    notes = list(_notes_on_test_sets(keys))
+    notes = [] if task.split else list(_notes_on_test_sets(keys))
     if dealt.keys:
         lacking = " or ".join(dealt.keys)
         notes.append(f"the file has no {lacking} column, so its rows were dealt at random")

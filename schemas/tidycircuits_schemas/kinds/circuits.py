@@ -7,6 +7,9 @@ from typing import Literal
 # draw, those of a condition in all draws, or the scores of all edges.
 Parents = Literal["circuit", "conditions", "draws", "scores"]
 
+# Of scores that only order the edges, and so have no sign and no sum.
+MEANING_OF_RANKING = "log(number of edges / the edge's rank)"
+
 
 @dataclass(frozen=True)
 class CircuitKind:

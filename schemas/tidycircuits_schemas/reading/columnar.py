@@ -53,6 +53,10 @@ def arrow_stream_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
     return [_sheet(path, "Arrow stream", parts())]
 
 
+def table_sheet(name: str, rows: pa.Table) -> Sheet:
+    return _sheet(name, "frame", _validated(rows.schema, rows.to_batches()))
+
+
 @contextmanager
 def _reading(path: Path, format: str) -> Iterator[None]:
     try:
@@ -71,7 +75,7 @@ def _validated(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator
             yield pa.table(batch.slice(start, BATCH_ROWS))
 
 
-def _sheet(path: Path, format: str, parts: Iterator[pa.Table]) -> Sheet:
+def _sheet(path: Path | str, format: str, parts: Iterator[pa.Table]) -> Sheet:
     no_rows = next(parts)
 
     def batches() -> Iterator[Batch]:

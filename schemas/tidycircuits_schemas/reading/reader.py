@@ -21,12 +21,15 @@ from tidycircuits_schemas.errors import InputError, UnknownFile, argument_or_fla
 from tidycircuits_schemas.reading.cells import AS_SAVED, convert
 from tidycircuits_schemas.reading.columnar import arrow_sheets, arrow_stream_sheets, parquet_sheets
 from tidycircuits_schemas.reading.delimited import delimited_sheets
+from tidycircuits_schemas.reading.given import GivenTable
 from tidycircuits_schemas.reading.records import JSON_SUFFIXES, json_sheets, starts_like_json
 from tidycircuits_schemas.reading.sheets import Sheet, SheetHints, plain
 from tidycircuits_schemas.reading.text import first_bytes, readable
 from tidycircuits_schemas.reading.workbook import refuse_old_workbook, workbook_sheets
 from tidycircuits_schemas.tables import TEXT, Column, Table
 from tidycircuits_schemas.tables.checks import Locate, check_key, check_values
+
+TableSource = Path | GivenTable
 
 
 class TableFormat(NamedTuple):
@@ -81,7 +84,7 @@ class UserTable:
 
 
 def read_table(
-    path: Path,
+    path: TableSource,
     candidates: Sequence[Table],
     fill: Mapping[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -100,9 +103,14 @@ def read_table(
 
 
 def sheets_of(
-    path: Path, candidates: Sequence[Table], columns: Mapping[str, str], encoding: str | None = None
+    path: TableSource,
+    candidates: Sequence[Table],
+    columns: Mapping[str, str],
+    encoding: str | None = None,
 ) -> list[Sheet]:
     """The table in a file, or the tables in a workbook."""
+    if isinstance(path, GivenTable):
+        return [path.sheet()]
     headings = {plain(heading) for heading in columns.values()}
     verbatim = set[str]()
     for table in candidates:

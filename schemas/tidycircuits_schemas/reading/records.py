@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,16 +42,18 @@ def json_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
         _, document = values[0]
         items = document.get("prompts") if isinstance(document, dict) else document
         if isinstance(items, list):
-            return [_sheet(path, "JSON", list(enumerate(items, start=1)), f"{path}, item")]
-    return [_sheet(path, "JSON Lines", values, f"{path}, line")]
+            return [records_sheet(path, "JSON", list(enumerate(items, start=1)), f"{path}, item")]
+    return [records_sheet(path, "JSON Lines", values, f"{path}, line")]
 
 
-def _sheet(path: Path, format: str, records: list[tuple[int, Any]], where: str) -> Sheet:
+def records_sheet(
+    path: Path | str, format: str, records: list[tuple[int, Any]], where: str
+) -> Sheet:
     for number, record in records:
-        if not isinstance(record, dict):
+        if not isinstance(record, Mapping):
             raise InputError(f'{where} {number}: a row must be an object, like {{"draw": 1}}')
     keys = dict.fromkeys(key for _, record in records for key in record)
-    heading_of = {key: plain(key) for key in keys}
+    heading_of = {key: plain(str(key)) for key in keys}
     header = list(dict.fromkeys(heading_of.values()))
 
     def lines() -> Iterator[Line]:
@@ -67,4 +69,11 @@ def _sheet(path: Path, format: str, records: list[tuple[int, Any]], where: str) 
 def _as_cell(value: object) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, default=_plain_value)
+
+
+def _plain_value(value: Any) -> object:
+    """Records in memory may hold the arrays and numbers of NumPy or torch."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

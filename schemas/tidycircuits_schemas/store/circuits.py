@@ -11,6 +11,10 @@ from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, Table
 
 Row = dict[str, Any]
 
+OF_NODES = (
+    "nodes"  # starts the `selection` of a circuit of nodes, and so keeps it apart from others
+)
+
 
 def circuit_row(identity: Mapping[str, Any], n_edges: int | None = None) -> Row:
     """A row of `circuits`. Null columns stay out of the id, so that new ones do not change it."""
@@ -19,8 +23,23 @@ def circuit_row(identity: Mapping[str, Any], n_edges: int | None = None) -> Row:
     return {"circuit_id": digest(known), **columns, "n_edges": n_edges}
 
 
+def is_of_nodes(circuit: Mapping[str, Any]) -> bool:
+    return str(circuit.get("selection")).startswith(OF_NODES)
+
+
 def circuits_table(rows: list[Row]) -> pa.Table:
     return pa.Table.from_pylist(rows, CIRCUITS.schema)
+
+
+def flatten(table: Table, rows: pa.Table, circuits: pa.Table) -> pa.Table:
+    """Stored rows with their circuits' columns in place of the ids, in the order of their key."""
+    import pyarrow.compute as pc
+
+    flat = circuits.select(IDENTITY).take(pc.index_in(rows["circuit_id"], circuits["circuit_id"]))
+    for name in table.flat.names[len(IDENTITY) :]:
+        flat = flat.append_column(name, rows[name])
+    order = [(name, "ascending") for name in table.flat.key]
+    return flat.sort_by(order).cast(table.flat.schema)
 
 
 def unflatten(table: Table, flat: pa.Table) -> tuple[list[Row], pa.Table]:

@@ -188,10 +188,10 @@ class DiskStore:
         lost = self.lost_with(entries)
         self._owners = {entry: job for entry, job in self._owners.items() if entry not in lost}
 
-    def keep_file(self, name: str, text: str) -> None:
+    def keep_file(self, name: str, content: bytes) -> None:
         """Write a file beside the jobs, in one step. The store is made if it does not exist."""
         with self._folder.scratch() as scratch:
-            (scratch / name).write_text(text, encoding="utf-8")
+            (scratch / name).write_bytes(content)
             (scratch / name).replace(self.path / name)
 
     def work_file(self, name: str) -> Path:

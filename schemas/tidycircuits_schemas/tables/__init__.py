@@ -11,6 +11,7 @@ from tidycircuits_schemas.tables.circuits import (
     GRANULARITIES,
     METRICS,
     MODELS,
+    NODES,
     OUTCOMES,
     SCORES,
 )
@@ -40,6 +41,7 @@ __all__ = [
     "METRICS",
     "METRIC_SOURCES",
     "MODELS",
+    "NODES",
     "OUTCOMES",
     "PROMPTS",
     "REAL",

@@ -103,6 +103,18 @@ SCORES = Table(
     entry=EDGES.entry,
     signature=("src", "dst", "score"),
 )
+NODES = Table(
+    "nodes",
+    "head or MLP in a circuit of nodes, which keeps every edge out of it and out of `input`",
+    (
+        CIRCUIT_ID,
+        word("node", "`a{layer}.h{head}` or `m{layer}`.", None),
+        optional("score", REAL, "The node's signed score. The kind `scored` lists all nodes."),
+    ),
+    key=("circuit_id", "node"),
+    entry=("circuit_id",),
+    signature=("node",),
+)
 OUTCOMES = Table(
     "outcomes",
     "circuit, test prompt and way of evaluating",
@@ -140,4 +152,4 @@ METRICS = Table(
     signature=("metric", "value"),
 )
 
-TABLES = (MODELS, CIRCUITS, EDGES, SCORES, OUTCOMES, METRICS)
+TABLES = (MODELS, CIRCUITS, EDGES, SCORES, NODES, OUTCOMES, METRICS)

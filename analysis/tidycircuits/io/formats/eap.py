@@ -1,11 +1,9 @@
 """EAP-IG's graphs, old and new, as JSON and as tensors. MIB's files are these too."""
 
 import json
-import math
 import re
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from tidycircuits.core.shapes import every_edge
@@ -15,6 +13,7 @@ from tidycircuits.io.formats.parsed import (
     ParsedCircuit,
     checked_graph,
     named_edges,
+    node_and_port,
     with_our_keys,
 )
 from tidycircuits.io.formats.pickles import Tensor
@@ -24,7 +23,7 @@ from tidycircuits_schemas.graph import Graph
 
 _OUR_KEYS = "tidycircuits"  # beside the keys that EAP-IG reads
 _MEANING = "EAP-IG attribution"
-_NOT_EDGES = "this is a {}-level circuit, and only circuits of edges can be compared"
+_OF_NEURONS = "this is a neuron-level circuit, and only circuits of edges or nodes can be compared"
 _NEURON = re.compile(r"(m[0-9]+|a[0-9]+\.h[0-9]+|input)\.[0-9]+")
 _SCORE_TYPES = (float, int, type(None))
 _FLAGS = (True, False, None)
@@ -38,7 +37,11 @@ def is_json(document: Any) -> bool:
 
 def read_json(file: CircuitFile) -> list[ParsedCircuit]:
     document = file.content
-    _refuse_nodes(document)
+    _refuse_neurons(document)
+    nodes = _listed_nodes(document)
+    if nodes["score"].count() or not isinstance(document.get("edges"), dict):
+        listed = document["edges"] if isinstance(document.get("edges"), dict) else {}
+        return [_of_nodes(nodes, _graph(document), _listed_edges(listed))]
     edges = _listed_edges(document["edges"])
     our_keys = document.get(_OUR_KEYS)
     if isinstance(our_keys, dict) and our_keys.get("ports") == "joint":
@@ -82,10 +85,7 @@ def is_tensors(saved: Any) -> bool:
 def read_tensors(file: CircuitFile) -> list[ParsedCircuit]:
     saved = file.content
     if any(str(key).startswith("neurons") and value is not None for key, value in saved.items()):
-        raise InputError(_NOT_EDGES.format("neuron"))
-    node_scores = saved.get("nodes_scores")
-    if isinstance(node_scores, Tensor) and not np.isnan(node_scores.values()).all():
-        raise InputError(_NOT_EDGES.format("node"))
+        raise InputError(_OF_NEURONS)
     graph = _graph(saved)
     every = every_edge(graph, split=True)
     source = every["source"].to_numpy()
@@ -103,7 +103,76 @@ def read_tensors(file: CircuitFile) -> list[ParsedCircuit]:
         score=entries("edges" if "edges" in saved else "edges_scores"),
         kept=entries("edges_in_graph") != 0,
     )
+    nodes = _saved_nodes(saved, graph)
+    if nodes["score"].count():
+        return [_of_nodes(nodes, graph, edges)]
     return [ParsedCircuit(edges, graph, meaning=_MEANING, may_have_placeholder=True)]
+
+
+def _of_nodes(nodes: pl.DataFrame, graph: Graph, edges: pl.DataFrame) -> ParsedCircuit:
+    if nodes.is_empty():
+        raise InputError("it has neither edges nor nodes")
+    inner = nodes.filter(~pl.col("node").is_in(["input", "logits"]))
+    if inner["kept"].any() and len(nodes.filter(node="input", kept=False)):
+        raise InputError("it keeps nodes but not input, so nothing would reach them")
+    notes = []
+    if (edges["score"] != 0).any():
+        notes.append("it scores nodes, so the scores of its edges are ignored")
+    return ParsedCircuit(graph=graph, nodes=inner, notes=tuple(notes))
+
+
+def _listed_nodes(document: JsonObject) -> pl.DataFrame:
+    """A node is an object, or in old files a flag, with the scores in an object of their own."""
+    listed, scores = (document.get(key) for key in ("nodes", "node_scores"))
+    scores = scores if isinstance(scores, dict) else {}
+    rows = []
+    for name, node in (listed if isinstance(listed, dict) else dict.fromkeys(scores)).items():
+        details = node if isinstance(node, dict) else {"in_graph": node}
+        details = {"score": scores.get(name)} | details
+        if not _is_edge(details):
+            raise InputError(
+                f'each node must be like "m0": {{"score": 0.5, "in_graph": true}}, and {name!r} '
+                "is not"
+            )
+        rows.append((node_and_port(name)[0], details["score"], details.get("in_graph")))
+    return _node_frame(rows)
+
+
+def _saved_nodes(saved: dict[str, Any], graph: Graph) -> pl.DataFrame:
+    """New files have a tensor for the flags and one for the scores, and old ones a dict each."""
+    names = graph.nodes[:-1]
+
+    def by_name(new_key: str, old_key: str) -> list[Any]:
+        values = saved.get(new_key, saved.get(old_key))
+        if isinstance(values, dict):
+            return [values.get(name) for name in names]
+        if not isinstance(values, Tensor):
+            return [None] * len(names)
+        if values.shape != (len(names),):
+            raise InputError(f"{new_key} must be a tensor of shape [{len(names)}], to fit its cfg")
+        return list(values.values().tolist())
+
+    scores = by_name("nodes_scores", "node_scores")
+    return _node_frame(
+        list(zip(names, scores, by_name("nodes_in_graph", "src_nodes"), strict=True))
+    )
+
+
+def _number(score: Any) -> float | None:
+    if isinstance(score, Tensor) and not score.shape:
+        return float(score.values())
+    if type(score) not in _SCORE_TYPES:
+        raise InputError(f"a node's score must be a number, not {type(score).__name__}")
+    return None if score is None else float(score)
+
+
+def _node_frame(rows: list[tuple[str, Any, Any]]) -> pl.DataFrame:
+    """NaN marks a node that has no score."""
+    typed = [
+        (name, _number(score), None if kept is None else bool(kept)) for name, score, kept in rows
+    ]
+    schema = {"node": pl.String, "score": pl.Float64, "kept": pl.Boolean}
+    return pl.DataFrame(typed, schema, orient="row").with_columns(pl.col("score").fill_nan(None))
 
 
 def _listed_edges(listed: JsonObject) -> pl.DataFrame:
@@ -152,7 +221,7 @@ def _graph(document: JsonObject) -> Graph:
     return checked_graph(config["n_layers"], config["n_heads"], config.get("parallel_attn_mlp"))
 
 
-def _refuse_nodes(document: JsonObject) -> None:
+def _refuse_neurons(document: JsonObject) -> None:
     nodes = document["nodes"] if isinstance(document.get("nodes"), dict) else {}
     details = [node for node in nodes.values() if isinstance(node, dict)]
     if (
@@ -160,12 +229,4 @@ def _refuse_nodes(document: JsonObject) -> None:
         or any(map(_NEURON.fullmatch, nodes))
         or any(node.get("neurons") or node.get("neurons_scores") for node in details)
     ):
-        raise InputError(_NOT_EDGES.format("neuron"))
-    if not isinstance(document.get("edges"), dict) or any(map(_has_score, details)):
-        raise InputError(_NOT_EDGES.format("node"))
-
-
-def _has_score(node: JsonObject) -> bool:
-    score = node.get("score")
-    is_nan = isinstance(score, float) and math.isnan(score)
-    return score is not None and not is_nan
+        raise InputError(_OF_NEURONS)

@@ -50,10 +50,14 @@ class CircuitFile:
 
 @dataclass(frozen=True)
 class ParsedCircuit:
-    """`edges` has `src`, `dst` and `port`, with `score` or `kept` or both."""
+    """`edges` has `src`, `dst` and `port`, with `score` or `kept` or both.
 
-    edges: pl.DataFrame
+    A circuit of `nodes` has `node` in their place, and may have `score` and `kept`.
+    """
+
+    edges: pl.DataFrame = field(default_factory=pl.DataFrame)
     graph: Graph | None = None
+    nodes: pl.DataFrame | None = None
     format: str = ""  # if empty, the name in the table of formats
     stated: Identity = field(default_factory=dict)  # what the file says, which the user cannot deny
     hinted: Identity = field(default_factory=dict)  # what it only suggests

@@ -20,6 +20,7 @@ from tidycircuits.io.formats.pickles import read_pickle
 from tidycircuits_schemas.errors import UnknownFile
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.limits import MAX_BINARY_BYTES
+from tidycircuits_schemas.reading.reader import TableSource
 from tidycircuits_schemas.reading.records import JSON_SUFFIXES, json_values, starts_like_json
 from tidycircuits_schemas.reading.text import archive_names, first_bytes, parse_json, read_text
 
@@ -145,8 +146,10 @@ CIRCUIT_WRITERS = {ending: f.write for f in CIRCUIT_FORMATS if f.write for endin
 TABLE_WRITERS = {ending: f.write for f in FLAT_FORMATS if f.write for ending in f.endings}
 
 
-def container_of(path: Path) -> Container | None:
+def container_of(path: TableSource) -> Container | None:
     """Told from the file's first bytes. With none, it can only be a flat table."""
+    if not isinstance(path, Path):
+        return None
     start = first_bytes(path)
     if start.startswith(_ZIP_START):
         members = archive_names(path, MAX_BINARY_BYTES)
@@ -159,10 +162,10 @@ def container_of(path: Path) -> Container | None:
     return TEXT if _format_of(TEXT, _rough_text(start)) else None
 
 
-def read_circuits(path: Path, options: ReadOptions) -> list[ParsedCircuit] | None:
+def read_circuits(path: TableSource, options: ReadOptions) -> list[ParsedCircuit] | None:
     """The circuits in another tool's file, or None if it may be a flat table."""
     container = container_of(path)
-    if container is None:
+    if container is None or not isinstance(path, Path):
         return None
     content, our_keys = container.load(path)
     sample = _rough_text(first_bytes(path)) if container is TEXT else content

@@ -72,15 +72,11 @@ class ModelGraphs:
 
     def _check_agrees(self, model: str, graph: Graph) -> None:
         known = self.get(model)
-        if known and _in_words(known) != _in_words(graph):
+        if known and str(known) != str(graph):
             raise InputError(
-                f"its graph has {_in_words(graph)}, but the model {model} has "
-                f"{_in_words(known)}; give it the right model, or a label of its own"
+                f"its graph has {graph}, but the model {model} has {known}; give it the right "
+                "model, or a label of its own"
             )
-
-
-def _in_words(graph: Graph) -> str:
-    return f"{graph.n_layers} layers of {graph.n_heads} heads in {graph.blocks} blocks"
 
 
 def identity_of(
@@ -194,7 +190,7 @@ class CircuitStager:
             file=circuit.source,
             format=parsed.format,
             identity=circuit.identity,
-            graph=_in_words(graph) if graph else None,
+            graph=str(graph) if graph else None,
             ports=ports if edges["dst"].str.starts_with("a").any() else None,
             n_possible=graph.n_edges(split=ports == "split") if graph else None,
             notes=notes,

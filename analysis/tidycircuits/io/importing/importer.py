@@ -1,23 +1,25 @@
 """Importing circuits and flat tables, all or nothing."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import polars as pl
 import pyarrow as pa
 
-from tidycircuits.core.frames import check_choice, names
+from tidycircuits.core.frames import Frame, check_choice, names
 from tidycircuits.io.formats.parsed import ReadOptions, checked_graph
 from tidycircuits.io.formats.registry import container_of, read_circuits
 from tidycircuits.io.importing import labels
 from tidycircuits.io.importing.circuits import CircuitStager, ModelGraphs, NamedCircuit, identity_of
 from tidycircuits.io.importing.flat import CIRCUIT_TABLES, FlatCircuits, candidate_tables
-from tidycircuits.io.importing.paths import FilePath, InputFile, file_path, input_files
-from tidycircuits.io.importing.selecting import SelectionRule, SelectionRules
+from tidycircuits.io.importing.nodes import add_nodes
+from tidycircuits.io.importing.paths import FilePath, InputFile, input_files
+from tidycircuits.io.importing.selecting import SelectionRules
 from tidycircuits.io.importing.staging import Staging
-from tidycircuits.io.importing.summary import ImportSummary, Remark, TableRead
+from tidycircuits.io.importing.summary import CircuitRead, ImportSummary, Remark, TableRead
 from tidycircuits.io.maintenance import refuse_example
+from tidycircuits.verbs.structure.selection import SelectionRule
 from tidycircuits_schemas.errors import InputError, UnknownFile, argument_or_flag, option
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.reader import UserTable, given_value, read_batches, sheets_of
@@ -26,13 +28,13 @@ from tidycircuits_schemas.reading.text import readable
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike, store_folder
-from tidycircuits_schemas.tables import MODELS, Table
+from tidycircuits_schemas.tables import MODELS, NODES, Table
 from tidycircuits_schemas.tables.checks import Locate
 
 
 def import_files(
     store: StoreLike,
-    files: FilePath | Sequence[FilePath],
+    files: FilePath | Frame | Sequence[FilePath | Frame],
     *,
     table: str | None = None,
     model: str | None = None,
@@ -57,7 +59,7 @@ def import_files(
     kv_groups: int | None = None,
     negate: bool = False,
 ) -> pl.DataFrame:
-    """Add files and folders to a store, which is created if need be, and say what each held.
+    """Add files, folders and frames to a store, which is made if need be, and say what each held.
 
     A file's format is told from its content, and a flat file's table from its columns unless
     `table` names it. Rows that the store already has are skipped. Different rows under the same
@@ -71,7 +73,7 @@ def import_files(
     encoding                 of CSV files that are not UTF-8, UTF-16 or Windows-1252
     order                    ranks these conditions, or if empty, all by the number in their labels
     distinct_labels          accepts labels that differ only in letter case or spacing
-    top_k, threshold         select edges by their scores, ranked by `selection`; each value gives
+    top_k, threshold         select edges or nodes by score, ranked by `selection`; each value gives
                              a circuit, whose dead ends are pruned unless `keep_dead_ends`
     scores_only              stores scores without selecting
     negate                   reverses the signs of scores, as those of a loss need, before all else
@@ -91,9 +93,7 @@ def import_files(
     """
     folder = store_folder(store)
     refuse_example(folder)
-    if isinstance(files, str | pl.DataFrame) or not isinstance(files, Iterable):
-        files = [files]
-    paths = [file_path(file) for file in files]
+    listed = input_files(files, pattern)
     thresholds = threshold if isinstance(threshold, Sequence) else [threshold]
     rules = SelectionRules(
         top_k=[top_k] if isinstance(top_k, int) else list(top_k),
@@ -119,7 +119,7 @@ def import_files(
         kv_groups=kv_groups,
     )
     importer = _Importer(DiskStore(folder, create=True), options)
-    importer.read(input_files(paths, pattern))
+    importer.read(listed)
     changed = importer.finish(None if order is None else names(order), replace)
     return importer.summary.frame(changed)
 
@@ -193,7 +193,7 @@ class _Importer:
         self._refuse_if_nothing_was_read()
         self._refuse_unused_columns()
         for circuit in self._flat_circuits.take_all():
-            self.summary.circuits += self._stager.add(circuit)
+            self.summary.circuits += self._staged(circuit)
         if self._options.rules.has_rule and not any(read.rule for read in self.summary.circuits):
             raise InputError(
                 f"{option('top_k')} and {option('threshold')} select edges by score, and no file "
@@ -254,7 +254,12 @@ class _Importer:
             identity = identity_of(parsed, given, file.hints, source)
             circuit = NamedCircuit(parsed, identity, source, lambda _: source)
             self._see_labels(circuits_table([circuit_row(identity)]), circuit.place)
-            self.summary.circuits += self._stager.add(circuit)
+            self.summary.circuits += self._staged(circuit)
+
+    def _staged(self, circuit: NamedCircuit) -> list[CircuitRead]:
+        if circuit.parsed.nodes is None:
+            return self._stager.add(circuit)
+        return add_nodes(self._stager, circuit, circuit.parsed.nodes)
 
     def _read_options(self, file: InputFile, given: Mapping[str, str]) -> ReadOptions:
         options = self._options
@@ -297,6 +302,8 @@ class _Importer:
             self._see_labels(batch.rows, batch.place, factors)
             if batch.table.name in CIRCUIT_TABLES:
                 self._flat_circuits.add(batch, sheet)
+            elif batch.table.name == NODES.name:
+                self._flat_circuits.add_nodes(batch, sheet)
             else:
                 self._staging.add_rows(batch)
             if batch.table.name == "models":

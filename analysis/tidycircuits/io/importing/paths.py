@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -11,6 +11,8 @@ from urllib.parse import unquote
 from tidycircuits.core.frames import check_choice
 from tidycircuits.io.formats.registry import CIRCUIT_ENDINGS, TABLE_ENDINGS
 from tidycircuits_schemas.errors import InputError, argument_or_flag
+from tidycircuits_schemas.reading.given import GivenTable, is_table
+from tidycircuits_schemas.reading.reader import TableSource
 from tidycircuits_schemas.reading.text import readable
 from tidycircuits_schemas.store.folder import MARKER, is_stray
 from tidycircuits_schemas.tables import IDENTITY
@@ -25,14 +27,15 @@ _NUMERIC_FIELDS = dict.fromkeys(["size", "seed", "sharing", "replicate"], _WHOLE
     "threshold": r"-?[0-9.]+(?:e[+-]?[0-9]+)?",
 }
 _MIB_FOLDERS = re.compile(
-    r"/(?P<method>[^/]+)_(?P<variant>patching|zero|mean|mean-positional|optimal)_edge"
+    r"/(?P<method>[^/]+)_(?P<variant>patching|zero|mean|mean-positional|optimal)"
+    r"_(?:edge|node)"
     r"/(?P<condition>[^/_]+)_(?P<model>gpt2|qwen2\.5|gemma2|llama3|interpbench)/[^/]+$"
 )
 
 
 @dataclass(frozen=True)
 class InputFile:
-    path: Path
+    path: TableSource
     fields: dict[str, str]  # what the pattern finds in the path
     optional: bool = False  # it lay in a folder, and need not be ours
     skipped: str | None = None  # why it is not read
@@ -40,7 +43,7 @@ class InputFile:
     @property
     def hints(self) -> dict[str, str]:
         """What MIB's layout of folders says."""
-        match = _MIB_FOLDERS.search(_full_name(self.path))
+        match = _MIB_FOLDERS.search(_full_name(self.path)) if isinstance(self.path, Path) else None
         return match.groupdict() if match else {}
 
 
@@ -56,12 +59,18 @@ def example_pattern() -> str:
     return argument_or_flag(f"`pattern={pattern}`", f"--pattern {pattern}")
 
 
-def input_files(paths: Sequence[Path], pattern: str | None) -> list[InputFile]:
-    """Each file once, with the files of folders in the order of their names."""
-    files: dict[Path, InputFile] = {}
-    for path in paths:
-        for file in _files_at(path, pattern):
-            files.setdefault(file.path.absolute(), file)
+def input_files(given: object, pattern: str | None) -> list[InputFile]:
+    """Each file once, with the files of folders in the order of their names. A frame is a file."""
+    is_one = is_table(given) or isinstance(given, str) or not isinstance(given, Iterable)
+    listed = list(given) if isinstance(given, Iterable) and not is_one else [given]
+    files: dict[object, InputFile] = {}
+    for i, one in enumerate(listed, start=1):
+        if is_table(one):
+            name = "the frame" if len(listed) == 1 else f"frame {i}"
+            files[name] = InputFile(GivenTable(name, one), {})
+            continue
+        for file in _files_at(file_path(one), pattern):
+            files.setdefault(Path(str(file.path)).absolute(), file)
     return list(files.values())
 
 
@@ -96,7 +105,7 @@ def _in_folder(folder: Path, pattern: str | None) -> list[InputFile]:
             why = "it does not match the pattern" if pattern else "its name is not a data file's"
             files.append(InputFile(path, {}, skipped=why))
     if pattern and all(file.optional or file.skipped for file in files):
-        example = f"; it has {files[0].path.relative_to(folder)}" if files else ""
+        example = f"; it has {Path(str(files[0].path)).relative_to(folder)}" if files else ""
         raise InputError(f"no file in {folder} matches the pattern {pattern}{example}")
     return files
 

@@ -3,22 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import polars as pl
 
 from tidycircuits.core.frames import check_choice
 from tidycircuits.io.formats.parsed import Identity
 from tidycircuits.verbs.structure.selection import (
-    Selection,
-    best,
-    grown_greedily,
+    SelectionRule,
     merit,
+    top,
     without_dead_ends,
 )
 from tidycircuits_schemas.errors import InputError, option
-
-SelectionRule = Literal[Selection, "greedy"]
 
 _FLOAT32_ERROR = 1e-6
 
@@ -73,8 +70,8 @@ class SelectionRules:
                 raise InputError(
                     f"{option('top_k')} is {size:,}, but only {len(scores):,} edges are scored"
                 )
-            top = grown_greedily(scores, size) if by == "greedy" else best(scores, size, by)
-            selected.append(self._pruned({"size": size}, f"the top {size:,} ({by})", top))
+            rule = f"the top {size:,} ({by})"
+            selected.append(self._pruned({"size": size}, rule, top(scores, size, by)))
         for threshold in self.threshold:
             passing = scores.filter(merit(scores["score"].to_numpy(), by) >= threshold)
             rule = f"those from {threshold:g} up ({by})"

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from tidycircuits.io.formats.parsed import Identity
 from tidycircuits.io.importing.paths import example_pattern
-from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.reader import UserTable, concatenate
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table, unflatten
@@ -28,7 +27,7 @@ CircuitsById = dict[str, dict[str, Any]]  # rows of the table `circuits`
 
 
 class _CircuitRows(NamedTuple):
-    table: str  # edges or scores
+    table: str  # edges, scores or nodes
     rows: pa.Table
     source: str
 
@@ -55,7 +54,7 @@ class Staging:
     def add_circuit(
         self, table: Table, identity: Identity, edges: pl.DataFrame, source: str
     ) -> None:
-        """One circuit's checked edges or scores."""
+        """One circuit's checked edges, scores or nodes."""
         circuit = circuit_row(identity, len(edges) if table.name == "edges" else None)
         circuit_id = circuit["circuit_id"]
         rows = _sorted_rows(table, circuit_id, edges)
@@ -152,13 +151,13 @@ def _sorted_rows(table: Table, circuit_id: str, edges: pl.DataFrame) -> pa.Table
     text = [name for name in table.names if name not in ("circuit_id", "score")]
     coded = {name: _coded(edges[name]) for name in text}
     coded["circuit_id"] = _constant(circuit_id, len(edges))
-    order = np.lexsort([coded[name].indices for name in reversed(EDGE)])
+    order = np.lexsort([coded[name].indices for name in reversed(table.key[1:])])
     columns = {
         name: pa.DictionaryArray.from_arrays(indices[order], words)
         for name, (indices, words) in coded.items()
     }
     if "score" in table.names:
-        columns["score"] = pa.array(edges["score"].to_numpy()[order])
+        columns["score"] = edges["score"].cast(pl.Float64).gather(order).to_arrow()
     return pa.table(columns).select(table.names)
 
 

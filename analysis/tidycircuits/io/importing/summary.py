@@ -56,6 +56,7 @@ class CircuitRead:
     n_scored: int | None = None
     rule: str | None = None
     n_kept: int | None = None
+    of_nodes: bool = False
     warning: str | None = None  # gets a row of its own, once for its file
 
 
@@ -113,8 +114,9 @@ def in_words(row: dict[str, Any]) -> str:
         parts.append(f"{row['n_scored']:,} scores")
     if row["n_kept"] is not None:
         possible = f" of {row['n_possible']:,}" if row["n_possible"] else ""
+        noun = "nodes" if row["table"] == "nodes" else "edges"
         parts.append(
-            f"{row['n_kept']:,}{possible} edges kept: {row['rule'] or 'its own selection'}"
+            f"{row['n_kept']:,}{possible} {noun} kept: {row['rule'] or 'its own selection'}"
         )
     if row["notes"]:
         parts.append(row["notes"])
@@ -129,9 +131,10 @@ def _summed(circuits: list[CircuitRead]) -> dict[str, Any]:
     identity = {name: v for name, v in first.identity.items() if v not in _GO_WITHOUT_SAYING}
     n_scored = _total([circuit.n_scored for circuit in circuits])
     n_kept = _total([circuit.n_kept for circuit in circuits])
+    of_edges = "scores" if n_kept is None else "edges"
     return {
         "file": first.file,
-        "table": "scores" if n_kept is None else "edges",
+        "table": "nodes" if first.of_nodes else of_edges,
         "rows": n_scored if n_kept is None else n_kept,
         "format": _distinct(circuit.format for circuit in circuits),
         "circuit": describe(identity) if len(circuits) == 1 else None,

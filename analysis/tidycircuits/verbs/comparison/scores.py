@@ -14,7 +14,7 @@ from tidycircuits.core.result import need
 from tidycircuits.core.vectors import matrix
 from tidycircuits.stats.arrays import Floats
 from tidycircuits.verbs.structure.sets import EDGE
-from tidycircuits_schemas.errors import InputError, option
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.differences import UnitScores, shares_of
 from tidycircuits_schemas.tables.comparison import PROMPT_EDGES, PROMPT_SCORES
 
@@ -33,11 +33,6 @@ class ScoreTable:
         self.rows = with_defaults(rows.drop("vector"), PROMPT_SCORES).with_row_index(_ROW)
         edges = with_defaults(require(prompt_edges, ["position", "src", "dst"]), PROMPT_EDGES)
         self.edges = edges if "port" in edges else edges.with_columns(port=pl.lit("joint"))
-
-
-def check_count(name: str, count: object) -> None:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise InputError(f"{option(name, count)}: give a whole number of edges, from 1")
 
 
 class ScoresByPrompt:

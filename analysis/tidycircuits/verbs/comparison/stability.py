@@ -19,13 +19,12 @@ from tidycircuits.verbs.comparison.scores import (
     USUAL_SIZE,
     ScoresByPrompt,
     ScoreTable,
-    check_count,
     in_top,
     jaccard,
 )
 from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.operations import join_ports
-from tidycircuits.verbs.structure.selection import Paths, best, without_dead_ends
+from tidycircuits.verbs.structure.selection import Paths, best, check_count, without_dead_ends
 from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.tables import EDGES
@@ -41,9 +40,9 @@ def pooled_circuit(
 ) -> pl.DataFrame:
     """Each condition's circuit from all its prompts: flat edges of the kind `pooled`.
 
-    They are the `size` edges with the largest mean score over the draws, less dead ends. With
-    `circuits`, a draw weighs as much as it has prompts. No prompt is left on which to test this
-    circuit: `held_out_results` are those of the folds' circuits, which have fewer prompts each.
+    They are the `size` edges with the largest mean score over the draws, which is their `strength`,
+    less dead ends. With `circuits`, a draw weighs as much as it has prompts. No prompt is left to
+    test this circuit: `held_out_results` are of the folds' circuits, which have fewer prompts each.
     """
     check_count("size", size)
     rows = edge_rows(require(scores, finite=["score"]), None, "scored").with_columns(n_prompts=1)
@@ -61,7 +60,8 @@ def pooled_circuit(
             raise InputError(f"{option('size', size)}: only {len(means):,} edges are scored")
         labels = key | {"size": size, "selection": "magnitude", "kind": "pooled"}
         labels["method"] = labels.pop("discovery")
-        edges = without_dead_ends(best(means, size, "magnitude")).select(EDGE).sort(EDGE)
+        edges = without_dead_ends(best(means, size, "magnitude"))
+        edges = edges.select(*EDGE, strength="score").sort(EDGE)
         parts.append(edges.with_columns(**{name: pl.lit(value) for name, value in labels.items()}))
     return pl.concat(parts, how="diagonal_relaxed")
 

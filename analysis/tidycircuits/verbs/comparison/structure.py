@@ -17,11 +17,11 @@ from tidycircuits.verbs.comparison.scores import (
     USUAL_SIZE,
     ScoresByPrompt,
     ScoreTable,
-    check_count,
     in_top,
     jaccard,
 )
 from tidycircuits.verbs.general.samples import check_resamples
+from tidycircuits.verbs.structure.selection import check_count
 from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.differences import (
     N_TESTED,

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from tidycircuits.core.design import with_defaults
@@ -66,7 +65,9 @@ def _crossovers(rows: pl.DataFrame) -> list[Floats]:
     means = signed.group_by("swapped", "draw").agg(pl.mean("term")).sort("draw")
     crossovers = [means.filter(swapped=kind)["term"].to_numpy() for kind in _KINDS]
     need(len({len(values) for values in crossovers}) == 1, "some fold lacks a kind of swap")
-    need(np.isfinite(crossovers).all(), "the model is no better than the empty circuit")
+    gains = pl.col("model_value") - pl.col("empty_value")
+    is_steady = rows.select((gains * gain > 0).all()).item()  # in every fold
+    need(is_steady, "the model is not clearly better than the empty circuit")
     return crossovers
 
 

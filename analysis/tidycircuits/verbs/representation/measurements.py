@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, Names, check_choice, names, require
+from tidycircuits.core.frames import Frame, Names, as_lazy, check_choice, names, require
 from tidycircuits.core.groups import (
     REPLICATES,
     SETTINGS,
@@ -44,7 +44,7 @@ def observed(
     a single draw. Each of `chosen` that is not None selects the rows with that value, or values.
     """
     check_choice("split", split, SPLITS)
-    rows = data.lazy() if isinstance(data, pl.LazyFrame) else require(data).lazy()
+    rows = as_lazy(data)
     if "test_condition" in rows.collect_schema():
         if "test_draw" in rows.collect_schema():
             rows = rows.drop("draw", strict=False)

@@ -7,7 +7,7 @@ from typing import TypeGuard
 import polars as pl
 
 from tidycircuits.core.activations import collected
-from tidycircuits.core.frames import Frame, each_with
+from tidycircuits.core.frames import Frame, as_lazy, each_with
 from tidycircuits.core.groups import Group
 from tidycircuits.core.result import Result
 from tidycircuits.stats.arrays import TIE
@@ -93,7 +93,7 @@ def _model_key(rows: pl.DataFrame) -> list[str]:
 
 
 def _has_rows(table: Frame | None) -> TypeGuard[Frame]:
-    return table is not None and bool(len(collected(table.lazy().select(pl.first()).head(1))))
+    return table is not None and bool(len(collected(as_lazy(table).select(pl.first()).head(1))))
 
 
 def _at_answer(activations: Frame, kind: str | None, split: str) -> Vectors:

@@ -12,7 +12,7 @@ import polars as pl
 
 from tidycircuits.core.design import CIRCUIT, with_defaults
 from tidycircuits.core.frames import Frame, require
-from tidycircuits.core.groups import CELL
+from tidycircuits.core.groups import CELL, FOUND_ON
 from tidycircuits.core.result import Result, joined
 from tidycircuits.stats.arrays import Floats, Ints
 from tidycircuits.verbs.structure.sets import cell_codes, distinct_rows
@@ -31,6 +31,9 @@ class Confounds:
     shared_prompts: str | None = None
     # Different conditions share as many, which biases no gap, but leaves the draws dependent.
     shared_alike: bool = False
+    # In each draw, all conditions' circuits come from the same prompts. This is no fault.
+    paired: bool = False
+    found_here: bool = True  # or else they were imported, and nothing records how they were found
 
     @property
     def forbid_test(self) -> bool:
@@ -64,25 +67,43 @@ def find_confounds(edges: pl.DataFrame, circuits: Frame | None, prompts: Frame |
 
     A circuit's discovery prompts are the first `n_prompts` of its cell's `train` split.
     """
+    paired = FOUND_ON in edges and edges[FOUND_ON].n_unique() == 1
     if circuits is None and prompts is None:
-        return Confounds()
+        return Confounds(paired=paired)
     cells = _recorded_counts(edges, circuits)
-    if prompts is None:
-        return Confounds(unequal_counts=_unequal_counts(cells))
-    used = _discovery_prompts(cells, prompts)
-    listed = used.group_by(CELL).len("listed")
-    cells = cells.join(listed, CELL, "left").with_columns(pl.coalesce("n_prompts", "listed"))
-    return replace(_shared_prompts(used), unequal_counts=_unequal_counts(cells))
+    found = Confounds(found_here=circuits is None or not cells["n_prompts"].has_nulls())
+    if prompts is not None:
+        used = _discovery_prompts(cells, _by_new_condition(require(prompts, CELL), edges))
+        listed = used.group_by(CELL).len("listed")
+        cells = cells.join(listed, CELL, "left").with_columns(pl.coalesce("n_prompts", "listed"))
+        found = replace(_shared_prompts(used), found_here=found.found_here)
+        if not cells["listed"].has_nulls():
+            paired = _are_the_same_in_each_draw(used)
+    return replace(found, unequal_counts=_unequal_counts(cells), paired=paired)
+
+
+def _by_new_condition(prompts: pl.DataFrame, edges: pl.DataFrame) -> pl.DataFrame:
+    if FOUND_ON not in edges:
+        return prompts
+    labels = edges.select("condition", FOUND_ON).unique()
+    return prompts.rename({"condition": FOUND_ON}).join(labels, FOUND_ON, maintain_order="left")
+
+
+def _are_the_same_in_each_draw(used: pl.DataFrame) -> bool:
+    twins = used.select(_CLEAN_AND_CORRUPT).hash_rows()
+    sets = used.with_columns(twins=twins).group_by(CELL).agg(pl.col("twins").sort())
+    return sets.n_unique(["draw", "twins"]) == sets.n_unique("draw") < len(sets)
 
 
 def _recorded_counts(edges: pl.DataFrame, circuits: Frame | None) -> pl.DataFrame:
     """A row per cell, with its `n_prompts` or null."""
-    compared, _ = distinct_rows(edges, CIRCUIT)
+    key = [*CIRCUIT, FOUND_ON] if FOUND_ON in edges else list(CIRCUIT)
+    compared, _ = distinct_rows(edges, key)
     recorded = compared.with_columns(n_prompts=pl.lit(None, pl.Int64))
     if circuits is not None and "n_prompts" in require(circuits, CELL).columns:
         listed = with_defaults(require(circuits, finite=["n_prompts"]), EDGES)
-        listed = listed.select(*CIRCUIT, "n_prompts").cast(compared.schema, strict=False)
-        recorded = compared.join(listed, CIRCUIT, "left", nulls_equal=True)
+        listed = require(listed, key).select(*key, "n_prompts").cast(compared.schema, strict=False)
+        recorded = compared.join(listed, key, "left", nulls_equal=True)
     counts = recorded.cast(_CELL_TYPES).group_by(CELL)
     return counts.agg(pl.col("n_prompts").cast(pl.Int64).min())
 

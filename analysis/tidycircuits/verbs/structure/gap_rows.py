@@ -60,6 +60,8 @@ def checked_gap(
     rows = calibrated_rows(similarity, condition, draw, conf_level, seed, limits)
     gap = confounds.applied_to(rows.gap)
     caveats = confounds.caveats()
+    if confounds.paired and gap.estimate is not None:
+        gap = gap.noted("a draw's circuits share their prompts, and this is only what recurs")
     if unequal_noise := unequal_self_overlap(similarity, cells):
         gap = gap.noted(f"{unequal_noise}, and unequal noise alone can give a gap")
         caveats.append(f"Unequal noise alone can make edges differ, and {unequal_noise}.")

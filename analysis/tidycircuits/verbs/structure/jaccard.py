@@ -14,11 +14,11 @@ from tidycircuits.core.result import Result
 from tidycircuits.verbs.structure.confounds import Confounds, find_confounds
 from tidycircuits.verbs.structure.gap_rows import (
     CheckedGap,
-    GapRows,
     checked_gap,
     flagged_published_gap,
 )
-from tidycircuits.verbs.structure.sets import overlaps
+from tidycircuits.verbs.structure.paired import paired_rows
+from tidycircuits.verbs.structure.sets import Overlaps, overlaps
 
 # What `jaccard_by` can split edges by, from the node that they go into.
 _PARTS = {
@@ -48,6 +48,10 @@ def jaccard_gap(
     unequally many discovery prompts, or that draws share theirs. Unequal noise gives a gap too, so
     the reason says when the conditions' `self_overlap` differs.
 
+    Where a draw's circuits all come from the same prompts, as `prompts` or `as_condition` show, two
+    rows come first, whose unit is the draw. `paired` is the index of those pairs, and `paired_gap`
+    is 1 minus that, for methods without a seed. The `gap` is then only what recurs in other draws.
+
     `edges` needs `condition`, `draw`, `src` and `dst`. Groups are `by`, the model, and any setting
     that tells circuits apart. Empty circuits have no edges: pass `circuits` to count them.
 
@@ -61,9 +65,12 @@ def jaccard_gap(
     """
     rows = edge_rows(edges, circuits, kind)
 
-    def compute(group: Group) -> GapRows:
+    def compute(group: Group) -> list[Result]:
         confounds = find_confounds(group.rows, circuits, prompts)
-        return _gap_in_edges(group.rows, confounds, conf_level, seed, as_published).rows
+        overlap = overlaps(group.rows, CELL)
+        checked = _gap_in(overlap, confounds, conf_level, seed, as_published)
+        paired = [] if as_published else paired_rows(overlap, group.rows, confounds, conf_level)
+        return [*paired, *checked.rows]
 
     return per_group(rows, group_keys(by, rows), compute, Result(conf_level=conf_level))
 
@@ -95,7 +102,8 @@ def jaccard_by(
         in_order = labelled.sort(layer("dst"), component("dst"), nulls_last=True)
         for name in in_order["_part"].unique(maintain_order=True):
             chosen = pl.concat([labelled.filter(_part=name), every_circuit], how="diagonal")
-            for row in _gap_in_edges(chosen, confounds, conf_level, seed, as_published).rows:
+            overlap = overlaps(chosen, CELL)
+            for row in _gap_in(overlap, confounds, conf_level, seed, as_published).rows:
                 yield row.with_columns(**{part: name})
 
     defaults = Result(conf_level=conf_level)
@@ -116,16 +124,19 @@ def gap_of(
     seed: int,
     as_published: bool,
 ) -> Gap:
-    """The `gap` row of `jaccard_gap`, for the edges of one group."""
+    """Of one group's edges, the `paired_gap` of `jaccard_gap` if it has a test, or the `gap`."""
     confounds = find_confounds(edges, circuits, prompts)
-    rows, caveat = _gap_in_edges(edges, confounds, conf_level, seed, as_published)
+    overlap = overlaps(edges, CELL)
+    paired = [] if as_published else paired_rows(overlap, edges, confounds, conf_level)
+    if paired and paired[-1].p_value is not None:
+        return Gap(paired[-1], " ".join(confounds.caveats()) or None)
+    rows, caveat = _gap_in(overlap, confounds, conf_level, seed, as_published)
     return Gap(rows.gap, caveat)
 
 
-def _gap_in_edges(
-    edges: pl.DataFrame, confounds: Confounds, conf_level: float, seed: int, as_published: bool
+def _gap_in(
+    overlap: Overlaps, confounds: Confounds, conf_level: float, seed: int, as_published: bool
 ) -> CheckedGap:
-    overlap = overlaps(edges, CELL)
     if as_published:
         index = overlap.jaccard(both_empty=1)
         return flagged_published_gap(index, overlap.circuits, confounds, conf_level, seed)

@@ -9,10 +9,12 @@ import polars as pl
 from tidycircuits.core.frames import check_choice
 from tidycircuits.core.nodes import running_order
 from tidycircuits.stats.arrays import Floats, Ints
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.graph import Mask, prune_dead_ends
 from tidycircuits_schemas.greedy import greedy_edges
 
 Selection = Literal["magnitude", "signed", "negated"]
+SelectionRule = Literal[Selection, "greedy"]
 
 _MERITS: dict[str, Callable[[Floats], Floats]] = {
     "magnitude": np.abs,
@@ -22,6 +24,11 @@ _MERITS: dict[str, Callable[[Floats], Floats]] = {
 _PORT_ORDER = {"k": 1, "v": 2}  # after q, or a joint port
 _N_PORTS = 3
 _ABOVE_EVERY_NODE = 2**30  # in `running_order`
+
+
+def check_count(name: str, count: object) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"{option(name, count)}: give a whole number, from 1")
 
 
 def merit(scores: Floats, selection: str) -> Floats:
@@ -49,7 +56,12 @@ def best(edges: pl.DataFrame, size: int, selection: str) -> pl.DataFrame:
     return contenders[ranking[:size]]
 
 
-def grown_greedily(edges: pl.DataFrame, size: int) -> pl.DataFrame:
+def top(edges: pl.DataFrame, size: int, rule: str) -> pl.DataFrame:
+    """By any `SelectionRule`."""
+    return _grown_greedily(edges, size) if rule == "greedy" else best(edges, size, rule)
+
+
+def _grown_greedily(edges: pl.DataFrame, size: int) -> pl.DataFrame:
     """`size` of the edges, taken back from `logits`; fewer if no more of them lead there."""
     edges = edges[tie_order(edges)]
     src = running_order(edges["src"]).to_numpy()

@@ -46,6 +46,10 @@ def structure(gap: Result) -> str:
     figures.append(f"p = {gap.p_value:.2g}")
     if "noise" in gap.columns:  # from permuting prompts
         figures = [f"p = {gap.p_value:.2g}; {overlap_beside_noise(gap.columns)}"]
+    if gap.term == "paired_gap" and gap.estimate is not None:
+        figures = [
+            f"p = {gap.p_value:.2g}; on the same prompts they overlap by {1 - gap.estimate:.2f}"
+        ]
     if gap.p_value <= ALPHA:
         return f"The edges differ between conditions ({', '.join(figures)})."
     return f"No difference in edges was detected between conditions ({', '.join(figures)})."

@@ -6,14 +6,12 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
+from tidycircuits_harness.jobs.circuits.evaluations import LEAST_GAIN, Evaluation
 from tidycircuits_harness.jobs.circuits.jobs import baselines
 from tidycircuits_harness.jobs.circuits.rows import empty_circuit
 from tidycircuits_harness.jobs.work import ResolvedStudy
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
-
-_LEAST_GAIN = 0.1  # in a share of the prompts, over guessing
 
 
 def inabilities(resolved: ResolvedStudy, source: ModelSource) -> Iterator[str]:
@@ -35,17 +33,18 @@ def inabilities(resolved: ResolvedStudy, source: ModelSource) -> Iterator[str]:
 
 def _guesses(baseline: Evaluation, outcomes: pa.Table) -> str | None:
     two_way = pc.any(baseline.rows["two_way"]).as_py()
-    needed = (TWO_WAY_CHANCE if two_way else 0) + _LEAST_GAIN
+    needed = baseline.needed_accuracy
     accuracy = pc.mean(outcomes["correct"]).as_py()
     if accuracy >= needed:
         return None
+    where = "" if baseline.source.checkpoints else f" on condition {baseline.test.condition}"
     sentence = (
-        f"{baseline.source.label} cannot do the task on condition {baseline.test.condition}: its "
-        f"accuracy is {accuracy:.0%} on {len(outcomes)} test prompts, so its circuits there "
-        f"will explain little; {needed:.0%} would do."
+        f"{baseline.running.label} cannot do the task{where}: its accuracy is {accuracy:.0%} on "
+        f"{len(outcomes)} test prompts, so its circuits there will explain little; {needed:.0%} "
+        "would do."
     )
     prefers = pc.mean(pc.greater(outcomes["logit_diff"], 0)).as_py() or 0
-    if not two_way and prefers > TWO_WAY_CHANCE + 2 * _LEAST_GAIN:
+    if not two_way and prefers > TWO_WAY_CHANCE + 2 * LEAST_GAIN:
         sentence += (
             f" It does put the right answer above the wrong one in {prefers:.0%}; "
             'scoring = "two-way" in [task] would count that.'
@@ -54,7 +53,7 @@ def _guesses(baseline: Evaluation, outcomes: pa.Table) -> str | None:
 
 
 def _twins_change_nothing(baseline: Evaluation, clean: pa.Table, corrupt: pa.Table) -> str | None:
-    needed = TWO_WAY_CHANCE + _LEAST_GAIN
+    needed = TWO_WAY_CHANCE + LEAST_GAIN
     lowered = pc.mean(pc.less(corrupt["prob"], clean["prob"])).as_py()
     if lowered >= needed:
         return None

@@ -12,7 +12,7 @@ from tidycircuits_harness.study.circuits import Controls
 from tidycircuits_harness.study.methods import METHODS
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.metrics import CURVE_OF_AREA
-from tidycircuits_schemas.store.circuits import Row
+from tidycircuits_schemas.store.circuits import Row, is_of_nodes
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,8 @@ def plan_controls(
 
 
 def _discovered(circuits: Iterable[Row]) -> list[Row]:
-    return [circuit for circuit in circuits if circuit["kind"] == "discovered"]
+    """Nothing is derived from a circuit of nodes."""
+    return [c for c in circuits if c["kind"] == "discovered" and not is_of_nodes(c)]
 
 
 def _ranked(

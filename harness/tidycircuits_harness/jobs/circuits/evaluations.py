@@ -15,7 +15,7 @@ from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.outcomes import MEASUREMENTS, measure_outcomes
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.rows import (
-    edges_entry,
+    content_entry,
     family_label,
     model_entry,
     read_mask,
@@ -29,12 +29,14 @@ from tidycircuits_harness.jobs.work import Goal, Output, Work
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask, whole_sources
+from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
 from tidycircuits_schemas.store.circuits import Row, circuits_table
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_name
 from tidycircuits_schemas.tables import METRIC_SOURCES, METRICS, OUTCOMES
 
 VERSION = 1  # raise it when a change gives other outcomes or metrics
+LEAST_GAIN = 0.1  # in a share of the prompts, over guessing
 _STAGES = {"validation": "Choosing their size", "test": "Testing them on unseen prompts"}
 
 
@@ -54,6 +56,15 @@ class Evaluation:
     @cached_property
     def makes(self) -> tuple[str, ...]:
         return tuple(self._entry(circuit) for circuit in self.circuits)
+
+    @property
+    def running(self) -> ModelSource:
+        return self.source.on(self.test.condition)
+
+    @property
+    def needed_accuracy(self) -> float:
+        """With less, a model cannot do the task."""
+        return (TWO_WAY_CHANCE if pc.any(self.rows["two_way"]).as_py() else 0) + LEAST_GAIN
 
     def is_imported(self, store: DiskStore) -> bool:
         """Whether the store has results from elsewhere, which measuring again would clash with."""
@@ -75,7 +86,7 @@ class Evaluation:
             goals=[self._goal(circuit) for circuit in self.circuits],
             compute=self._evaluate,
             cost=lambda: self.costs.evaluation(len(self.circuits), self.ablation),
-            model=self.source.label,
+            model=self.running.label,
             label=self._label(),
             stage="Trying the model on the task" if first else _STAGES.get(self.test.split),
             compared=["test_prompts"],
@@ -87,9 +98,9 @@ class Evaluation:
         settings = self._key(circuit)
         if self.test.split == "test" and self.source.test_prompts:
             settings["test_prompts"] = self.source.test_prompts
-        inputs = [model_entry(self.source), self.test.entry]
+        inputs = [model_entry(self.running), self.test.entry]
         if circuit["kind"] != "full":
-            inputs.append(edges_entry(circuit))
+            inputs.append(content_entry(circuit))
         return Goal(self._entry(circuit), settings, inputs)
 
     def _label(self) -> str:
@@ -103,7 +114,7 @@ class Evaluation:
         return ", ".join(parts)
 
     def _evaluate(self, session: Session) -> Output:
-        model = session.model(self.source)
+        model = session.model(self.running)
         circuits = [circuit for circuit in self.circuits if session.lacks(self._entry(circuit))]
         masks = [self._mask(session.store, circuit) for circuit in circuits]
         batches = self._batches(session, model)
@@ -136,7 +147,7 @@ class Evaluation:
 
     def _outcomes(self, circuit: Row, result: dict[str, Tensor]) -> pa.Table:
         rows = self.rows
-        require_finite(result["kl"], self.source.label, self.test, rows)
+        require_finite(result["kl"], self.running.label, self.test, rows)
         columns = {name: pa.array(values.numpy()) for name, values in result.items()}
         for name, measurement in MEASUREMENTS.items():
             if measurement.needs_wrong:

@@ -13,6 +13,7 @@ from tidycircuits_harness.jobs.circuits.controls import PlannedControls, plan_co
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.evaluations import Evaluation
 from tidycircuits_harness.jobs.circuits.rows import (
+    content_entry,
     edges_entry,
     empty_circuit,
     read_mask,
@@ -47,7 +48,8 @@ def circuits_and_work(resolved: ResolvedStudy) -> tuple[list[Row], list[Work]]:
         if resolved.study.discovery:
             circuits = [s.circuit for s in searches if s.circuit["kind"] == "discovered"]
         else:
-            circuits = [row for row in stored if resolved.store.owner(edges_entry(row))]
+            with_content = [row for row in stored if resolved.store.owner(content_entry(row))]
+            circuits = [row for row in with_content if row["kind"] != "scored"]
             for row in circuits:  # imported edges were checked without the model's true shape
                 read_mask(resolved.store, source.graph, row)
         blocks = plan_controls(resolved, source, searches, circuits, stored)

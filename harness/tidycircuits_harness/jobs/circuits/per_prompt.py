@@ -7,6 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tidycircuits_harness.jobs.circuits.rows import edge_rows, table_of, twins
+from tidycircuits_harness.tasks.prompts import units_of
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.kinds.differences import shares_of
 from tidycircuits_schemas.store.circuits import Row
@@ -23,12 +24,6 @@ def recorded_entry(recorded: Row) -> str:
 
 def prompt_scores_entry(scored: Row) -> str:
     return entry_name(PROMPT_SCORES.name, scored["circuit_id"])
-
-
-def units_of(prompts: pa.Table) -> list[str]:
-    """A prompt that names no unit shares one only with its copies."""
-    named = prompts["unit"].to_pylist()
-    return [unit or digest(pair) for unit, *pair in zip(named, *twins(prompts), strict=True)]
 
 
 def blind_sample(sets: Sequence[pa.Table]) -> pa.Table:

@@ -14,7 +14,7 @@ from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.errors import InputError, first_few, prefixed
 from tidycircuits_schemas.graph import Graph, Mask
-from tidycircuits_schemas.store.circuits import Row, circuit_row
+from tidycircuits_schemas.store.circuits import Row, circuit_row, is_of_nodes
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_name
 from tidycircuits_schemas.tables import IDENTITY, Table
@@ -50,6 +50,11 @@ def edges_entry(circuit: Row) -> str:
     return entry_name("edges", circuit["circuit_id"])
 
 
+def content_entry(circuit: Row) -> str:
+    """Of its edges, or of its nodes if it is a circuit of those."""
+    return entry_name("nodes" if is_of_nodes(circuit) else "edges", circuit["circuit_id"])
+
+
 def scores_entry(circuit: Row) -> str:
     return entry_name("scores", circuit["circuit_id"])
 
@@ -60,8 +65,10 @@ def model_entry(source: ModelSource) -> str:
 
 def read_mask(store: DiskStore, graph: Graph, circuit: Row) -> Mask:
     """A stored circuit's edges in the graph of its model."""
-    rows = store.read_entry(edges_entry(circuit)).to_pydict()
+    rows = store.read_entry(content_entry(circuit)).to_pydict()
     with prefixed(f"cannot evaluate the circuit ({label(circuit)}): "):
+        if is_of_nodes(circuit):
+            return graph.mask_of_nodes(rows["node"])
         if not graph.split and set(rows["port"]) - {"joint"}:
             raise InputError('it has q, k and v ports; write ports = "split" in the study')
         return graph.mask(zip(rows["src"], rows["dst"], rows["port"], strict=True))

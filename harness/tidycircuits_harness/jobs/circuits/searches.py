@@ -12,7 +12,6 @@ import torch
 
 from tidycircuits_harness.discovery.attribution import PromptWatcher, Scores, select
 from tidycircuits_harness.discovery.overfitting import PROMPTS_COMPARED, overfitting
-from tidycircuits_harness.discovery.ranking import MEANING_OF_RANKING
 from tidycircuits_harness.discovery.search import Checkpoint, Problem, Watcher
 from tidycircuits_harness.discovery.stream import PROMPTS_PER_STEP, Pairs
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName
@@ -42,6 +41,7 @@ from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.methods import METHODS, Method, MethodInput
 from tidycircuits_harness.tasks.prompts import SetKey
 from tidycircuits_schemas.graph import Mask
+from tidycircuits_schemas.kinds.circuits import MEANING_OF_RANKING
 from tidycircuits_schemas.store.circuits import Row, circuit_row, circuits_table
 from tidycircuits_schemas.tables import EDGES, SCORES
 from tidycircuits_schemas.tables.comparison import PROMPT_EDGES, PROMPT_SCORES
@@ -77,6 +77,10 @@ class Search:
         return METHODS[self.circuit["method"]]
 
     @property
+    def running(self) -> ModelSource:
+        return self.source.on(self.train.condition)
+
+    @property
     def entry(self) -> str:
         return scores_entry(self.circuit) if self.job == "score" else edges_entry(self.circuit)
 
@@ -96,7 +100,7 @@ class Search:
         )
 
     def work(self, chunk: int | None) -> Work:
-        inputs = [model_entry(self.source), self.train.entry]
+        inputs = [model_entry(self.running), self.train.entry]
         if self.scored:
             inputs.append(scores_entry(self.scored))
         if self.recorded:
@@ -108,7 +112,7 @@ class Search:
             goals=[Goal(self.entry, self.settings, inputs)],
             compute=computes[self.job],
             cost=partial(self._cost, chunk),
-            model=self.source.label,
+            model=self.running.label,
             label=label(self.circuit),
             stage=f"Finding circuits with {self.method.name}",
             forecast_as="select" if self.job == "select" else self.method.name,
@@ -196,7 +200,7 @@ class Search:
     def _prepared(
         self, session: Session, key: SetKey, rows: pa.Table, objective: ObjectiveName
     ) -> Problem:
-        model = session.model(self.source)
+        model = session.model(self.running)
         prepared = list(batches(model, rows, session.chunk))
         both_passes = torch.cat([batch.model_final + batch.empty_final for batch in prepared])
         require_finite(both_passes.sum(1), self.source.label, key, rows)
@@ -208,7 +212,7 @@ class Search:
     def _input(self, session: Session, prepared_for: ObjectiveName) -> MethodInput:
         saved = session.checkpoint_file()
         return MethodInput(
-            model=session.model(self.source),
+            model=session.model(self.running),
             pairs=Pairs(*twins(self.rows), *targets(self.rows)),
             prepare=partial(self._problem, session, prepared_for),
             chunk=session.chunk,
@@ -248,13 +252,14 @@ def recording_work(scorings: Sequence[Search], chunk: int | None) -> Work:
     def choose(session: Session) -> Output:
         largest = LargestEdges(graph)
         if must_cut:
-            pilot.edge_scores(session, largest.add)
+            for member in first.source.members:
+                replace(pilot, source=member).edge_scores(session, largest.add)
         edges = largest.table(recorded, n_edges)
         tables = {"circuits": circuits_table([recorded]), PROMPT_EDGES.name: edges}
         return Output(tables, f"{len(edges)} of {graph.n_edges()} edges")
 
     settings = first.settings | recorded | {"prompts": None}
-    inputs = [model_entry(first.source), *(scoring.train.entry for scoring in scorings)]
+    inputs = [*map(model_entry, first.source.members), *(one.train.entry for one in scorings)]
     return Work(
         kind="record",
         version=first.method.version,

@@ -60,7 +60,7 @@ def shortfalls(
     elif not blocks:
         designs = {_group_of({"model": m}): dict.fromkeys(prompts.cells) for m in most_tests}
 
-    judge = _DesignJudge(prompts, store)
+    judge = _DesignJudge(prompts, store, len(models) > len({source.graph for source in models}))
     judged: dict[object, list[str]] = {}
     affected = defaultdict(list)
     for group, design in designs.items():
@@ -148,14 +148,18 @@ def _circuits_of(block: Discovery, n_edges: int) -> Iterator[Row]:
 class _DesignJudge:
     """Judges designs on the study's prompts, and on the store's where the study has none."""
 
-    def __init__(self, prompts: Prompts, store: DiskStore | None) -> None:
+    def __init__(self, prompts: Prompts, store: DiskStore | None, has_checkpoints: bool) -> None:
+        self._has_checkpoints = has_checkpoints  # whether two models have one graph
         self._prompts = prompts
         self._store = store
 
     def faults(self, design: Design, most_tests: int | None) -> Iterator[str]:
         conditions = {condition for condition, _ in design}
         if len(conditions) == 1:
-            yield "there is one condition, so there can be no verdict; give the task two or more"
+            cure = "give the task two or more"
+            if self._has_checkpoints:
+                cure += ', or compare the models with across = "model" at the top of the study'
+            yield f"there is one condition, so there can be no verdict; {cure}"
             return
         train = {cell: self._rows(cell, "train", most) for cell, most in design.items()}
         test = {cell: self._rows(cell, "test", most_tests) for cell in design}

@@ -88,7 +88,7 @@ class SizeSweep:
             self._rounds.append(sizes)
             if not are_stored(self.evaluations(), self._store):
                 return None
-            reached = np.array([self._faithfulness(pool, sizes) for pool in self._pools])
+            reached = np.array([self._faithfulness(pool, sizes) for pool in self._judged()])
             for size, least in zip(sizes, reached.min(0), strict=True):
                 if least >= self._at_least:
                     enough = size
@@ -98,6 +98,17 @@ class SizeSweep:
         if enough == n_edges:
             raise self._out_of_reach(too_small)
         return enough
+
+    def _judged(self) -> Sequence[Sequence[Ranking]]:
+        """A checkpoint that cannot do the task has no say in the size, unless none can."""
+        if not self._source.checkpoints:
+            return self._pools
+
+        def is_able(pool: Sequence[Ranking]) -> bool:
+            accuracies = [ranking.whole.result(self._store, "accuracy") for ranking in pool]
+            return bool(np.mean(accuracies) >= pool[0].whole.needed_accuracy)
+
+        return list(filter(is_able, self._pools)) or self._pools
 
     def _faithfulness(self, pool: Sequence[Ranking], sizes: list[int]) -> NDArray[np.float64]:
         metric = self._metric
@@ -121,7 +132,7 @@ class SizeSweep:
         return np.asarray(np.mean(results, axis=0))
 
     def _out_of_reach(self, size: int) -> InputError:
-        worst = min(self._pools, key=lambda pool: self._faithfulness(pool, [size])[0])
+        worst = min(self._judged(), key=lambda pool: self._faithfulness(pool, [size])[0])
         return InputError(
             f"for {self._source.label}, no size short of all {self._source.graph.n_edges()} edges "
             f"gives a faithfulness of {self._at_least} in {self._metric}: with {size} edges, "

@@ -24,7 +24,6 @@ from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.per_prompt import (
     prompt_scores_entry,
     recorded_places,
-    units_of,
 )
 from tidycircuits_harness.jobs.circuits.rows import (
     batches,
@@ -38,7 +37,7 @@ from tidycircuits_harness.jobs.circuits.searches import Search
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import Cost, Goal, Output, ResolvedStudy, Work
 from tidycircuits_harness.study.circuits import Swaps
-from tidycircuits_harness.tasks.prompts import SetKey
+from tidycircuits_harness.tasks.prompts import SetKey, units_of
 from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.differences import (
@@ -83,7 +82,7 @@ class _DrawSwaps:
         first = self.selections[0]
         source = first.source
         settings = self.section.model_dump() | {"model": source.label, "metric": self.metric}
-        inputs = [model_entry(source)]
+        inputs = list(map(model_entry, source.members))
         inputs += [prompt_scores_entry(scoring.circuit) for scoring in self.scorings]
         inputs += [edges_entry(one.circuit) for one in self.selections]
         inputs += [self._held_out_key(one).entry for one in self.selections]
@@ -182,7 +181,7 @@ class _DrawSwaps:
         self, session: Session, selection: Search, circuits: list[tuple[Row, Mask]]
     ) -> Iterator[Row]:
         """On the held-out prompts of one condition. Equal circuits are run once."""
-        model = session.model(selection.source)
+        model = session.model(selection.running)
         prompts = self._held_out(selection)
         distinct = {keep.tobytes(): keep for _, keep in circuits}
         masks = [np.zeros_like(model.graph.full()), *distinct.values()]

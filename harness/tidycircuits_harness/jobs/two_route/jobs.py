@@ -6,7 +6,6 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.jobs.circuits.rows import model_entry
 from tidycircuits_harness.jobs.representation.columns import (
     read_weights,
@@ -17,7 +16,7 @@ from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.two_route import training
 from tidycircuits_harness.jobs.work import Cost, Goal, Output, ResolvedStudy, Work
 from tidycircuits_harness.models.loading import load_model
-from tidycircuits_harness.models.sources import ModelSource
+from tidycircuits_harness.models.sources import CheckedModel, ModelSource
 from tidycircuits_harness.study.two_route import TwoRoute
 from tidycircuits_harness.tasks.prompts import Prompts
 from tidycircuits_harness.tasks.two_route import two_route_prompts
@@ -71,11 +70,10 @@ def _train(section: TwoRoute, session: Session) -> Output:
     )
 
 
-def _load(source: ModelSource, store: DiskStore, device: torch.device) -> Model:
+def _load(source: ModelSource, store: DiskStore, device: torch.device) -> CheckedModel:
     """By way of a folder, so that it is loaded and checked like any other model."""
     model = training.untrained(0)
     model.load_state_dict(read_weights(store, _LABEL, "model"))
     with TemporaryDirectory() as folder:
         model.save_pretrained(folder)
-        loaded, _ = load_model(replace(source, location=folder), device)
-        return loaded
+        return load_model(replace(source, location=folder), device)
