@@ -214,7 +214,7 @@ def test_no_file_gets_to_run_code(load, tmp_path, save, payload):
 _SCORES = prune_scores(scores())
 _NAN = scores() | {("input", "m0", "joint"): float("nan")}
 REFUSED = [
-    (eap_json(nodes={"m0": {"score": 0.5}}), CELL, "node-level"),
+    (eap_json(nodes={"m0": {"score": 0.5}}), CELL, "no head or MLP is selected"),
     (eap_json(nodes={"m0.17": True}), CELL, "neuron-level"),
     (eap_tensors(neurons_in_graph=torch.ones(2)), CELL, "neuron-level"),
     (eap_tensors(edges_in_graph=torch.ones(2)), CELL, "shape [7, 15]"),

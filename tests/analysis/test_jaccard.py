@@ -217,7 +217,7 @@ def test_an_empty_circuit_overlaps_nothing_and_two_have_no_index():
             ),
             "different graphs",
         ),
-        (lambda e: e.to_pandas(), "expected a Polars frame"),
+        (lambda e: e.to_dicts(), "expected a frame of Polars, pandas or Arrow"),
     ],
 )
 def test_bad_frames_are_refused(spoil, message):

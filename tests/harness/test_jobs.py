@@ -177,7 +177,7 @@ def test_an_open_store_will_do_for_its_path(write_study, tmp_path):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"study": {}}, "`study` must be the path of a study file, not dict"),
+        ({"study": []}, "`study` must be the path of a study file, or a dict, not list"),
         ({"store": None}, "expected a store or the path of its folder, not NoneType"),
         ({"device": 0}, "`device=0`: give its name"),
         ({"chunk": "4"}, "`chunk='4'`: give a whole number"),

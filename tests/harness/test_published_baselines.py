@@ -11,6 +11,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+import tidycircuits as tc
+
 BENCHMARK = Path(__file__).parents[2] / "benchmarks" / "published_baselines.py"
 
 
@@ -54,3 +56,18 @@ def test_the_model_and_the_empty_circuit_score_as_gpt2_does_on_each_twin(
         expected = [measure(logits(row[twin]), row, tokenizer) for row in rows.to_dicts()]
         found = metrics.filter(kind=kind, metric=measure.__name__)["value"].item()
         assert found == pytest.approx(float(torch.stack(expected).mean()), abs=2e-4)
+
+
+def test_the_published_heads_of_ioi_do_the_task_and_are_in_our_circuit(reference, tmp_path):
+    run = runpy.run_path(BENCHMARK.with_name("ioi_heads.py"))["run"]
+    discovery = '[[discovery]]\nmethod = "eap"\nsize = 300\n'
+
+    store = run(reference, tmp_path, discovery, n_train=8, n_test=10, n_random=1)
+
+    results = tc.analyze(store, "circuit-results")
+    wang, random = (results.filter(discovery=name) for name in ("Wang et al.", "random"))
+    overlap = tc.analyze(store, "node-overlap").filter(pl.col("other").str.starts_with("eap"))
+    theirs = overlap.filter(pl.col("circuit").str.starts_with("Wang"))
+    assert wang["conf_low"].item() > max(0.5, random["conf_high"].item())
+    assert theirs["n_heads"].to_list() == [26, 26]
+    assert theirs["p_value"].max() < 1e-4

@@ -7,10 +7,16 @@ import polars as pl
 
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.frames import ArrowStream, arrow_table, is_frame
-from tidycircuits_schemas.tables import METRICS
+from tidycircuits_schemas.tables import CIRCUITS, CONDITIONS, METRICS, MODELS
 
 Frame = pl.DataFrame | pl.LazyFrame | ArrowStream  # the last is of pandas or Arrow
 Names = str | Sequence[str] | None
+
+_DECLARED = {
+    name: dtype
+    for table in (CIRCUITS, CONDITIONS, METRICS, MODELS)
+    for name, dtype in pl.Schema(table.schema).items()
+}
 
 
 def names(value: Names) -> list[str]:
@@ -32,7 +38,7 @@ def as_lazy(data: Frame) -> pl.LazyFrame:
 def _types_lost(rows: pl.DataFrame) -> dict[str, pl.DataType]:
     """pandas holds whole numbers with gaps as floats, and an empty column without a type."""
     lost = {}
-    for name, declared in pl.Schema(METRICS.flat.schema).items():
+    for name, declared in _DECLARED.items():
         column = rows.get_column(name, default=None)
         if column is None or column.dtype == declared:
             continue

@@ -14,6 +14,12 @@ from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, Metric
 from tidycircuits_schemas.tables import EVALUATION, IDENTITY
 
 LACKS_METRIC = "the results lack the metric {}; import it, or extract the study into a new store"
+UNCLEAR_GAIN = pl.format(
+    "faithfulness is undefined on {}, where the model's {} is not clearly better than the empty "
+    "circuit's",
+    "test_condition",
+    "base",
+)
 _MEASUREMENT = ("metric", "value", "n", "chance")
 _EVALUATION = ["discovery" if name == "method" else name for name in (*IDENTITY, *EVALUATION)]
 _CONDITION = ("model", "test_condition")
@@ -77,14 +83,7 @@ def _faithfulness(rows: pl.DataFrame, metric: Metric) -> pl.DataFrame:
             )
         )
         .when(~pl.col("clear"))
-        .then(
-            pl.format(
-                "faithfulness is undefined on {}, where the model's {} is not clearly better than "
-                "the empty circuit's",
-                "test_condition",
-                "base",
-            )
-        )
+        .then(UNCLEAR_GAIN)
     )
     scaled = pl.when(kind="full").then(1.0).otherwise((_VALUE - pl.col("empty")) / pl.col("gain"))
     rows = rows.with_columns(undefined=undefined)

@@ -82,8 +82,10 @@ def read_swap(pair: pl.DataFrame) -> str:
 
 def read_held_out(rows: pl.DataFrame) -> str:
     own = rows.filter(pl.col("condition") == pl.col("test_condition")).to_dicts()
-    scores = (f"{row['condition']} {effect(row)}" for row in own)
-    return f"On their own condition: {'; '.join(first_few(list(scores), _PAIRS_READ))}."
+    known = [f"{row['condition']} {effect(row)}" for row in own if row["estimate"] is not None]
+    lacking = [f"{row['condition']}: {row['reason']}." for row in own if row["estimate"] is None]
+    said = [f"On their own condition: {'; '.join(first_few(known, _PAIRS_READ))}."] if known else []
+    return " ".join([*said, *(f"No result for {text}" for text in lacking[:_PAIRS_READ])])
 
 
 def read_stability(rows: pl.DataFrame) -> str:

@@ -58,11 +58,19 @@ def _of(store: StoreTables, choice: Row, margin: float | None) -> Iterator[list[
     scored = store.prompt_scores.filter(model=choice["model"])
     counts = [f"{key['condition']} ({len(rows)})" for key, rows in groups(scored, ["condition"])]
     label = faithfulness_in(choice["metric"]).label
+    listed = ", ".join(first_few(counts, _CONDITIONS_TOLD))
+    headline = f"{choice['model']} on the prompts of {listed}"
+    reached = f"each condition's {label} reaches {choice['at_least']}"
+    if set(scored["condition"]) <= set(store.models["model"]):
+        headline = f"Models on the same prompts: {listed}"
+        reached = f"the {label} reaches {choice['at_least']} in each model that can do the task"
+    held_out = rows_of("held-out", *own)
     yield [
-        f"{choice['model']} on the prompts of {', '.join(first_few(counts, _CONDITIONS_TOLD))}",
+        headline,
         f"Circuits have up to {counted(choice['size'], 'edge')} by {choice['method']}, with which "
-        f"each condition's {label} reaches {choice['at_least']}.",
-        read_held_out(rows_of("held-out", *own)),
+        f"{reached}.",
+        read_held_out(held_out),
+        *_trend(rows_of("overlap-trend", *own)),
     ]
     if len(counts) == 1:
         stability = read_stability(rows_of("edge-stability", "model"))
@@ -82,6 +90,8 @@ def _of(store: StoreTables, choice: Row, margin: float | None) -> Iterator[list[
     for pair in pairs.head(_PAIRS_TOLD).to_dicts():
         named = {name: pair[name] for name in _PAIR}
         lines = [f"{' and '.join(named.values())}: {_HEADLINES[pair['verdict']]}", _function(pair)]
+        if pair["estimate"] is None:
+            lines += _one_way(held_out, *named.values())
         lines += _across_sizes(matching(other_sizes, named))
         lines.append(f"Do the edges differ? {read_structure(matching(structure, named))}")
         lines.append(read_differences(matching(nodes, named)))
@@ -102,6 +112,19 @@ def _function(pair: Row) -> str:
         f"{pair['a_on_b']:z.2f} on {pair['condition_b']}. The mean, or crossover, is "
         f"{effect(pair | {'reason': None})}: {side} the margin of {pair['margin']:g}."
     )
+
+
+def _trend(rows: pl.DataFrame) -> Iterator[str]:
+    for row in rows.filter(term="slope").drop_nulls("estimate").to_dicts():
+        yield f"With each step between conditions, the circuits' overlap changes by {effect(row)}."
+
+
+def _one_way(held_out: pl.DataFrame, a: str, b: str) -> Iterator[str]:
+    """A pair without a crossover may still have been scored on one of its conditions."""
+    known = held_out.drop_nulls("estimate")
+    for found_on, tested_on in ((a, b), (b, a)):
+        for row in known.filter(condition=found_on, test_condition=tested_on).to_dicts():
+            yield f"On {tested_on}, the circuit of {found_on} scores {effect(row)}."
 
 
 def _across_sizes(others: pl.DataFrame) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 
+from tidycircuits_harness.engine.batch import working_bytes
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.models.loading import load_model
 from tidycircuits_harness.models.sources import ModelSource
@@ -68,6 +69,7 @@ class Session:
         self.chunk = chunk
         self.say = say
         self._loaded: _LoadedModel | None = None
+        self._checkpoints: dict[str, _LoadedModel] = {}
         self._kept: _Preparation | None = None
         self._software = {
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
@@ -96,10 +98,16 @@ class Session:
         return self.store.work_file(f"{self._job_id}.npz")
 
     def model(self, source: ModelSource) -> Model:
-        """The model on the device. It stays there until another is asked for."""
+        """The model on the device. It stays there until another is asked for.
+
+        Checkpoints take turns many times, so as many stay as fit in the working memory.
+        """
         if self._loaded is None or self._loaded.label != source.label:
             self._loaded = self._kept = None  # frees the old ones first
-            self._loaded = self._load(source)
+            self._loaded = self._checkpoints.get(source.label) or self._load(source)
+            n_bytes = (len(self._checkpoints) + 1) * source.weight_bytes
+            if source.is_checkpoint and n_bytes <= working_bytes(self._loaded.model):
+                self._checkpoints[source.label] = self._loaded
             self.restart_clock()
         self._of_model = self._loaded.provenance
         return self._loaded.model

@@ -46,6 +46,7 @@ class ModelSource:
     tokenizer: Any = None  # of a model that has no location
     # If it stands for several models of one graph, each is a condition of that name.
     checkpoints: Mapping[str, "ModelSource"] = field(default_factory=dict)
+    is_checkpoint: bool = False
     test_prompts: int | None = None  # its circuits are scored on the first so many of a test set
 
     @classmethod
@@ -114,6 +115,11 @@ def find_model(
                 label = label or folder.name
                 revision = _checked_hash(folder, pinned=revision)
             location = str(folder)
+        elif revision and revision.startswith(HASH):
+            raise InputError(
+                f"there is no folder {folder}. A model that was given in memory is known only by "
+                "its hash: give it again from Python, or save it and name that folder alone"
+            )
         elif name.startswith(("/", ".", "~")):
             raise InputError(f"there is no folder {folder}")
         else:
@@ -146,7 +152,7 @@ def as_checkpoints(sources: Sequence[ModelSource]) -> ModelSource:
         first,
         label=CHECKPOINTS,
         revision="",
-        checkpoints={source.label: source for source in sources},
+        checkpoints={source.label: replace(source, is_checkpoint=True) for source in sources},
         test_prompts=min(limits, default=None),
     )
 

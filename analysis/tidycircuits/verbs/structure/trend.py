@@ -60,7 +60,7 @@ def overlap_trend(
             "two circuits are empty, so their index is undefined",
         )
         confounds = find_confounds(ranked, circuits, prompts)
-        yield confounds.applied_to(_slope_row(draws, conf_level, seed))
+        yield confounds.applied_to(_slope_row(draws, conf_level, seed)).reconciled(conf_level)
         yield from _by_distance(draws, conf_level)
 
     return per_group(

@@ -11,8 +11,9 @@ from tidycircuits.core.design import refuse_repeats
 from tidycircuits.core.frames import Frame, require
 from tidycircuits.core.groups import CELL
 from tidycircuits.stats.arrays import Floats, Ints
+from tidycircuits.stats.intervals import mean_interval
 from tidycircuits.verbs.function.results import TEST
-from tidycircuits_schemas.kinds.metrics import METRIC_SOURCES
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, METRIC_SOURCES
 
 _PROMPT = [*TEST, "prompt"]
 _AS_TEXT = pl.col(_PROMPT).cast(pl.String)  # since tables may differ in the types of their keys
@@ -104,6 +105,16 @@ def faithfulness_scores(outcomes: pl.DataFrame, anchors: pl.DataFrame, base: str
     mean_gain = gain.mean().over(evaluation)
     ratio = above.mean().over(evaluation) / mean_gain
     return rows.with_columns(score=ratio + (above - ratio * gain) / mean_gain)
+
+
+def gain_is_unclear(anchors: pl.DataFrame, base: str) -> bool:
+    """Whether a 95% interval over the prompts of the first test set leaves the model no gain."""
+    scored = prompt_scores(anchors.filter(pl.col("test_draw") == pl.col("test_draw").min()), base)
+    full, empty = (scored.filter(kind=kind).select("prompt", "score") for kind in ("full", "empty"))
+    both = full.join(empty, "prompt")
+    gains = METRIC_NAMED[base].sign * (both["score"] - both["score_right"]).to_numpy()
+    low = mean_interval(gains, 0.95).low if len(gains) > 1 else None
+    return low is not None and low <= 0
 
 
 def answers_of(

@@ -19,7 +19,7 @@ from tidycircuits.core.design import (
 from tidycircuits.core.frames import Frame, Names, require
 from tidycircuits.core.groups import CELL, Group, group_keys, groups
 from tidycircuits.core.result import Undefined, attempt
-from tidycircuits.core.scale import faithfulness_in
+from tidycircuits.core.scale import UNCLEAR_GAIN, faithfulness_in
 from tidycircuits.verbs.comparison.scores import OF_SCORES, ScoresByPrompt, ScoreTable
 from tidycircuits.verbs.comparison.structure import StructureTests
 from tidycircuits.verbs.function.cube import Cube, cube_of
@@ -29,6 +29,7 @@ from tidycircuits.verbs.verdict.answers import (
     answers_of,
     are_folds,
     faithfulness_scores,
+    gain_is_unclear,
     identities,
     prompt_scores,
     prompt_sets,
@@ -187,6 +188,8 @@ class CircuitGroup:
         results = self._discovered(rows).filter(OWN_DRAW | serves_all)
         if results.is_empty():
             return None
+        if metric.bases and self._in_folds:
+            results = self._without_unclear_gains(results)
         cube = cube_of(Group(self._key, results.with_columns(test_draw="draw")), rows)
         anchors = self._anchors(rows).join(results, TEST, "semi")
         outcomes = self._outcomes_behind(results)
@@ -201,6 +204,23 @@ class CircuitGroup:
     @cached_property
     def _in_folds(self) -> bool:
         return are_folds(self._tables.prompts, [str(name) for name in self.conditions])
+
+    def _without_unclear_gains(self, results: pl.DataFrame) -> pl.DataFrame:
+        """Folds share their prompts, and so agree on a gain that is noise. Prompts must show it."""
+        if self._tables.outcomes is None:
+            return results
+        anchors = self._anchors(self._tables.outcomes)
+        bases = results.select("test_condition", "base").unique().rows()
+        unclear = [
+            condition
+            for condition, base in bases
+            if gain_is_unclear(anchors.filter(test_condition=condition), base)
+        ]
+        is_unclear = pl.col("test_condition").is_in(unclear)
+        return results.with_columns(
+            value=pl.when(~is_unclear).then("value"),
+            undefined=pl.when(is_unclear).then(UNCLEAR_GAIN).otherwise("undefined"),
+        )
 
     def _outcomes_behind(self, results: pl.DataFrame) -> pl.DataFrame | None:
         """The outcomes of these evaluations, and those of the anchors."""
