@@ -109,8 +109,8 @@ class _Round:
 
     def run(self) -> Iterator[float]:
         """Yields the share of the work that is done."""
-        logits = self._problem.model.graph.index["logits"]
-        self._visit(None, np.array([logits]))
+        graph = self._problem.model.graph
+        self._visit(None, np.array([graph.index["logits"]]))
         self._seed(self._directions)
         for sublayer in reversed(self._sublayers):
             alive = reaches_logits(self._keep)
@@ -121,8 +121,12 @@ class _Round:
             if alive[nodes].any():
                 span = self._passes[0].span(sublayer, alive)
                 self._visit(span, nodes[alive[nodes]])
+                # No visit needs the gradient at a sublayer that reads `input` alone.
+                reads_nodes = bool(graph.fan_in[nodes[0]] > 1)
                 for circuit in self._passes:
-                    circuit.pull_back(circuit.advance(span, record=True), self._directions)
+                    tape = circuit.advance(span, record=reads_nodes)
+                    if reads_nodes:
+                        circuit.pull_back(tape, self._directions)
             yield 1 - sublayer.number / len(self._sublayers)
 
     def _visit(self, span: Span | None, nodes: Indices) -> None:

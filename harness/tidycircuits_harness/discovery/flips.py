@@ -120,6 +120,12 @@ class Destinations:
     def settle(self, flipped: Tensor) -> None:
         """Adopt the last proposal for those of its members that `flipped` [n] marks."""
         members, proposal = self._proposal
+        if flipped.device.type == "cpu":  # where looking at the flags makes nothing wait
+            if not flipped.any():
+                return
+            if flipped.all() and isinstance(members, slice):
+                self._linear, self._square, self._output = proposal
+                return
         for held, new in zip((self._linear, self._square, self._output), proposal, strict=True):
             gate = flipped.view(-1, *[1] * (new.ndim - 1))  # to broadcast over a member's values
             if isinstance(members, slice):

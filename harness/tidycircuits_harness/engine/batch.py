@@ -69,7 +69,8 @@ def padded(model: Model, prompts: Tokens) -> tuple[Tensor, Tensor]:
     device = model.embed.device
     width = max(map(len, prompts))
     tokens = torch.tensor([[0] * (width - len(p)) + list(p) for p in prompts], device=device)
-    return tokens.T, torch.tensor([width - len(p) for p in prompts], device=device)
+    # The stream takes the tokens' layout, and a transposed one is multiplied a position at a time.
+    return tokens.T.contiguous(), torch.tensor([width - len(p) for p in prompts], device=device)
 
 
 def prepare(model: Model, clean: Tokens, corrupt: Tokens) -> Batch:
