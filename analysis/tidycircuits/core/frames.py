@@ -43,7 +43,7 @@ def _types_lost(rows: pl.DataFrame) -> dict[str, pl.DataType]:
         if column is None or column.dtype == declared:
             continue
         is_whole = column.dtype.is_float() and (column == column.round()).all()
-        if not column.count() or (declared == pl.Int64 and is_whole):
+        if not column.count() or (declared == pl.Int64 and is_whole and column.has_nulls()):
             lost[name] = declared
     return lost
 
