@@ -24,7 +24,7 @@ from tidycircuits_harness.discovery.search import Problem, edge_order
 from tidycircuits_harness.discovery.stream import Pairs
 from tidycircuits_harness.engine.batch import prepare_chunks
 from tidycircuits_harness.engine.cuda import full_precision
-from tidycircuits_harness.engine.model import Layer, Model
+from tidycircuits_harness.engine.model import Architecture, Layer, Model
 from tidycircuits_harness.engine.outcomes import measure_outcomes
 from tidycircuits_schemas.graph import Graph, known_graph
 
@@ -38,7 +38,11 @@ def build(options):
         return random_model(graph, width, 50_304, dtype=torch.float32, device=options.device)
     saved = torch.load(options.weights, map_location=options.device, weights_only=True)
     layers = tuple(Layer(**layer) for layer in saved["layers"])
-    return Model(**saved | {"graph": Graph(**saved["graph"]), "layers": layers})
+    parts = {
+        "graph": Graph(**saved["graph"]),
+        "architecture": Architecture(**saved["architecture"]),
+    }
+    return Model(**saved | parts | {"layers": layers})
 
 
 def copying_pairs(n):

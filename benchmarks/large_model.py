@@ -16,7 +16,7 @@ from tidycircuits_harness.discovery import stream
 from tidycircuits_harness.discovery.nested import loss_gradient
 from tidycircuits_harness.discovery.stream import PROMPTS_HELD, Pairs, PromptStream
 from tidycircuits_harness.engine import batch
-from tidycircuits_harness.engine.model import Layer, Model
+from tidycircuits_harness.engine.model import Architecture, Layer, Model
 from tidycircuits_schemas.graph import Graph
 
 GRAPH = Graph(32, 32, parallel=False, split=True)
@@ -46,14 +46,13 @@ def llama():
     ]
     return Model(
         GRAPH,
+        Architecture("silu", 1e-5, gated=True),
         embed=meta(N_TOKENS, WIDTH),
         pos_embed=None,
-        inv_freq=meta(HEAD_WIDTH // 2),
+        inv_freq=meta(GRAPH.n_layers, HEAD_WIDTH // 2),
         layers=tuple(layers),
         w_u=meta(N_TOKENS, WIDTH),
         b_u=meta(N_TOKENS),
-        eps=1e-5,
-        activation="swiglu",
     )
 
 

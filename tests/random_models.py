@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from tidycircuits_harness.engine.model import fold
+from tidycircuits_harness.engine.folding import fold
+from tidycircuits_harness.engine.model import Architecture
 from tidycircuits_schemas.graph import Graph
 
 
@@ -29,7 +30,9 @@ def random_model(graph: Graph, d=32, n_tokens=400, *, dtype=torch.float64, devic
     for norm in norms:
         weights |= {f"{norm}.w": 1 + normal(d, scale=0.1), f"{norm}.b": normal(d, scale=0.1)}
     inv_freq = 10_000 ** -torch.linspace(0, 1, dh // 4 + 1, dtype=dtype)[:-1]
-    return fold(weights, graph, inv_freq=inv_freq, eps=1e-5, activation="gelu", device=device)
+    return fold(
+        weights, graph, Architecture("gelu", 1e-5), inv_freq=inv_freq, device=device, dtype=dtype
+    )
 
 
 def random_pairs(n, length=7, differing=3, n_tokens=400, seed=0):

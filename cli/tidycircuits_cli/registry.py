@@ -1,6 +1,12 @@
 """How a function becomes a command: its name and docstring are the command's name and help."""
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, RawDescriptionHelpFormatter
+from argparse import (
+    SUPPRESS,
+    ArgumentParser,
+    ArgumentTypeError,
+    RawDescriptionHelpFormatter,
+    _ActionsContainer,
+)
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -63,6 +69,13 @@ def run_flags(sub: ArgumentParser) -> None:
     )
     sub.add_argument("--chunk", metavar="N", type=int, help="most prompts computed at once")
     replace_flag(sub)
+
+
+def chat_flags(group: _ActionsContainer) -> None:
+    group.add_argument(
+        "--chat", action="store_true", help="wrap each prompt in the model's chat template"
+    )
+    group.add_argument("--reply", metavar="TEXT", help="with --chat, how the answer starts")
 
 
 def _pair(text: str) -> tuple[str, str]:

@@ -59,6 +59,8 @@ def compare(
     drop: bool = False,
     spaces: Literal["check", "keep", "tidy"] = "check",
     bos: bool = True,
+    chat: bool = False,
+    reply: str | None = None,
     seed: int = 0,
     device: str | None = None,
     chunk: int | None = None,
@@ -81,6 +83,8 @@ def compare(
     faithfulness   that every condition's circuit must reach, which chooses their size
     drop           leaves out the rows that the tokenizer does not allow
     slurm          may also be the keys of a study's [slurm]
+    chat           wraps each prompt in the tokenizer's chat template, as the user's turn
+    reply          with `chat`, the words with which the model's answer is started for it
 
     `ports`, `columns`, `spaces`, `bos` and `seed` are as in a study, and the rest as in `extract`.
     The study is left in the store as study.toml. Repeating the call resumes it.
@@ -95,7 +99,7 @@ def compare(
     if seed < 0:
         raise InputError(f"{option('seed', seed)}: give a whole number, from 0")
     check_chunk(chunk)
-    task = task_section(prompts, condition, columns, drop, spaces, bos)
+    task = task_section(prompts, condition, columns, drop, spaces, bos, chat, reply)
     models = _listed_models(model)
     device = device or device_of(models[0][1])
     runs_elsewhere = slurm is not False or len(device_names(device)) > 1

@@ -68,7 +68,7 @@ def extract(
     for line in disk.set_aside_damaged():
         warn(line)
     plan = _checked_plan(given, disk, chunk, replace)
-    session = Session(disk, torch.device(devices[0]), chunk, say)
+    session = Session(disk, torch.device(devices[0]), chunk, say, warn)
 
     def bundle() -> Bundle:
         return Bundle(_to_send(given), str(disk.path.resolve()), [], device, chunk, progress)

@@ -90,6 +90,8 @@ def discover(
     drop: bool = False,
     spaces: Literal["check", "keep", "tidy"] = "check",
     bos: bool = True,
+    chat: bool = False,
+    reply: str | None = None,
     chunk: int | None = None,
     progress: bool = True,
     **settings: Any,
@@ -110,7 +112,8 @@ def discover(
     if block.sweep or block.faithfulness or block.per_prompt:
         raise InputError("sweep, faithfulness and per_prompt need a store: use `extract`")
     gives_scores = bool(METHODS[block.method].score and not block.size)
-    task = task_section(prompts, condition, columns, drop, spaces, bos) | {"split": "train"}
+    task = task_section(prompts, condition, columns, drop, spaces, bos, chat, reply)
+    task |= {"split": "train"}
     study = study_from({"models": [model_source(model)], "ports": ports, "task": task})
     with _resolved(study.model_copy(update={"discovery": [block]}), chunk) as resolved:
         (source,) = resolved.models.values()
@@ -133,6 +136,8 @@ def evaluate(
     drop: bool = False,
     spaces: Literal["check", "keep", "tidy"] = "check",
     bos: bool = True,
+    chat: bool = False,
+    reply: str | None = None,
     chunk: int | None = None,
     progress: bool = True,
 ) -> pa.Table:
@@ -152,7 +157,7 @@ def evaluate(
     check_choice("granularity", granularity, GRANULARITIES)
     source = model_source(model)
     given = given_circuits(circuit, source.graph)
-    task = task_section(prompts, condition, columns, drop, spaces, bos)
+    task = task_section(prompts, condition, columns, drop, spaces, bos, chat, reply)
     task |= {"split": "test", "scoring": scoring}
     ports = "split" if given[0].graph.split else "joint"
     study = study_from({"models": [source], "ports": ports, "task": task})
@@ -186,6 +191,8 @@ def task_section(
     drop: bool,
     spaces: str,
     bos: bool,
+    chat: bool,
+    reply: str | None,
 ) -> dict[str, Any]:
     """The [task] that these arguments stand for, with whole paths."""
     if not is_table(prompts):
@@ -198,6 +205,7 @@ def task_section(
         prompts = [str(Path(file).expanduser().absolute()) for file in files]
     section = {"prompts": prompts, "spaces": spaces, "bos": bos, "condition_columns": condition}
     section |= {"columns": columns or None, "drop": list(RULES) if drop else None}
+    section |= {"chat": chat or None, "reply": reply}
     return dict(as_in_a_file(section))
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from transformers import AutoModelForCausalLM
 
-from plain_models import ARCHITECTURES, N_TOKENS, save_tiny_model
+from plain_models import ARCHITECTURES, N_TOKENS, blocks_of, save_tiny_model
 from tidycircuits_harness.jobs.abstraction.ioi import ioi_task
 from tidycircuits_harness.jobs.abstraction.mini import build_mini, word_tokens
 from tidycircuits_harness.jobs.abstraction.network import all_sites
@@ -62,7 +62,7 @@ def test_patches_give_the_answers_of_hooks_on_the_plain_model(architecture, tmp_
     folder = save_tiny_model(tmp_path / "toy", architecture)
     model = load_model(find_model(str(folder), tmp_path), CPU)[0]
     plain = AutoModelForCausalLM.from_pretrained(folder)
-    blocks = plain.base_model.h if architecture == "gpt2" else plain.base_model.layers
+    blocks = [block.whole for block in blocks_of(plain)]
     tokens = np.random.default_rng(0).choice([5, 60], (30, 6))  # so that many share a prefix
     usual = plain(torch.tensor(tokens)).logits[:, -1].mean(0).detach()  # or one token always wins
     network = Transformer(replace(model, b_u=model.b_u - usual), tokens, np.arange(N_TOKENS), 37)
@@ -75,7 +75,7 @@ def test_patches_give_the_answers_of_hooks_on_the_plain_model(architecture, tmp_
     assert (found != network.answers[base]).mean() > 0.15
     random_copy = Transformer(unwired(model, 0), tokens, np.arange(N_TOKENS))
     assert (random_copy.answers == network.answers).mean() < 0.2
-    assert random_copy.clean.mean(-1).abs().max() < 1e-5
+    assert random_copy.clean.mean(-1).abs().max() < 1e-5 or model.architecture.norms_outputs
 
 
 def test_the_engine_copy_of_the_mini_transformer_is_patched_like_the_module():

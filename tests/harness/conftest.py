@@ -9,8 +9,10 @@ from tidycircuits_harness.models.loading import load_model
 from tidycircuits_harness.models.sources import find_model
 from toy_studies import toy_study
 
+SPLIT = ["gpt2", "llama", "neo", "qwen3", "gemma2", "gemma3", "olmo2"]
 
-@pytest.fixture(scope="session", params=[*ARCHITECTURES, "gpt2 split", "llama split"])
+
+@pytest.fixture(scope="session", params=[*ARCHITECTURES, *(f"{name} split" for name in SPLIT)])
 def tiny(request, tmp_path_factory):
     """One tiny model twice: in the engine, and under the obvious hooks."""
     architecture, _, split = request.param.partition(" ")
@@ -18,6 +20,7 @@ def tiny(request, tmp_path_factory):
     source = find_model(str(folder), folder, split=bool(split))
     model = load_model(source, torch.device("cpu"))[0]
     return SimpleNamespace(
+        folder=folder,
         source=source,
         model=model,
         graph=model.graph,

@@ -39,7 +39,7 @@ def deeper(request):
     return random_model(Graph(3 if split else 4, 4, request.param == "parallel", split))
 
 
-@pytest.mark.parametrize("tiny", ["neox-parallel", "qwen2", "gpt2 split"], indirect=True)
+@pytest.mark.parametrize("tiny", ["neox-parallel", "qwen3", "neo", "gpt2 split"], indirect=True)
 def test_acdc_keeps_the_edges_that_the_obvious_loop_keeps(tiny):
     clean, corrupt, *_ = random_pairs(12)
     order = edge_order(tiny.graph, 0)
@@ -147,6 +147,11 @@ def test_acdc_fast_does_about_as_well_as_acdc_at_their_common_objective(deeper, 
     assert cost["fast"] < 1.03 * cost["exact"]
 
 
+FOR_ACDC = ["neox-parallel", "neox-serial", "gpt2", "llama", "qwen2", "neo", "qwen3"]
+FOR_ACDC += ["gpt2 split", "llama split", "qwen3 split"]
+
+
+@pytest.mark.parametrize("tiny", FOR_ACDC, indirect=True)
 @torch.no_grad()
 def test_a_flip_is_exact_at_its_destination_and_first_order_after_it(tiny):
     """For every edge into one layer, g . D equals the same product under the obvious hooks."""
@@ -226,23 +231,20 @@ def obvious_scores(tiny, pairs, levels, integrate, objective):
     edges = tiny.edges(tiny.graph.full())
     live, ablated = (tiny.obvious.run(tokens)[1] for tokens in (clean, corrupt))
     total = np.zeros(len(edges))
-    over_inputs = integrate in ("inputs", "inputs-mib")
     for level in levels:
         weights = {e: torch.tensor(level, dtype=torch.float64, requires_grad=True) for e in edges}
-        if over_inputs:
-            embedding = torch.lerp(ablated["input"], live["input"], level).requires_grad_()
-            log_q, _, inputs = tiny.obvious.run(clean, embedding=embedding)
+        if integrate in ("inputs", "inputs-mib"):
+
+            def nudge(src, dst, weights=weights, level=level):
+                return (weights[src, dst] - level) * (live[src] - ablated[src])
+
+            embedding = torch.lerp(ablated["input"], live["input"], level)
+            log_q, *_ = tiny.obvious.run(clean, embedding=embedding, nudge=nudge)
         else:
             log_q, *_ = tiny.obvious.run(clean, lambda *edge, w=weights: w[edge], ablated)
         difference = obvious_difference(objective, log_q, answers, wrong).mean()
         difference = -kl(tiny.obvious.plain(clean), log_q) if objective == "kl" else difference
-        if over_inputs:
-            at = dict(
-                zip(inputs, torch.autograd.grad(difference, list(inputs.values())), strict=True)
-            )
-            total += [float((at[dst] * (live[src] - ablated[src])).sum()) for src, dst in edges]
-        else:
-            total += torch.stack(torch.autograd.grad(difference, list(weights.values()))).numpy()
+        total += torch.stack(torch.autograd.grad(difference, list(weights.values()))).numpy()
     return total / len(levels)
 
 

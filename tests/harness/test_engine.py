@@ -13,13 +13,12 @@ from tidycircuits_harness.engine.batch import prepare, prepare_chunks
 from tidycircuits_harness.engine.divergence import Anchor, Divergence
 from tidycircuits_harness.engine.forward import block, unembed
 from tidycircuits_harness.engine.outcomes import MEASUREMENTS, measure_outcomes
-from tidycircuits_harness.engine.patching import circuit_final
 from tidycircuits_schemas.graph import Graph, whole_sources
 from tidycircuits_schemas.tables import OUTCOMES
 
 
 def log_probs(model, clean, corrupt, keep):
-    final = circuit_final(model, prepare(model, clean, corrupt), keep)
+    final = final_stream(model, prepare(model, clean, corrupt), keep)
     return unembed(model, final).log_softmax(-1).double()
 
 
@@ -128,7 +127,7 @@ def test_every_column_of_outcomes_but_its_keys_and_chance_is_measured():
 def test_an_edit_that_silences_a_site_equals_zero_weights_there(site):
     model = random_model(Graph(1, 2, parallel=False))
     (layer,) = model.layers
-    names = ["w_out", "b_out"] if site == "mlp" else ["w_o"]
+    names = {"head": ["w_o"], "attention": ["w_o", "b_o"], "mlp": ["w_out", "b_out"]}[site]
     silent = replace(layer, **{name: torch.zeros_like(getattr(layer, name)) for name in names})
     batch = prepare(model, *random_pairs(3)[:2])
     stream = batch.clean.embedded

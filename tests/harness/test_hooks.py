@@ -12,12 +12,22 @@ from random_models import random_pairs
 HEADS = [{"layer": 0, "head": 1}, {"layer": 2, "head": 0}]
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if name != "neo"])
 @pytest.mark.parametrize(("processed", "split"), [(False, True), (True, False)])
 def test_every_ablation_gives_our_log_probabilities(tmp_path, architecture, processed, split):
     folder = save_tiny_model(tmp_path, architecture)
 
     assert_hooks_give_our_log_probs(lens_of(folder, processed), folder, split)
+
+
+def test_a_family_whose_heads_transformer_lens_cannot_part_is_refused_by_name(tmp_path):
+    lens = lens_of(save_tiny_model(tmp_path, "neo"))
+
+    with (
+        pytest.raises(tc.InputError, match="heads of GPT-Neo"),
+        harness.circuit_hooks(lens, HEADS, ablation="zero"),
+    ):
+        pass
 
 
 @pytest.fixture(scope="module")

@@ -181,7 +181,7 @@ def state_of(model):
     return weights, (modules, [p.requires_grad for p in model.parameters()])
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "neox-parallel", "qwen2"])
+@pytest.mark.parametrize("architecture", ["gpt2", "neox-parallel", "qwen2", "gemma3", "olmo2"])
 @pytest.mark.parametrize("kind", ["transformers", "lens", "processed lens"])
 def test_a_model_in_memory_scores_as_its_folder_does_and_is_left_as_it_was(
     pairs, tmp_path, architecture, kind

@@ -7,7 +7,7 @@ import torch
 from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
-from plain_models import Obvious, save_tiny_model
+from plain_models import Obvious, present, save_tiny_model
 from tidycircuits_harness import dry_run, extract
 from tidycircuits_harness.engine.batch import prepare
 from tidycircuits_harness.engine.forward import unembed
@@ -87,11 +87,11 @@ def changed(store, folder, tmp_path, *edits):
 @pytest.mark.parametrize(("number", "position"), [(0, 1), (5, 1), (7, -1)])
 def test_stored_vectors_are_those_of_the_plain_model(store, plain, number, position):
     _, outputs, inputs = plain.run([prompt_of(store, "b", number)["clean"]])
-    norm, mlp = plain.layers[1][3:]
+    norm, mlp = plain.layers[1].before_mlp, plain.layers[1].mlp
     expected = {
         "embedding": centred(outputs["input"]),
         "residual": centred(inputs["a2.h0"]),
-        "attention": centred(outputs["a1.h0"] + outputs["a1.h1"] + plain.layers[1][2].bias),
+        "attention": centred(outputs["a1.h0"] + outputs["a1.h1"] + plain.layers[1].projection.bias),
         "mlp": centred(outputs["m1"]),
         "mlp_pre": mlp.dense_h_to_4h(norm(inputs["m1"])).numpy(),
     }
@@ -142,9 +142,12 @@ def test_vectors_inside_a_circuit_are_those_of_obvious_patching(tiny):
 @pytest.mark.parametrize("site", ["attention", "mlp", "residual"])
 def test_overwriting_agrees_with_a_hook_on_the_plain_model(tiny, site):
     base, source = [[5, 6, 7, 8, 9], [1, 2, 3]], [[9, 8, 4], [3, 3, 2, 1]]
-    place, body = Place(site, 1, 1), tiny.obvious.model.base_model
-    block = (body.h if hasattr(body, "h") else body.layers)[1]
-    module = {"attention": tiny.obvious.layers[1][2], "mlp": block.mlp, "residual": block}[site]
+    place, block = Place(site, 1, 1), tiny.obvious.layers[1]
+    module = {
+        "attention": present(block.after_attention, block.projection),
+        "mlp": present(block.after_mlp, block.mlp),
+        "residual": block.whole,
+    }[site]
     theirs = watch(tiny.model, source).value(place)
 
     final = overwrite(watch(tiny.model, base, 4), place, lambda _: theirs)
@@ -164,14 +167,15 @@ def test_overwriting_agrees_with_a_hook_on_the_plain_model(tiny, site):
 
 def test_overwriting_a_head_changes_the_attention_output_by_that_heads_part(tiny):
     base, source = (watch(tiny.model, [tokens]) for tokens in ([5, 6, 7, 8], [9, 8, 4, 1]))
-    parts = [
-        tiny.obvious.run([tokens])[1]["a1.h1"][:, -1] for tokens in ([5, 6, 7, 8], [9, 8, 4, 1])
-    ]
-    head, change = Place("head", 1, -1, 1), (parts[1] - parts[0]).float()
+    own, other = (tiny.obvious.run([tokens])[1] for tokens in ([5, 6, 7, 8], [9, 8, 4, 1]))
+    norm = tiny.obvious.layers[1].after_attention
+    of_heads = sum(output for name, output in own.items() if name.startswith("a1"))
+    change = (norm(of_heads + other["a1.h1"] - own["a1.h1"]) - norm(of_heads))[:, -1].float()
+    head = Place("head", 1, -1, 1)
 
     ours = overwrite(base, head, lambda _: source.value(head))
 
-    change -= 0 if tiny.model.activation == "swiglu" else change.mean()
+    change -= 0 if tiny.model.architecture.gated else change.mean()  # only LayerNorm centres
     expected = overwrite(base, Place("attention", 1, -1), lambda own: own + change)
     assert ours.numpy() == pytest.approx(expected.numpy(), abs=1e-4)
 

@@ -5,13 +5,13 @@ weights, and its input's squared norm. Both follow a flipped edge cheaply. A hea
 dh, which shrinks the product; and the norm needs only inner products between sources.
 
 `Destinations._evaluate` therefore takes the norm apart from the product, and cannot call the
-engine's `project` or `mlp`. It shares the steps after them, `attend` and `activate`.
+engine's `project` or `mlp`. It shares the steps after them, such as `attend` and `activate`.
 """
 
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.engine.forward import ALL, Heads, activate, attend, weigh
+from tidycircuits_harness.engine.forward import ALL, Heads, activate, attend, weigh, with_qk_norm
 from tidycircuits_harness.engine.gradients import Linearised, Span
 from tidycircuits_harness.engine.patching import address_of
 
@@ -120,12 +120,6 @@ class Destinations:
     def settle(self, flipped: Tensor) -> None:
         """Adopt the last proposal for those of its members that `flipped` [n] marks."""
         members, proposal = self._proposal
-        if flipped.device.type == "cpu":  # where looking at the flags makes nothing wait
-            if not flipped.any():
-                return
-            if flipped.all() and isinstance(members, slice):
-                self._linear, self._square, self._output = proposal
-                return
         for held, new in zip((self._linear, self._square, self._output), proposal, strict=True):
             gate = flipped.view(-1, *[1] * (new.ndim - 1))  # to broadcast over a member's values
             if isinstance(members, slice):
@@ -137,7 +131,7 @@ class Destinations:
         """Outputs [n, B, positions × features]: before W_O, before W_out, or the final h."""
         model = self._circuit.model
         span = self._span
-        scale = torch.rsqrt(square.clamp(min=0) / model.embed.shape[1] + model.eps)
+        scale = torch.rsqrt(square.clamp(min=0) / model.embed.shape[1] + model.architecture.eps)
         if self._ports > 1:
             scale = scale.repeat_interleave(linear.shape[-1] // self._ports, -1)
         if span is None:
@@ -149,5 +143,6 @@ class Destinations:
             heads = _among(span.slots, members)
             layer = span.sublayer.layer
             qkv = torch.addcmul(model.layers[layer].b_qkv[heads][:, None], linear, scale)
+            qkv = with_qk_norm(model, model.layers[layer], heads, qkv)
             output = attend(qkv, self._circuit.batch.context, layer, heads, span.n_last)
         return output.transpose(1, 2).flatten(2)

@@ -17,7 +17,7 @@ from tidycircuits_harness.discovery.search import UNWATCHED, Checkpoint, Watcher
 from tidycircuits_harness.discovery.stream import Group, Pairs, PromptStream
 from tidycircuits_harness.engine.batch import prepare_chunks, with_parts
 from tidycircuits_harness.engine.cuda import cumulate
-from tidycircuits_harness.engine.divergence import Divergence
+from tidycircuits_harness.engine.divergence import Divergence, divergence_from
 from tidycircuits_harness.engine.gradients import Linearised
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES, ObjectiveName, SquaredGap
@@ -195,7 +195,7 @@ def _goals(
     difference = OBJECTIVES[objective].difference
     if difference is None:
         sampled = with_sampled_tokens(model, group.token_shares, jitter)
-        return [Divergence(sampled, batch.model_final) for batch in group.batches]
+        return [divergence_from(sampled, batch.model_final) for batch in group.batches]
     answers, wrong = group.pairs.answers, group.pairs.wrong
     return [
         SquaredGap(model, batch.model_final, difference(model, answers[part], wrong[part]))

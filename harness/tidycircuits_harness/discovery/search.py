@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tidycircuits_harness.engine.ablation import final_stream
 from tidycircuits_harness.engine.batch import Batch
-from tidycircuits_harness.engine.divergence import Divergence
+from tidycircuits_harness.engine.divergence import Divergence, divergence_from
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import Difference, SquaredGap
-from tidycircuits_harness.engine.patching import Indices, circuit_final
+from tidycircuits_harness.engine.patching import Indices
 from tidycircuits_schemas.graph import Graph, Mask
 
 
@@ -47,7 +48,7 @@ class Problem:
         self.model = model
         self.batches = batches
         final = torch.cat([batch.model_final for batch in batches])
-        self.divergence = Divergence(model, final)
+        self.divergence = divergence_from(model, final)
         self.objective: Divergence | SquaredGap = self.divergence
         if difference is not None:
             self.objective = SquaredGap(model, final, difference)
@@ -66,7 +67,7 @@ class Problem:
         return self.objective.losses(self._final(keep)).cpu().numpy()
 
     def _final(self, keep: Mask) -> torch.Tensor:
-        return torch.cat([circuit_final(self.model, batch, keep) for batch in self.batches])
+        return torch.cat([final_stream(self.model, batch, keep) for batch in self.batches])
 
 
 def edge_order(graph: Graph, seed: int) -> Indices:

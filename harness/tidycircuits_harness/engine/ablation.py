@@ -6,7 +6,6 @@ out its ablated value. Every node with a path to `logits` is computed, and no pr
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -72,7 +71,7 @@ def prepare_ablated(
 
 def final_stream(model: Model, batch: Batch, keep: Mask) -> Tensor:
     """The stream [B, d] from which a circuit predicts, under the batch's ablation."""
-    if batch.resampled:
+    if batch.resampled and not model.architecture.norms_outputs:
         return circuit_final(model, batch, keep)
     circuit = _linearised(model, batch, keep)
     alive = reaches_logits(keep)
@@ -82,14 +81,14 @@ def final_stream(model: Model, batch: Batch, keep: Mask) -> Tensor:
     return circuit.final()
 
 
-def walk(model: Model, batch: Batch, keep: Mask) -> Iterator[Tape]:
-    """What each sublayer reads and writes inside a circuit, at all the batch's positions."""
+def walk(model: Model, batch: Batch, keep: Mask) -> tuple[Linearised, list[Tape]]:
+    """A circuit's pass at all the batch's positions, and what each sublayer reads and writes."""
     circuit = _linearised(model, batch, keep)
     n_positions = len(batch.clean.embedded)
-    every_node = np.ones(keep.shape[1], dtype=bool)
-    for sublayer in sublayers_of(model.graph):
-        span = circuit.span(sublayer, every_node)._replace(n_read=n_positions, n_last=n_positions)
-        yield circuit.advance(span, record=False)
+    spans = [
+        span._replace(n_read=n_positions, n_last=n_positions) for span in circuit.whole_spans()
+    ]
+    return circuit, [circuit.advance(span, record=False) for span in spans]
 
 
 def _linearised(model: Model, batch: Batch, keep: Mask) -> Linearised:

@@ -123,8 +123,11 @@ def _fitting(model: Model, n_patched: int, longest: int) -> int:
     """How many prompts fit in the working memory at once."""
     graph = model.graph
     n_tokens, width = model.embed.shape
-    # For each node and patched position, a pass holds two vectors, and two more per port.
-    node_vectors = (2 + 2 * graph.ports) * len(graph.nodes) * n_patched
+    # For each node and patched position, a pass holds two vectors, two more per port, and one for
+    # each norm that heads share.
+    per_node = 2 + 2 * graph.ports
+    per_node += model.architecture.norms_outputs + 2 * (model.architecture.qk_norm == "layer")
+    node_vectors = per_node * len(graph.nodes) * n_patched
     # For each position, a key and a value per layer, and about 16 while a block is computed.
     prefix_vectors = (2 * graph.n_layers + 16) * longest
     numbers_per_prompt = (node_vectors + prefix_vectors) * width + 4 * n_tokens

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from tidycircuits_harness.engine.cuda import cumulate
-from tidycircuits_harness.engine.forward import normalise, unembed
+from tidycircuits_harness.engine.forward import gradient_at, logits_of, normalise, unembed
 from tidycircuits_harness.engine.model import Model
 
 _TOP_TOKENS = 32
@@ -58,6 +58,30 @@ class Divergence:
         """The slope, and then `n` sketches of the Hessian."""
         anchor = Anchor(self, final, generator)
         return torch.cat([anchor.slope[None], anchor.sketches(n, generator)])
+
+
+class _CappedDivergence(Divergence):
+    """Capped logits are not linear in h, so nothing is spared, and there is no `Anchor`."""
+
+    def __init__(self, model: Model, model_final: Tensor) -> None:
+        self.model = model
+        self._log_p = unembed(model, model_final).log_softmax(-1)
+
+    def _of_each_prompt(self, final: Tensor) -> tuple[Tensor, Tensor]:
+        log_q = unembed(self.model, final).log_softmax(-1)
+        return self._from(log_q).double(), log_q.exp()
+
+    def slope(self, final: Tensor) -> Tensor:
+        h = normalise(self.model, final)
+        return gradient_at(h, lambda h: self._from(logits_of(self.model, h).log_softmax(-1)))
+
+    def _from(self, log_q: Tensor) -> Tensor:
+        return F.kl_div(log_q, self._log_p, reduction="none", log_target=True).sum(-1)
+
+
+def divergence_from(model: Model, model_final: Tensor) -> Divergence:
+    kind = _CappedDivergence if model.architecture.logit_cap else Divergence
+    return kind(model, model_final)
 
 
 class Anchor:

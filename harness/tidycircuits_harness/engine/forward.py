@@ -24,7 +24,7 @@ KeysAndValues = list[tuple[Tensor, Tensor]]  # per layer, each [H, B, P, dh]
 
 # Where a block shows its values to an edit:
 #   head       the heads' outputs before W_O, [H, ..., dh]
-#   attention  their sum after W_O, without the bias `b_o`, [..., d]
+#   attention  what they write together, [..., d]
 #   mlp_input  the stream that the MLP reads, [..., d]
 #   mlp        the MLP's output, [..., d]
 BlockSite = Literal["head", "attention", "mlp_input", "mlp"]
@@ -36,8 +36,9 @@ class Context:
     """All that attention needs besides its input: where tokens stand, and what came before."""
 
     positions: Tensor  # [T, B]
-    rotation: tuple[Tensor, Tensor] | None  # cos and signed sin, each [B, T, rotated dimensions]
-    mask: Tensor  # [B, T, P + T]; 0 where a query may look and -inf elsewhere
+    rotation: tuple[Tensor, Tensor] | None  # cos and signed sin, each [layers, B, T, rotated]
+    masks: list[Tensor]  # per layer, [B, T, P + T]; 0 where a query may look and -inf elsewhere
+    score_cap: float | None
     prefix: KeysAndValues
 
 
@@ -60,12 +61,18 @@ def context_for(
     # Padding looks at itself, since a softmax over nothing would be NaN.
     visible = (keys <= queries) & ((keys >= padding[:, None, None]) | (keys == queries))
     mask = torch.zeros_like(visible, dtype=model.embed.dtype).masked_fill(~visible, -torch.inf)
+    masks = [mask] * len(model.layers)
+    architecture = model.architecture
+    if architecture.window:
+        windowed = mask.masked_fill(keys <= queries - architecture.window, -torch.inf)
+        for index in architecture.windowed_layers:
+            masks[index] = windowed
     rotation = None
     if model.inv_freq is not None:
-        angles = positions.T[..., None] * model.inv_freq
+        angles = positions.T[..., None] * model.inv_freq[:, None, None]
         cos, sin = angles.cos(), angles.sin()
         rotation = torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
-    return Context(positions, rotation, mask, prefix)
+    return Context(positions, rotation, masks, architecture.score_cap, prefix)
 
 
 def embed(model: Model, tokens: Tensor, context: Context) -> Tensor:
@@ -77,11 +84,25 @@ def embed(model: Model, tokens: Tensor, context: Context) -> Tensor:
 def inverse_scale(model: Model, x: Tensor) -> Tensor:
     """RMS norm, and LayerNorm on a centred stream: one factor per token, [..., 1]."""
     norm = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-    return torch.rsqrt(norm.square() / x.shape[-1] + model.eps)
+    return torch.rsqrt(norm.square() / x.shape[-1] + model.architecture.eps)
 
 
 def normalise(model: Model, x: Tensor) -> Tensor:
     return x * inverse_scale(model, x)
+
+
+def as_read(model: Model, x: Tensor) -> Tensor:
+    """What a head or an MLP multiplies by its weights."""
+    return normalise(model, x) if model.architecture.norms_inputs else x
+
+
+def as_written(model: Model, x: Tensor, gain: Tensor | None) -> Tensor:
+    """What a sublayer adds to the stream. It has a `gain` if a norm follows it."""
+    return x if gain is None else normalise(model, x) * gain
+
+
+def soft_cap(x: Tensor, cap: float | None) -> Tensor:
+    return cap * torch.tanh(x / cap) if cap else x
 
 
 def weigh(x: Tensor, weight: Tensor, ports: int) -> Tensor:
@@ -97,18 +118,47 @@ def project(model: Model, layer: Layer, heads: Heads, x: Tensor, ports: int = 1)
     """Heads' queries, keys and values side by side: [n ports or 1, T, B, d] to [n, T, B, 3 dh]."""
     flat = x.flatten(1, 2)
     weight, bias = layer.w_qkv[heads], layer.b_qkv[heads]
-    if ports == 1:
+    if ports == 1 and model.architecture.norms_inputs:
         qkv = torch.addcmul(bias, flat @ weight, inverse_scale(model, flat))
     else:
-        qkv = bias + weigh(normalise(model, flat), weight, ports)
-    return torch.unflatten(qkv, 1, x.shape[1:3])
+        qkv = bias + weigh(as_read(model, flat), weight, ports)
+    qkv = torch.unflatten(qkv, 1, x.shape[1:3])
+    if model.architecture.qk_norm == "layer":
+        return with_qk_norm(model, layer, heads, qkv, _layer_wide_scales(model, layer, x, ports))
+    return with_qk_norm(model, layer, heads, qkv)
 
 
-def split_ports(qkv: Tensor, context: Context) -> tuple[Tensor, Tensor, Tensor]:
-    """Rotated queries, rotated keys and values, each [n, B, T, dh]."""
+def with_qk_norm(
+    model: Model, layer: Layer, heads: Heads, qkv: Tensor, scales: Tensor | None = None
+) -> Tensor:
+    """With any norm on queries and keys. Without `scales`, each head has its own."""
+    if layer.qk_gain is None:
+        return qkv
+    qk, v = qkv.unflatten(-1, (3, -1)).split([2, 1], -2)
+    scales = inverse_scale(model, qk) if scales is None else scales
+    return torch.cat([qk * scales * layer.qk_gain[heads][:, None, None], v], -2).flatten(-2)
+
+
+def _layer_wide_scales(model: Model, layer: Layer, x: Tensor, ports: int) -> Tensor:
+    """Of a norm over all heads' queries, and one over their keys: [n or 1, T, B, 2, 1].
+
+    A head's is what the model would compute if the whole layer read that head's input. So nothing
+    that one head reads can reach another, between which there is no edge.
+    """
+    by_port = as_read(model, x).unflatten(0, (-1, ports)).expand(-1, 3, -1, -1, -1)
+    weights, biases = (tensor.chunk(3, -1) for tensor in (layer.w_qkv, layer.b_qkv))
+    scales = []
+    for port in range(2):
+        of_all_heads = by_port[:, port] @ weights[port].transpose(0, 1).flatten(1)
+        scales.append(inverse_scale(model, of_all_heads + biases[port].flatten()))
+    return torch.stack(scales, -2)
+
+
+def split_ports(qkv: Tensor, context: Context, index: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Rotated queries, rotated keys and values in layer `index`, each [n, B, T, dh]."""
     ports = qkv.unflatten(-1, (3, -1)).permute(3, 0, 2, 1, 4).contiguous()
     if context.rotation is not None:
-        cos, sin = context.rotation
+        cos, sin = (of_layers[index] for of_layers in context.rotation)
         turning = ports[:2, ..., : cos.shape[-1]]
         turning.copy_(torch.addcmul(turning * cos, turning.roll(cos.shape[-1] // 2, -1), sin))
     return ports[0], ports[1], ports[2]
@@ -120,13 +170,13 @@ def attention_pattern(q: Tensor, k: Tensor, context: Context, index: int, heads:
     if context.prefix:
         past_k, _ = context.prefix[index]
         scores = torch.cat([q @ past_k[heads].mT, scores], -1)
-    scores = scores + context.mask[:, -q.shape[2] :]
+    scores = soft_cap(scores, context.score_cap) + context.masks[index][:, -q.shape[2] :]
     return scores.softmax(-1)
 
 
 def attend(qkv: Tensor, context: Context, index: int, heads: Heads, n_last: int) -> Tensor:
     """Head outputs before W_O at the last `n_last` positions: [n, n_last, B, dh]."""
-    q, k, v = split_ports(qkv, context)
+    q, k, v = split_ports(qkv, context, index)
     pattern = attention_pattern(q[:, :, -n_last:], k, context, index, heads)
     if not context.prefix:
         return (pattern @ v).transpose(1, 2)
@@ -136,35 +186,53 @@ def attend(qkv: Tensor, context: Context, index: int, heads: Heads, n_last: int)
 
 
 def sum_of_heads(layer: Layer, heads: Tensor) -> Tensor:
-    """What a layer's heads [H, ..., dh] write together, without the bias: [..., d]."""
-    return heads.movedim(0, -2).flatten(-2) @ layer.w_o.flatten(0, 1)
+    """Of a layer's heads [H, ..., dh], after W_O and its bias, and before any norm: [..., d]."""
+    return heads.movedim(0, -2).flatten(-2) @ layer.w_o.flatten(0, 1) + layer.b_o
+
+
+def attention_output(model: Model, layer: Layer, heads: Tensor) -> Tensor:
+    return as_written(model, sum_of_heads(layer, heads), layer.attention_gain)
 
 
 def preactivation(model: Model, layer: Layer, x: Tensor) -> Tensor:
-    return F.linear(normalise(model, x), layer.w_in, layer.b_in)
+    return F.linear(as_read(model, x), layer.w_in, layer.b_in)
 
 
 def activate(model: Model, pre: Tensor) -> Tensor:
-    activation = ACTIVATIONS[model.activation]
-    if activation.gated:
+    activation = ACTIVATIONS[model.architecture.activation]
+    if model.architecture.gated:
         gate, linear = pre.chunk(2, -1)
-        return activation.function(gate) * linear
-    return activation.function(pre)
+        return activation(gate) * linear
+    return activation(pre)
 
 
 def mlp(model: Model, layer: Layer, x: Tensor) -> Tensor:
     hidden = activate(model, preactivation(model, layer, x))
-    return F.linear(hidden, layer.w_out, layer.b_out)
+    return as_written(model, F.linear(hidden, layer.w_out, layer.b_out), layer.mlp_gain)
+
+
+def logits_of(model: Model, h: Tensor) -> Tensor:
+    """Logits [B, V] from the normalised final stream [B, d]."""
+    if cap := model.architecture.logit_cap:
+        return soft_cap(F.linear(h, model.w_u), cap) + model.b_u
+    return F.linear(h, model.w_u, model.b_u)
 
 
 def unembed(model: Model, final: Tensor) -> Tensor:
     """Logits [B, V] from the stream [B, d] that `logits` reads."""
-    return F.linear(normalise(model, final), model.w_u, model.b_u)
+    return logits_of(model, normalise(model, final))
 
 
 def predict(model: Model, final: Tensor) -> Tensor:
     """Log-probabilities [B, V] from the same stream."""
     return unembed(model, final).log_softmax(-1)
+
+
+def gradient_at(h: Tensor, values: Callable[[Tensor], Tensor]) -> Tensor:
+    """Each prompt's gradient [B, d] of the sum of its `values`."""
+    with torch.enable_grad():
+        h = h.detach().requires_grad_()
+        return torch.autograd.grad(values(h).sum(), h)[0]
 
 
 def unedited(site: BlockSite, value: Tensor) -> Tensor:
@@ -193,7 +261,7 @@ def finish_block(
     No step here mixes positions, so `stream` [..., d] may hold any selection of them.
     """
     heads = edit("head", heads)
-    attended = stream + edit("attention", sum_of_heads(layer, heads)) + layer.b_o
+    attended = stream + edit("attention", attention_output(model, layer, heads))
     mlp_input = edit("mlp_input", stream if model.graph.parallel else attended)
     if mlp_output is None:
         mlp_output = mlp(model, layer, mlp_input)
@@ -251,7 +319,7 @@ def _keys_and_values(model: Model, tokens: Tensor, context: Context) -> KeysAndV
     kept = []
     for index, layer in enumerate(model.layers):
         qkv = project(model, layer, ALL, stream[None])
-        _, k, v = split_ports(qkv, context)
+        _, k, v = split_ports(qkv, context, index)
         kept.append((k.clone(), v.clone()))
         if index < len(model.layers) - 1:
             heads = attend(qkv, context, index, ALL, len(tokens)).contiguous()

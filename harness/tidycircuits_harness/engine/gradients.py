@@ -16,6 +16,7 @@ from torch import Tensor
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.forward import ALL, Heads, normalise
 from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.engine.normed_heads import NormedHeads
 from tidycircuits_harness.engine.patching import (
     Sublayer,
     positions_needed,
@@ -58,6 +59,7 @@ class Linearised:
         self.grads = embedded.new_zeros(n_directions, len(weights), *embedded.shape)
         self.changes[0] = source_change(model, batch, 0, len(embedded))
         self.head_changes: dict[int, Tensor] = {}  # per layer, before W_O: [H, T, B, dh]
+        self._normed = NormedHeads(model, batch) if model.architecture.norms_outputs else None
 
     def span(self, sublayer: Sublayer, alive: Mask) -> Span:
         """The nodes of a sublayer that `alive` [nodes] marks."""
@@ -84,6 +86,8 @@ class Linearised:
 
     def edge_gradients(self, changes: Tensor) -> Tensor:
         """Each edge's change times its destination's gradient, over the batch: [rows, sources]."""
+        if self._normed:
+            return self.edge_gradients_by_prompt(changes).sum(0)
         return self.grads[0].flatten(1) @ changes.flatten(1).T
 
     def edge_gradients_by_prompt(self, changes: Tensor) -> Tensor:
@@ -92,22 +96,36 @@ class Linearised:
             grads.transpose(0, 1) @ sources.permute(1, 2, 0)
             for grads, sources in zip(self.grads[0].unbind(1), changes.unbind(1), strict=True)
         )
-        return reduce(Tensor.add_, at_positions)
+        total = reduce(Tensor.add_, at_positions)
+        if self._normed:
+            for heads in sublayers_of(self.model.graph)[::2]:
+                total[:, heads.rows.stop :, heads.nodes] = self._normed.edge_gradients(
+                    heads.layer, *self._between(heads, direction=0), along=changes[heads.nodes]
+                )
+        return total
 
     def read(self, span: Span) -> Tensor:
         """What the nodes of a span read: [n ports, n_read, B, d]."""
         fan_in = self.model.graph.fan_in[span.sublayer.nodes.start]
         weights = self.weights[span.sublayer.rows, :fan_in][span.rows]
-        stream = self.batch.corrupt.inputs[span.sublayer.number][:, -span.n_read :]
-        x = torch.addmm(
-            stream.flatten(1), weights, self.changes[:fan_in, -span.n_read :].flatten(1)
-        )
-        return torch.unflatten(x, 1, stream.shape[1:])
+        stream = self.batch.corrupt.inputs[span.sublayer.number][0, -span.n_read :]
+        return self.with_changes(stream, weights)
 
     def final(self) -> Tensor:
         """What `logits` reads: [B, d]."""
-        change: Tensor = torch.tensordot(self.weights[-1, :-1], self.changes[:, -1], dims=1)
-        return self.batch.empty_final + change
+        return self.with_changes(self.batch.empty_final[None], self.weights[-1:, :-1])[0, 0]
+
+    def with_changes(self, stream: Tensor, weights: Tensor) -> Tensor:
+        """The last positions [n, B, d] of a corrupt stream, once for each row of `weights`.
+
+        Those say how much of the first sources' changes is added.
+        """
+        step = 1 + self.model.graph.n_heads if self._normed else 1  # which skips the heads
+        linear = slice(0, weights.shape[1], step)
+        changes = self.changes[linear, -len(stream) :]
+        x = torch.addmm(stream.flatten()[None], weights[:, linear], changes.flatten(1))
+        x = torch.unflatten(x, 1, stream.shape)
+        return x.add_(self._normed.read(weights, len(stream))) if self._normed else x
 
     def advance(self, span: Span, *, record: bool) -> Tape:
         """Compute a sublayer from the changes before it. Nodes outside the span stay corrupt."""
@@ -125,6 +143,8 @@ class Linearised:
             w_o = self.model.layers[sublayer.layer].w_o
             torch.bmm(change.flatten(1, 2), w_o, out=target.flatten(1, 2))
             self.head_changes[sublayer.layer] = change
+            if self._normed:
+                self._normed.update(sublayer.layer, self.changes[sublayer.nodes])
         return Tape(span, x, y)
 
     def seed(self, directions: Tensor) -> None:
@@ -137,13 +157,23 @@ class Linearised:
 
     def output_grad(self, span: Span, direction: int) -> Tensor:
         """The gradient at a span's outputs (for heads, before W_O): [n, n_last, B, d or dh]."""
-        later = span.sublayer.rows.stop
-        weights = self.weights[later:, span.sublayer.nodes].T[span.slots]
-        readers = self.grads[direction, later:, -span.n_last :]
-        grad = (weights @ readers.flatten(1)).unflatten(1, (-1, readers.shape[-1]))
-        if not span.sublayer.is_mlp:
-            grad = grad @ self.model.layers[span.sublayer.layer].w_o[span.slots].mT
-        return torch.unflatten(grad, 1, readers.shape[1:3])
+        sublayer = span.sublayer
+        changes, weights, readers = self._between(sublayer, direction)
+        if self._normed and not sublayer.is_mlp:
+            grad = self._normed.output_grad(sublayer.layer, changes, weights, readers)
+            grad = grad[span.slots, -span.n_last :].flatten(1, 2)
+        else:
+            grad = weights.T[span.slots] @ readers[:, -span.n_last :].flatten(1)
+            grad = grad.unflatten(1, (-1, readers.shape[-1]))
+        if not sublayer.is_mlp:
+            grad = grad @ self.model.layers[sublayer.layer].w_o[span.slots].mT
+        return torch.unflatten(grad, 1, (span.n_last, -1))
+
+    def _between(self, sublayer: Sublayer, direction: int) -> tuple[Tensor, Tensor, Tensor]:
+        """A sublayer's changes, the weights of its edges to later rows, and their gradients."""
+        later = slice(sublayer.rows.stop, None)
+        weights = self.weights[later, sublayer.nodes]
+        return self.changes[sublayer.nodes], weights, self.grads[direction, later]
 
     def pull_back(self, tape: Tape, directions: range) -> None:
         """Carry these backward passes through a span, once all later ones have been."""

@@ -1,9 +1,9 @@
 """A transformer's weights, in the processed form that the engine computes with."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,23 +11,35 @@ from torch import Tensor
 
 from tidycircuits_schemas.graph import Graph
 
-
-class Activation(NamedTuple):
-    function: Callable[[Tensor], Tensor]
-    gated: bool = False  # if so, it acts on a gate, which multiplies a second, linear projection
-
-
-ACTIVATIONS = {
-    "gelu": Activation(F.gelu),
-    "gelu_tanh": Activation(partial(F.gelu, approximate="tanh")),
-    "relu": Activation(torch.relu),
-    "swiglu": Activation(F.silu, gated=True),
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": torch.relu,
+    "silu": F.silu,
 }
 
 
 @dataclass(frozen=True)
+class Architecture:
+    """All that decides a forward pass, besides the graph and the weights."""
+
+    activation: str  # a key of ACTIVATIONS
+    eps: float  # of the norms
+    gated: bool = False  # if so, the activation is of a gate, which multiplies a second projection
+    embed_scale: float = 1
+    score_scales: tuple[float, ...] | None = None  # per layer, in place of 1 / sqrt(dh)
+    window: int | None = None  # how many tokens a query sees in `windowed_layers`, with its own
+    windowed_layers: tuple[int, ...] = ()
+    score_cap: float | None = None  # a soft cap c turns x into c tanh(x / c)
+    logit_cap: float | None = None
+    qk_norm: Literal["head", "layer"] | None = None  # whose queries, and keys, share a norm
+    norms_inputs: bool = True  # of heads and MLPs
+    norms_outputs: bool = False  # of an MLP, and of a layer's heads together
+
+
+@dataclass(frozen=True)
 class Layer:
-    w_qkv: Tensor  # [H, d, 3 dh]; the queries carry the 1 / sqrt(dh)
+    w_qkv: Tensor  # [H, d, 3 dh]; the queries, or their norm, carry the scale of the scores
     b_qkv: Tensor  # [H, 1, 3 dh]
     w_o: Tensor  # [H, dh, d]
     b_o: Tensor  # [d]; belongs to no source, so it is never ablated
@@ -35,6 +47,10 @@ class Layer:
     b_in: Tensor  # [d_mlp]
     w_out: Tensor  # [d, d_mlp]
     b_out: Tensor  # [d]; belongs to the MLP
+    # The weights of norms that no linear map follows, where the architecture has them.
+    qk_gain: Tensor | None = None  # [H, 2, dh]
+    attention_gain: Tensor | None = None  # [d]
+    mlp_gain: Tensor | None = None  # [d]
 
 
 @dataclass(frozen=True)
@@ -44,90 +60,10 @@ class Model:
     """
 
     graph: Graph
+    architecture: Architecture
     embed: Tensor  # [V, d]
     pos_embed: Tensor | None  # [n_ctx, d], for learned positions
-    inv_freq: Tensor | None  # [rotated dimensions / 2], for rotary positions
+    inv_freq: Tensor | None  # [layers, rotated dimensions / 2], for rotary positions
     layers: tuple[Layer, ...]
     w_u: Tensor  # [V, d]
-    b_u: Tensor  # [V]
-    eps: float
-    activation: str  # a key of ACTIVATIONS
-
-
-def fold(
-    weights: Mapping[str, Tensor],
-    graph: Graph,
-    *,
-    inv_freq: Tensor | None,
-    eps: float,
-    activation: str,
-    device: torch.device | str = "cpu",
-) -> Model:
-    """Process weights named as in transformer-lens. Log-probabilities do not change.
-
-    This is transformer-lens's own convention (LayerNorm folded, writes and unembedding centred,
-    value biases moved into `b_o`), which decides who owns each bias under zero ablation.
-    Norms without a shift are RMS norms, and nothing is centred for them. A missing bias is 0.
-    """
-    dtype = weights["embed.W_E"].dtype
-    layer_norm = "ln_final.b" in weights
-
-    def get(name: str) -> Tensor:
-        return weights[name].detach().double()
-
-    def bias_of(name: str, weight: Tensor) -> Tensor:
-        return get(name) if name in weights else torch.zeros_like(weight[..., 0, :])
-
-    def put(tensor: Tensor) -> Tensor:
-        return tensor.to(device=device, dtype=dtype).contiguous()
-
-    def centred(tensor: Tensor) -> Tensor:
-        return put(tensor - tensor.mean(-1, keepdim=True) if layer_norm else tensor)
-
-    def reader(norm: str, weight_name: str, bias_name: str) -> tuple[Tensor, Tensor]:
-        """A linear map's weight and bias, with the norm before it folded in."""
-        weight = get(weight_name)
-        bias = bias_of(bias_name, weight)
-        if layer_norm:
-            bias = bias + get(f"{norm}.b") @ weight
-        weight = weight * get(f"{norm}.w")[:, None]
-        if layer_norm:
-            weight.sub_(weight.mean(-2, keepdim=True))
-        return weight, bias
-
-    def layer(at: str) -> Layer:
-        w_q, b_q = reader(f"{at}.ln1", f"{at}.attn.W_Q", f"{at}.attn.b_Q")
-        w_k, b_k = reader(f"{at}.ln1", f"{at}.attn.W_K", f"{at}.attn.b_K")
-        w_v, b_v = reader(f"{at}.ln1", f"{at}.attn.W_V", f"{at}.attn.b_V")
-        scale = w_q.shape[-1] ** -0.5
-        w_o = get(f"{at}.attn.W_O")
-        w_in, b_in = reader(f"{at}.ln2", f"{at}.mlp.W_in", f"{at}.mlp.b_in")
-        if ACTIVATIONS[activation].gated:
-            w_gate, b_gate = reader(f"{at}.ln2", f"{at}.mlp.W_gate", f"{at}.mlp.b_gate")
-            w_in = torch.cat([w_gate, w_in], -1)
-            b_in = torch.cat([b_gate, b_in])
-        w_out = get(f"{at}.mlp.W_out")
-        return Layer(
-            w_qkv=put(torch.cat([w_q * scale, w_k, w_v], -1)),
-            b_qkv=put(torch.cat([b_q * scale, b_k, torch.zeros_like(b_v)], -1)[:, None]),
-            w_o=centred(w_o),
-            b_o=centred(bias_of(f"{at}.attn.b_O", w_o[0]) + b_v.flatten() @ w_o.flatten(0, 1)),
-            w_in=put(w_in.T),
-            b_in=put(b_in),
-            w_out=put(centred(w_out).T),
-            b_out=centred(bias_of(f"{at}.mlp.b_out", w_out)),
-        )
-
-    w_u, b_u = reader("ln_final", "unembed.W_U", "unembed.b_U")
-    w_u = put(w_u.sub_(w_u.mean(-1, keepdim=True)).T)
-    return Model(
-        graph=graph,
-        embed=centred(weights["embed.W_E"].detach()),
-        pos_embed=centred(get("pos_embed.W_pos")) if inv_freq is None else None,
-        inv_freq=None if inv_freq is None else put(inv_freq),
-        layers=tuple(layer(f"blocks.{i}") for i in range(graph.n_layers)),
-        w_u=w_u,
-        b_u=put(b_u - b_u.mean()),
-        eps=eps,
-        activation=activation,
-    )
+    b_u: Tensor  # [V]; it is added after any cap

@@ -1,18 +1,18 @@
 """What discovery can aim at: KL, or a difference between the right and the wrong answers.
 
-Throughout, h is the normalised final stream [B, d], from which the logits follow linearly.
+Throughout, h is the normalised final stream [B, d], from which the logits follow.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tidycircuits_harness.engine.answers import Answers, answer_ids, contrast
-from tidycircuits_harness.engine.divergence import Divergence
-from tidycircuits_harness.engine.forward import normalise
+from tidycircuits_harness.engine.divergence import divergence_from
+from tidycircuits_harness.engine.forward import gradient_at, logits_of, normalise, soft_cap
 from tidycircuits_harness.engine.model import Model
 
 
@@ -39,33 +39,44 @@ class LogitDifference:
         return self._contrast
 
 
-class ProbDifference:
-    """The total probability of the right tokens minus that of the wrong ones."""
+class _SumOfTerms(ABC):
+    """A difference that is not linear in h. It has a term [B, tokens] for each answer."""
 
     def __init__(self, model: Model, answers: Answers, wrong: Answers) -> None:
         right_ids, right_shares = answer_ids(model, answers)
         wrong_ids, wrong_shares = answer_ids(model, wrong)
         self._model = model
         self._ids = torch.cat([right_ids, wrong_ids], 1)
-        self._signs = torch.cat([right_shares.sign(), -wrong_shares.sign()], 1)
+        self._shares = torch.cat([right_shares, -wrong_shares], 1)
 
     def rise_from(self, origin: Tensor) -> Callable[[Tensor], Tensor]:
-        start = self._terms(self._probs(origin)).sum(-1, keepdim=True)
-        return lambda h: self._terms(self._probs(h)).sum(-1, keepdim=True) - start
+        start = self._terms(origin).sum(-1, keepdim=True)
+        return lambda h: self._terms(h).sum(-1, keepdim=True) - start
 
     def slope(self, h: Tensor) -> Tensor:
-        """A token's probability q has the gradient q (its row of w_u - the mean row under q)."""
-        w_u = self._model.w_u
-        probs = self._probs(h)
-        terms = self._terms(probs)
-        answer_rows = F.embedding_bag(self._ids, w_u, mode="sum", per_sample_weights=terms)
-        return answer_rows - terms.sum(-1, keepdim=True) * (probs @ w_u)
+        return gradient_at(h, self._terms)
 
-    def _probs(self, h: Tensor) -> Tensor:
-        return F.linear(h, self._model.w_u, self._model.b_u).softmax(-1)
+    @abstractmethod
+    def _terms(self, h: Tensor) -> Tensor: ...
 
-    def _terms(self, probs: Tensor) -> Tensor:
-        return probs.gather(1, self._ids) * self._signs
+
+class _CappedLogitDifference(_SumOfTerms):
+    def _terms(self, h: Tensor) -> Tensor:
+        uncapped = torch.linalg.vecdot(self._model.w_u[self._ids], h[:, None])
+        return soft_cap(uncapped, self._model.architecture.logit_cap) * self._shares
+
+
+def logit_difference(model: Model, answers: Answers, wrong: Answers) -> Difference:
+    if model.architecture.logit_cap:
+        return _CappedLogitDifference(model, answers, wrong)
+    return LogitDifference(model, answers, wrong)
+
+
+class ProbDifference(_SumOfTerms):
+    """The total probability of the right tokens minus that of the wrong ones."""
+
+    def _terms(self, h: Tensor) -> Tensor:
+        return logits_of(self._model, h).softmax(-1).gather(1, self._ids) * self._shares.sign()
 
 
 class SquaredGap:
@@ -110,7 +121,7 @@ class Objective(NamedTuple):
     ) -> Callable[[Tensor], Tensor]:
         """From a final stream to the gradient in h of what a good edge raises."""
         if self.difference is None:
-            divergence = Divergence(model, model_final)
+            divergence = divergence_from(model, model_final)
             return lambda final: -divergence.slope(final)
         difference = self.difference(model, answers, wrong)
         return lambda final: difference.slope(normalise(model, final))
@@ -118,7 +129,7 @@ class Objective(NamedTuple):
 
 OBJECTIVES = {
     "kl": Objective("fall in mean KL", None),
-    "logit_diff": Objective("rise in mean logit difference", LogitDifference),
+    "logit_diff": Objective("rise in mean logit difference", logit_difference),
     "prob_diff": Objective(
         "rise in mean probability difference", ProbDifference, always_unembeds=True
     ),

@@ -4,6 +4,8 @@ A destination reads the corrupt stream plus, for each kept edge, how far the sou
 from its corrupt value. So a circuit's pass is the corrupt pass with the change in `input` spread
 through it, and the pass without one more edge is that pass with a second change spread through it.
 Only nodes that the change reaches, and that still have a path to `logits`, are computed.
+
+Changes must add up, so this is not for models with a norm after their heads: `final_stream` is.
 """
 
 from dataclasses import dataclass
@@ -144,6 +146,7 @@ class CircuitPass:
     """One circuit on one batch. It starts as the corrupt pass, and `accept` moves it on."""
 
     def __init__(self, model: Model, batch: Batch, keep: Mask) -> None:
+        assert not model.architecture.norms_outputs
         self._model = model
         self._batch = batch
         self._keep = keep

@@ -14,6 +14,7 @@ import torch
 
 from tidycircuits_harness.engine.batch import working_bytes
 from tidycircuits_harness.engine.model import Model
+from tidycircuits_harness.models.duplicates import SeenWeights
 from tidycircuits_harness.models.loading import load_model
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.errors import InputError, option
@@ -62,12 +63,20 @@ class Session:
     """One process's means of doing work, which outlast each piece of it."""
 
     def __init__(
-        self, store: DiskStore, device: torch.device, chunk: int | None, say: Callable[[str], None]
+        self,
+        store: DiskStore,
+        device: torch.device,
+        chunk: int | None,
+        say: Callable[[str], None],
+        warn: Callable[[str], None] | None = None,
     ) -> None:
+        """Progress is told to `say`, and so are warnings unless there is `warn`."""
         self.store = store
         self.device = device
         self.chunk = chunk
         self.say = say
+        self._warn = warn or say
+        self._seen = SeenWeights()
         self._loaded: _LoadedModel | None = None
         self._checkpoints: dict[str, _LoadedModel] = {}
         self._kept: _Preparation | None = None
@@ -139,5 +148,7 @@ class Session:
         }
         load = partial(source.load, self.store) if source.load else partial(load_model, source)
         model, provenance["gap_from_plain_model"] = load(self.device)
+        if warning := self._seen.warning(source, model):
+            self._warn(warning)
         # A model that was loaded already may have had other ports, which no weight depends on.
         return _LoadedModel(source.label, replace(model, graph=source.graph), provenance)

@@ -128,9 +128,9 @@ def _hooked(model: Model) -> Any:
     if model.pos_embed is not None:
         weights["pos_embed.W_pos"] = model.pos_embed
     if model.inv_freq is not None:
-        pairs = len(model.inv_freq)
+        pairs = model.inv_freq.shape[1]
         # The frequencies are base ** (-i / pairs), so the last one tells the base.
-        base = float(model.inv_freq[-1]) ** (-pairs / max(pairs - 1, 1))
+        base = float(model.inv_freq[0, -1]) ** (-pairs / max(pairs - 1, 1))
         positions = {
             "positional_embedding_type": "rotary",
             "rotary_dim": 2 * pairs,
@@ -151,9 +151,9 @@ def _hooked(model: Model) -> Any:
         d_mlp=len(model.layers[0].b_in),
         d_vocab=len(model.embed),
         n_ctx=2048 if model.pos_embed is None else len(model.pos_embed),
-        act_fn="gelu_pytorch_tanh" if model.activation == "gelu_tanh" else model.activation,
+        act_fn=model.architecture.activation.replace("gelu_tanh", "gelu_pytorch_tanh"),
         normalization_type="LNPre",
-        eps=model.eps,
+        eps=model.architecture.eps,
         use_attn_scale=False,
         use_attn_in=True,
         use_attn_result=True,

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tidycircuits_harness.engine.folding import fold
+from tidycircuits_harness.models.checking import check_copy, probe, refuse_not_finite
 from tidycircuits_harness.models.families import refuse_unknown
 from tidycircuits_harness.models.lens import (
     is_lens_model,
@@ -18,21 +20,14 @@ from tidycircuits_harness.models.lens import (
     lens_source,
     lens_weights,
 )
-from tidycircuits_harness.models.loading import (
-    check_copy,
-    converted,
-    folded,
-    has_tokenizer,
-    load_model,
-    plain_model,
-    probe_tokens,
-)
+from tidycircuits_harness.models.loading import converted, expected_of, has_tokenizer, load_model
 from tidycircuits_harness.models.sources import HASH, CheckedModel, ModelSource, load_errors
 from tidycircuits_schemas.errors import InputError
 
 Loader = Callable[[ModelSource, torch.device], CheckedModel]
 
 _UNNAMED = "model"
+_EDITED = "it has hooks that edit its pass, or was changed in a way that its settings do not tell"
 _latest: dict[tuple[str, str, torch.device], CheckedModel] = {}  # it holds one at most
 
 
@@ -112,11 +107,11 @@ def _of_transformers(model: Any) -> ModelSource:
 
     def load(source: ModelSource, device: torch.device) -> CheckedModel:
         with load_errors(label):
-            weights = _on_the_host(model.state_dict())
-            plain = plain_model(type(model), None, config=deepcopy(config), state_dict=weights)
-            copy = converted(plain, source, device)
+            copy = converted(model, source, device)
             if model.dtype == torch.float32:  # so that a hook that edits its pass is noticed
-                _check_against(model, lambda ids: model(ids).logits, copy, source)
+                with _evaluating(model):
+                    expected = expected_of(model, source, model.device, slopes=False)
+                check_copy(copy.model, expected, _EDITED)
             return copy
 
     return staying_loaded(replace(source, tokenizer=_tokenizer_at(origin)), load)
@@ -129,29 +124,30 @@ def _of_lens(model: Any) -> ModelSource:
         if next(model.parameters()).dtype != torch.float32:
             raise InputError("a model of transformer-lens must be in float32")
         frequencies = lens_frequencies(model)
-        settings = (source.graph, source.activation, source.eps, frequencies)
+        settings = (source.graph, source.architecture, frequencies)
         revision = _hash(lens_weights(model), repr(settings))
+
+    def logits_of(tokens: Tensor, edit: Callable[[Tensor], Tensor]) -> Tensor:
+        hooks = [("hook_embed", lambda embedded, hook: edit(embedded))]
+        with _evaluating(model), model.hooks(fwd_hooks=hooks):
+            logits: Tensor = model(tokens.to(next(model.parameters()).device))
+        return logits[:, -1]
 
     def load(source: ModelSource, device: torch.device) -> CheckedModel:
         with load_errors(label):
-            inv_freq = None if frequencies is None else frequencies.clone()
-            copy = folded(_on_the_host(lens_weights(model)), inv_freq, source, device)
-            return _check_against(model, model, CheckedModel(copy, 0), source)
+            config = source.config
+            weights = lens_weights(model)
+            expected = probe(
+                logits_of, config.vocab_size, config.max_position_embeddings, slopes=False
+            )
+            refuse_not_finite(expected, weights.items())
+            copy = fold(
+                weights, source.graph, source.architecture, inv_freq=frequencies, device=device
+            )
+            return CheckedModel(copy, check_copy(copy, expected, _EDITED))
 
     tokenizer = deepcopy(getattr(model, "tokenizer", None))
     return staying_loaded(replace(source, revision=revision, tokenizer=tokenizer), load)
-
-
-def _check_against(
-    model: Any, logits_of: Callable[[Tensor], Tensor], copy: CheckedModel, source: ModelSource
-) -> CheckedModel:
-    """With the gap from the caller's own model."""
-    probe = probe_tokens(source)
-    with _evaluating(model):
-        logits = logits_of(probe.to(next(model.parameters()).device))
-    expected = logits[:, -1].log_softmax(-1).cpu()
-    cause = "it has hooks that edit its pass, or a setting that is not supported"
-    return copy._replace(gap=check_copy(copy.model, probe, expected, cause))
 
 
 @contextmanager
@@ -185,11 +181,6 @@ def _tokenizer_at(origin: str) -> Any | None:
         return AutoTokenizer.from_pretrained(origin, trust_remote_code=False)
     except (OSError, ValueError):  # it is needed only for text, which then asks for one
         return None
-
-
-def _on_the_host(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies, so that neither side can change the other's."""
-    return {name: w.detach().to("cpu", torch.float32, copy=True) for name, w in weights.items()}
 
 
 def _hash(weights: Mapping[str, Tensor], settings: str) -> str:

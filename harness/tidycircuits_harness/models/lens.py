@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tidycircuits_harness.models.families import activation_of, refuse_unknown
-from tidycircuits_harness.models.loading import rotary_frequencies
+from tidycircuits_harness.engine.model import Architecture
+from tidycircuits_harness.models.families import FAMILIES, activation_of
+from tidycircuits_harness.models.layouts import norm_weights, rotary_frequencies
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph
@@ -40,9 +41,7 @@ def is_bridge(model: object) -> bool:
 def lens_source(model: Any, label: str) -> ModelSource:
     """Without a revision, or a way to load it."""
     if is_bridge(model):
-        config = model.original_model.config
-        refuse_unknown(config.model_type)
-        return ModelSource.of(config, label=label, location="", revision="")
+        return ModelSource.of(model.original_model.config, label=label, location="", revision="")
     cfg = model.cfg
     for setting in _UNSUPPORTED:
         if getattr(cfg, setting, None):
@@ -57,8 +56,14 @@ def lens_source(model: Any, label: str) -> ModelSource:
             hidden_size=cfg.d_model, vocab_size=cfg.d_vocab, max_position_embeddings=cfg.n_ctx
         ),
         graph=Graph(cfg.n_layers, cfg.n_heads, cfg.parallel_attn_mlp),
-        activation=activation_of(cfg.act_fn, gated=cfg.gated_mlp),
-        eps=cfg.eps,
+        architecture=Architecture(
+            activation_of(cfg.act_fn),
+            cfg.eps,
+            gated=cfg.gated_mlp,
+            score_scales=(1 / float(cfg.attn_scale) if cfg.use_attn_scale else 1.0,) * cfg.n_layers,
+            score_cap=max(cfg.attn_scores_soft_cap, 0) or None,  # it writes -1 for none
+            logit_cap=max(cfg.output_logits_soft_cap, 0) or None,
+        ),
         d_mlp=cfg.d_mlp,
         n_parameters=sum(weight.numel() for weight in model.parameters()),
     )
@@ -67,7 +72,7 @@ def lens_source(model: Any, label: str) -> ModelSource:
 def lens_weights(model: Any) -> dict[str, Tensor]:
     """The model's own tensors, as `fold` names them. Each head has its own keys and values."""
     if is_bridge(model):
-        return dict(model.tl_parameters())
+        return _bridge_weights(model)
     weights = {"embed.W_E": model.W_E, "unembed.W_U": model.W_U, "unembed.b_U": model.b_U}
     if model.cfg.positional_embedding_type != "rotary":
         weights["pos_embed.W_pos"] = model.W_pos
@@ -83,6 +88,16 @@ def lens_weights(model: Any) -> dict[str, Tensor]:
         weights[f"{name}.w"] = getattr(norm, "w", ones)
         if model.cfg.normalization_type.startswith("LN"):
             weights[f"{name}.b"] = getattr(norm, "b", 0 * ones)
+    return weights
+
+
+def _bridge_weights(model: Any) -> dict[str, Tensor]:
+    """It lists only the norms that every family has, and Gemma's as they are stored."""
+    layout = FAMILIES[model.original_model.config.get_text_config().model_type].layout
+    weights = dict(model.tl_parameters())
+    names = [f"blocks.{i}.{name}" for i in range(model.cfg.n_layers) for name in layout.norms]
+    for name in ("ln_final", *names):
+        weights.update(norm_weights(name, model.get_submodule(name), layout))
     return weights
 
 

@@ -1,26 +1,36 @@
-"""Loading a model's tokenizer, and its weights into the engine, whose copy is then checked."""
+"""Loading a model's tokenizer, and its weights into the engine, whose copy is then checked.
 
-from collections.abc import Mapping
+The checkpoint stays in its own type. Only one module or layer at a time is widened, for the check
+and for our copy, so the host never holds a float32 model beside it.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor, nn
 
-from tidycircuits_harness.engine.batch import prepare
-from tidycircuits_harness.engine.forward import predict
-from tidycircuits_harness.engine.model import Model, fold
-from tidycircuits_harness.engine.patching import circuit_final
+from tidycircuits_harness.engine.folding import fold
+from tidycircuits_harness.models.checking import (
+    PROBE_WINDOW,
+    Expected,
+    check_copy,
+    probe,
+    refuse_not_finite,
+)
+from tidycircuits_harness.models.families import FAMILIES
+from tidycircuits_harness.models.layouts import named_weights, rotary_frequencies
 from tidycircuits_harness.models.sources import CheckedModel, ModelSource, load_errors, weight_files
 from tidycircuits_schemas.errors import InputError
 
-# Pythia's attention scores are so large that two correct float32 passes differ by up to about
-# 0.01 in the log-probability of an unlikely token. Wrong wiring shows as whole units.
-TOLERANCE = 0.1
-
-_PROBE_PROMPTS = 4
-_PROBE_LENGTH = 12
+_OUR_FAULT = (
+    "every setting that we know of is computed, so this version of transformers may run the model "
+    "in a way that we do not; please report it, with the model's config.json"
+)
 
 
 def load_tokenizer(source: ModelSource) -> Any | None:
@@ -41,93 +51,97 @@ def has_tokenizer(folder: Path) -> bool:
 
 def load_model(source: ModelSource, device: torch.device) -> CheckedModel:
     """The engine's copy of a model in a folder or on the hub."""
-    from transformers import AutoModelForCausalLM
-
     with load_errors(source.label):
-        if source.is_local and not weight_files(Path(source.location)):
+        if source.is_local and not weight_files(source.folder()):
             raise InputError(f"{source.location} holds no .safetensors or .bin file")
-        plain = plain_model(AutoModelForCausalLM, source.location, **source.pinned())
-        return converted(plain, source, device)
-
-
-def plain_model(kind: Any, location: str | None, **options: Any) -> Any:
-    """A transformers model of our own, in float32 on the CPU."""
-    plain, info = kind.from_pretrained(
-        location,
-        dtype=torch.float32,
-        attn_implementation="eager",
-        output_loading_info=True,
-        **options,
-    )
-    if info["missing_keys"]:
-        raise InputError(f"its weights lack {min(info['missing_keys'])}")
-    return plain
+        stored = _checkpoint(source, "auto")
+        if not _stored_types(source.folder()) <= {stored.dtype}:  # it may have rounded some
+            del stored
+            stored = _checkpoint(source, torch.float32)
+        return converted(stored, source, device)
 
 
 @torch.no_grad()
-def converted(plain: Any, source: ModelSource, device: torch.device) -> CheckedModel:
-    """`plain` is of no use afterwards, since transformer-lens rewires it."""
-    from transformer_lens.model_bridge import TransformerBridge
+def converted(original: Any, source: ModelSource, device: torch.device) -> CheckedModel:
+    """Of a model of transformers, in any type and on any device. That is only read."""
+    family = FAMILIES[source.config.model_type]
+    narrowed = deepcopy(source.config)
+    if family.window and source.architecture.window:
+        setattr(narrowed, family.window, min(getattr(narrowed, family.window), PROBE_WINDOW))
+    plain = _sharing_weights(original, narrowed)
+    expected = expected_of(plain, source, torch.device("cpu"), slopes=True)
 
-    probe = probe_tokens(source)
-    expected = plain(probe).logits[:, -1].log_softmax(-1)
-    frequencies = rotary_frequencies(plain)
-    with TemporaryDirectory() as folder:  # the bridge reads the configuration from a file
-        plain.config.save_pretrained(folder)
-        bridge = TransformerBridge.boot_transformers(
-            folder, hf_model=plain, tokenizer=_blank_tokenizer(), device="cpu", dtype=torch.float32
+    weights = named_weights(plain, family.layout)
+    inv_freq = rotary_frequencies(plain)
+    model = fold(weights, source.graph, source.architecture, inv_freq=inv_freq, device=device)
+    as_probed = replace(model, architecture=family.design(narrowed).architecture)
+    return CheckedModel(model, check_copy(as_probed, expected, _OUR_FAULT))
+
+
+def expected_of(plain: Any, source: ModelSource, device: torch.device, *, slopes: bool) -> Expected:
+    """Of a model of transformers that takes its tokens on `device`."""
+    embedding = plain.get_input_embeddings()
+
+    def logits_of(tokens: Tensor, edit: Callable[[Tensor], Tensor]) -> Tensor:
+        with embedding.register_forward_hook(lambda module, ids, embedded: edit(embedded)):
+            logits: Tensor = plain(tokens.to(device), use_cache=False, logits_to_keep=1).logits
+        return logits[:, -1]
+
+    config = source.config
+    expected = probe(logits_of, config.vocab_size, config.max_position_embeddings, slopes=slopes)
+    refuse_not_finite(expected, plain.named_parameters())
+    return expected
+
+
+def _checkpoint(source: ModelSource, dtype: torch.dtype | str) -> Any:
+    from transformers import AutoModelForCausalLM
+
+    stored, info = AutoModelForCausalLM.from_pretrained(
+        source.location, dtype=dtype, output_loading_info=True, **source.pinned()
+    )
+    if info["missing_keys"]:
+        raise InputError(f"its weights lack {min(info['missing_keys'])}")
+    return stored
+
+
+def _stored_types(folder: Path) -> set[torch.dtype]:
+    """A configuration states one type, which need not be that of its files."""
+    from transformers.modeling_utils import load_state_dict
+
+    return {
+        tensor.dtype
+        for file in weight_files(folder)
+        if file.stem.startswith(("model", "pytorch_model"))
+        for name, tensor in load_state_dict(str(file), map_location="meta").items()
+        if name.endswith(".weight")
+    }
+
+
+def _sharing_weights(original: Any, config: Any) -> Any:
+    """A language model on `original`'s tensors, which computes in float32 on the CPU."""
+    from accelerate import init_empty_weights
+    from transformers import AutoModelForCausalLM
+
+    with init_empty_weights(include_buffers=False):
+        plain = AutoModelForCausalLM.from_config(
+            config, dtype=torch.float32, attn_implementation="eager"
         )
-    model = folded(bridge.tl_parameters(), frequencies, source, device)
-    return CheckedModel(model, check_copy(model, probe, expected))
+    plain.requires_grad_(False).eval()
+    plain.base_model.load_state_dict(original.get_decoder().state_dict(), assign=True)
+    unembedding = original.get_output_embeddings().state_dict()
+    plain.get_output_embeddings().load_state_dict(unembedding, assign=True)
+    for module in plain.modules():
+        stored = dict(module.named_parameters(recurse=False))
+        module.register_forward_pre_hook(partial(_widen, stored))
+        module.register_forward_hook(partial(_restore, stored))
+    return plain
 
 
-def rotary_frequencies(plain: torch.nn.Module) -> torch.Tensor | None:
-    return next((b for name, b in plain.named_buffers() if name.endswith(".inv_freq")), None)
+def _widen(stored: dict[str, nn.Parameter], module: nn.Module, *_: object) -> None:
+    for name, weight in stored.items():
+        setattr(module, name, nn.Parameter(weight.to("cpu", torch.float32), requires_grad=False))
 
 
-def folded(
-    weights: Mapping[str, torch.Tensor],
-    inv_freq: torch.Tensor | None,
-    source: ModelSource,
-    device: torch.device,
-) -> Model:
-    options: dict[str, Any] = {"eps": source.eps, "activation": source.activation}
-    return fold(weights, source.graph, inv_freq=inv_freq, device=device, **options)
-
-
-def probe_tokens(source: ModelSource) -> torch.Tensor:
-    shape = (_PROBE_PROMPTS, min(_PROBE_LENGTH, source.config.max_position_embeddings))
-    return torch.tensor(np.random.RandomState(0).randint(source.config.vocab_size, size=shape))
-
-
-def check_copy(
-    model: Model,
-    probe: torch.Tensor,
-    expected: torch.Tensor,
-    cause: str = "it has NaN weights or a setting that is not supported",
-) -> float:
-    """Compare the circuit of all edges, patched in from a corrupt pass, with the plain model."""
-    corrupt = probe.clone()
-    half = probe.shape[1] // 2
-    corrupt[:, half:] = probe.roll(1, 0)[:, half:]  # each prompt ends as another does
-    batch = prepare(model, probe.tolist(), corrupt.tolist())
-    final = circuit_final(model, batch, model.graph.full())
-    gap = float((predict(model, final).cpu() - expected).abs().max())
-    if not gap <= TOLERANCE:
-        raise InputError(
-            f"the engine's log-probabilities differ from the plain model's by {gap:.2g} (at most "
-            f"{TOLERANCE} is accepted): {cause}"
-        )
-    return gap
-
-
-def _blank_tokenizer() -> Any:
-    """The bridge insists on a tokenizer, which is not used, and which a folder may lack."""
-    from tokenizers import Tokenizer
-    from tokenizers.models import WordLevel
-    from transformers import PreTrainedTokenizerFast
-
-    words = Tokenizer(WordLevel({"<s>": 0}, unk_token="<s>"))
-    blank = PreTrainedTokenizerFast(tokenizer_object=words, bos_token="<s>", eos_token="<s>")
-    blank.init_kwargs |= {"name_or_path": "", "add_bos_token": True}  # or version 3 reloads it
-    return blank
+def _restore(stored: dict[str, nn.Parameter], module: nn.Module, *_: object) -> None:
+    for name, weight in stored.items():
+        setattr(module, name, weight)

@@ -10,8 +10,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tidycircuits_harness.engine.model import ACTIVATIONS, Model
-from tidycircuits_harness.models.families import architecture_of, refuse_unknown
+from tidycircuits_harness.engine.model import Architecture, Model
+from tidycircuits_harness.models.families import (
+    FAMILIES,
+    language_model_config,
+    n_repeated,
+    refuse_unknown,
+)
 from tidycircuits_schemas.errors import InputError, suggest
 from tidycircuits_schemas.graph import Graph
 
@@ -34,10 +39,10 @@ class ModelSource:
     revision: str
     config: Any
     graph: Graph
-    activation: str
-    eps: float
+    architecture: Architecture
     d_mlp: int
     n_parameters: int
+    n_repeated: int = 0  # how many more weights our copy has
     # For a model that a study makes or is handed: how to get it, given the store, and what that
     # must hold first.
     load: Callable[[Any, torch.device], CheckedModel] | None = None
@@ -54,9 +59,11 @@ class ModelSource:
         cls, config: Any, *, label: str, location: str, revision: str, split: bool = False
     ) -> "ModelSource":
         """From a Hugging Face configuration. With `split`, a head has q, k and v ports."""
-        parallel, activation, eps, d_mlp, n_parameters = architecture_of(config)
+        config = language_model_config(config)
+        architecture, d_mlp, n_parameters, parallel = FAMILIES[config.model_type].design(config)
         graph = Graph(config.num_hidden_layers, config.num_attention_heads, parallel, split)
-        return cls(label, location, revision, config, graph, activation, eps, d_mlp, n_parameters)
+        sizes = d_mlp, n_parameters, n_repeated(config)
+        return cls(label, location, revision, config, graph, architecture, *sizes)
 
     def on(self, condition: str) -> "ModelSource":
         """The model that is run on a condition's prompts."""
@@ -72,13 +79,19 @@ class ModelSource:
         return Path(self.location).is_absolute()
 
     @property
-    def is_gated(self) -> bool:
-        """Whether its MLPs have a gate, and so two numbers a neuron before the activation."""
-        return ACTIVATIONS[self.activation].gated
+    def family(self) -> str:
+        """Its name in messages. A HookedTransformer does not tell."""
+        family = FAMILIES.get(getattr(self.config, "model_type", ""))
+        return family.name if family else "of transformer-lens"
 
     @property
     def weight_bytes(self) -> int:
-        return torch.float32.itemsize * self.n_parameters
+        """Of our copy."""
+        return torch.float32.itemsize * (self.n_parameters + self.n_repeated)
+
+    def folder(self) -> Path:
+        """Where its files are, as far as they have been downloaded."""
+        return Path(self.location) if self.is_local else _snapshot(self.location, self.revision)
 
     def pinned(self) -> dict[str, Any]:
         """Arguments of `from_pretrained` that fix the revision and never run the model's code."""
@@ -98,7 +111,6 @@ def find_model(
     `revision`, which may also follow an @ in the name, is a branch, tag or commit of the hub; or
     for a folder, a checkpoint inside it or the hash that its weights must have.
     """
-    from huggingface_hub import hf_hub_download
     from transformers import AutoConfig
 
     with load_errors(name):
@@ -125,7 +137,7 @@ def find_model(
         else:
             label = label or _label(name, revision)
             location = _hub_name(name)
-            folder = Path(hf_hub_download(location, "config.json", revision=revision)).parent
+            folder = _snapshot(location, revision)
             revision = folder.name  # the cache names each snapshot after its commit
         refuse_unknown(json.loads((folder / "config.json").read_bytes()).get("model_type"))
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -173,6 +185,12 @@ def load_errors(name: str) -> Iterator[None]:
 
 def _label(name: str, revision: str | None) -> str:
     return f"{name}@{revision}" if revision else name
+
+
+def _snapshot(name: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(name, "config.json", revision=revision)).parent
 
 
 def _hub_name(name: str) -> str:

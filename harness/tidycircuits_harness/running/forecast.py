@@ -56,8 +56,11 @@ def _flops_per_second(device: torch.device) -> float:
 
 
 def loading_bytes(source: ModelSource, device: torch.device) -> float:
-    """The host's peak while a model loads: the plain weights, and on a CPU the processed ones."""
-    return source.weight_bytes * (2.5 if device.type == "cpu" else 1.5)
+    """The host's peak: the checkpoint, and on a CPU our copy, or else its embedding in float32."""
+    config = source.config
+    checkpoint = source.n_parameters * (getattr(config, "dtype", None) or torch.float32).itemsize
+    embedding = torch.float32.itemsize * config.vocab_size * config.hidden_size
+    return float(checkpoint + (source.weight_bytes if device.type == "cpu" else embedding))
 
 
 def require_room(plan: Plan, works: Iterable[Work], device: torch.device) -> None:

@@ -13,6 +13,7 @@ from tidycircuits_harness.jobs.descriptions import Description, describe_model, 
 from tidycircuits_harness.jobs.representation import jobs as representation
 from tidycircuits_harness.jobs.two_route import jobs as two_route
 from tidycircuits_harness.jobs.work import ResolvedStudy, Work
+from tidycircuits_harness.models.duplicates import same_revisions
 from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.study.file import Study, read_study
 from tidycircuits_harness.study.from_python import study_from
@@ -140,7 +141,8 @@ class StudyPlan(Plan):
             models = {source.label: source for source in sources}
             study.check_scopes(models, {key.draw for key in prompts.sets})
             faults = shortfalls(study.discovery, sources, prompts, store)
-            prompts = replace(prompts, notes=[*prompts.notes, *faults])
+            copies = same_revisions(member for source in sources for member in source.members)
+            prompts = replace(prompts, notes=[*prompts.notes, *faults, *copies])
             self.resolved = ResolvedStudy(study, path.parent, store, models, prompts, chunk)
             descriptions = descriptions_of(self.resolved)
         super().__init__(store, self.resolved.every_model, self._work_of_all_sections, descriptions)

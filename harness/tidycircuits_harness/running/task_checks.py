@@ -9,8 +9,10 @@ from tidycircuits_harness.jobs.circuits.shortfalls import shortfalls
 from tidycircuits_harness.models.sources import ModelSource, find_model
 from tidycircuits_harness.study.circuits import Discovery
 from tidycircuits_harness.study.file import read_study
+from tidycircuits_harness.study.from_python import as_in_a_file
+from tidycircuits_harness.study.reading import checked_sections
 from tidycircuits_harness.study.task import TaskSection
-from tidycircuits_harness.tasks.encoder import Encoder, model_encoder
+from tidycircuits_harness.tasks.encoder import Encoder, model_encoder, quoted
 from tidycircuits_harness.tasks.file_tokens import RULES, FaultyRows
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_schemas.errors import InputError, option
@@ -27,25 +29,38 @@ class _TaskToCheck(NamedTuple):
     discovery: list[Discovery]
 
 
-def check_task(path: str | Path, *, model: str | None = None, rows: int = 2) -> Iterator[str]:
+def check_task(
+    path: str | Path,
+    *,
+    model: str | None = None,
+    rows: int = 2,
+    chat: bool = False,
+    reply: str | None = None,
+) -> Iterator[str]:
     """Lines that show a task's sets, and the tokens of the first `rows` prompts of each condition.
 
     `path` is a study file, or with `model` a task file. Rows that cannot be used are listed, and
     an `InputError` follows the last line. Notes say what would keep the design from a verdict.
+    `chat` and `reply` are as in [task], and replace a study's own.
     """
     if rows < 0:
         raise InputError(f"{option('rows', rows)}: give a number from 0")
     task, folder, models, discovery = _task_to_check(Path(path), model)
+    if chat or reply:
+        given = task.model_dump(exclude_unset=True) | as_in_a_file(
+            {"chat": chat or None, "reply": reply}
+        )
+        task = checked_sections(given, TaskSection)
     try:
         prompts = study_prompts(task, folder, models)
     except FaultyRows as error:
         with suppress(InputError):  # whatever else is wrong shows once the rows are mended
             rest = study_prompts(task.model_copy(update={"drop": list(RULES)}), folder, models)
             yield "Without the rows that are listed at the end:\n"
-            yield from _show_prompts(rest, models[0], rows)
+            yield from _show_prompts(rest, models[0], rows, task.chat)
         yield from _show_faults(error)
         raise
-    yield from _show_prompts(prompts, models[0], rows)
+    yield from _show_prompts(prompts, models[0], rows, task.chat)
     for note in shortfalls(discovery, models, prompts):
         yield f"note: {note}"
     n_pairs = sum(map(len, prompts.sets.values()))
@@ -81,7 +96,7 @@ def _show_faults(error: FaultyRows) -> Iterator[str]:
         yield f"and {len(error.faults) - _MOST_FAULTS_SHOWN} more"
 
 
-def _show_prompts(prompts: Prompts, model: ModelSource, n_rows: int) -> Iterator[str]:
+def _show_prompts(prompts: Prompts, model: ModelSource, n_rows: int, chat: bool) -> Iterator[str]:
     encoder = None
     with suppress(InputError):  # ids can be shown without a tokenizer
         encoder = model_encoder(model)
@@ -95,15 +110,17 @@ def _show_prompts(prompts: Prompts, model: ModelSource, n_rows: int) -> Iterator
             yield f"  draw {draw}: {', '.join(sizes)}"
         first_rows = [row for key in keys for row in prompts.sets[key][:n_rows].to_pylist()]
         for row in first_rows[:n_rows]:
-            yield from _show_pair(row, encoder)
+            yield from _show_pair(row, encoder, chat)
         yield ""
     for note in prompts.notes:
         yield f"note: {note}"
 
 
-def _show_pair(row: dict[str, Any], encoder: Encoder | None) -> Iterator[str]:
+def _show_pair(row: dict[str, Any], encoder: Encoder | None, chat: bool) -> Iterator[str]:
     scoring = "two-way" if row["two_way"] else "top-1"
     yield f"  draw {row['draw']}, {row['split']}, prompt {row['prompt']}, scored {scoring}"
+    if chat and encoder:
+        yield f"    as chat  {quoted(encoder.text(row['clean']))}"
     parts = {
         "clean": row["clean"],
         "corrupt": row["corrupt"],

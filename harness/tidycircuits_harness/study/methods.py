@@ -126,6 +126,15 @@ def _acdc_effort(steps: StepFlops, settings: Settings) -> Effort:
     return Effort(steps.graph.n_edges() * per_edge, states=3)
 
 
+def _acdc_check(source: ModelSource, prompts: pa.Table, cell: str) -> None:
+    """Both searches are fast because the changes of a layer's heads add up."""
+    if source.architecture.norms_outputs:
+        raise InputError(
+            f"acdc and acdc-fast do not work on {source.label}, since {source.family} has a norm "
+            "after its heads; use nested, or eap-ig"
+        )
+
+
 def _acdc_fast(given: MethodInput) -> Mask:
     return acdc_fast(
         given.problem,
@@ -211,19 +220,20 @@ def _auto_circuit_check(source: ModelSource, prompts: pa.Table, cell: str) -> No
     require_installed()
     if len({len(ids) for ids in prompts["clean"].to_pylist()}) > 1:
         raise InputError(f"auto-circuit needs prompts of one length, and {cell} has several")
-    if source.graph.split or source.is_gated:
+    if source.graph.split or source.architecture.gated or source.architecture.windowed_layers:
         raise InputError("auto-circuit is run only on GPT-2 and GPT-NeoX, with joint ports")
 
 
 METHODS = {
     method.name: method
     for method in (
-        Method(name="acdc", version=1, search=_acdc, effort=_acdc_effort),
+        Method(name="acdc", version=1, search=_acdc, effort=_acdc_effort, check=_acdc_check),
         Method(
             name="acdc-fast",
             version=1,
             search=_acdc_fast,
             effort=_acdc_fast_effort,
+            check=_acdc_check,
             doubt=_acdc_fast_doubt,
         ),
         Method(

@@ -14,7 +14,7 @@ else:
     PromptSource = Annotated[Label, or_object(GivenTable)]
 
 _FILE_KEYS = {"columns", "condition_columns", "group", "most_prompts", "drop", "spaces"}
-_FILE_KEYS |= {"n_draws", "shares", "folds", "split", "twins"}
+_FILE_KEYS |= {"n_draws", "shares", "folds", "split", "twins", "chat", "reply"}
 _LSC_KEYS = {"token_counts", "standalone_counts"}
 
 
@@ -54,6 +54,8 @@ class TaskSection(Section):
     scoring: Literal["top-1", "two-way", "auto"] | None = None
     require_ability: bool = False
     bos: bool = True
+    chat: bool = False
+    reply: str | None = Field(default=None, max_length=10_000)
     seed: Seed = 0
     splits: Splits = Splits()
     token_counts: Label | None = None
@@ -97,6 +99,10 @@ class TaskSection(Section):
                 "twins makes a condition of each of its columns, so it takes one file, and no "
                 "other column for the condition or the corrupt prompt"
             )
+        if self.reply and not self.chat:
+            raise ValueError("reply is how a chat model starts its answer, so it needs chat")
+        if self.chat and not self.bos:
+            raise ValueError("with chat, the template decides on BOS, so it cannot be turned off")
         if self.builtin == "lsc" and not self.bos:
             raise ValueError("the task lsc always starts with BOS")
         return self

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from datetime import date
 from typing import Any
 
 from tidycircuits_harness.models.loading import load_tokenizer
@@ -9,6 +10,8 @@ from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_schemas.errors import InputError
 
 _MOST_TOKENS_SHOWN = 40
+# Some templates write today's date, with which a study would have other prompts tomorrow.
+_DAY_OF_CHATS = date(2024, 7, 26)
 
 
 class Encoder:
@@ -37,6 +40,20 @@ class Encoder:
         if self.bos is None:
             return prompts
         return [[self.bos, *ids] if ids and ids[0] != self.bos else ids for ids in prompts]
+
+    def in_chat(self, text: str) -> str:
+        """As a user's turn in the chat template, up to where the model's answer starts."""
+        try:
+            wrapped: str = self.tokenizer.apply_chat_template(
+                [{"role": "user", "content": text}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+                strftime_now=_DAY_OF_CHATS.strftime,
+            )
+        except Exception as error:  # a template may raise anything
+            raise InputError(f"the chat template fails on {quoted(text[:60])}: {error}") from error
+        return wrapped
 
     def answer(self, prompt: str, text: str) -> list[int]:
         """The tokens of `text` where it follows `prompt`.
@@ -71,6 +88,10 @@ class Encoder:
             for single, double in zip(singles, doubles, strict=True)
         ]
 
+    def text(self, ids: Sequence[int]) -> str:
+        decoded: str = self._backend.decode(list(ids), skip_special_tokens=False)
+        return decoded
+
     def show(self, ids: Sequence[int]) -> str:
         """Each token in quotes, so that spaces can be seen; of a long list, the two ends."""
         if len(ids) > _MOST_TOKENS_SHOWN:
@@ -80,7 +101,8 @@ class Encoder:
         return " ".join(quoted(text) for text in self.texts(ids))
 
 
-def model_encoder(model: ModelSource, *, bos: bool = True) -> Encoder:
+def model_encoder(model: ModelSource, *, bos: bool = True, chat: bool = False) -> Encoder:
+    """For a `chat`, BOS is left to the template."""
     tokenizer = load_tokenizer(model)
     if tokenizer is None and not model.location:
         raise InputError(f"text needs a tokenizer; give {model.label} one with `load(tokenizer=…)`")
@@ -88,7 +110,9 @@ def model_encoder(model: ModelSource, *, bos: bool = True) -> Encoder:
         raise InputError(f"text needs a tokenizer, and the folder {model.location} has none")
     if not tokenizer.is_fast:
         raise InputError(f"text needs a tokenizer.json, and {model.label} has none; give token ids")
-    return Encoder(tokenizer, bos=bos)
+    if chat and not tokenizer.chat_template:
+        raise InputError(f"the tokenizer of {model.label} has no chat template; leave chat out")
+    return Encoder(tokenizer, bos=bos and not chat)
 
 
 def quoted(text: str) -> str:

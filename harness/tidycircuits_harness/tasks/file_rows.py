@@ -59,7 +59,7 @@ def read_rows(
     """With a `condition`, all rows have that one."""
     file = read_task_file(path, task.columns.model_dump(exclude_none=True))
     written, notes = written_pairs(file, encoder)
-    pairs, faults = token_pairs(written, file.place, encoder, task.spaces)
+    pairs, faults = token_pairs(written, file.place, encoder, task)
     if refused := [fault for fault in faults if fault.kind not in task.drop]:
         raise FaultyRows(refused, file.place)
     dropped = {fault.row for fault in faults}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.advice import advice
 from tidycircuits_harness.tasks.encoder import Encoder, quoted
 from tidycircuits_harness.tasks.file_columns import Answers, Prompt, WrittenPair
@@ -49,11 +50,13 @@ class FaultyRows(InputError):
 
 
 def token_pairs(
-    written: list[WrittenPair], place: Locate, encoder: Callable[[], Encoder], spaces: str
+    written: list[WrittenPair], place: Locate, encoder: Callable[[], Encoder], task: TaskSection
 ) -> tuple[list[TokenPair], list[Fault]]:
     """A pair for each row, and the faults among them. Ids alone need no `encoder`."""
-    if spaces == "tidy":
+    if task.spaces == "tidy":
         written = [_tidied(row) for row in written]
+    if task.chat:
+        written = [_in_chat(row, place(i), encoder, task) for i, row in enumerate(written)]
     cleans = _prompt_ids([row.clean for row in written], encoder)
     corrupts = _prompt_ids([row.corrupt for row in written], encoder)
     pairs = []
@@ -77,7 +80,7 @@ def token_pairs(
         return list(dict.fromkeys(first_ids))
 
     for i, (row, clean, corrupt) in enumerate(zip(written, cleans, corrupts, strict=True)):
-        slip = _likely_slip(row, encoder) if spaces == "check" else None
+        slip = _likely_slip(row, encoder, task.chat) if task.spaces == "check" else None
         if slip:
             raise InputError(f"{place(i)}: {slip}. {_cure_for_spaces()}")
         if len(clean) != len(corrupt):
@@ -96,7 +99,7 @@ def _cure_for_spaces() -> str:
     )
     keep = advice(in_study='spaces = "keep"', in_compare=option("spaces", "keep"))
     return (
-        f"Correct the file, or {tidy} to strip prompts and put one space before each answer, or "
+        f"Correct the file, or {tidy} to strip prompts and space each answer as is usual, or "
         f"{keep} if it is meant"
     )
 
@@ -129,7 +132,25 @@ def _tidied(row: WrittenPair) -> WrittenPair:
     )
 
 
-def _likely_slip(row: WrittenPair, encoder: Callable[[], Encoder]) -> str | None:
+def _in_chat(
+    row: WrittenPair, place: str, encoder: Callable[[], Encoder], task: TaskSection
+) -> WrittenPair:
+    """Both twins as a user's turn. Where an answer then starts a line, `tidy` gives it no space."""
+    if not isinstance(row.clean, str) or not isinstance(row.corrupt, str):
+        raise InputError(f"{place}: a chat template takes text, and this prompt is token ids")
+    clean, corrupt = (
+        encoder().in_chat(twin) + (task.reply or "") for twin in (row.clean, row.corrupt)
+    )
+    if task.spaces == "tidy" and clean[-1].isspace():
+        right, wrong = (
+            [answer.lstrip(_SPACES) if isinstance(answer, str) else answer for answer in answers]
+            for answers in (row.right, row.wrong)
+        )
+        return WrittenPair(clean, corrupt, right, wrong)
+    return row._replace(clean=clean, corrupt=corrupt)
+
+
+def _likely_slip(row: WrittenPair, encoder: Callable[[], Encoder], chat: bool) -> str | None:
     """A space at an end, or a lack of one, that changes tokens and is seldom meant."""
     if not isinstance(row.clean, str) or not isinstance(row.corrupt, str):
         return None
@@ -141,6 +162,8 @@ def _likely_slip(row: WrittenPair, encoder: Callable[[], Encoder]) -> str | None
     for answer in answers:
         if not answer.strip(_SPACES):
             return "an answer is nothing but a space"
+        if chat and row.clean[-1] == "\n" and answer[0] == " ":
+            return f"the answer {quoted(answer)} has a leading space, though it starts the reply"
         if _lacks_leading_space(row.clean, answer, encoder()):
             slip = f"the answer {quoted(answer)} has no leading space, so it joins the last word"
             if answer.isdecimal():

@@ -91,7 +91,8 @@ def _task_prompts(
     task: TaskSection, folder: Path, models: Sequence[ModelSource], *, wants_conditions: bool
 ) -> Prompts:
     _check_shared_tokenizer(models)
-    encoder = cache(lambda: model_encoder(models[0], bos=task.bos))  # ids alone need none
+    # Ids alone need none.
+    encoder = cache(lambda: model_encoder(models[0], bos=task.bos, chat=task.chat))
     if task.prompts:
         made = file_rows(task, folder, encoder, wants_conditions=wants_conditions)
     else:

@@ -33,6 +33,7 @@ from tidycircuits_schemas.tables.checks import check_rows
 
 _FEW_TEST_PROMPTS = 50
 _RECORDED_KEYS = {"spaces", "bos", "columns", "group", "most_prompts", "split", "twins"}
+_RECORDED_KEYS |= {"chat", "reply"}
 
 
 class _Design(NamedTuple):

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tidycircuits_harness.engine.model import Model, fold
+from tidycircuits_harness.engine.folding import fold
+from tidycircuits_harness.engine.model import Architecture, Model
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.kinds.abstractions import Ints
@@ -57,9 +58,8 @@ class Mini(nn.Module):
             for name, tensor in _block_weights(block.state_dict()).items():
                 weights[f"blocks.{i}.{name}"] = tensor
         graph = Graph(N_BLOCKS, _HEADS, parallel=False)
-        return fold(
-            weights, graph, inv_freq=None, eps=self.norm.eps, activation="relu", device=device
-        )
+        architecture = Architecture("relu", self.norm.eps)
+        return fold(weights, graph, architecture, inv_freq=None, device=device)
 
 
 def _block_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """Hard interchange patches in a transformer, recomputing only what a patch can reach."""
 
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,8 +23,9 @@ from tidycircuits_schemas.kinds.abstractions import Ints
 
 _NUMBERS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}  # in the streams of one chunk of passes
 _LOGITS_AT_ONCE = 2**24
-# A layer's tensors that write to the stream, and the axis along which the engine has them centred.
-_WRITES = {"w_o": -1, "b_o": -1, "w_out": 0, "b_out": -1}
+# A layer's linear maps. Of those that write to the stream, the axis along which they are centred.
+_MAPS = {"w_qkv": None, "b_qkv": None, "w_o": -1, "b_o": -1}
+_MAPS |= {"w_in": None, "b_in": None, "w_out": 0, "b_out": -1}
 
 
 class Transformer:
@@ -127,7 +128,7 @@ class Transformer:
 
 
 def unwired(model: Model, seed: int) -> Model:
-    """The same shapes, with every tensor redrawn as normal noise of its own deviation."""
+    """The same shapes, with every linear map redrawn as normal noise of its own deviation."""
     generator = torch.Generator().manual_seed(seed)
 
     def noise(like: Tensor, centred_along: int | None = None) -> Tensor:
@@ -135,8 +136,8 @@ def unwired(model: Model, seed: int) -> Model:
         return drawn if centred_along is None else drawn - drawn.mean(centred_along, keepdim=True)
 
     def redrawn(layer: Layer) -> Layer:
-        names = [field.name for field in fields(Layer)]
-        return Layer(**{name: noise(getattr(layer, name), _WRITES.get(name)) for name in names})
+        maps = {name: noise(getattr(layer, name), axis) for name, axis in _MAPS.items()}
+        return replace(layer, **maps)
 
     layers = tuple(map(redrawn, model.layers))
     return replace(

@@ -15,9 +15,9 @@ _SHARE_A_PREPARATION = 5  # evaluations, about
 
 
 def flops_per_token(source: ModelSource) -> int:
-    """Two for each weight of the layers: four matrices in attention, and two in the MLP."""
+    """Two for each weight of the layers: four matrices in attention, and the MLP's two or three."""
     d: int = source.config.hidden_size
-    return 2 * source.graph.n_layers * d * (4 * d + 2 * source.d_mlp)
+    return 2 * source.graph.n_layers * d * (4 * d + (2 + source.architecture.gated) * source.d_mlp)
 
 
 class CostModel:
@@ -33,9 +33,12 @@ class CostModel:
         longest = max(map(len, clean))
 
         per_position = n * flops_per_token(source)
+        # Under a norm on a whole layer's queries and keys, each head computes them all.
+        is_shared = source.architecture.qk_norm == "layer"
+        of_norms = 4 * n * graph.n_layers * graph.n_heads * d * d if is_shared else 0
         self._steps = StepFlops(
             graph,
-            patched_pass=per_position * patched,
+            patched_pass=(per_position + of_norms) * patched,
             unembedding=2 * n * d * config.vocab_size,
             flip=2 * n * patched * d * d / graph.n_heads,
             edge_sums=2 * n * patched * d * graph.n_edges(),

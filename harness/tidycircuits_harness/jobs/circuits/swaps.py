@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from tidycircuits_harness.engine.ablation import final_stream
 from tidycircuits_harness.engine.batch import Batch
 from tidycircuits_harness.engine.forward import normalise
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.engine.objectives import OBJECTIVES
 from tidycircuits_harness.engine.outcomes import measure_outcomes
-from tidycircuits_harness.engine.patching import circuit_final
 from tidycircuits_harness.jobs.circuits.choices import ChosenSize
 from tidycircuits_harness.jobs.circuits.cost import CostModel
 from tidycircuits_harness.jobs.circuits.per_prompt import (
@@ -206,7 +206,7 @@ def _means(
         whole = torch.cat([batch.model_final for batch in prepared])
         rise = difference(model, *targets(prompts)).rise_from(normalise(model, whole))
         for keep in masks:
-            final = torch.cat([circuit_final(model, batch, keep) for batch in prepared])
+            final = torch.cat([final_stream(model, batch, keep) for batch in prepared])
             means.append(means[0] + float(rise(normalise(model, final)).double().mean()))
     return means
 

@@ -89,7 +89,7 @@ def activation_work(
 def _size(prompt_pass: PromptPass, places: Sequence[Place]) -> float:
     """In bytes."""
     scope = prompt_pass.scope
-    pre = scope.source.d_mlp * (2 if scope.source.is_gated else 1)
+    pre = scope.source.d_mlp * (2 if scope.source.architecture.gated else 1)
     per_prompt = sum(pre if place.site == "mlp_pre" else scope.width for place in places)
     return 4 * len(prompt_pass.rows) * per_prompt
 

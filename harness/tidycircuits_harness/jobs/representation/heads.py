@@ -10,7 +10,7 @@ import torch
 
 from tidycircuits_harness.engine.answers import answer_ids, contrast
 from tidycircuits_harness.engine.batch import padded
-from tidycircuits_harness.engine.forward import ALL, inverse_scale, project
+from tidycircuits_harness.engine.forward import ALL, inverse_scale, project, sum_of_heads
 from tidycircuits_harness.jobs.circuits.rows import whole_model
 from tidycircuits_harness.jobs.representation.activations import PromptPass
 from tidycircuits_harness.jobs.representation.columns import Choice, rows_of
@@ -101,7 +101,7 @@ def _attention(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]
 
 
 def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Table]:
-    """The parts sum to the logit, but for the unembedding's own bias."""
+    """The parts sum to the logit before any cap, but for the unembedding's own bias."""
     model = watched.model
     choice = Choice.of(rows)
     answer = answer_ids(model, choice.right).mean_row(model.w_u)
@@ -111,8 +111,12 @@ def _attribution(watched: Watched, key: Row, rows: pa.Table) -> Iterator[pa.Tabl
     writers = [(-1, "embedding", None, watched.trace.embedded[-1])]
     for i, layer in enumerate(model.layers):
         heads = watched.heads(i)[:, -1]
-        writers += [(i, "attention", h, output) for h, output in enumerate(heads @ layer.w_o)]
-        writers += [(i, "attention", None, layer.b_o), (i, "mlp", None, watched.mlp(i)[-1])]
+        outputs, bias = heads @ layer.w_o, layer.b_o
+        if layer.attention_gain is not None:  # the norm's factor is held as it is in this pass
+            factor = inverse_scale(model, sum_of_heads(layer, heads)) * layer.attention_gain
+            outputs, bias = outputs * factor, bias * factor
+        writers += [(i, "attention", h, output) for h, output in enumerate(outputs)]
+        writers += [(i, "attention", None, bias), (i, "mlp", None, watched.mlp(i)[-1])]
     no_rival = rows["wrong"].is_null().to_numpy(zero_copy_only=False)
     for i, component, head, output in writers:
         logit, difference = (directions * output).sum(-1)
@@ -131,7 +135,8 @@ def _copying(scope: ModelScope, tokens: list[int], session: Session) -> pa.Table
     parts = []
     for i, layer in enumerate(model.layers):
         values = project(model, layer, ALL, model.embed[tokens][None, None])[:, 0].chunk(3, -1)[2]
-        for head, logits in enumerate(values @ (layer.w_o @ model.w_u[tokens].T)):
+        w_o = layer.w_o if layer.attention_gain is None else layer.w_o * layer.attention_gain
+        for head, logits in enumerate(values @ (w_o @ model.w_u[tokens].T)):
             of_itself = logits.diagonal()
             beaten = (of_itself[:, None] - logits).sign().sum(1) / (len(tokens) - 1)
             parts.append(

@@ -14,13 +14,13 @@ from tidycircuits_harness.engine.forward import (
     BlockSite,
     Context,
     Trace,
+    attention_output,
     attention_pattern,
     block,
     context_after,
     preactivation,
     project,
     split_ports,
-    sum_of_heads,
     trace,
 )
 from tidycircuits_harness.engine.model import Model
@@ -63,7 +63,7 @@ class Watched:
     def last_pattern(self, layer: int) -> Tensor:
         """Where each head looks from the last position, [H, B, P + T]."""
         qkv = project(self.model, self.model.layers[layer], ALL, self.trace.inputs[2 * layer])
-        q, k, _ = split_ports(qkv, self.context)
+        q, k, _ = split_ports(qkv, self.context, layer)
         return attention_pattern(q[:, :, -1:], k, self.context, layer, ALL)[:, :, 0]
 
     def value(self, place: Place) -> Tensor:
@@ -75,7 +75,7 @@ class Watched:
 def _read_attention(watched: Watched, place: Place, at: Index) -> Tensor:
     layer = watched.model.layers[place.layer]
     positions, prompts = at
-    return sum_of_heads(layer, watched.heads(place.layer)[:, positions, prompts]) + layer.b_o
+    return attention_output(watched.model, layer, watched.heads(place.layer)[:, positions, prompts])
 
 
 def _read_preactivation(watched: Watched, place: Place, at: Index) -> Tensor:
@@ -119,23 +119,16 @@ def watch_inside(model: Model, batch: Batch, keep: Mask) -> Watched:
     """
     graph = model.graph
     corrupt = batch.corrupt
-    tapes = list(walk(model, batch, keep))
+    circuit, tapes = walk(model, batch, keep)
     inside = Trace(
         batch.clean.embedded, [tape.inputs for tape in tapes], [tape.outputs for tape in tapes]
     )
-    changes = [(inside.embedded - corrupt.embedded)[None]]  # of the sources, each [n, T, B, d]
     residuals = []
-    for i, layer in enumerate(model.layers):
-        changes.append((inside.outputs[2 * i] - corrupt.outputs[2 * i]) @ layer.w_o[:, None])
-        changes.append(inside.outputs[2 * i + 1] - corrupt.outputs[2 * i + 1])
+    for i in range(graph.n_layers):
         n_sources = graph.index[f"m{i}"] + 1
         first_later_row = graph.rows(graph.nodes[n_sources]).start
         still_read = corrupt.embedded.new_tensor(keep[first_later_row:, :n_sources].any(0))
-        sizes = [len(change) for change in changes]
-        stream = corrupt.inputs[2 * i + 2][0]
-        for is_read, change in zip(still_read.split(sizes), changes, strict=True):
-            stream = stream + torch.tensordot(is_read, change, dims=1)
-        residuals.append(stream)
+        residuals.append(circuit.with_changes(corrupt.inputs[2 * i + 2][0], still_read[None])[0])
     return Watched(model, batch.context, inside, residuals)
 
 
@@ -166,9 +159,6 @@ def overwrite(base: Watched, place: Place, change: Callable[[Tensor], Tensor]) -
     def edit(site: BlockSite, value: Tensor) -> Tensor:
         if site != place.site:
             return value
-        if site == "attention":  # its vectors include the bias, which the block adds afterwards
-            bias = model.layers[place.layer].b_o
-            return value.index_put(at, change(value[at] + bias) - bias)
         return value.index_put(at, change(value[at]))
 
     if place.site == "residual":
