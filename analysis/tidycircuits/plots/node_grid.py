@@ -1,6 +1,7 @@
 """Large circuits by node: how many edges each head and MLP has, on the grid of layers."""
 
 import math
+from typing import Any
 
 import plotnine as p9
 import polars as pl
@@ -32,7 +33,8 @@ def node_grid(edges: pl.DataFrame, different: pl.DataFrame) -> p9.ggplot:
     n_columns = edges["whose"].n_unique()
     panels: p9.facet_grid | p9.facet_wrap
     if n_groups > 1:
-        panels = p9.facet_grid("group", "whose", scales="free_y", labeller=_on_lines)
+        labeller: Any = _on_lines  # plotnine's annotation leaves out the functions that it takes
+        panels = p9.facet_grid("group", "whose", scales="free_y", labeller=labeller)
         n_rows = n_groups
     else:
         n_rows = math.ceil(n_columns / _MOST_COLUMNS)

@@ -1,6 +1,7 @@
 """Text into the token ids that a model gets, and back into words."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import Any
@@ -11,6 +12,7 @@ from tidycircuits_schemas.errors import InputError
 
 _MOST_TOKENS_SHOWN = 40
 # Some templates write today's date, with which a study would have other prompts tomorrow.
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(?P<format>.*?)\1\s*\)""")
 _DAY_OF_CHATS = date(2024, 7, 26)
 
 
@@ -44,15 +46,18 @@ class Encoder:
     def in_chat(self, text: str) -> str:
         """As a user's turn in the chat template, up to where the model's answer starts."""
         try:
+            template = _TODAY.sub(_fixed_day, self.tokenizer.get_chat_template())
             wrapped: str = self.tokenizer.apply_chat_template(
                 [{"role": "user", "content": text}],
+                chat_template=template,
                 tokenize=False,
                 add_generation_prompt=True,
                 enable_thinking=False,
-                strftime_now=_DAY_OF_CHATS.strftime,
             )
         except Exception as error:  # a template may raise anything
             raise InputError(f"the chat template fails on {quoted(text[:60])}: {error}") from error
+        if text.strip() not in wrapped:
+            raise InputError(f"the chat template leaves out the prompt {quoted(text[:60])}")
         return wrapped
 
     def answer(self, prompt: str, text: str) -> list[int]:
@@ -113,6 +118,10 @@ def model_encoder(model: ModelSource, *, bos: bool = True, chat: bool = False) -
     if chat and not tokenizer.chat_template:
         raise InputError(f"the tokenizer of {model.label} has no chat template; leave chat out")
     return Encoder(tokenizer, bos=bos and not chat)
+
+
+def _fixed_day(call: re.Match[str]) -> str:
+    return json.dumps(_DAY_OF_CHATS.strftime(call["format"]))
 
 
 def quoted(text: str) -> str:

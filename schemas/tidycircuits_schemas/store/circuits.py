@@ -11,9 +11,8 @@ from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, Table
 
 Row = dict[str, Any]
 
-OF_NODES = (
-    "nodes"  # starts the `selection` of a circuit of nodes, and so keeps it apart from others
-)
+# It starts the `selection` of a circuit of nodes, and so keeps it apart from others.
+OF_NODES = "nodes"
 
 
 def circuit_row(identity: Mapping[str, Any], n_edges: int | None = None) -> Row:
