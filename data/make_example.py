@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tidycircuits_schemas.store.disk import DiskStore, trimmed
+from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import claims_of, entry_name, without_entries
-from tidycircuits_schemas.store.jobs import Job, Recipe
+from tidycircuits_schemas.store.jobs import JOINED, Job, Recipe
+from tidycircuits_schemas.store.trimming import trimmed
 from tidycircuits_schemas.tables import TABLES
 
 Tables = dict[str, pa.Table]
@@ -115,7 +116,9 @@ def make_example(path: Path, target: Path, *, thin: bool = False) -> None:
         if tables:
             inputs = dict(pair for job in jobs for pair in job.recipe.inputs.items() & held.items())
             settings = shared([job.recipe.settings for job in jobs])
-            provenance = shared([job.provenance for job in jobs]) | {"merged_jobs": len(jobs)}
+            settings.pop(JOINED, None)
+            n_jobs = sum(job.recipe.n_jobs for job in jobs)
+            provenance = shared([job.provenance for job in jobs]) | {"merged_jobs": n_jobs}
             provenance["seconds"] = round(sum(j.provenance.get("seconds", 0) for j in jobs), 2)
             provenance |= {"left_out": _LEFT_OUT} if thin else {}
             recipe = Recipe(jobs[0].recipe.kind, settings, dict(sorted(inputs.items())))

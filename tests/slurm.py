@@ -58,6 +58,7 @@ SlurmctldLogFile={root}/slurmctld.log
 SlurmdLogFile={root}/slurmd.log
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2
 PartitionName=main Nodes=localhost Default=YES State=UP
+PartitionName=other Nodes=localhost State=UP
 """)
         env = os.environ | {"SLURM_CONF": str(root / "slurm.conf"), "PATH": PATH}
 

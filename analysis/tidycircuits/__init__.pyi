@@ -5,8 +5,10 @@ from .io.exporting import export_table as export_table
 from .io.exporting import write_table as write_table
 from .io.importing.importer import import_files as import_files
 from .io.maintenance import copy_store as copy_store
-from .io.maintenance import remove_import as remove_import
 from .io.maintenance import validate as validate
+from .io.merging import merge_stores as merge_stores
+from .io.removing import remove_import as remove_import
+from .io.removing import remove_part as remove_part
 from .io.status import status as status
 from .io.submission import export_mib as export_mib
 from .opening import InputError as InputError

@@ -8,6 +8,7 @@ import polars as pl
 
 from tidycircuits.core.activations import activation_jobs, collected, scan_activations
 from tidycircuits.core.design import average_outcomes
+from tidycircuits.core.scored import ScoredCircuits, stored_scores
 from tidycircuits.core.shapes import shapes
 from tidycircuits_data import examples
 from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
@@ -20,6 +21,15 @@ from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, METRICS, table_named
 def as_store(store: StoreLike) -> "StoreTables":
     """An open store as it is, with the tables that it has read. Anything else is opened."""
     return store if isinstance(store, StoreTables) else StoreTables(store)
+
+
+def disk_of(store: "StoreTables") -> DiskStore:
+    """What lies under an open store, which is no part of its public interface."""
+    return store._disk
+
+
+def scored_circuits(store: "StoreTables") -> ScoredCircuits:
+    return store._scored
 
 
 def locate(store: StoreLike) -> Path:
@@ -190,6 +200,10 @@ class StoreTables:
     def _stored_circuits(self) -> pl.DataFrame:
         """Nearly every job repeats some of these, and most tables are joined to them."""
         return self._read("circuits")
+
+    @cached_property
+    def _scored(self) -> ScoredCircuits:
+        return stored_scores(self._disk)
 
     def _n_prompts(self, circuit_id: str) -> int | None:
         of_edges = self._disk.owner(entry_name("edges", circuit_id))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tidycircuits_cli.printing import print_written
 from tidycircuits_cli.registry import PAIRS, Commands, replace_flag
-from tidycircuits_schemas.errors import InputError, first_few
+from tidycircuits_schemas.errors import InputError, counted, first_few
 
 _SELECTIONS = (
     "magnitude (default), signed (highest first), negated (lowest first) or greedy (by magnitude, "
@@ -32,12 +32,32 @@ def import_(store: Path, files: list[Path], **options: Any) -> None:
         print(f"Nothing new: {store} is unchanged")
 
 
-def remove(store: Path, name: str, **options: Any) -> None:
-    """take an import back; `status` lists their names"""
+def remove(store: Path, name: str | None = None, with_derived: bool = False, **part: Any) -> None:
+    """drop a condition, draw, model or method, or take an import back"""
+    import tidycircuits as tc
+    from tidycircuits_schemas.tables.checks import describe
+
+    where = dict(part.pop("where", []))
+    if name is None:
+        tc.remove_part(store, **part, where=where)
+        print(f"Removed {describe(part | where)} from {store}, and all that was computed from it")
+        return
+    if part or where:
+        raise InputError("an import is removed whole; give its name or the flags, and not both")
+    tc.remove_import(store, name, with_derived=with_derived)
+    print(f"Removed {name} from {store}")
+
+
+def merge(store: Path, others: list[Path]) -> None:
+    """add other stores' jobs to a store, keeping one version of each result"""
     import tidycircuits as tc
 
-    tc.remove_import(store, name, **options)
-    print(f"Removed {name} from {store}")
+    counts = tc.merge_stores(store, others)
+    for other, added, held, left_out in counts.rows():
+        print(f"{other}: {counted(added, 'job')} added, {held} held already, {left_out} left out")
+    if counts["left_out"].sum():
+        print("Those left out differ from a version that was kept, or rest on one that does.")
+    print(f"Next: run `tidycircuits extract` on {store}, for whatever its study still lacks")
 
 
 def export(
@@ -73,9 +93,16 @@ def add(commands: Commands) -> None:
     example = "runs/mine circuits --model gpt2 --pattern '{condition}/{draw}.json' --top-k 500"
     commands.add(import_, example, flags=_import_flags)
 
-    sub = commands.add(remove, "runs/mine import-0123456789abcdef")
-    sub.add_argument("name", metavar="IMPORT", help="as `status` lists it")
+    sub = commands.add(remove, "runs/mine --condition rare")
+    sub.add_argument("name", metavar="IMPORT", nargs="?", help="as `status` lists it")
     sub.add_argument("--with-derived", action="store_true", help="also what was computed from it")
+    part = sub.add_argument_group("or else what has all of these, and all computed from it")
+    for name in ("model", "method", "condition", "draw"):
+        part.add_argument(f"--{name}")
+    part.add_argument("--where", **PAIRS, metavar="COLUMN=VALUE", help="as in size=200")
+
+    sub = commands.add(merge, "runs/all runs/shard-1 runs/shard-2")
+    sub.add_argument("others", metavar="OTHER", nargs="+", type=Path, help="a store to add")
 
     example = "runs/demo edges -o 'circuits/{condition}/{draw}.json'"
     commands.add(export, example, flags=_export_flags)

@@ -17,12 +17,13 @@ from tidycircuits_harness.models.sources import ModelSource
 from tidycircuits_harness.running.bundles import Bundle, Stages
 from tidycircuits_harness.running.devices import device_names, launch_on
 from tidycircuits_harness.running.forecast import forecast, require_room
+from tidycircuits_harness.running.leftovers import leftovers_in_words
 from tidycircuits_harness.running.local import do_in_stages, do_in_turn, progress_printer, warn
 from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
-from tidycircuits_harness.running.slurm import Cluster
+from tidycircuits_harness.running.slurm import Cluster, check_device
 from tidycircuits_harness.study.from_python import as_in_a_file
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike, store_folder
 from tidycircuits_schemas.store.ledger import Ledger, Undone
@@ -57,8 +58,9 @@ def extract(
     commas between, or `all`. `chunk` is the most prompts computed at once (default: what fits).
     `shard`, such as "2/8", does a share of the work, and `slurm` has a cluster do it. Where the
     store holds the same keys with other settings, the study is refused unless `replace`, which
-    removes them and all derived from them. Bad input raises `InputError` before the store is
-    touched.
+    removes them and all derived from them, and any condition or draw that the task's file no longer
+    gives. Whatever else the store holds beyond the study is named. Bad input raises `InputError`
+    before the store is touched.
     """
     say = progress_printer(progress)
     given = _path_or_dict(study)
@@ -73,26 +75,28 @@ def extract(
     def bundle() -> Bundle:
         return Bundle(_to_send(given), str(disk.path.resolve()), [], device, chunk, progress)
 
+    ahead = _ahead(plan, share, replace)
     stages = None
     if slurm:
         resources = plan.resolved.study.slurm
+        check_device(device, resources, warn)
         cluster = Cluster(resources, disk, say)
         cluster.wait_for_earlier_tasks()
         stages = Stages(plan, bundle(), cluster.launch, resources.tasks, resources.attempts, say)
     elif len(devices) > 1:
         for name in devices:
-            require_room(plan, _ahead(plan, share), torch.device(name))
+            require_room(plan, ahead, torch.device(name))
         launch = partial(launch_on, devices)
         stages = Stages(plan, bundle(), launch, len(devices), _ATTEMPTS_ON_DEVICES, say)
     else:
-        require_room(plan, _ahead(plan, share), session.device)
-        _load_each_model(plan, session, share)
+        require_room(plan, ahead, session.device)
+        _load_each_model(plan, session, ahead)
 
     n_kept = plan.prepare_store(may_replace=replace)
     # Folds make hundreds of short jobs, which need no line each.
     do_here = partial(do_in_stages, said=set()) if plan.resolved.has_folds else do_in_turn
     _work_off(plan, share, partial(do_here, plan, session, bars=progress), stages)
-    n_written = len(disk.jobs) - n_kept
+    n_written = disk.n_jobs - n_kept
     _conclude(plan, n_written, share, say)
     return n_written
 
@@ -115,7 +119,7 @@ def dry_run(
     share = Shard.parse(shard or "1/1")
     first_device = torch.device(device_names(device)[0])
     plan = _checked_plan(given, DiskStore(store_folder(store), create=True), chunk, replace)
-    plan.store.forget(plan.stale())
+    plan.store.forget(plan.stale(replace))
     missing = [work for work in share.share(plan.work) if not plan.is_done(work)]
     return forecast(plan, missing, first_device)
 
@@ -149,18 +153,21 @@ def _checked_plan(
     for note in plan.resolved.prompts.notes:
         warn(note)
     plan.refuse_clashes(may_replace=replace)
+    for conflict in plan.conflicts():
+        fate = "It goes" if replace else f"{option('replace', True)} removes it"
+        warn(f"{store.path} holds {conflict.what}. {fate}, with all that was computed from it")
     return plan
 
 
-def _ahead(plan: StudyPlan, share: Shard) -> list[Work]:
+def _ahead(plan: StudyPlan, share: Shard, replace: bool) -> list[Work]:
     """The work that may have to be done, once the stale data are removed."""
-    stale = plan.stale()
+    stale = plan.stale(replace)
     return [work for work in share.share(plan.work) if stale or not plan.is_done(work)]
 
 
-def _load_each_model(plan: StudyPlan, session: Session, share: Shard) -> None:
+def _load_each_model(plan: StudyPlan, session: Session, ahead: list[Work]) -> None:
     """A model that cannot be loaded must stop the study at its start. The first stays loaded."""
-    busy = {work.model for work in _ahead(plan, share)}
+    busy = {work.model for work in ahead}
     for model, source in reversed(list(plan.models.items())):
         if model in busy and not source.needs and not source.checkpoints:
             session.model(source)
@@ -236,3 +243,5 @@ def _conclude(plan: StudyPlan, n_written: int, share: Shard, say: Callable[[str]
         say(f"{n_written} jobs written to {store}")
     else:
         say(f"Nothing to do: {store} has all the jobs")
+    if not missing and (leftovers := leftovers_in_words(plan)):
+        warn(leftovers)

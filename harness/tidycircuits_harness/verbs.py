@@ -40,7 +40,8 @@ from tidycircuits_harness.tasks.prompts import study_prompts
 from tidycircuits_schemas.errors import InputError, option, suggest
 from tidycircuits_schemas.reading.given import is_table
 from tidycircuits_schemas.store.circuits import Row, circuit_row, circuits_table, flatten
-from tidycircuits_schemas.store.disk import DiskStore, import_recipe
+from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.trimming import import_recipe
 from tidycircuits_schemas.tables import (
     ABLATIONS,
     EDGES,

@@ -1,11 +1,13 @@
 """However a study is run, it gives the same tables."""
 
+import os
 import re
 import shutil
 import subprocess
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +21,9 @@ from tidycircuits_harness import extract
 from tidycircuits_harness.jobs.circuits import searches
 from tidycircuits_harness.running.plan import StudyPlan
 from tidycircuits_harness.running.shards import Shard
+from tidycircuits_harness.running.slurm import Cluster
 from tidycircuits_harness.study import methods
+from tidycircuits_harness.study.file import Slurm
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 from toy_studies import assert_same_tables, toy_study
@@ -128,15 +132,18 @@ def cluster(lacking):
         yield
 
 
-def test_slurm_gives_the_whole_study_although_a_task_is_killed(whole, cluster, cli, tmp_path):
+def test_slurm_gives_the_whole_study_although_a_task_is_killed(
+    whole, cluster, cli, tmp_path, monkeypatch
+):
+    """The user's defaults would have squeue list another partition, and so nothing."""
+    listing = partial(subprocess.check_output, text=True, env=dict(os.environ))
+    monkeypatch.setenv("SQUEUE_PARTITION", "other")
     store, killed, seen = tmp_path / "a store; $(false)", [], []
 
     def kill_the_first_task():
         deadline = time.monotonic() + 120
         while not killed and time.monotonic() < deadline:
-            killed.extend(
-                subprocess.check_output(["squeue", "-h", "-tR", "-o%i"], text=True).split()
-            )
+            killed.extend(listing(["squeue", "-h", "-tR", "-o%i"]).split())
             time.sleep(0.1)
         time.sleep(1)
         seen.append(tc.status(tc.open(store)))
@@ -147,6 +154,7 @@ def test_slurm_gives_the_whole_study_although_a_task_is_killed(whole, cluster, c
     killer.join()
 
     assert killed
+    assert progress.count("A task was killed") == 1
     log = re.search(r"A task was killed .* undone; see (.*)\. Attempt 2 of 3 follows", progress)[1]
     assert "completed successfully" not in (Path(log).read_text() if Path(log).exists() else "")
     assert "sent out: Slurm array" in seen[0]
@@ -193,3 +201,49 @@ def test_bad_resources_get_a_message(write_study, cluster, cli, tmp_path, settin
     study = write_study(more=f"[slurm]\n{setting}")
 
     assert message in cli("extract", study, "--store", tmp_path / "store", "--slurm", status=2).err
+
+
+@pytest.fixture
+def queue(tmp_path, monkeypatch):
+    """A `Cluster` whose squeue gives these answers in turn, and only if asked for all tasks."""
+    answers = []
+
+    def squeue(command, **_):
+        answer = answers.pop(0) if {"--all", "--states=all"} <= set(command) else ""
+        return SimpleNamespace(returncode=answer is None, stdout=answer or "", stderr="no answer")
+
+    monkeypatch.setattr(shutil, "which", lambda name: name)
+    monkeypatch.setattr(subprocess, "run", squeue)
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    return Cluster(Slurm(), DiskStore(tmp_path, create=True), print), answers
+
+
+def test_neither_silence_nor_a_failure_of_squeue_is_taken_for_the_end(queue):
+    cluster, answers = queue
+    answers += ["6 FAILED\n", "7 PENDING\n", "", None, "7 RUNNING\n7 COMPLETED\n", ""]
+    answers += ["7 COMPLETING\n", "7 TIMEOUT\n7 COMPLETED\n", "not asked for"]
+
+    cluster._wait("7")
+
+    assert answers == ["not asked for"]
+
+
+@pytest.mark.parametrize(("answer", "cause"), [("", "does not list array 7"), (None, "no answer")])
+def test_tasks_that_cannot_be_seen_are_not_submitted_again(queue, answer, cause):
+    cluster, answers = queue
+    answers += [answer] * 100
+
+    with pytest.raises(InputError, match=cause):
+        cluster._wait("7")
+
+
+@pytest.mark.parametrize(
+    ("device", "cause"), [("gpu", "choose cpu"), ("all", "choose cpu"), ("cuda:1", "has one GPU")]
+)
+def test_a_device_is_checked_before_the_queue(write_study, cli, tmp_path, device, cause):
+    study, store = write_study(more="[slurm]\ngpus = 1"), tmp_path / "store"
+
+    error = cli("extract", study, "--store", store, "--slurm", "--device", device, status=2).err
+
+    assert cause in error
+    assert not store.exists()

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import SoftFileLock
 
 import tidycircuits as tc
 from tidycircuits_schemas.store.disk import DiskStore
@@ -48,11 +49,15 @@ def store(tmp_path):
     return disk.path
 
 
-def test_a_kill_at_any_point_leaves_all_of_the_old_or_all_of_the_new(store, tmp_path):
-    subprocess.run([sys.executable, WRITERS, "kill", tmp_path], check=True)
+@pytest.mark.parametrize("writer", ["kill", "kill-import"])
+def test_a_kill_at_any_point_leaves_all_of_the_old_or_all_of_the_new(store, tmp_path, writer):
+    (tmp_path / "new.csv").write_text(f"{HEADER}toy,a,1,input,m7\n")
+    subprocess.run([sys.executable, WRITERS, writer, tmp_path], check=True, timeout=300)
 
     copies = list(tmp_path.glob("killed-*"))
     states = [state(copy) for copy in copies]
+    in_the_commit = {state(copy)[1] for copy in copies if (copy / "pending.json").exists()}
+    assert in_the_commit == {BEFORE[1], AFTER[1]}
     assert states.count(BEFORE) > 5
     assert states.count(AFTER) > 5
     assert states.count(BEFORE) + states.count(AFTER) == len(copies)
@@ -71,6 +76,24 @@ def test_of_writers_at_once_all_succeed_but_those_that_disagree(tmp_path):
     assert sorted(statuses) == ["0", "2", "2", "2", "2", "2"]
     own = [(f"own-{i}", "m0") for i in range(6)]
     assert state(tmp_path / "store")[0] == [*own, ("shared", f"m{statuses.index('0')}")]
+
+
+def test_a_lock_that_outlives_its_writer_is_named(store, cli, monkeypatch):
+    """A file system without `flock` gets a lock that is only a file."""
+    monkeypatch.setattr("filelock.FileLock", SoftFileLock)
+    monkeypatch.setattr("tidycircuits_schemas.store.folder._LOCK_SECONDS", 0.2)
+    (store / ".lock").write_text("4242\nanother-node\n")
+    file = edges_file(store.parent, "toy,a,1,input,m7\n")
+
+    assert (
+        f"{store / '.lock'} has been locked"
+        in cli("import", store, file, "--replace", status=2).err
+    )
+
+    assert state(store) == BEFORE
+    (store / ".lock").unlink()
+    cli("import", store, file, "--replace")
+    assert state(store) == AFTER
 
 
 def test_a_second_removal_of_the_same_entries_is_no_error(store):

@@ -13,8 +13,11 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
+from tidycircuits.core.shapes import every_edge
+from tidycircuits_schemas.graph import known_graph
 from tidycircuits_schemas.store import json_lists
 from tidycircuits_schemas.store.circuits import circuit_row
 from tidycircuits_schemas.store.entries import claims_of
@@ -60,8 +63,51 @@ def test_a_newer_format_is_refused_by_name(make_store):
     store = make_store("store")
     (store / "tidycircuits.json").write_text('{"format": 7}')
 
-    with pytest.raises(tc.InputError, match="format 7, and this release reads up to format 1"):
+    with pytest.raises(tc.InputError, match="format 7, and this release reads up to format 2"):
         tc.open(store)
+
+
+def test_a_store_has_format_1_until_a_job_has_many_entries(tmp_path):
+    store = shutil.copytree(FORMAT_1, tmp_path / "store")
+    values = np.random.default_rng(0).random(2000)
+    rows = pl.DataFrame({"draw": np.arange(2000) // 50, "value": values, "metric": "accuracy"})
+    rows = rows.with_columns(test_condition=pl.format("t{}", pl.int_range(2000) % 50))
+    tc.import_files(store, rows.head(10), model="m", condition="few")
+    assert "format 1," in tc.status(store)
+
+    tc.import_files(store, rows, model="m", condition="many")
+
+    (claims,) = store.glob("jobs/*/claims.json.gz")
+    assert "format 2," in tc.status(store)
+    assert claims.stat().st_size + claims.with_name("job.json").stat().st_size < 20 * len(rows)
+    assert sorted(tc.open(store).metrics.filter(condition="many")["value"]) == sorted(values)
+    assert tc.validate(store) == []
+    claims.write_bytes(claims.read_bytes()[:-20])
+    assert tc.validate(store)[0].startswith(f"{claims} is missing or damaged")
+
+
+def test_a_long_table_of_scores_is_read_and_checked_a_circuit_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("tidycircuits_schemas.store.jobs._ROWS_PER_GROUP", 500)
+    edges = every_edge(known_graph("pythia-70m"), split=False).select("src", "dst")
+    cells = pl.DataFrame({"condition": list("aabb"), "draw": [1, 2, 1, 2]})
+    scores = cells.join(edges, how="cross").with_columns(model=pl.lit("pythia-70m"))
+    scores = scores.with_columns(score=np.random.default_rng(0).normal(size=len(scores)))
+    tc.import_files(store := tmp_path / "store", scores, scores_only=True)
+
+    for name, verb in {
+        "score-correlation": tc.score_correlation,
+        "overlap-by-size": tc.overlap_by_size,
+        "node-ranks": tc.rank_nodes,
+        "circuit": tc.pooled_circuit,
+    }.items():
+        assert_frame_equal(tc.analyze(store, name), verb(tc.open(store).scores))
+    by_source = tc.analyze(store, "score-correlation", by="src").filter(src="m0", term="gap")
+    of_one = tc.score_correlation(scores.filter(src="m0")).filter(term="gap")
+    assert by_source["estimate"].item() == of_one["estimate"].item()
+    assert tc.validate(store) == []
+    (part,) = store.glob("jobs/*/scores.parquet")
+    pl.read_parquet(part).with_columns(pl.col("score").reverse()).write_parquet(part)
+    assert "changed after" in tc.validate(store)[0]
 
 
 def test_copied_jobs_merge_when_they_agree_and_are_named_when_they_clash(make_store):

@@ -1,4 +1,4 @@
-"""Writers that are killed, or that race: python writers.py kill|race FOLDER
+"""Writers that are killed, or that race: python writers.py kill|kill-import|race FOLDER
 
 They are forked, which is quick, from a process that has started no threads.
 """
@@ -17,8 +17,9 @@ import pyarrow as pa
 
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
-from tidycircuits_schemas.store.disk import DiskStore, import_recipe
+from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import claims_of
+from tidycircuits_schemas.store.trimming import import_recipe
 
 
 def put(path, condition, dst, *, replace=False):
@@ -29,7 +30,7 @@ def put(path, condition, dst, *, replace=False):
     tables = {"circuits": circuits_table([circuit]), "edges": pa.Table.from_pylist([edge])}
     store = DiskStore(path, create=True)
     clashes = store.clashes(claims_of(tables)) if replace else ()
-    store.commit(import_recipe([], tables), tables, {}, clashes)
+    store.commit(import_recipe(["new.csv"], tables), tables, {}, clashes)
 
 
 def forked(work, *arguments):
@@ -49,7 +50,14 @@ def status(child):
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def kill(folder):
+def run_import(path):
+    """The command itself, with the file that lies beside the store."""
+    from tidycircuits_cli import main
+
+    assert main(["import", str(path), str(path.with_name("new.csv")), "--replace"]) == 0
+
+
+def kill(folder, write=lambda path: put(path, "a", "m7", replace=True)):
     """Copies of FOLDER/store, in which a replacement dies before each step, and at random times."""
 
     def die():
@@ -61,13 +69,14 @@ def kill(folder):
 
         def before(event, arguments):
             writes = event == "open" and "w" in str(arguments[1])
-            if (writes or event in ("os.rename", "os.remove", "os.mkdir")) and next(steps) == step:
+            changes = writes or event in ("os.rename", "os.remove", "os.mkdir")
+            if changes and str(folder / name) in str(arguments[0]) and next(steps) == step:
                 die()
 
         sys.addaudithook(before)
         if seconds:
             threading.Timer(seconds, die).start()
-        put(folder / name, "a", "m7", replace=True)
+        write(folder / name)
 
     for step in count():
         started = time.perf_counter()
@@ -96,4 +105,9 @@ def race(folder):
 
 if __name__ == "__main__":
     pa.array([0]).to_numpy()  # loads what pyarrow would load in every child
-    {"kill": kill, "race": race}[sys.argv[1]](Path(sys.argv[2]))
+    if sys.argv[1] == "kill-import":
+        import tidycircuits.io.importing.importer  # noqa: F401
+
+        kill(Path(sys.argv[2]), run_import)
+    else:
+        {"kill": kill, "race": race}[sys.argv[1]](Path(sys.argv[2]))

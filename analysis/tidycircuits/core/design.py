@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from tidycircuits.core.frames import Frame, check_choice, require
+from tidycircuits.core.frames import Frame, check_choice, require, varying
 from tidycircuits.core.groups import CELL, FOUND_ON
 from tidycircuits.core.scale import metric_named, metric_values
 from tidycircuits_schemas.errors import InputError
@@ -143,7 +143,7 @@ def matching(rows: pl.DataFrame, key: dict[str, object]) -> pl.DataFrame:
 
 
 def refuse_repeats(rows: pl.DataFrame, key: Sequence[str]) -> None:
-    repeated = rows.select(key).filter(rows.select(key).is_duplicated())
+    repeated = rows.select(key).filter(rows.select(varying(rows, key) or key).is_duplicated())
     if len(repeated):
         first = repeated.row(0, named=True)
         where = ", ".join(f"{name} {value}" for name, value in first.items() if value is not None)

@@ -1,4 +1,4 @@
-"""Looking after a store: checking it, copying it, and taking an import back."""
+"""Looking after a store: checking it and copying it."""
 
 import os
 import shutil
@@ -11,15 +11,16 @@ import pyarrow as pa
 
 from tidycircuits.core.design import average_outcomes
 from tidycircuits.core.shapes import graph_of
-from tidycircuits.store import StoreTables, locate
+from tidycircuits.store import StoreTables, disk_of, locate
 from tidycircuits_data import examples
-from tidycircuits_schemas.errors import InputError, argument_or_flag, option, suggest
+from tidycircuits_schemas.errors import InputError, argument_or_flag, counted
 from tidycircuits_schemas.graph import edge_fault
+from tidycircuits_schemas.reading.sheets import numbered_from
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.entries import claims_of
+from tidycircuits_schemas.store.entries import Claims, claims_of, digest, entry_key
 from tidycircuits_schemas.store.folder import MARKER, StoreLike, store_folder
 from tidycircuits_schemas.store.jobs import Job
-from tidycircuits_schemas.tables import METRICS, TABLES
+from tidycircuits_schemas.tables import METRICS, PROMPTS, SCORES, TABLES
 from tidycircuits_schemas.tables.checks import check_rows, describe
 
 _METRIC_TOLERANCE = 1e-4  # between a stored metric and the mean of its outcomes
@@ -33,7 +34,7 @@ def validate(path: StoreLike) -> list[str]:
     if faults:
         return faults
     store = StoreTables(disk.path)
-    return [*_edge_faults(store), *_metric_faults(store)]
+    return [*_draw_faults(store), *_edge_faults(store), *_metric_faults(store)]
 
 
 def copy_store(
@@ -61,27 +62,6 @@ def copy_store(
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def remove_import(store: StoreLike, name: str, *, with_derived: bool = False) -> None:
-    """Remove an import from a store, by the name that `status` lists.
-
-    If anything was measured or derived from it, that is refused unless `with_derived`.
-    """
-    folder = locate(store)
-    refuse_example(folder)
-    disk = DiskStore(folder)
-    imports = [job_id for job_id, job in disk.jobs.items() if job.recipe.kind == "import"]
-    if name not in imports:
-        hint = suggest(name, imports) if imports else "it has none"
-        raise InputError(f"{folder} has no import {name!r}; {hint}")
-    derived = disk.dependants(name)
-    if derived and not with_derived:
-        raise InputError(
-            f"{folder}: {len(derived)} jobs were computed from {name}; pass "
-            f"{option('with_derived', True)} to remove them too"
-        )
-    disk.remove_job(name)
-
-
 def refuse_example(folder: Path) -> None:
     """The example stores are part of the installed package, and are never changed."""
     for name, example in examples().items():
@@ -97,23 +77,67 @@ def refuse_example(folder: Path) -> None:
 
 
 def _job_faults(disk: DiskStore, job: Job) -> Iterator[str]:
+    claims: Claims = {}
+    n_rows = dict.fromkeys(job.n_rows, 0)
     try:
-        tables = {name: _checked_table(job, name) for name in job.n_rows}
+        for name in job.n_rows:
+            for rows in _checked_parts(job, name):
+                claims |= claims_of({name: rows})
+                n_rows[name] += len(rows)
     except InputError as error:
         yield str(error)
         return
-    if claims_of(tables) != job.claims:
+    if claims != job.claims or n_rows != job.n_rows:
         yield f"{job.folder}: its tables were changed after they were written"
-    for entry, digest in job.recipe.inputs.items():
-        if disk.digest_of(entry) not in (None, digest):
+    for entry, read in job.recipe.inputs.items():
+        if disk.digest_of(entry) not in (None, read):
             yield f"{job.folder} was computed from other {disk.name(entry)} than the store holds"
 
 
-def _checked_table(job: Job, name: str) -> pa.Table:
-    rows = job.read(name)
-    path = job.folder / f"{name}.parquet"
-    check_rows(TABLES[name], rows, lambda i: f"{path}, row {i + 1}")
-    return rows
+def _checked_parts(job: Job, name: str) -> Iterator[pa.Table]:
+    """Scores can be too many to hold, so they come a circuit at a time."""
+    parts: list[str | None] = [None]
+    if name == SCORES.name and job.is_long(name):
+        keys = map(entry_key, job.claims)
+        parts = [key["circuit_id"] for table, key in keys if table == name]
+    for circuit_id in parts:
+        rows = job.read(name, circuit_id)
+        where = f"{job.folder / name}.parquet{f', circuit {circuit_id}' if circuit_id else ''}"
+        check_rows(TABLES[name], rows, numbered_from(1, f"{where}, row"))
+        yield rows
+
+
+def _draw_faults(store: StoreTables) -> Iterator[str]:
+    """A draw's circuits must come from prompts that are its own.
+
+    Folds share theirs by design, and the independent samples of a built-in task may by chance.
+    """
+    disk = disk_of(store)
+    samples = []
+    for entry in disk.entries(PROMPTS.name):
+        job = disk.owner(entry)
+        assert job
+        settings = job.recipe.settings
+        may_share = "folds" in settings or "builtin" in settings
+        origin = {name: settings[name] for name in settings.keys() - {*PROMPTS.entry, "content"}}
+        key = entry_key(entry)[1]
+        samples.append(key | {"sample": digest(origin if may_share else key["draw"])})
+    if not samples:
+        return
+    same = ["condition", "clean", "corrupt"]
+    rows = store.prompts.join(pl.DataFrame(samples), PROMPTS.entry)
+    others = rows.select(*same, other_draw="draw", other_sample="sample").unique()
+    shared = rows.filter(split="train").join(others, same)
+    shared = shared.filter(pl.col("draw") != pl.col("other_draw"))
+    shared = shared.filter(pl.col("sample") != pl.col("other_sample"))
+    draws = pl.col("draw", "other_draw")
+    pairs = shared.group_by("condition", a=pl.min_horizontal(draws), b=pl.max_horizontal(draws))
+    counts = pairs.agg(n=pl.struct(same).n_unique()).sort("condition", "a", "b")
+    for condition, one, other, n in counts.rows():
+        yield (
+            f"draws {one} and {other} of condition {condition} share {counted(n, 'prompt')} that "
+            "circuits are found on, so they are not independent; remove one of the draws"
+        )
 
 
 def _edge_faults(store: StoreTables) -> Iterator[str]:

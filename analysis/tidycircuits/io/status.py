@@ -7,13 +7,14 @@ from typing import Any
 import polars as pl
 
 from tidycircuits.core.groups import groups
-from tidycircuits.store import StoreTables, as_store
+from tidycircuits.store import StoreTables, as_store, disk_of
 from tidycircuits_schemas.errors import first_few
 from tidycircuits_schemas.store.circuits import OF_NODES
 from tidycircuits_schemas.store.disk import DiskStore
-from tidycircuits_schemas.store.folder import FORMAT, StoreLike
+from tidycircuits_schemas.store.entries import entry_key
+from tidycircuits_schemas.store.folder import StoreLike
 from tidycircuits_schemas.store.ledger import Ledger
-from tidycircuits_schemas.tables import IDENTITY, TABLES
+from tidycircuits_schemas.tables import IDENTITY, OUTCOMES, TABLES
 from tidycircuits_schemas.tables.checks import describe
 
 # All that names a discovered circuit, apart from its cell.
@@ -33,17 +34,18 @@ def status(store: StoreLike) -> str:
     True
     """
     tables = as_store(store)
-    ledger = Ledger(DiskStore(tables.path))
+    disk = disk_of(tables)
+    ledger = Ledger(disk)
     imports = [job for job in tables.jobs if job["kind"] == "import"]
     is_finished_study = not imports and not ledger.undone()
     return "\n".join(
         [
-            f"{tables.path}: format {FORMAT}, {len(tables.jobs)} jobs",
+            f"{tables.path}: format {disk.format}, {disk.n_jobs} jobs",
             "",
             *_table_lines(tables),
             *_design_lines(tables, is_finished_study),
             *_import_lines(imports),
-            *_job_lines(tables, ledger),
+            *_job_lines(disk, ledger),
         ]
     )
 
@@ -59,9 +61,7 @@ def _design_lines(store: StoreTables, is_finished_study: bool) -> Iterator[str]:
     cells = pl.concat([rows.select("condition", "draw") for rows in (discovered, store.prompts)])
     conditions = store.conditions.select("condition").join(cells, "condition", "semi")
     all_draws = cells.select("draw").unique().sort("draw")
-    results = store.metrics.filter(
-        metric="accuracy", ablation="resample", granularity="edge", test_split="test"
-    )
+    results = _evaluated(store)
     for key, circuits in groups(discovered, _DISCOVERY):
         draws = all_draws.join(circuits, "draw", "semi") if is_finished_study else all_draws
         yield ""
@@ -70,6 +70,17 @@ def _design_lines(store: StoreTables, is_finished_study: bool) -> Iterator[str]:
     in_use = {*discovered["model"], *conditions["condition"]}  # a checkpoint is a condition
     for model in sorted(set(store.models["model"]) - in_use):
         yield f"\nmodel {model}\n  missing: no discovered circuits yet"
+
+
+def _evaluated(store: StoreTables) -> pl.DataFrame:
+    """The circuits and test sets that have an accuracy, which the names of entries tell."""
+    disk = disk_of(store)
+    entries = [entry for entry in disk.entries("metrics") if entry.endswith('"accuracy"]')]
+    keys = [entry_key(entry)[1] for entry in (*entries, *disk.entries("outcomes"))]
+    schema = pl.Schema(OUTCOMES.schema)
+    rows = pl.DataFrame(keys, {name: schema[name] for name in OUTCOMES.entry})
+    rows = rows.filter(ablation="resample", granularity="edge", test_split="test")
+    return rows.join(pl.DataFrame(disk.read("circuits")), "circuit_id")
 
 
 def _coverage(
@@ -109,11 +120,13 @@ def _import_lines(imports: list[dict[str, Any]]) -> Iterator[str]:
         yield f"  {job['id']}  {job.get('finished', '')}  {files}"
 
 
-def _job_lines(store: StoreTables, ledger: Ledger) -> Iterator[str]:
+def _job_lines(disk: DiskStore, ledger: Ledger) -> Iterator[str]:
     """The jobs that are done, and those that the studies last run still lack."""
-    counts = Counter(job["kind"] for job in store.jobs)
+    counts = Counter[str]()
+    for job in disk.jobs.values():
+        counts[job.recipe.kind] += job.recipe.n_jobs
     kinds = ", ".join(f"{n} {kind}" for kind, n in counts.items())
-    yield f"\ndone: {len(store.jobs)} jobs ({kinds})"
+    yield f"\ndone: {disk.n_jobs} jobs ({kinds})"
 
     undone = ledger.undone()
     if undone and (sent := ledger.announced()):

@@ -16,7 +16,7 @@ from tidycircuits.questions.catalogue import ANALYSES, analyses_taking
 from tidycircuits.questions.choices import with_choices
 from tidycircuits.questions.factors import AcrossFactor, uncompared
 from tidycircuits.questions.question import OF_STRUCTURE, VIEW, Question
-from tidycircuits.store import StoreTables, as_store
+from tidycircuits.store import StoreTables, as_store, scored_circuits
 from tidycircuits.verbs.across.features import store_features
 from tidycircuits.verbs.function.thresholds import swept_thresholds
 from tidycircuits_schemas.errors import InputError, first_few, option
@@ -177,7 +177,9 @@ def _arguments(store: StoreTables, question: Question, options: dict[str, Any]) 
     """All that the verb is called with."""
     parameters = signature(question.verb).parameters
     arguments: dict[str, Any] = {
-        name: _stored(store, name) for name in parameters if name in TABLES
+        name: scored_circuits(store) if name == "scores" else _stored(store, name)
+        for name in parameters
+        if name in TABLES
     }
     if "store" in parameters:
         arguments["store"] = store

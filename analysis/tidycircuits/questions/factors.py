@@ -1,10 +1,12 @@
 """A store with another factor as its condition."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from tidycircuits.core.frames import Names, names
 from tidycircuits.questions.question import Question
-from tidycircuits.store import StoreTables
+from tidycircuits.store import StoreTables, scored_circuits
 from tidycircuits.verbs.structure.factors import SEVERAL, as_condition
 from tidycircuits_schemas.errors import option
 
@@ -19,8 +21,10 @@ class AcrossFactor(StoreTables):
         self.models = whole.models
         circuits = whole.circuits.filter(pl.col("n_edges").is_not_null(), kind="discovered")
         if question.needs == "scores":
-            self.scores = as_condition(whole.scores, factor, models=whole.models)
-            circuits = whole.circuits.join(whole.scores, ["kind", "method"], "semi")
+            scored = scored_circuits(whole)
+            relabelled = as_condition(scored.circuits, factor, models=whole.models)
+            self._scored = replace(scored, circuits=relabelled)
+            circuits = whole.circuits.join(scored.circuits, ["kind", "method"], "semi")
         else:
             edges = whole.edges.filter(kind="discovered")
             self.edges = as_condition(edges, factor, models=whole.models)

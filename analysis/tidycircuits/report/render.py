@@ -26,6 +26,7 @@ from tidycircuits.store import StoreTables, as_store
 from tidycircuits.verbs.verdict.criteria import check_margin
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 from tidycircuits_schemas.store.folder import StoreLike
+from tidycircuits_schemas.store.jobs import JOINED
 from tidycircuits_schemas.tables.checks import describe
 
 if TYPE_CHECKING:
@@ -223,7 +224,7 @@ def _provenance(store: StoreTables) -> pl.DataFrame:
         alike[job["kind"], describe(settings), job.get("device"), describe(software)].append(job)
     rows = []
     for key, jobs in alike.items():
-        n_jobs = sum(job.get("merged_jobs", 1) for job in jobs)
+        n_jobs = sum(job.get("merged_jobs") or job["settings"].get(JOINED, 1) for job in jobs)
         seconds = round(sum(job.get("seconds", 0) for job in jobs))
         rows.append((*key, n_jobs, seconds or None))
     columns = ["kind", "settings", "device", "software", "jobs", "seconds"]

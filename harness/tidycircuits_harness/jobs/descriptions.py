@@ -4,7 +4,7 @@ They are identified by their rows, so a change of the code that makes them needs
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +16,8 @@ from tidycircuits_schemas.store.entries import claims_of
 from tidycircuits_schemas.store.jobs import Recipe
 from tidycircuits_schemas.tables import CONDITIONS, MODELS, TEXT
 
+FILES_AT = "files_at"  # in the provenance of prompts: a hash of where their files lay
+
 
 @dataclass(frozen=True)
 class Description:
@@ -25,6 +27,7 @@ class Description:
     tables: dict[str, pa.Table]
     entry: str
     digest: str
+    provenance: dict[str, Any] = field(default_factory=dict)
 
 
 def describe_model(source: ModelSource) -> Description:
@@ -45,23 +48,32 @@ def describe_model(source: ModelSource) -> Description:
 def describe_task(prompts: Prompts, store: DiskStore) -> Iterator[Description]:
     stored = {row["condition"]: row for row in store.read("conditions").to_pylist()}
     for condition in dict.fromkeys([*prompts.ranks, *prompts.factors]):
-        rank = prompts.ranks.get(condition)
-        factors = prompts.factors.get(condition, {})
-        if condition in stored and _stands(stored[condition], rank, factors):
-            continue
-        row = {"condition": condition, "rank": rank, **dict(sorted(factors.items()))}
-        schema = pa.schema([*CONDITIONS.schema, *((name, TEXT) for name in sorted(factors))])
-        yield _description("conditions", row, pa.Table.from_pylist([row], schema))
+        given = {"rank": prompts.ranks.get(condition)} | prompts.factors.get(condition, {})
+        if row := _new_row(condition, _filled(given), _filled(stored.get(condition, {}))):
+            factors = [(name, TEXT) for name in row if name not in CONDITIONS.names]
+            schema = pa.schema([*CONDITIONS.schema, *factors])
+            yield _description("conditions", row, pa.Table.from_pylist([row], schema))
+    place = {FILES_AT: prompts.files_at} if prompts.files_at else {}
     for key, rows in prompts.sets.items():
-        yield _description("prompts", key._asdict() | prompts.origin, rows)
+        description = _description("prompts", key._asdict() | prompts.origin, rows)
+        yield replace(description, provenance=place)
     for band, rows in prompts.tokens.items():
         yield _description("tokens", {"band": band} | prompts.origin, rows)
 
 
-def _stands(stored: dict[str, Any], rank: int | None, factors: dict[str, str]) -> bool:
-    """A stored condition stands unless it is contradicted: it may hold the user's own factors."""
-    same_rank = rank in (None, stored["rank"])
-    return same_rank and all(stored.get(name) in (None, value) for name, value in factors.items())
+def _new_row(
+    condition: str, given: dict[str, Any], stored: dict[str, Any]
+) -> dict[str, Any] | None:
+    """A stored condition may hold the user's own factors, which stay unless it is contradicted."""
+    if given.items() <= stored.items():
+        return None
+    if all(stored.get(name, value) == value for name, value in given.items()):
+        given = stored | given
+    return {"condition": condition, "rank": None} | dict(sorted(given.items()))
+
+
+def _filled(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in row.items() if value is not None}
 
 
 def _description(table: str, settings: dict[str, Any], rows: pa.Table) -> Description:

@@ -27,15 +27,21 @@ def resolve_device(name: str | None) -> torch.device:
     """The device that was asked for, never another; by default a GPU if there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, index = parse_device(name)
+    if kind == "cuda" and index >= torch.cuda.device_count():
+        n_gpus = torch.cuda.device_count() or "none"
+        raise InputError(f"{option('device', name)}: no such GPU; torch finds {n_gpus}")
+    return torch.device(name.lower())
+
+
+def parse_device(name: object) -> tuple[str, int]:
+    """Its kind and its number, whether or not this machine has it."""
     if not isinstance(name, str):
         raise InputError(f"{option('device', name)}: give its name, such as 'cpu' or 'cuda:0'")
     kind, _, index = name.lower().partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise InputError(f"{option('device', name)}: choose cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        n_gpus = torch.cuda.device_count() or "none"
-        raise InputError(f"{option('device', name)}: no such GPU; torch finds {n_gpus}")
-    return torch.device(name.lower())
+    return kind, int(index or 0)
 
 
 def check_chunk(chunk: int | None) -> None:
@@ -136,7 +142,7 @@ class Session:
 
     def provenance(self, of_job: Mapping[str, Any]) -> dict[str, Any]:
         """With the software, the model if the job used one, and the seconds on the clock."""
-        seconds = round(time.perf_counter() - self._started, 2)
+        seconds = round(time.perf_counter() - self._started, 3)
         return {**self._software, **self._of_model, **of_job, "seconds": seconds}
 
     def _load(self, source: ModelSource) -> _LoadedModel:

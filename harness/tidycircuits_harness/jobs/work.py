@@ -3,7 +3,7 @@
 Work only computes. The runner hashes its inputs, names its job and commits its tables.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -104,6 +104,7 @@ class Work:
     stage: str | None = None  # the line that it shares with others, where jobs are many and short
     forecast_as: str | None = None  # its row in the dry run, if that is not its kind
     job_per_goal: bool = False  # each goal is committed as a job of its own
+    joins: Hashable = None  # neighbours that have this alike may be committed as one job
 
     # What it does to the jobs that the store has already.
     compared: Sequence[str] | None = None  # the settings that they must share; by default all

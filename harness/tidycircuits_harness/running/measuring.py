@@ -83,7 +83,7 @@ def measure(
     (run,) = runs_of(PretrainedSystem(task, source), "calibrated", options)
     plan = Plan(disk, {source.label: source}, RunJobs(run).work)
     plan.refuse_clashes(may_replace=replace)
-    if plan.stale():
+    if plan.stale(replace):
         session.model(source)  # a model that cannot be loaded must cost no stored result
     plan.prepare_store(may_replace=replace)
     do_in_turn(plan, session, plan.work, bars=progress)

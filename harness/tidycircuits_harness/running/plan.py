@@ -15,11 +15,13 @@ from tidycircuits_harness.jobs.two_route import jobs as two_route
 from tidycircuits_harness.jobs.work import ResolvedStudy, Work
 from tidycircuits_harness.models.duplicates import same_revisions
 from tidycircuits_harness.models.sources import ModelSource
+from tidycircuits_harness.running.conflicts import Conflict, conflicts
 from tidycircuits_harness.study.file import Study, read_study
 from tidycircuits_harness.study.from_python import study_from
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_schemas.errors import prefixed
 from tidycircuits_schemas.store.disk import DiskStore
+from tidycircuits_schemas.store.entries import entry_key
 from tidycircuits_schemas.store.jobs import Recipe
 
 
@@ -38,6 +40,11 @@ class Plan:
         self._plan_work = plan_work
         self._descriptions = {description.entry: description for description in descriptions}
         self.refresh()
+
+    @property
+    def described(self) -> list[str]:
+        """The entries that it writes before any work."""
+        return list(self._descriptions)
 
     def refresh(self) -> None:
         """Plan again from the store as it now is, since a result may steer later work.
@@ -78,9 +85,16 @@ class Plan:
             clashes.setdefault(entry, recipe)
         return clashes
 
-    def stale(self) -> list[str]:
-        """The entries that must go: those that clash, and those that work supersedes."""
-        return [*self.clashes(), *(entry for work in self.work for entry in work.outdated)]
+    def conflicts(self) -> list[Conflict]:
+        """What else it contradicts."""
+        return []
+
+    def stale(self, may_replace: bool) -> list[str]:
+        """The entries that must go: those that clash or conflict, or that work supersedes."""
+        stale = [*self.clashes(), *(entry for work in self.work for entry in work.outdated)]
+        for conflict in self.conflicts() if may_replace else []:
+            stale += conflict.entries
+        return stale
 
     def refuse_clashes(self, may_replace: bool) -> None:
         if may_replace:
@@ -93,11 +107,11 @@ class Plan:
         """Remove what is stale, write the descriptions, and return how many jobs were kept."""
         self.refresh()  # another shard may have done it already
         self.refuse_clashes(may_replace)
-        self.store.remove(self.stale())
-        n_kept = len(self.store.jobs)
+        self.store.remove(self.stale(may_replace))
+        n_kept = self.store.n_jobs
         for entry, description in self._descriptions.items():
             if not self.store.owner(entry):
-                self.store.commit(description.recipe, description.tables, {})
+                self.store.commit(description.recipe, description.tables, description.provenance)
         return n_kept
 
     def _of_other_versions(self) -> Iterator[tuple[str, Recipe]]:
@@ -117,13 +131,13 @@ class Plan:
                 yield from ((entry, wanted) for entry in job.claims)
 
     def _only_completes(self, entry: str) -> bool:
-        """Whether the plan only fills in what an imported row of `models` left empty."""
-        description = self._descriptions.get(entry)
-        if description is None or "models" not in description.tables:
+        """Whether the plan only fills in what a row of `models` or `conditions` left empty."""
+        table, _ = entry_key(entry)
+        if entry not in self._descriptions or table not in ("models", "conditions"):
             return False
         (old,) = self.store.read_entry(entry).to_pylist()
-        (new,) = description.tables["models"].to_pylist()
-        return all(value in (None, new[name]) for name, value in old.items())
+        (new,) = self._descriptions[entry].tables[table].to_pylist()
+        return all(value in (None, new.get(name)) for name, value in old.items())
 
 
 class StudyPlan(Plan):
@@ -146,6 +160,9 @@ class StudyPlan(Plan):
             self.resolved = ResolvedStudy(study, path.parent, store, models, prompts, chunk)
             descriptions = descriptions_of(self.resolved)
         super().__init__(store, self.resolved.every_model, self._work_of_all_sections, descriptions)
+
+    def conflicts(self) -> list[Conflict]:
+        return conflicts(self.resolved.prompts, self.store)
 
     def _work_of_all_sections(self) -> list[Work]:
         resolved = self.resolved

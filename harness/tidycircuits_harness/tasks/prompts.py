@@ -42,6 +42,9 @@ class Prompts:
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # by condition
     tokens: dict[str, pa.Table] = field(default_factory=dict)  # rows of `tokens`, by band
     notes: list[str] = field(default_factory=list)  # what the user should know beforehand
+    unchosen: dict[SetKey, pa.Table] = field(default_factory=dict)  # the file's other sets
+    lists_every_set: bool = False  # whether its file could give no sets but these two kinds
+    files_at: str | None = None  # a hash of their paths
 
     @property
     def cells(self) -> list[tuple[str, int]]:
@@ -69,12 +72,23 @@ def _for_each_checkpoint(prompts: Prompts, labels: list[str]) -> Prompts:
             f"the models are the conditions, and the task has {len(conditions)} of its own "
             f"({', '.join(first_few(conditions, 3))}); {cure}"
         )
-    sets = {}
-    for label, (key, rows) in product(labels, prompts.sets.items()):
+    unchosen = {key: rows for key, rows in prompts.unchosen.items() if key.condition in conditions}
+    return replace(
+        prompts,
+        sets=_copies(prompts.sets, labels),
+        unchosen=_copies(unchosen, labels),
+        lists_every_set=False,
+        ranks={label: rank for rank, label in enumerate(labels, start=1)},
+        factors={},
+    )
+
+
+def _copies(sets: dict[SetKey, pa.Table], labels: list[str]) -> dict[SetKey, pa.Table]:
+    copies = {}
+    for label, (key, rows) in product(labels, sets.items()):
         rows = _with_column(rows, "condition", pa.repeat(label, len(rows)))
-        sets[key._replace(condition=label)] = _with_column(rows, "unit", pa.array(units_of(rows)))
-    ranks = {label: rank for rank, label in enumerate(labels, start=1)}
-    return replace(prompts, sets=sets, ranks=ranks, factors={})
+        copies[key._replace(condition=label)] = _with_column(rows, "unit", pa.array(units_of(rows)))
+    return copies
 
 
 def units_of(prompts: pa.Table) -> list[str]:
@@ -105,11 +119,12 @@ def _task_prompts(
     conditions = chosen("condition", task.conditions, present)
     draws = chosen("draw", task.draws, rows["draw"].unique().to_pylist())
     chosen("condition", list(task.ranks), present)
-    sets = {}
+    sets: dict[SetKey, pa.Table] = {}
+    unchosen: dict[SetKey, pa.Table] = {}
     for entry, members in rows_by_entry(PROMPTS, rows).items():
         key = SetKey(**entry_key(entry)[1])
-        if key.condition in conditions and key.draw in draws:
-            sets[key] = rows.take(members).sort_by("prompt")
+        is_chosen = key.condition in conditions and key.draw in draws
+        (sets if is_chosen else unchosen)[key] = rows.take(members).sort_by("prompt")
     if not sets:
         raise InputError("the task has no prompts for the chosen conditions and draws")
 
@@ -128,6 +143,9 @@ def _task_prompts(
         },
         tokens=made.tokens,
         notes=made.notes,
+        unchosen=unchosen,
+        lists_every_set=bool(task.prompts and not task.twins),
+        files_at=made.files_at,
     )
 
 

@@ -27,6 +27,7 @@ class TaskRows:
     factors: dict[str, dict[str, str]] = field(default_factory=dict)  # by condition
     tokens: dict[str, pa.Table] = field(default_factory=dict)  # rows of `tokens`, by band
     notes: list[str] = field(default_factory=list)  # what the user should know of the reading
+    files_at: str | None = None  # a hash of their paths
 
 
 def answer_columns(right: Sequence[int], wrong: Sequence[int]) -> dict[str, Any]:

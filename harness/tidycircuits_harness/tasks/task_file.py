@@ -28,6 +28,7 @@ from tidycircuits_harness.tasks.rows import TaskRows, answer_columns
 from tidycircuits_schemas.errors import InputError, counted
 from tidycircuits_schemas.reading.given import GivenTable
 from tidycircuits_schemas.reading.reader import TableSource
+from tidycircuits_schemas.store.entries import digest
 from tidycircuits_schemas.tables import PROMPTS
 from tidycircuits_schemas.tables.checks import check_rows
 
@@ -78,7 +79,8 @@ def file_rows(
         ranks |= file.ranks
         factors |= file.factors
     notes += [*design.notes, *_notes_on_odd_rows(rows, design.leaked)]
-    return TaskRows(table, origin, place, ranks, factors, notes=notes)
+    files_at = digest([str(path.resolve() if isinstance(path, Path) else path) for path in paths])
+    return TaskRows(table, origin, place, ranks, factors, notes=notes, files_at=files_at)
 
 
 def _located(source: str | GivenTable, folder: Path) -> TableSource:

@@ -1,6 +1,7 @@
 """The store on disk: a format version, and one folder per finished job."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tidycircuits_schemas.errors import InputError, option
-from tidycircuits_schemas.store.entries import (
-    Claims,
-    claims_of,
-    digest,
-    entry_key,
-    entry_name,
-    without_entries,
-)
+from tidycircuits_schemas.errors import InputError, argument_or_flag, option
+from tidycircuits_schemas.store.entries import Claims, entry_key, without_entries
 from tidycircuits_schemas.store.folder import DAMAGED, StoreFolder, sync
-from tidycircuits_schemas.store.jobs import Job, Recipe, write_job
+from tidycircuits_schemas.store.jobs import EVALUATE, Job, Recipe, write_job
+from tidycircuits_schemas.store.trimming import lost_by, remainder
 from tidycircuits_schemas.tables import CIRCUITS, IDENTITY, TABLES
 from tidycircuits_schemas.tables.checks import describe
 
@@ -38,10 +33,24 @@ class DiskStore:
         self._strict = strict
         self._owners: dict[str, Job] = {}
         self._expected: dict[str, set[str]] = {}  # the digests that jobs were computed from
+        self._circuits: pa.Table | None = None
         self.refresh()
 
     def __fspath__(self) -> str:
         return str(self.path)
+
+    @property
+    def format(self) -> int:
+        return self._folder.format
+
+    @property
+    def n_jobs(self) -> int:
+        """Evaluations that were committed together count one by one."""
+        return sum(job.recipe.n_jobs for job in self.jobs.values())
+
+    def entries(self, table: str | None = None) -> list[str]:
+        start = f'["{table}"' if table else ""
+        return [entry for entry in self._owners if entry.startswith(start)]
 
     def owner(self, entry: str) -> Job | None:
         return self._owners.get(entry)
@@ -51,34 +60,44 @@ class DiskStore:
 
     def read(self, name: str) -> pa.Table:
         """A whole table. Rows that several jobs hold alike come once."""
+        if name != CIRCUITS.name:
+            return self._read(name)
+        if self._circuits is None:  # nearly every job has some, so they are kept
+            self._circuits = _each_circuit_once(self._read(name))
+        return self._circuits
+
+    def _read(self, name: str) -> pa.Table:
         table = TABLES[name]
         parts = [table.empty()]
-        for job in self.jobs.values():
-            if name in job.n_rows:
-                rows = job.read(name)
-                repeats = {entry for entry in job.claims if self._owners[entry] is not job}
-                if repeats and table.entry:
-                    rows = without_entries(table, rows, repeats)
-                parts.append(rows)
-        rows = pa.concat_tables(parts, promote_options="default")
-        return _each_circuit_once(rows) if table is CIRCUITS else rows
+        jobs = [job for job in self.jobs.values() if name in job.n_rows]
+        for job in _naming_new_circuits(jobs) if table is CIRCUITS else jobs:
+            rows = job.read(name)
+            repeats = {entry for entry in job.claims if self._owners[entry] is not job}
+            if repeats and table.entry:
+                rows = without_entries(table, rows, repeats)
+            parts.append(rows)
+        return pa.concat_tables(parts, promote_options="default")
 
     def read_entry(self, entry: str) -> pa.Table:
         (rows,) = self.read_entries([entry])
         return rows
 
     def read_entries(self, entries: Iterable[str]) -> Iterator[pa.Table]:
-        """Each one's rows. A part that holds several of them is read once."""
+        """Each one's rows. A short table that holds several of them is read once."""
         import pyarrow.compute as pc
 
         parts: dict[tuple[Path, str], pa.Table] = {}
         for entry in entries:
             name, key = entry_key(entry)
             job = self._owners[entry]
-            if (job.folder, name) not in parts:
-                has_part = name in job.n_rows
-                parts[job.folder, name] = job.read(name) if has_part else TABLES[name].empty()
-            rows = parts[job.folder, name]
+            if job.is_long(name):
+                rows = job.read(name, key.pop("circuit_id"))
+            elif name in job.n_rows:
+                if (job.folder, name) not in parts:
+                    parts[job.folder, name] = job.read(name)
+                rows = parts[job.folder, name]
+            else:
+                rows = TABLES[name].empty()
             for column, value in key.items():
                 values = rows[column]
                 rows = rows.filter(values.is_null() if value is None else pc.equal(values, value))
@@ -86,12 +105,7 @@ class DiskStore:
 
     def name(self, entry: str) -> str:
         """An entry that the store holds, in words."""
-        table, key = entry_key(entry)
-        if circuit_id := key.pop("circuit_id", None):
-            circuits = self._owners[entry].read("circuits").to_pylist()
-            circuit = next(row for row in circuits if row["circuit_id"] == circuit_id)
-            key = {column: circuit[column] for column in IDENTITY} | key
-        return f"{table} of ({describe(key)})"
+        return entry_in_words(entry, self._owners[entry])
 
     def clashes(self, claims: Claims) -> list[str]:
         return [entry for entry, new in claims.items() if self.digest_of(entry) not in (None, new)]
@@ -133,23 +147,31 @@ class DiskStore:
             job = _written(scratch, recipe, tables, provenance, claims)
             self._change(scratch, job, replacing)
 
+    def adopt(self, job: Job, without: Set[str]) -> None:
+        """Copy a job of another store, or what is left of it `without` some entries."""
+        with self._folder.scratch() as scratch:
+            if not without:
+                copy = shutil.copytree(job.folder, scratch / job.recipe.id)
+                self._change(scratch, _flushed(copy), ())
+            elif rest := remainder(job, without):
+                new = _written(scratch, rest.recipe, rest.tables, job.provenance, rest.claims)
+                self._change(scratch, new, ())
+
     def remove(self, entries: Collection[str]) -> None:
-        """Remove entries and all that was derived from them. An import keeps its other entries."""
+        """Remove entries and all that was derived from them. See `trimming` for what stays."""
         if entries:
             with self._folder.scratch() as scratch:
                 self._change(scratch, None, entries)
 
     def dependants(self, name: str) -> set[str]:
         """The jobs that were computed from entries that only the job `name` holds."""
-        others = {entry for id_, job in self.jobs.items() if id_ != name for entry in job.claims}
-        return set(self._fallout(self.jobs[name].claims.keys() - others)) - {name}
+        return set(self._fallout_of_job(name)) - {name}
 
     def remove_job(self, name: str) -> None:
         """Remove a whole job, and its dependants."""
         with self._folder.scratch() as scratch, self._folder.locked(scratch):
             self.refresh()
-            self._folder.change(scratch, [], [name, *self.dependants(name)], [])
-            self.refresh()
+            self._swap(scratch, [], self._fallout_of_job(name), {})
 
     def damaged(self) -> dict[str, str]:
         """What is wrong with each job that lacks a part, or has one that is cut short."""
@@ -219,14 +241,18 @@ class DiskStore:
             if clashing := self.clashes(job.claims):
                 if not self._owners[clashing[0]].folder.exists():  # replaced while we read
                     return self.refresh()
+                merge = argument_or_flag(
+                    "`tc.merge_stores(new, store)`", "`tidycircuits merge NEW STORE`"
+                )
                 raise InputError(
                     f"{self._owners[clashing[0]].folder} and {job.folder} hold different "
-                    f"{self.name(clashing[0])}; move one of them out of the store"
+                    f"{self.name(clashing[0])}; {merge} makes a store with one of each"
                 )
             self.jobs[name] = job
             self._index([job])
 
     def _index(self, jobs: Iterable[Job]) -> None:
+        self._circuits = None
         for job in jobs:
             for entry in job.claims:
                 self._owners.setdefault(entry, job)
@@ -263,16 +289,14 @@ class DiskStore:
         removed: dict[str, set[str]],
         aside: dict[str, set[str]],
     ) -> None:
-        """What survives of an import comes in as an import of its own."""
+        """What is left of a job comes in as a job of its own."""
         survivors: dict[str, Job] = {}
         for name, lost in (aside | removed).items():
             job = self.jobs[name]
-            if job.recipe.is_import and lost != set(job.claims):
-                rest = trimmed({table: job.read(table) for table in job.n_rows}, lost)
-                claims = {entry: job.claims[entry] for entry in job.claims.keys() - lost}
-                recipe = import_recipe(job.recipe.settings["files"], rest, claims)
+            if rest := remainder(job, lost):
+                recipe, tables, claims = rest
                 if recipe.id not in (*self.jobs, *survivors, *(new.recipe.id for new in added)):
-                    survivors[recipe.id] = _written(scratch, recipe, rest, job.provenance, claims)
+                    survivors[recipe.id] = _written(scratch, recipe, tables, job.provenance, claims)
         folders = [job.folder for job in (*survivors.values(), *added)]
         self._folder.change(scratch, folders, list(removed), list(aside.keys() - removed.keys()))
         if removed or aside:
@@ -290,11 +314,37 @@ class DiskStore:
         while len(gone) > before:
             before = len(gone)
             for name, job in self.jobs.items():
-                if not (gone.isdisjoint(job.claims) and gone.isdisjoint(job.recipe.inputs)):
-                    hit[name] = job
-                    if not job.recipe.is_import:  # an import keeps its other entries
-                        gone |= set(job.claims)
-        return {name: gone.intersection(job.claims) for name, job in hit.items()}
+                if (lost := lost_by(job, gone)) is not None:
+                    hit[name] = lost
+                    gone |= lost
+        return hit
+
+    def _fallout_of_job(self, name: str) -> dict[str, set[str]]:
+        """Entries that other jobs hold too are not lost."""
+        claims = self.jobs[name].claims
+        others = {entry for id_, job in self.jobs.items() if id_ != name for entry in job.claims}
+        return self._fallout(claims.keys() - others) | {name: set(claims)}
+
+
+def entry_in_words(entry: str, holder: Job) -> str:
+    table, key = entry_key(entry)
+    if circuit_id := key.pop("circuit_id", None):
+        circuits = holder.read("circuits").to_pylist()
+        circuit = next(row for row in circuits if row["circuit_id"] == circuit_id)
+        key = {column: circuit[column] for column in IDENTITY} | key
+    return f"{table} of ({describe(key)})"
+
+
+def _naming_new_circuits(jobs: Iterable[Job]) -> Iterator[Job]:
+    """A circuit may have thousands of jobs of one evaluation, which all list it alike."""
+    seen = set()
+    for job in jobs:
+        if job.recipe.kind == EVALUATE and job.n_rows["circuits"] == 1 and job.claims:
+            circuit_id = entry_key(next(iter(job.claims)))[1]["circuit_id"]
+            if circuit_id in seen:
+                continue
+            seen.add(circuit_id)
+        yield job
 
 
 def _each_circuit_once(rows: pa.Table) -> pa.Table:
@@ -325,30 +375,10 @@ def _written(
     folder = scratch / recipe.id
     folder.mkdir()
     write_job(folder, recipe, tables, provenance, claims)
+    return _flushed(folder)
+
+
+def _flushed(folder: Path) -> Job:
     for path in (*folder.iterdir(), folder):
         sync(path)
     return Job.load(folder)
-
-
-def import_recipe(
-    files: list[str], tables: Mapping[str, pa.Table], claims: Claims | None = None
-) -> Recipe:
-    """An import is identified by what it holds. Pass its `claims` if they are known."""
-    circuits = tables["circuits"]["circuit_id"].to_pylist() if "circuits" in tables else []
-    content = digest([claims or claims_of(tables), sorted(circuits)])
-    return Recipe("import", {"files": files, "content": content})
-
-
-def trimmed(tables: Mapping[str, pa.Table], entries: Collection[str]) -> dict[str, pa.Table]:
-    """A job's tables without these entries. A circuit whose edges go no longer has a size."""
-    import pyarrow.compute as pc
-
-    kept = {}
-    for name, rows in tables.items():
-        if name == "circuits":
-            gone = [entry_name("edges", id_) in entries for id_ in rows["circuit_id"].to_pylist()]
-            sizes = pc.if_else(pa.array(gone, pa.bool_()), None, rows["n_edges"])
-            kept[name] = rows.drop_columns("n_edges").append_column("n_edges", sizes)
-        else:
-            kept[name] = without_entries(TABLES[name], rows, entries)
-    return {name: rows for name, rows in kept.items() if len(rows)}

@@ -11,18 +11,20 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.store.jobs import RECORD
+from tidycircuits_schemas.store.jobs import CLAIMS, RECORD
 
-FORMAT = 1
+FORMAT = 2  # the newest. A store has the first until it gets a job that needs more
 MARKER = "tidycircuits.json"
 PENDING = "pending.json"
 DAMAGED = "damaged"
 
+_LOCK_SECONDS = 60
 _JOB = re.compile(r".+?-[0-9a-f]{16}")
 _STRAY = re.compile(r"(?i)\..*|~\$.*|@eadir|__macosx|thumbs\.db|desktop\.ini|icon\r?|lost\+found")
 
@@ -45,6 +47,7 @@ def is_stray(name: str) -> bool:
 class StoreFolder:
     def __init__(self, path: Path, *, create: bool) -> None:
         self.path = path
+        self.format = 1
         if not path.exists():
             if not create:
                 raise InputError(f"{path}: no such store; `import` and `extract` make one")
@@ -52,7 +55,7 @@ class StoreFolder:
         if path.is_dir():
             names = [child.name for child in path.iterdir()]
             if MARKER in names:
-                _check_format(path / MARKER)
+                self.format = _checked_format(path / MARKER)
                 return
             if create and all(map(is_stray, names)):
                 return
@@ -92,7 +95,7 @@ class StoreFolder:
         try:
             folder.mkdir(parents=True)
             if not (self.path / MARKER).exists():
-                self._place(MARKER, {"format": FORMAT}, folder)
+                self._place(MARKER, {"format": self.format}, folder)
             yield folder
         except OSError as error:
             cause = f"{self.path}: cannot write to the store ({error.strerror or error})"
@@ -102,18 +105,36 @@ class StoreFolder:
 
     @contextmanager
     def locked(self, scratch: Path) -> Iterator[None]:
-        """One writer at a time checks and moves jobs. The lock dies with its process."""
-        from filelock import FileLock
-
-        with FileLock(self.path / ".lock"):
+        """One writer at a time checks and moves jobs."""
+        with self._acquired():
             self._settle(scratch)
             yield
+
+    def _acquired(self) -> AbstractContextManager[object]:
+        """Without `flock`, a lock outlives its process. So wait only while jobs come or go."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.path / ".lock")
+        before = None
+        for seconds in chain([0], repeat(_LOCK_SECONDS)):
+            with suppress(Timeout):
+                return lock.acquire(timeout=seconds)
+            if before == (now := self.job_names({})):
+                break
+            before = now
+        raise InputError(
+            f"{lock.lock_file} has been locked for {_LOCK_SECONDS} seconds, in which the store has "
+            "not changed. If no other command is writing to it, delete that file; then repeat this"
+        )
 
     def change(
         self, scratch: Path, add: Sequence[Path], remove: Sequence[str], set_aside: Sequence[str]
     ) -> None:
         """Under the lock. All but the last of `add` must only repeat rows that the store has."""
         (self.path / "jobs").mkdir(exist_ok=True)
+        if self.format < FORMAT and any((folder / CLAIMS).exists() for folder in add):
+            self._place(MARKER, {"format": FORMAT}, scratch)
+            self.format = FORMAT
         if remove or set_aside:
             last = add[-1].name if add else None
             self._place(PENDING, {"job": last, "remove": remove, "set_aside": set_aside}, scratch)
@@ -169,7 +190,7 @@ def sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def _check_format(marker: Path) -> None:
+def _checked_format(marker: Path) -> int:
     try:
         stated = int(json.loads(marker.read_bytes())["format"])
     except (ValueError, KeyError, TypeError):
@@ -179,3 +200,4 @@ def _check_format(marker: Path) -> None:
             f"{marker.parent} has store format {stated}, and this release reads up to format "
             f"{FORMAT}; upgrade tidycircuits"
         )
+    return stated

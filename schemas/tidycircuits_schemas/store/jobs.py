@@ -1,12 +1,14 @@
 """A job: a folder of tables, with a record of what made them and of the entries that they claim."""
 
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -15,8 +17,15 @@ from tidycircuits_schemas.store.entries import Claims, claims_of, digest
 from tidycircuits_schemas.tables import TABLES, Table
 from tidycircuits_schemas.tables.checks import check_rows
 
-RECORD = "job.json"
+if TYPE_CHECKING:
+    import pyarrow.parquet as pq
 
+RECORD = "job.json"
+CLAIMS = "claims.json.gz"  # from format 2, where they would swell the record
+EVALUATE = "evaluate"  # the kind of job that holds outcomes and metrics
+JOINED = "joined"  # a setting: how many evaluations a job holds that could each have been one
+
+_MOST_CLAIMS_IN_RECORD = 100
 _ROWS_PER_GROUP = 250_000
 _PARQUET_MARK = b"PAR1"  # the first and the last bytes of a whole file
 
@@ -39,6 +48,10 @@ class Recipe:
         return int(self.settings.get("version", 1))
 
     @property
+    def n_jobs(self) -> int:
+        return int(self.settings.get(JOINED, 1))
+
+    @property
     def is_import(self) -> bool:
         return self.kind == "import"
 
@@ -58,9 +71,15 @@ class Job:
         try:
             record = json.loads((folder / RECORD).read_bytes())
             recipe = Recipe(record["kind"], record["settings"], record["inputs"])
-            return cls(folder, recipe, record["claims"], record["n_rows"], record["provenance"])
+            claims, n_rows, provenance = record["claims"], record["n_rows"], record["provenance"]
         except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
             raise _damaged(folder / RECORD, error) from None
+        if claims == CLAIMS:
+            try:
+                claims = json.loads(gzip.decompress((folder / CLAIMS).read_bytes()))
+            except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
+                raise _damaged(folder / CLAIMS, error) from None
+        return cls(folder, recipe, claims, n_rows, provenance)
 
     def damage(self) -> str | None:
         """A part that is missing or cut short. Only its last bytes are read."""
@@ -76,22 +95,43 @@ class Job:
                 return str(_damaged(path, error))
         return None
 
-    def read(self, name: str) -> pa.Table:
+    def is_long(self, name: str) -> bool:
+        """Whether a table is better read a circuit at a time."""
+        return self.n_rows.get(name, 0) > _ROWS_PER_GROUP and "circuit_id" in TABLES[name].entry
+
+    def read(self, name: str, circuit_id: str | None = None) -> pa.Table:
+        """A table, or only one circuit's rows of it."""
         import pyarrow.parquet as pq
 
         path = self.folder / f"{name}.parquet"
         try:
             with pa.OSFile(bytes(path)) as source:
-                rows = pq.ParquetFile(source, page_checksum_verification=True).read()
+                file = pq.ParquetFile(source, page_checksum_verification=True)
+                rows = file.read() if circuit_id is None else _rows_of(file, circuit_id)
+                n_rows = file.metadata.num_rows
         except (OSError, pa.ArrowException) as error:
             raise _damaged(path, error) from None
         rows = _with_optional_columns(TABLES[name], rows)
         lacking = [column for column in TABLES[name].names if column not in rows.column_names]
         if lacking:
             raise _damaged(path, f"it lacks the column {lacking[0]}")
-        if len(rows) != self.n_rows[name]:
-            raise _damaged(path, f"it has {len(rows)} of its {self.n_rows[name]} rows")
+        if n_rows != self.n_rows[name]:
+            raise _damaged(path, f"it has {n_rows} of its {self.n_rows[name]} rows")
         return rows
+
+
+def _rows_of(file: "pq.ParquetFile", circuit_id: str) -> pa.Table:
+    """Only the groups of rows that can hold the circuit are unpacked, and one at a time."""
+    import pyarrow.compute as pc
+
+    column = file.schema_arrow.get_field_index("circuit_id")
+    parts = [file.read_row_groups([])]
+    for i in range(file.num_row_groups if column >= 0 else 0):
+        ids = file.metadata.row_group(i).column(column).statistics
+        if not (ids and ids.has_min_max) or ids.min <= circuit_id <= ids.max:
+            rows = file.read_row_group(i)
+            parts.append(rows.filter(pc.equal(rows["circuit_id"], circuit_id)))
+    return pa.concat_tables(parts)
 
 
 def _with_optional_columns(table: Table, rows: pa.Table) -> pa.Table:
@@ -129,8 +169,11 @@ def write_job(
         _write_table(folder / f"{name}.parquet", rows, schema)
     if claims is None:
         claims = computed
+    are_many = len(claims) > _MOST_CLAIMS_IN_RECORD
+    if are_many:
+        (folder / CLAIMS).write_bytes(gzip.compress(json.dumps(claims).encode(), 6, mtime=0))
     record = asdict(recipe) | {
-        "claims": claims,
+        "claims": CLAIMS if are_many else claims,
         "n_rows": {name: len(rows) for name, rows in tables.items()},
         "provenance": {
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),

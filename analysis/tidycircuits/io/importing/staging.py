@@ -18,8 +18,9 @@ from tidycircuits.io.importing.paths import example_pattern
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.reading.reader import UserTable, concatenate
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table, unflatten
-from tidycircuits_schemas.store.disk import DiskStore, import_recipe, trimmed
+from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import Claims, claims_of, entry_digest, entry_name
+from tidycircuits_schemas.store.trimming import import_recipe, trimmed
 from tidycircuits_schemas.tables import IDENTITY, TABLES, Table
 from tidycircuits_schemas.tables.checks import describe
 

@@ -12,6 +12,7 @@ from tidycircuits.core.driver import per_group
 from tidycircuits.core.frames import Frame, Names, require
 from tidycircuits.core.groups import Group, group_keys, groups
 from tidycircuits.core.result import Result, attempt, need
+from tidycircuits.core.scored import PART, by_circuit
 from tidycircuits.stats.arrays import Floats
 from tidycircuits.stats.intervals import percentile_interval, wilson_interval
 from tidycircuits.verbs.comparison.scores import (
@@ -45,17 +46,21 @@ def pooled_circuit(
     test this circuit: `held_out_results` are of the folds' circuits, which have fewer prompts each.
     """
     check_count("size", size)
-    rows = edge_rows(require(scores, finite=["score"]), None, "scored").with_columns(n_prompts=1)
+    by_draw = by_circuit(scores)
+    rows = by_draw.circuits.filter(kind="scored").with_columns(n_prompts=1)
     if circuits is not None:
         counts = with_defaults(require(circuits, ["n_prompts"]), EDGES).select(
             *CIRCUIT, "n_prompts"
         )
         rows = rows.drop("n_prompts").join(counts, CIRCUIT, "left", nulls_equal=True)
-    weight = pl.col("n_prompts").fill_null(1)
 
     parts = [pl.Schema(EDGES.flat.schema).to_frame()]
     for key, scored in groups(rows, [*OF_SCORES, "seed", "condition"]):
-        means = scored.group_by(EDGE).agg(score=(weight * pl.col("score")).sum() / weight.sum())
+        sums: list[pl.DataFrame] = []
+        for part, n in zip(scored[PART], scored["n_prompts"].fill_null(1), strict=True):
+            draw = by_draw.read(part).select(*EDGE, total=pl.col("score") * float(n), n=float(n))
+            sums = [pl.concat([*sums, draw], how="vertical_relaxed").group_by(EDGE).sum()]
+        means = sums[0].select(*EDGE, score=pl.col("total") / pl.col("n"))
         if size > len(means):
             raise InputError(f"{option('size', size)}: only {len(means):,} edges are scored")
         labels = key | {"size": size, "selection": "magnitude", "kind": "pooled"}

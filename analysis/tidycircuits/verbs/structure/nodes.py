@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.design import CIRCUIT, loose_rows, refuse_repeats
-from tidycircuits.core.frames import Frame, require
+from tidycircuits.core.frames import Frame, require, varying
 from tidycircuits.core.groups import groups
 from tidycircuits.core.nodes import running_order
+from tidycircuits.core.scored import ScoredCircuits
 from tidycircuits.verbs.structure.cutting import score_rows
 from tidycircuits.verbs.structure.selection import Selection, check_count, merit
 from tidycircuits_schemas.errors import InputError, option
@@ -72,20 +73,28 @@ def selection_name(selection: str) -> str:
     return f"{OF_NODES} by {selection}"
 
 
-def _node_scores(scores: Frame) -> pl.DataFrame:
-    given = require(scores, finite=["score"])
-    if "node" in given:
+def _node_scores(scores: Frame | ScoredCircuits) -> pl.DataFrame:
+    if isinstance(scores, ScoredCircuits):
+        rows = pl.concat(map(_summed_by_source, scores.flat()))
+    elif "node" in (given := require(scores, finite=["score"])):
         rows = loose_rows(given, ["node"], NODES).drop_nulls("score").cast({"score": pl.Float64})
         rows = rows.filter(kind="scored") if "scored" in rows["kind"] else rows
         refuse_repeats(rows, [*CIRCUIT, "node"])
     else:
-        score = pl.col("score")
-        total = pl.when(pl.col("is_ranking").any()).then(score.max()).otherwise(score.sum())
-        rows = score_rows(given).group_by(*CIRCUIT, node="src").agg(total)
+        rows = _summed_by_source(given)
     rows = rows.filter(_IS_INNER)
     if rows.is_empty():
         raise InputError("the table scores no head or MLP")
     return rows
+
+
+def _summed_by_source(edges: pl.DataFrame) -> pl.DataFrame:
+    score = pl.col("score")
+    total = pl.when(pl.col("is_ranking").any()).then(score.max()).otherwise(score.sum())
+    rows = score_rows(edges)
+    apart = varying(rows, CIRCUIT)
+    sums = rows.group_by(*apart, node="src").agg(total)
+    return sums.join(rows.head(1).select(CIRCUIT).drop(apart), how="cross")
 
 
 def _flat(rows: pl.DataFrame, *more: str, **labels: Any) -> pl.DataFrame:

@@ -1,16 +1,18 @@
 """Comparing scored edges, without settling on one size of circuit."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from tidycircuits.core.design import edge_rows, refuse_repeats
+from tidycircuits.core.design import refuse_repeats
 from tidycircuits.core.driver import per_group
-from tidycircuits.core.frames import Frame, Names, require
-from tidycircuits.core.groups import CELL, Group, group_keys
+from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.groups import CELL, Group, group_keys, refuse_mixed_ports
 from tidycircuits.core.result import Result, attempt_rows, need
+from tidycircuits.core.scored import PART, ScoredCircuits, by_circuit
 from tidycircuits.stats.arrays import SHARE, SIGNED_SHARE, Floats, Ints
 from tidycircuits.verbs.structure.confounds import Confounds, find_confounds
 from tidycircuits.verbs.structure.gap_rows import TERMS, checked_gap
@@ -55,18 +57,18 @@ def overlap_by_size(
     """
     if top_k is not None and min(top_k, default=0) < 1:
         raise InputError(f"{option('top_k')} must list sizes from 1 up")
-    rows = _score_rows(scores)
+    parts = _compared(scores, by)
 
     def compute(group: Group) -> Iterator[Result]:
-        scored = _scored(group.rows, selection, circuits, prompts)
-        ranking = np.argsort(-scored.merits, axis=1, kind="stable")
+        scored = _scored(group.rows, parts, selection, circuits, prompts)
+        ranking = np.stack([np.argsort(-one, kind="stable") for one in scored.merits])
         for k in sorted(set(top_k or _usual_sizes(scored.fewest))):
             for row in attempt_rows(_BLANKS, _overlap_rows, scored, ranking, k, conf_level, seed):
                 yield row.noted(scored.note).with_columns(top_k=k)
 
     return per_group(
-        rows,
-        group_keys(by, rows),
+        parts.circuits,
+        group_keys(by, parts.circuits),
         compute,
         Result(conf_level=conf_level, unit="circuit").with_columns(ranked_by=selection),
         inner={"top_k": pl.Int64},
@@ -113,16 +115,16 @@ def score_correlation(
     It is over the `n_edges` that all of a group's circuits score, ranked by `selection`. The unit
     is the circuit, and the intervals and the test of the `gap` are those of `jaccard_gap`.
     """
-    rows = _score_rows(scores)
+    parts = _compared(scores, by)
 
     def compute(group: Group) -> Iterator[Result]:
-        scored = _scored(group.rows, selection, circuits, prompts)
+        scored = _scored(group.rows, parts, selection, circuits, prompts)
         for row in attempt_rows(_BLANKS, _correlation_rows, scored, conf_level, seed):
             yield row.noted(scored.note)
 
     return per_group(
-        rows,
-        group_keys(by, rows),
+        parts.circuits,
+        group_keys(by, parts.circuits),
         compute,
         Result(conf_level=conf_level, unit="circuit").with_columns(ranked_by=selection),
         extra={"n_edges": pl.Int64, "ranked_by": pl.String},
@@ -132,7 +134,8 @@ def score_correlation(
 def _correlation_rows(scored: _Scored, conf_level: float, seed: int) -> list[Result]:
     from scipy import stats
 
-    common = scored.merits[:, ~np.isnan(scored.merits).any(axis=0)]
+    is_common = ~np.isnan(scored.merits).any(axis=0)
+    common = scored.merits if is_common.all() else scored.merits[:, is_common]
     n_edges = common.shape[1]
     need(
         n_edges >= 3 and np.ptp(common, axis=1).all(),
@@ -143,24 +146,38 @@ def _correlation_rows(scored: _Scored, conf_level: float, seed: int) -> list[Res
     return [row.with_columns(n_edges=n_edges) for row in checked.rows]
 
 
-def _score_rows(scores: Frame) -> pl.DataFrame:
-    rows = edge_rows(require(scores, finite=["score"]), None, None)
-    return rows.filter(
-        pl.col("kind").is_in(["scored", "discovered"]), pl.col("score").is_not_null()
-    )
+def _compared(scores: Frame, by: Names) -> ScoredCircuits:
+    parts = by_circuit(scores, by)
+    is_compared = pl.col("kind").is_in(["scored", "discovered"])
+    return replace(parts, circuits=parts.circuits.filter(is_compared))
 
 
 def _scored(
-    rows: pl.DataFrame, selection: str, circuits: Frame | None, prompts: Frame | None
+    rows: pl.DataFrame,
+    parts: ScoredCircuits,
+    selection: str,
+    circuits: Frame | None,
+    prompts: Frame | None,
 ) -> _Scored:
+    """`rows` are those of one group among the `parts`."""
+    lists: list[pl.DataFrame] = []  # of edges; mostly all circuits have the same
+    listed = []  # for each circuit, which list, and its merits there
+    meanings = set()
+    for part in map(parts.read, rows[PART]):
+        if not (lists and part.select(EDGE).equals(lists[-1])):
+            lists.append(part.select(EDGE))
+        listed.append((len(lists) - 1, merit(part["score"].cast(pl.Float64).to_numpy(), selection)))
+        meanings.update(part["meaning"].unique() if "meaning" in part else [])
+
+    edges, numbers = distinct_rows(pl.concat(lists), EDGE)
+    refuse_mixed_ports(edges.with_columns(model=pl.lit(rows["model"][0], pl.String)), [])
+    places = np.argsort(tie_order(edges))[numbers]
+    places_in = np.split(places, np.cumsum([len(one) for one in lists[:-1]], dtype=np.int64))
     cells, cell = distinct_rows(rows, CELL)
-    edges, edge = distinct_rows(rows, EDGE)
     merits = np.full((len(cells), len(edges)), np.nan)
-    merits[cell, edge] = merit(rows["score"].cast(pl.Float64).to_numpy(), selection)
-    if (~np.isnan(merits)).sum() < len(rows):
-        refuse_repeats(rows, [*CELL, *EDGE])
-    note = None
-    if "meaning" in rows and rows["meaning"].n_unique() > 1:
-        note = "the scores differ in meaning"
-    confounds = find_confounds(rows, circuits, prompts)
-    return _Scored(merits[:, tie_order(edges)], cells, confounds, note)
+    for row, (i, values) in zip(cell, listed, strict=True):
+        merits[row, places_in[i]] = values
+    if (~np.isnan(merits)).sum() < sum(len(values) for _, values in listed):
+        refuse_repeats(pl.concat(replace(parts, circuits=rows).flat()), [*CELL, *EDGE])
+    note = "the scores differ in meaning" if len(meanings) > 1 else None
+    return _Scored(merits, cells, find_confounds(rows, circuits, prompts), note)

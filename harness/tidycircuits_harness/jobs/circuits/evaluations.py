@@ -33,6 +33,7 @@ from tidycircuits_schemas.kinds.metrics import TWO_WAY_CHANCE
 from tidycircuits_schemas.store.circuits import Row, circuits_table
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_name
+from tidycircuits_schemas.store.jobs import EVALUATE
 from tidycircuits_schemas.tables import METRIC_SOURCES, METRICS, OUTCOMES
 
 VERSION = 1  # raise it when a change gives other outcomes or metrics
@@ -81,7 +82,7 @@ class Evaluation:
 
     def work(self, *, first: bool = False, after: Sequence[str] = ()) -> Work:
         return Work(
-            kind="evaluate",
+            kind=EVALUATE,
             version=VERSION,
             goals=[self._goal(circuit) for circuit in self.circuits],
             compute=self._evaluate,
@@ -89,6 +90,7 @@ class Evaluation:
             model=self.running.label,
             label=self._label(),
             stage="Trying the model on the task" if first else _STAGES.get(self.test.split),
+            joins=(self.running.label, self.test.split),
             compared=["test_prompts"],
             after=after,
             first=first,
