@@ -42,6 +42,12 @@ def reference(lacking):
 
 
 @pytest.fixture(scope="session")
+def cases():
+    """Small made-up files, in the layouts that other tools write."""
+    return Path(__file__).parent / "cases"
+
+
+@pytest.fixture(scope="session")
 def hub_tokenizer(lacking):
     """Loads a tokenizer by its name on the Hugging Face Hub."""
     from transformers import AutoTokenizer

@@ -8,6 +8,7 @@ import polars as pl
 
 from tidycircuits.core.activations import activation_jobs, collected, scan_activations
 from tidycircuits.core.design import average_outcomes
+from tidycircuits.core.frames import natural
 from tidycircuits.core.scored import ScoredCircuits, stored_scores
 from tidycircuits.core.shapes import shapes
 from tidycircuits_data import examples
@@ -93,7 +94,8 @@ class StoreTables:
         rows = pl.concat([stored, others.to_frame()], how="diagonal").unique(
             "condition", keep="first"
         )
-        return rows.sort("rank", "condition", nulls_last=True)
+        by_label = sorted(range(len(rows)), key=lambda i: natural(rows["condition"][i]))
+        return rows[by_label].sort("rank", nulls_last=True, maintain_order=True)
 
     @cached_property
     def prompts(self) -> pl.DataFrame:

@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from tidycircuits_cli.registry import PAIRS, Commands, chat_flags, run_flags
+from tidycircuits_cli.registry import PAIRS, Commands, reading_flags, run_flags
 from tidycircuits_cli.studies import harness
 from tidycircuits_data import demo_prompts
 
@@ -106,13 +106,9 @@ def _compare_flags(sub: ArgumentParser) -> None:
     circuits.add_argument("--ports", choices=["joint", "split"], help="of a head (default: joint)")
 
     reading = sub.add_argument_group("reading the files")
-    reading.add_argument(
-        "--column", dest="columns", **PAIRS, metavar="OURS=YOURS", help="as in clean=sentence"
-    )
+    reading_flags(reading)
     reading.add_argument("--drop", action="store_true", help="leave out rows that cannot be used")
-    reading.add_argument("--spaces", choices=["check", "keep", "tidy"], help="default: check")
     reading.add_argument("--no-bos", dest="bos", action="store_false", help="add no BOS token")
-    chat_flags(reading)
 
     run_flags(sub)
     any_pairs: dict[str, Any] = PAIRS | {"nargs": "*"}

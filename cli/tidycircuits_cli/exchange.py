@@ -150,7 +150,7 @@ def _import_flags(sub: ArgumentParser) -> None:
         "--shape",
         nargs=3,
         metavar=("LAYERS", "HEADS", "BLOCKS"),
-        help="of a model that is not known by name; BLOCKS is serial or parallel",
+        help="of a model that is not known by name; BLOCKS is serial, parallel or attention-only",
     )
     labels.add_argument(
         "--order",
@@ -174,7 +174,7 @@ def _import_flags(sub: ArgumentParser) -> None:
 
     graphs = sub.add_argument_group("graphs")
     graphs.add_argument("--collapse-ports", action="store_true", help="join q, k and v")
-    graphs.add_argument("--merge-positions", action="store_true", help="for auto-circuit")
+    graphs.add_argument("--merge-positions", action="store_true", help="join token positions")
     graphs.add_argument(
         "--input-edges", help="for Edge-Pruning, where none is listed: all or listed"
     )

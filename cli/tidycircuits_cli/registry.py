@@ -71,7 +71,12 @@ def run_flags(sub: ArgumentParser) -> None:
     replace_flag(sub)
 
 
-def chat_flags(group: _ActionsContainer) -> None:
+def reading_flags(group: _ActionsContainer) -> None:
+    """How a task file is read."""
+    group.add_argument(
+        "--column", dest="columns", **PAIRS, metavar="OURS=YOURS", help="as in clean=sentence"
+    )
+    group.add_argument("--spaces", choices=["check", "keep", "tidy"], help="default: check")
     group.add_argument(
         "--chat", action="store_true", help="wrap each prompt in the model's chat template"
     )

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tidycircuits_cli.registry import Commands, chat_flags
+from tidycircuits_cli.registry import Commands, reading_flags
 from tidycircuits_cli.studies import require_harness, study_path
 from tidycircuits_schemas.errors import InputError
 
@@ -15,6 +15,8 @@ def check(study: str, **options: Any) -> None:
     require_harness()
     from tidycircuits_harness.running.task_checks import check_task
 
+    if "columns" in options:
+        options["columns"] = dict(options["columns"])
     for line in check_task(path, **options):
         print(line)
 
@@ -41,7 +43,7 @@ def add(commands: Commands) -> None:
     sub.add_argument("study", metavar="FILE", help="a study, a built-in name, or a task file")
     sub.add_argument("--model", help="whose tokenizer to use; needed for a task file")
     sub.add_argument("--rows", metavar="N", type=int, help="shown per condition (default: 2)")
-    chat_flags(sub)
+    reading_flags(sub)
 
     sub = commands.add(count, "corpus/ --model pythia-70m -o counts.csv", store=False)
     sub.add_argument(

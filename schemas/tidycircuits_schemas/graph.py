@@ -13,10 +13,11 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, counted
 
 Mask = NDArray[np.bool_]
 PORTS = ("q", "k", "v")
+BLOCKS = ("parallel", "serial", "attention-only")
 
 _NODE = re.compile(r"a(0|[1-9][0-9]{0,3})\.h(?:0|[1-9][0-9]{0,3})|m(0|[1-9][0-9]{0,3})")
 
@@ -29,12 +30,21 @@ class Graph:
     n_heads: int
     parallel: bool
     split: bool = False
+    has_mlps: bool = True
+
+    @classmethod
+    def of_blocks(cls, n_layers: int, n_heads: int, blocks: str) -> "Graph":
+        """With joint ports, and one of the kinds of `BLOCKS`."""
+        return cls(n_layers, n_heads, blocks == "parallel", has_mlps=blocks != "attention-only")
 
     def __str__(self) -> str:
-        return f"{self.n_layers} layers of {self.n_heads} heads in {self.blocks} blocks"
+        layers, heads = counted(self.n_layers, "layer"), counted(self.n_heads, "head")
+        return f"{layers} of {heads} in {self.blocks} blocks"
 
     @property
     def blocks(self) -> str:
+        if not self.has_mlps:
+            return "attention-only"
         return "parallel" if self.parallel else "serial"
 
     @property
@@ -46,7 +56,8 @@ class Graph:
     def nodes(self) -> list[str]:
         names = ["input"]
         for layer in range(self.n_layers):
-            names += [*(f"a{layer}.h{head}" for head in range(self.n_heads)), f"m{layer}"]
+            names += [f"a{layer}.h{head}" for head in range(self.n_heads)]
+            names += [f"m{layer}"] if self.has_mlps else []
         return [*names, "logits"]
 
     @cached_property
@@ -56,15 +67,15 @@ class Graph:
     @cached_property
     def fan_in(self) -> NDArray[np.int64]:
         """How many sources each node reads; they are always the first so many nodes."""
-        width = self.n_heads + 1
+        width = self.n_heads + self.has_mlps
         layers = np.repeat(1 + width * np.arange(self.n_layers)[:, None], width, axis=1)
-        if not self.parallel:
+        if self.has_mlps and not self.parallel:
             layers[:, -1] += self.n_heads
         return np.concatenate([[0], layers.ravel(), [len(self.nodes) - 1]])
 
     def n_edges(self, *, split: bool = False) -> int:
         """Size of the full graph; with `split`, a head has three ports (q, k, v) and not one."""
-        into_heads = self.fan_in[1:-1].reshape(self.n_layers, -1)[:, :-1].sum()
+        into_heads = self.fan_in[1:-1].reshape(self.n_layers, -1)[:, : self.n_heads].sum()
         further_ports = len(PORTS) - 1 if split or self.split else 0
         return int(self.fan_in.sum() + further_ports * into_heads)
 
@@ -182,6 +193,8 @@ def edge_fault(src: str, dst: str, graph: Graph | None) -> str | None:
     for name in (src, dst):
         if name not in ("input", "logits") and not _NODE.fullmatch(name):
             return f"unknown node {name!r}; nodes are named like input, a3.h1, m3 and logits"
+        if graph and name.startswith("m") and not graph.has_mlps:
+            return f"unknown node {name!r}; the model is attention-only"
         if graph and name not in graph.index:
             return (
                 f"unknown node {name!r}; the model has {graph.n_layers} layers of "

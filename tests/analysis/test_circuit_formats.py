@@ -273,7 +273,9 @@ def test_a_folder_is_read_by_its_paths_and_what_is_left_out_is_said(cli, tmp_pat
     ]
     assert found.circuits.filter(kind="discovered")["draw"].to_list() == [1, 2, 1, 1]
     assert len(found.metrics) == 1
-    assert [line.split(": ")[:2] for line in said.err.splitlines()] == [
+    *skipped, order = said.err.splitlines()
+    assert "order is step512 < step1k < very_late_step30000" in order
+    assert [line.split(": ")[:2] for line in skipped] == [
         [str(folder / name), "skipped"] for name in ("config.json", "log.csv")
     ]
     before = snapshot(store)

@@ -226,7 +226,8 @@ def test_scores_of_other_kinds_are_not_taken_for_reversed(tmp_path, kind):
         tmp_path / "store", tmp_path / "scores.csv", **CELL, top_k=9, selection="signed"
     )
 
-    assert read["notes"].to_list() == [None]
+    ties = "9 of the 9 score 0 and were chosen by position, over 1,315 that score as well"
+    assert read["notes"].to_list() == [ties if kind == "zeros" else None]
 
 
 def test_negating_needs_scores(tmp_path):

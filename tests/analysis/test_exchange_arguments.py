@@ -153,7 +153,6 @@ def test_a_store_and_its_path_are_taken_alike(store, form):
     "call",
     [
         lambda wrong: tc.import_files(wrong, "edges.csv"),
-        lambda wrong: tc.import_files("store", wrong),
         lambda wrong: tc.remove_import(wrong, "name"),
         lambda wrong: tc.copy_store(wrong, "copy"),
         lambda wrong: tc.export_table(wrong, "edges", "out.csv"),
@@ -166,6 +165,12 @@ def test_a_store_and_its_path_are_taken_alike(store, form):
 def test_a_wrong_type_is_named(store, call, wrong):
     with pytest.raises(tc.InputError, match=f"expected .*, not {type(wrong).__name__}"):
         call(wrong)
+
+
+@pytest.mark.parametrize("wrong", [None, 3])
+def test_what_is_neither_file_nor_frame_is_not_imported(store, wrong):
+    with pytest.raises(tc.InputError, match=f"expected .*, not {type(wrong).__name__}"):
+        tc.import_files("store", wrong)
 
 
 def test_an_example_store_is_never_changed(store, cli, snapshot, monkeypatch):

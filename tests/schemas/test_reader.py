@@ -162,7 +162,10 @@ def test_raw_cells_keep_lists_and_spaces(saved):
     file = read_table(saved(json.dumps({"prompts": prompts, "word_idxs": {}})), as_saved("clean"))
 
     assert file.rows.to_pydict() == {"clean": [" Two", "One"]}
-    assert file.others.to_pydict() == {"answers": ['[" are", " were"]', " is"]}
+    assert file.others.to_pydict() == {
+        "answers": ['[" are", " were"]', " is"],
+        "word_idxs": ["", ""],
+    }
     assert file.place(1).endswith("table.dat, item 2")
     rows = read_table(saved('clean,answer\na, "b, c"\nd, "e"\n'), as_saved("clean", "answer")).rows
     assert rows["answer"].to_pylist() == ["b, c", ' "e"']

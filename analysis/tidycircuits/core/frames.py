@@ -1,5 +1,6 @@
 """Checks of a verb's arguments, and small operations on frames that many verbs need."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tidycircuits_schemas.tables import CIRCUITS, CONDITIONS, METRICS, MODELS
 Frame = pl.DataFrame | pl.LazyFrame | ArrowStream  # the last is of pandas or Arrow
 Names = str | Sequence[str] | None
 
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _DECLARED = {
     name: dtype
     for table in (CIRCUITS, CONDITIONS, METRICS, MODELS)
@@ -82,9 +84,11 @@ def varying(rows: pl.DataFrame, columns: Sequence[str]) -> list[str]:
 
 
 def natural(value: Any) -> tuple[Any, ...]:
-    """A sort key: nulls first, and pythia-70m before pythia-160m before pythia-1b."""
+    """A sort key: nulls first, 2 before 10, and pythia-70m before pythia-160m before pythia-1b."""
     if not isinstance(value, str):
         return (value is not None, value)
+    if _NUMBER.fullmatch(value):
+        return (True, "", float(value), value)
     stem, _, size = value.rpartition("-")
     scale = {"m": 1e6, "b": 1e9}.get(size[-1:].lower())
     if scale and size[:-1].replace(".", "", 1).isdecimal():

@@ -10,7 +10,7 @@ from tidycircuits.core.frames import Frame, natural, require
 from tidycircuits.core.groups import SETTINGS
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import PORTS, Graph, known_model
-from tidycircuits_schemas.reading.limits import MAX_EDGES
+from tidycircuits_schemas.reading.limits import MAX_EDGES, MAX_NODES
 from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.tables import MODELS
 
@@ -19,7 +19,7 @@ NO_SHAPE = "the model's shape is unknown; import or pass a table of models"
 
 def graph_of(model: Row) -> Graph:
     """The graph that a row of `models` describes."""
-    return Graph(model["n_layers"], model["n_heads"], model["blocks"] == "parallel")
+    return Graph.of_blocks(model["n_layers"], model["n_heads"], model["blocks"])
 
 
 def shapes(
@@ -73,20 +73,29 @@ def with_shapes(edges: pl.DataFrame, models: Frame | None) -> pl.DataFrame:
     return joined.with_columns(_possible=pl.when(split).then("_split").otherwise("_joint"))
 
 
+def checked_size(graph: Graph, split: bool) -> int:
+    """The number of edges of a graph that is within the limits."""
+    n_nodes = len(graph.nodes)
+    if n_nodes > MAX_NODES:
+        raise InputError(f"a graph is limited to {MAX_NODES:,} nodes, and this has {n_nodes:,}")
+    size = graph.n_edges(split=split)
+    if size > MAX_EDGES:
+        raise InputError(f"the graph has {size:,} edges, and the limit is {MAX_EDGES:,}")
+    return size
+
+
 @lru_cache(maxsize=2)
 def every_edge(graph: Graph, split: bool) -> pl.DataFrame:
     """The full graph in the order of the tensor formats, which number each `source` and `column`.
 
     Within a layer, the columns are all heads for each port in turn, and then the MLP.
     """
-    size = graph.n_edges(split=split)
-    if size > MAX_EDGES:
-        raise InputError(f"the graph has {size:,} edges, and the limit is {MAX_EDGES:,}")
+    size = checked_size(graph, split)
     ends = []
     for layer in range(graph.n_layers):
         heads = [f"a{layer}.h{head}" for head in range(graph.n_heads)]
         ends += [(head, port) for port in (PORTS if split else ["joint"]) for head in heads]
-        ends.append((f"m{layer}", "joint"))
+        ends += [(f"m{layer}", "joint")] if graph.has_mlps else []
     columns = pl.DataFrame([*ends, ("logits", "joint")], ["dst", "port"], orient="row")
     fan_in = graph.fan_in[[graph.index[name] for name in columns["dst"]]]
     column = np.repeat(np.arange(len(columns)), fan_in)

@@ -100,8 +100,11 @@ def analyze(store: StoreLike, analysis: str, *, fdr: bool = False, **options: An
     question = ANALYSES[analysis]
     tables = as_store(store)
     options = _checked(question, options)
-    if not _has_rows(tables, question.needs):
-        raise InputError(f"{tables.path} has no {question.needs}; {HOW_TO_GET[question.needs]}")
+    needs = _needed_table(question, options)
+    if needs and not _has_rows(tables, needs):
+        raise InputError(
+            "; ".join(filter(None, [f"{tables.path} has no {needs}", HOW_TO_GET.get(needs)]))
+        )
 
     view, chosen_options = with_choices(tables, question, options)
     if factor := chosen_options.pop("across", None):
@@ -112,7 +115,7 @@ def analyze(store: StoreLike, analysis: str, *, fdr: bool = False, **options: An
     if rows.is_empty():
         asked = "".join(f", {name} {value}" for name, value in options.items())
         raise NothingToShow(
-            f"{tables.path} has no {question.needs} that the analysis {analysis} can use{asked}"
+            f"{tables.path} has no {needs or 'rows'} that the analysis {analysis} can use{asked}"
         )
     if len(tables.choices) and question.needs in _OF_TESTS and not question.fits_folds:
         _LOG.warning(_SHARED_BY_FOLDS, question.name)
@@ -165,6 +168,16 @@ def _one_if_need_be(question: Question, name: str, value: Any) -> Any:
     if others := [other for other, theirs in analyses_taking(name).items() if theirs.several]:
         message += f"; it takes several in {', '.join(first_few(others, 6))}"
     raise InputError(message)
+
+
+def _needed_table(question: Question, options: Mapping[str, Any]) -> str | None:
+    """A general verb needs only the table that it is told to read."""
+    table = options.get("table", question.table)
+    if table in TABLES:
+        return str(table)
+    if table in ("pairs", "condition-pairs"):  # analyses, which say what they need
+        return None
+    return question.needs
 
 
 def _has_rows(store: StoreTables, table: str) -> bool:

@@ -1,6 +1,6 @@
 """What a task's prompts are, and what is wrong with them, found without any weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tidycircuits_harness.study.task import TaskSection
 from tidycircuits_harness.tasks.encoder import Encoder, model_encoder, quoted
 from tidycircuits_harness.tasks.file_tokens import RULES, FaultyRows
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
-from tidycircuits_schemas.errors import InputError, option
+from tidycircuits_schemas.errors import InputError, counted, option
 from tidycircuits_schemas.tables import SPLITS
 from tidycircuits_schemas.tables.checks import describe
 
@@ -36,21 +36,21 @@ def check_task(
     rows: int = 2,
     chat: bool = False,
     reply: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    spaces: str | None = None,
 ) -> Iterator[str]:
     """Lines that show a task's sets, and the tokens of the first `rows` prompts of each condition.
 
     `path` is a study file, or with `model` a task file. Rows that cannot be used are listed, and
     an `InputError` follows the last line. Notes say what would keep the design from a verdict.
-    `chat` and `reply` are as in [task], and replace a study's own.
+    `chat`, `reply`, `columns` and `spaces` are as in [task], and replace a study's own.
     """
     if rows < 0:
         raise InputError(f"{option('rows', rows)}: give a number from 0")
     task, folder, models, discovery = _task_to_check(Path(path), model)
-    if chat or reply:
-        given = task.model_dump(exclude_unset=True) | as_in_a_file(
-            {"chat": chat or None, "reply": reply}
-        )
-        task = checked_sections(given, TaskSection)
+    reading = {"chat": chat or None, "reply": reply, "columns": columns, "spaces": spaces}
+    if given := as_in_a_file(reading):
+        task = checked_sections(task.model_dump(exclude_unset=True) | given, TaskSection)
     try:
         prompts = study_prompts(task, folder, models)
     except FaultyRows as error:
@@ -64,7 +64,11 @@ def check_task(
     for note in shortfalls(discovery, models, prompts):
         yield f"note: {note}"
     n_pairs = sum(map(len, prompts.sets.values()))
-    yield f"{n_pairs:,} pairs are ready for {', '.join(source.label for source in models)}"
+    labels = ", ".join(source.label for source in models)
+    if any(key.split == "test" for key in prompts.sets):
+        yield f"{n_pairs:,} pairs are ready for {labels}"
+    else:
+        yield f"{counted(n_pairs, 'pair')} read for {labels}, with no test prompt"
 
 
 def _task_to_check(path: Path, model: str | None) -> _TaskToCheck:

@@ -1,11 +1,8 @@
 """What the columns of a task file say, under our names and by the conventions of other tools."""
 
-import ast
-import json
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tidycircuits_harness.tasks.advice import advice
+from tidycircuits_harness.tasks.answer_lists import alternatives
 from tidycircuits_harness.tasks.encoder import Encoder
 from tidycircuits_harness.tasks.sentences import year_answers
 from tidycircuits_schemas.errors import InputError, argument_or_flag, suggest
@@ -27,13 +25,14 @@ Answers = list[str | int]  # alternatives, each a text or a token id
 
 _SPELLINGS = {
     "clean": "clean clean_ids clean_text clean_prompt prompt",
-    "corrupt": "corrupt corrupt_ids corrupt_text corrupt_prompt corrupted corrupted_prompt",
+    "corrupt": "corrupt corrupt_ids corrupt_text corrupt_prompt corrupted corrupted_prompt "
+    "s2_io_flip_counterfactual_prompt",
     "answer": "answer answer_id answer_ids answers_idx correct_idx clean_answer_idx country_idx "
     "answers answer_text right right_answer right_answers correct_answer correct_answers "
-    "clean_answer target plural label",
+    "clean_answer target plural label metadata_indirect_object",
     "wrong": "wrong wrong_id wrong_ids corrupted_answers_idx incorrect_idx corrupted_answer_idx "
     "corrupted_country_idx wrong_answers wrongs wrong_answer wrong_text incorrect incorrect_answer "
-    "incorrect_answers corrupt_answer corrupted_answer",
+    "incorrect_answers corrupt_answer corrupted_answer metadata_subject",
 }
 _TASK_FILE = OpenTable(
     "prompt pairs",
@@ -54,8 +53,9 @@ _TASK_FILE = OpenTable(
 
 _ID_SUFFIXES = ("_id", "_ids", "_idx")
 _ROWS_THAT_DECIDE = 1000
-# Bare numbers, or a list of them as JSON, NumPy, torch or R prints one.
-_IDS = r"^[\s,]*(\d+(\.0)?[\s,]*)+$|^\s*(\[|(tensor|array|c)\()(np\.int|[-\d.,\s()\[\]])*$"
+_BARE_NUMBERS = r"^[\s,]*(\d+(\.0)?[\s,]*)+$"
+# As JSON, NumPy, torch or R prints one.
+_LIST_OF_IDS = r"^\s*(\[|(tensor|array|c)\()(np\.int|[-\d.,\s()\[\]])*$"
 _LIST_OF_TEXTS = r"""^\s*\[["'].*["']\]\s*$"""
 _WORDS = rf"^ \pL|{_LIST_OF_TEXTS}"
 
@@ -63,6 +63,8 @@ _WORDS = rf"^ \pL|{_LIST_OF_TEXTS}"
 _MARKED = re.compile(r"(?P<prompt>.*?)<predict>(?P<answer>.*?)</predict>.*", re.DOTALL)
 # EAP-IG's greater-than prompts end like "from 1732 to 17".
 _YEARS = re.compile(r"(?P<century>\d\d)(?P<year>\d\d)\D+(?P=century)$")
+# MIB's indirect-object files hold bare names, to which its loader adds the space.
+_BARE_NAMES = ("metadata_indirect_object", "metadata_subject")
 _SINGULAR_VERBS: Answers = [" is", " was", " has", " does"]
 _PLURAL_VERBS: Answers = [" are", " were", " have", " do"]
 
@@ -130,9 +132,9 @@ def read_task_file(path: TableSource, chosen: Mapping[str, str]) -> TaskFile:
         elif role in ("clean", "corrupt"):
             raise _missing_column(path, role, role, free)
     # A store's own table has the alternatives beside the first.
-    for role, alternatives in (("answer", "answers"), ("wrong", "wrongs")):
-        if roles.get(role) == role and alternatives in columns:
-            roles[alternatives] = alternatives
+    for role, plural in (("answer", "answers"), ("wrong", "wrongs")):
+        if roles.get(role) == role and plural in columns:
+            roles[plural] = plural
     return TaskFile(path, pa.table(columns), read.place, roles)
 
 
@@ -162,17 +164,25 @@ def written_pairs(
     if heading == "plural":
         note = "plural is read as the choice of are, were, have, do over is, was, has, does"
         return _agreement_pairs(file, twins), [note]
-    if heading in ("label", "correct_idx") and _holds_years(file, cleans):
+    if _holds_years(file):
         note = f"{heading} is read as the start year: later years are right, others wrong"
         return _year_pairs(file, twins, encoder), [note]
 
     rights = file.filled(heading, _answers(file, "answer", "answers"))
     wrongs = _answers(file, "wrong", "wrongs")
     pairs = [WrittenPair(*row) for row in zip(cleans, corrupts, rights, wrongs, strict=True)]
-    first_cell = str(file.columns[file.roles["clean"]][0]).strip()
-    if isinstance(cleans[0], list) and first_cell[0].isdigit():
-        return pairs, ["prompts of bare numbers are read as token ids; clean_text would hold text"]
-    return pairs, []
+    return pairs, list(_notes_on_guesses(file, pairs))
+
+
+def _notes_on_guesses(file: TaskFile, pairs: list[WrittenPair]) -> Iterator[str]:
+    if _mostly_matches(file, file.roles["clean"], _BARE_NUMBERS) and isinstance(
+        pairs[0].clean, list
+    ):
+        yield "prompts of bare numbers are read as token ids; clean_text would hold text"
+    if names := [heading for heading in file.roles.values() if heading in _BARE_NAMES]:
+        yield f"a space is put before the names in {' and '.join(names)}, as MIB does"
+    if any(["NA"] in (pair.right, pair.wrong) for pair in pairs):
+        yield 'an answer NA is read as that text; if R wrote it for none, save with na = ""'
 
 
 def _prompts(file: TaskFile, role: str) -> list[Prompt]:
@@ -188,7 +198,19 @@ def _holds_ids(file: TaskFile, heading: str) -> bool:
         return True
     if heading.endswith("_text"):
         return False
-    return _mostly_matches(file, heading, f"{_IDS}|{_LIST_OF_TEXTS}")
+    if _mostly_matches(file, heading, _BARE_NUMBERS) and _answers_continue_numbers(file):
+        return False
+    return _mostly_matches(file, heading, f"{_BARE_NUMBERS}|{_LIST_OF_IDS}|{_LIST_OF_TEXTS}")
+
+
+def _answers_continue_numbers(file: TaskFile) -> bool:
+    """Whether the answers show that prompts of bare numbers are text, as years or a count are."""
+    heading = file.roles.get("answer")
+    if heading is None:
+        return False
+    return (
+        _mostly_matches(file, heading, r"^ \d+$") and not heading.endswith(_ID_SUFFIXES)
+    ) or _holds_years(file)
 
 
 def _mostly_matches(file: TaskFile, heading: str, pattern: str) -> bool:
@@ -200,9 +222,9 @@ def _mostly_matches(file: TaskFile, heading: str, pattern: str) -> bool:
 
 def _answers(file: TaskFile, role: str, alternatives_role: str) -> list[Answers]:
     """For each row its alternatives, where the file has a column for those, or else its answer."""
-    alternatives = _answer_column(file, alternatives_role)
+    lists = _answer_column(file, alternatives_role)
     answers = _answer_column(file, role)
-    return [several or one for several, one in zip(alternatives, answers, strict=True)]
+    return [several or one for several, one in zip(lists, answers, strict=True)]
 
 
 def _answer_column(file: TaskFile, role: str) -> list[Answers]:
@@ -214,7 +236,10 @@ def _answer_column(file: TaskFile, role: str) -> list[Answers]:
     prompts_are_ids = _holds_ids(file, file.roles["clean"])
     if heading.endswith(_ID_SUFFIXES) or (prompts_are_ids and not holds_words):
         return _id_answers(file, heading)
-    rows = [_alternatives(cell) for cell in file.text(heading).to_pylist()]
+    cells = file.text(heading).to_pylist()
+    if heading in _BARE_NAMES:
+        cells = [cell and f" {cell.lstrip()}" for cell in cells]
+    rows = [alternatives(cell) for cell in cells]
     for i, answers in enumerate(rows):
         if not all(isinstance(answer, str) or _is_id(answer) for answer in answers):
             raise InputError(
@@ -225,18 +250,6 @@ def _answer_column(file: TaskFile, role: str) -> list[Answers]:
 
 def _is_id(value: object) -> bool:
     return type(value) is int and 0 <= value < 2**31
-
-
-def _alternatives(cell: str | None) -> list[Any]:
-    """A list as JSON or Python writes it is parsed, and any other text is one answer."""
-    value: object = cell
-    if cell and re.fullmatch(r"\s*\[.*\]\s*", cell, re.DOTALL):
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                value = parse(cell.strip())
-                break
-    answers = value if isinstance(value, list) else [value]
-    return [answer for answer in answers if answer not in (None, "")]
 
 
 def _id_answers(file: TaskFile, heading: str) -> list[Answers]:
@@ -287,11 +300,14 @@ def _agreement_pairs(file: TaskFile, twins: list[tuple[Prompt, Prompt]]) -> list
     return pairs
 
 
-def _holds_years(file: TaskFile, cleans: list[Prompt]) -> bool:
+def _holds_years(file: TaskFile) -> bool:
     """Whether any row's label is the start year of its prompt, which no id is but by accident."""
-    for clean, label in zip(cleans, file.typed(file.roles["answer"]), strict=True):
+    if file.roles["answer"] not in ("label", "correct_idx"):
+        return False
+    cleans = file.text(file.roles["clean"]).to_pylist()
+    for clean, label in zip(cleans, file.text(file.roles["answer"]).to_pylist(), strict=True):
         span = _YEARS.search(str(clean).rstrip())
-        if span and re.fullmatch(rf"0?{int(span['year'])}([.,]0+)?", label or ""):
+        if span and re.fullmatch(rf"0?{int(span['year'])}([.,]0+)?", (label or "").strip()):
             return True
     return False
 

@@ -4,7 +4,7 @@
 the conditions, and `dealing` or `folds` give the rows any draws and splits that they lack.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,7 +48,11 @@ class _Design(NamedTuple):
 
 
 def file_rows(
-    task: TaskSection, folder: Path, encoder: Callable[[], Encoder], *, wants_conditions: bool
+    task: TaskSection,
+    folder: Path,
+    encoder: Callable[[], Encoder],
+    *,
+    wants_conditions: bool = True,
 ) -> TaskRows:
     paths = [_located(source, folder) for source in task.prompts or []]
     files = (
@@ -129,6 +133,8 @@ def _in_draws(rows: list[FileRow], task: TaskSection) -> _Design:
     if "prompt" not in keys:
         keys["prompt"] = prompt_numbers(keys, dealt.order)
     notes = [] if task.split else list(_notes_on_test_sets(keys))
+    if "split" in dealt.keys:
+        notes += _notes_on_lacking_splits(keys)
     if dealt.keys:
         lacking = " or ".join(dealt.keys)
         notes.append(f"the file has no {lacking} column, so its rows were dealt at random")
@@ -204,6 +210,19 @@ def _notes_on_test_sets(keys: Keys) -> Iterator[str]:
             f"a test set has only {counted(min(test_sizes), 'prompt')}, and equivalence "
             "takes about 100; add rows, or write shares = { train = 1, test = 1 } in [task]"
         )
+
+
+def _notes_on_lacking_splits(keys: Keys) -> Iterator[str]:
+    splits = defaultdict(set)
+    for condition, split in zip(keys["condition"], keys["split"], strict=True):
+        splits[condition].add(split)
+    for condition, present in splits.items():
+        if "test" not in present:
+            whose = f" of {condition}" if len(splits) > 1 else ""
+            yield (
+                f"all rows{whose} went to one split, so nothing can be evaluated: rows that share "
+                "a clean prompt or a group are never parted; add rows with other clean prompts"
+            )
 
 
 def _notes_on_odd_rows(rows: list[FileRow], leaked: list[FileRow]) -> Iterator[str]:

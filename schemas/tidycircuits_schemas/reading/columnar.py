@@ -75,7 +75,15 @@ def _validated(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator
             yield pa.table(batch.slice(start, BATCH_ROWS))
 
 
+def _flattened(rows: pa.Table) -> pa.Table:
+    """A struct gives columns such as `metadata.subject`."""
+    while any(map(pa.types.is_struct, rows.schema.types)):
+        rows = rows.flatten()
+    return rows
+
+
 def _sheet(path: Path | str, format: str, parts: Iterator[pa.Table]) -> Sheet:
+    parts = map(_flattened, parts)
     no_rows = next(parts)
 
     def batches() -> Iterator[Batch]:

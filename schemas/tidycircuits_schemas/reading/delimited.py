@@ -33,6 +33,8 @@ from tidycircuits_schemas.reading.sheets import (
 from tidycircuits_schemas.reading.text import decode
 
 _SEPARATORS = ",;\t|"
+_SPACE_BETWEEN_QUOTES = '" "'  # R's write.table separates by spaces, and quotes all text
+_TOP_LINES = 100 * MAX_TITLE_ROWS  # a cell may hold several
 _BLOCK_CHARACTERS = 4_000_000
 _SHORT_BLOCK = 1 / 40  # of a full one; the csv module is quick enough for less
 
@@ -45,6 +47,7 @@ class _Layout:
     header: list[str]
     header_end: int  # the number of the header's last line
     keeps_spaces: bool
+    quotes_text: bool  # as R does, so that NA without quotes is no text
 
 
 def delimited_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
@@ -54,7 +57,7 @@ def delimited_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
         format="TSV" if layout.separator == "\t" else "CSV",
         header=layout.header,
         batches=_batches(layout),
-        decimal_comma=layout.separator != ",",
+        decimal_comma=layout.separator not in ", ",
         encoding=layout.encoding,
     )
     return [sheet]
@@ -63,21 +66,36 @@ def delimited_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
 def _find_layout(path: Path, hints: SheetHints) -> _Layout:
     """The separator is the first under which some row has the most headings that we know."""
     encoding = decode(path, hints.encoding).encoding  # the text is let go, and read again in blocks
-    tops = {separator: _top_rows(path, encoding, separator) for separator in _SEPARATORS}
+    with path.open(encoding=encoding, newline="") as file:
+        text = [line.removeprefix("\ufeff") for line in islice(file, _TOP_LINES)]
+    separators = _SEPARATORS + (" " if text and _SPACE_BETWEEN_QUOTES in text[0] else "")
+    tops = {separator: _top_rows(text, separator) for separator in separators}
     headers = {separator: find_header(top, hints.headings) for separator, top in tops.items()}
-    separator = max(_SEPARATORS, key=lambda separator: headers[separator].n_known)
+    separator = max(separators, key=lambda separator: headers[separator].n_known)
     if not tops[separator]:
         raise InputError(f"{path}: no row of headings can be found")
-    header_end, header = tops[separator][headers[separator].position]
+    (header_end, header), *below = tops[separator][headers[separator].position :]
+    quotes_text = text[header_end - 1].strip() == separator.join(f'"{cell}"' for cell in header)
+    if (quotes_text or separator == "\t") and _has_row_names(header, below):
+        header = ["", *header]
     keeps_spaces = any(plain(heading) in hints.verbatim for heading in header)
-    return _Layout(path, encoding, separator, header, header_end, keeps_spaces)
+    return _Layout(path, encoding, separator, header, header_end, keeps_spaces, quotes_text)
 
 
-def _top_rows(path: Path, encoding: str, separator: str) -> list[Line]:
+def _has_row_names(header: list[str], below: list[Line]) -> bool:
+    """R's write.table numbers the rows, and gives those numbers no heading."""
+    rows = [row for _, row in below if row]
+    return (
+        all(len(row) == len(header) + 1 and row[0].isdecimal() for row in rows)
+        and any(row[-1] for row in rows)
+        and len({row[0] for row in rows}) == len(rows)
+    )
+
+
+def _top_rows(text: list[str], separator: str) -> list[Line]:
     """The rows among which the header may be, each with its last line."""
     rows = []
-    with path.open(encoding=encoding, newline="") as file, suppress(csv.Error):
-        text = chain([file.readline().removeprefix("\ufeff")], file)
+    with suppress(csv.Error):
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
         for row in islice(reader, MAX_TITLE_ROWS):
             rows.append((reader.line_num, row))
@@ -102,6 +120,8 @@ def _batches(layout: _Layout) -> Iterator[Batch]:
                 check_row_count(layout.path, lines_read)
             rest = chain(block, file)
 
+        if layout.quotes_text:
+            rest = _without_bare_na(rest, layout.separator)
         lines = _split_lines(rest, lines_read, layout)
         cure = f"; put quotes around values that contain {layout.separator!r}"
         for columns, place in text_batches(lines, layout.header, where, cure):
@@ -114,7 +134,7 @@ def _split_simple_block(block: list[str], layout: _Layout) -> list[pa.ChunkedArr
     names = [str(i) for i in range(len(layout.header))]
     if len(text) < _BLOCK_CHARACTERS * _SHORT_BLOCK or len(names) > MAX_COLUMNS:
         return None
-    if '"' in text or "'" in text:
+    if '"' in text or "'" in text or (layout.quotes_text and "NA" in text):
         return None
     try:
         rows = arrow_csv.read_csv(
@@ -153,6 +173,19 @@ def _split_lines(text: Iterable[str], lines_above: int, layout: _Layout) -> Iter
         ) from None
 
 
+def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
+    """A cell that is NA without quotes becomes empty."""
+    ends = re.escape(separator) + "\r\n"
+    bare = re.compile(f"(?<![^{ends}])NA(?![^{ends}])")
+    is_in_quotes = False
+    for line in lines:
+        parts = line.split('"')
+        if "NA" in line:
+            parts[is_in_quotes::2] = [bare.sub('""', part) for part in parts[is_in_quotes::2]]
+        is_in_quotes ^= len(parts) % 2 == 0
+        yield '"'.join(parts)
+
+
 def _without_formula_guard(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Our exports put an apostrophe before a cell that a spreadsheet would run."""
     return pc.replace_substring_regex(cells, f"^'({FORMULA_START})", r"\1")
@@ -160,6 +193,8 @@ def _without_formula_guard(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _without_padding(text: str, top: str, layout: _Layout) -> Iterable[str]:
     """The lines of a file whose spaces count, without those spaces that belong to no cell."""
+    if layout.separator == " ":
+        return io.StringIO(text, newline="")
     separator = re.escape(layout.separator)
     spaced_header = f'"?{separator} "?'.join(map(re.escape, layout.header[:3]))
     if re.search(spaced_header, top):

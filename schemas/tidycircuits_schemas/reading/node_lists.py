@@ -46,4 +46,4 @@ def lists_only_heads(nodes: Iterable[str], circuit: Mapping[str, Any]) -> bool:
 
 
 def all_mlps(graph: Graph) -> list[str]:
-    return [f"m{layer}" for layer in range(graph.n_layers)]
+    return [node for node in graph.nodes if node.startswith("m")]

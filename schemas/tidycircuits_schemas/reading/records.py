@@ -13,6 +13,7 @@ from tidycircuits_schemas.reading.text import parse_json, read_text
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # After any byte-order mark, the start of an object, or of a list that holds no bare numbers.
 _JSON_START = re.compile(rb'[\xef\xbb\xbf\xfe\xff\s]*(\{\s*["\'}/]|\[\s*[\[{"\]])')
+_KEYS_OF_ROWS = ("prompts", "edges")
 _LONGEST_LINE = 10_000_000  # characters, of the first line of JSON Lines
 
 
@@ -36,14 +37,29 @@ def _is_json_lines(text: str) -> bool:
 
 
 def json_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
-    """Objects as rows: one a line, or in a list, which may stand under the key `prompts`."""
+    """Objects as rows: one a line, or in a list, which may stand under a key."""
     values = json_values(path)
     if len(values) == 1:
         _, document = values[0]
-        items = document.get("prompts") if isinstance(document, dict) else document
-        if isinstance(items, list):
+        items = listed_rows(document)
+        if items is not None:
             return [records_sheet(path, "JSON", list(enumerate(items, start=1)), f"{path}, item")]
     return [records_sheet(path, "JSON Lines", values, f"{path}, line")]
+
+
+def listed_rows(document: Any) -> list[Any] | None:
+    """A key beside the list is a column too, so that it is used or else named as ignored."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    listing = next((key for key in _KEYS_OF_ROWS if isinstance(document.get(key), list)), None)
+    if listing is None:
+        return None
+    beside = {
+        key: None if isinstance(value, dict | list) else value
+        for key, value in document.items()
+        if key != listing
+    }
+    return [beside | row if isinstance(row, dict) else row for row in document[listing]]
 
 
 def records_sheet(
@@ -52,8 +68,9 @@ def records_sheet(
     for number, record in records:
         if not isinstance(record, Mapping):
             raise InputError(f'{where} {number}: a row must be an object, like {{"draw": 1}}')
+    records = [(number, dict(_flattened(record))) for number, record in records]
     keys = dict.fromkeys(key for _, record in records for key in record)
-    heading_of = {key: plain(str(key)) for key in keys}
+    heading_of = {key: plain(key) for key in keys}
     header = list(dict.fromkeys(heading_of.values()))
 
     def lines() -> Iterator[Line]:
@@ -64,6 +81,15 @@ def records_sheet(
             yield number, [cells.get(heading, "") for heading in header]
 
     return Sheet(str(path), format, header, text_batches(lines(), header, where))
+
+
+def _flattened(record: Mapping[Any, Any], above: str = "") -> Iterator[tuple[str, Any]]:
+    """An object within a row gives columns such as `metadata.subject`."""
+    for key, value in record.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flattened(value, f"{above}{key}.")
+        else:
+            yield f"{above}{key}", value
 
 
 def _as_cell(value: object) -> str:

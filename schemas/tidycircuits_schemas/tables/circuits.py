@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tidycircuits_schemas.graph import BLOCKS
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED, METRIC_SOURCES, Metric
 from tidycircuits_schemas.tables.spec import (
     CIRCUIT_ID,
@@ -61,7 +62,12 @@ MODELS = Table(
         optional("revision", TEXT, "The hub commit, or a hash of a local folder's weights."),
         Column("n_layers", WHOLE, "Layers.", low=1, high=256),
         Column("n_heads", WHOLE, "Heads per layer.", low=1, high=256),
-        word("blocks", "Whether an MLP runs beside its heads.", None, ("parallel", "serial")),
+        word(
+            "blocks",
+            "Whether an MLP runs beside its heads, after them or not at all.",
+            None,
+            BLOCKS,
+        ),
         word("ports", "Whether a head has one input or three.", "joint", ("joint", "split")),
         optional("n_edges", WHOLE, "Edges in the full graph.", 0),
         optional("n_parameters", WHOLE, "Parameters, embeddings included.", 0),

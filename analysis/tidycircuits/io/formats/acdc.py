@@ -15,7 +15,11 @@ from tidycircuits_schemas.errors import InputError, UnknownFile
 _HOOK_AND_INDEX = re.compile(r"([\w.]{1,60})(\[[^\]]{0,40}\])")
 _RUN_TOGETHER = re.compile(_HOOK_AND_INDEX.pattern * 2)
 _GRAPHVIZ = re.compile(r"^\W{0,8}(strict +)?(di)?graph\b[^\n,;]*\s*\{", re.MULTILINE | re.ASCII)
-_ARROW = re.compile(r'("[^"\n]{1,120}"|<[^<>\n]{1,120}>)\s{0,9}->\s{0,9}("[^"\n]+"|<[^<>\n]+>)')
+_ID = r'"[^"\n]{1,120}"|<[^<>\n]{1,120}>|\b\w{1,120}'  # Graphviz quotes only what needs it
+_ARROW = re.compile(rf"({_ID})\s{{0,9}}->\s{{0,9}}({_ID})")
+_INVISIBLE = re.compile(r'style\s{0,9}=\s{0,9}"?invis')
+# Earlier versions put an index after a short name: of a whole hook, a head or the embedding.
+_INDEX_AFTER_NAME = re.compile(r"(_\[(:|COL\w*)(, ?(:|COL\w*), ?[0-9]+)?\]|(?<=embed)_\[[0-9]+\])")
 _ROLES = {  # of a layer's hooks
     "attn.hook_result": "source",
     "hook_mlp_out": "source",
@@ -33,6 +37,7 @@ class _End(NamedTuple):
     role: str
     node: str
     port: str = "joint"
+    n_layers: int | None = None  # of the model, which the hook of the logits shows
 
 
 class _Step(NamedTuple):
@@ -89,6 +94,7 @@ def read_score_dump(file: CircuitFile) -> list[ParsedCircuit]:
             steps.append(_step(match.groups(), score, kept=False))
         circuit = ParsedCircuit(
             _between_components(steps).drop("kept"),
+            n_layers=_n_layers(steps),
             stated={"variant": f"threshold {threshold}"} if len(file.content) > 1 else {},
             meaning="edge attribution",
             assumes_serial_blocks=True,
@@ -104,12 +110,14 @@ def is_drawing(start: str) -> bool:
 def read_drawing(file: CircuitFile) -> list[ParsedCircuit]:
     """Graphviz text. Pen widths are floored, and are no scores."""
     text = file.content
-    if "->" not in text and "pos=" in text:
+    n_arrows = text.count("->")
+    n_invisible = len(_INVISIBLE.findall(text))  # they only hold the nodes of a group together
+    if n_arrows == n_invisible and (n_invisible or "pos=" in text):
         raise UnknownFile("a layout of nodes, not a circuit")
     if not text.rstrip().endswith("}"):
         raise InputError("the drawing is cut short: it has no closing brace")
-    arrows = [(src.strip('"<>'), dst.strip('"<>')) for src, dst in _ARROW.findall(text)]
-    if len(arrows) != text.count("->"):
+    arrows = [(_drawn_name(src), _drawn_name(dst)) for src, dst in _ARROW.findall(text)]
+    if len(arrows) != n_arrows:
         raise InputError('each edge of an ACDC drawing must be like "<m0>" -> "<a1.0_k>"')
 
     steps = []
@@ -122,6 +130,10 @@ def read_drawing(file: CircuitFile) -> list[ParsedCircuit]:
         raise InputError("the drawing mixes short names with the names of hooks")
     circuit = _selection(steps) if steps else _from_short_names(arrows)
     return [_doubted_if_unfinished(circuit, file.path)]
+
+
+def _drawn_name(id_: str) -> str:
+    return _INDEX_AFTER_NAME.sub("", id_.strip('"<>'))
 
 
 def _from_short_names(arrows: list[tuple[str, str]]) -> ParsedCircuit:
@@ -156,8 +168,16 @@ def _selection(steps: list[_Step]) -> ParsedCircuit:
     if not edges["score"].count():
         edges = edges.drop("score")
     return ParsedCircuit(
-        edges, meaning="ACDC effect size", notes=tuple(notes), assumes_serial_blocks=True
+        edges,
+        n_layers=_n_layers(steps),
+        meaning="ACDC effect size",
+        notes=tuple(notes),
+        assumes_serial_blocks=True,
     )
+
+
+def _n_layers(steps: list[_Step]) -> int | None:
+    return max(filter(None, (step.receiver.n_layers for step in steps)), default=None)
 
 
 def _between_components(steps: list[_Step]) -> pl.DataFrame:
@@ -193,7 +213,7 @@ def _end(hook: str, index: Any) -> _End:
     part = match[2]
     head = _head(index, hook)
     if part == "hook_resid_post":
-        return _End(_ROLES[part], "logits")
+        return _End(_ROLES[part], "logits", n_layers=layer + 1)
     if part in ("hook_mlp_in", "hook_mlp_out", "hook_resid_mid"):
         return _End(_ROLES[part], f"m{layer}")
     if head is None:

@@ -18,11 +18,12 @@ from tidycircuits.io.formats.parsed import (
     ParsedCircuit,
     ReadOptions,
     checked_graph,
+    need_merged_positions,
     with_our_keys,
 )
 from tidycircuits.io.formats.pickles import Tensor, torch_archive
 from tidycircuits.verbs.structure.sets import EDGE
-from tidycircuits_schemas.errors import InputError, option
+from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import PORTS, Graph
 
 _HOOK = re.compile(r"blocks\.([0-9]{1,3})\.hook_\w+")
@@ -34,21 +35,20 @@ _MAX_SCORES = 50_000_000
 class _HookLayout(NamedTuple):
     graph: Graph
     split: bool
-    has_mlps: bool
     positions: tuple[int, ...] = ()  # the axis of token positions, if there is one
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Each hook's shape at one position. In this order they line up with `every_edge`."""
         n_heads = self.graph.n_heads
         n_layers = self.graph.n_layers
-        sources_per_layer = n_heads + 1 if self.has_mlps else n_heads
+        sources_per_layer = n_heads + self.graph.has_mlps
         head_hooks = [f"{port}_input" for port in PORTS] if self.split else ["attn_in"]
         shapes: dict[str, tuple[int, ...]] = {}
         for layer in range(n_layers):
             earlier = 1 + layer * sources_per_layer
             for hook in head_hooks:
                 shapes[f"blocks.{layer}.hook_{hook}"] = (n_heads, earlier)
-            if self.has_mlps:
+            if self.graph.has_mlps:
                 n_sources = earlier if self.graph.parallel else earlier + n_heads
                 shapes[f"blocks.{layer}.hook_mlp_in"] = (n_sources,)
         shapes[f"blocks.{n_layers - 1}.hook_resid_post"] = (1 + n_layers * sources_per_layer,)
@@ -68,7 +68,7 @@ def read(file: CircuitFile) -> list[ParsedCircuit]:
 
 def write(edges: pl.DataFrame, graph: Graph, our_keys: JsonObject) -> bytes:
     """Scores, or else 1 for each kept edge. Any other edge gets 0."""
-    layout = _HookLayout(graph, split=our_keys["ports"] == "split", has_mlps=True)
+    layout = _HookLayout(graph, split=our_keys["ports"] == "split")
     scored = edges.select(*EDGE, score="score" if "score" in edges else pl.lit(1.0))
     every = every_edge(graph, layout.split).join(scored, EDGE, "left", maintain_order="left")
     values = every["score"].fill_null(0).to_numpy()
@@ -101,26 +101,16 @@ def _nested_scores(saved: Any) -> Iterator[tuple[dict[str, Any], Identity]]:
 
 def _circuit(tensors: dict[str, Any], hinted: Identity, options: ReadOptions) -> ParsedCircuit:
     layout = _layout(tensors)
-    if layout.positions and not options.merge_positions:
-        raise InputError(
-            "its edges are per token position, and ours have none; pass "
-            f"{option('merge_positions', True)} to keep an edge that is kept at any position, and "
-            "to add up its scores"
-        )
+    if layout.positions:
+        need_merged_positions(options)
     _check_shapes(tensors, layout)
     edges = every_edge(layout.graph, layout.split).select(EDGE)
     n_positions = math.prod(layout.positions)
     values = np.hstack(  # [position, edge]
         [tensors[hook].values().reshape(n_positions, -1) for hook in layout.shapes()]
     )
-    notes = []
-    if layout.positions:
-        notes.append(f"{layout.positions[0]} positions merged")
-    if not layout.has_mlps:
-        edges = edges.filter(~pl.any_horizontal(pl.col("src", "dst").str.starts_with("m")))
-        notes.append("the model is attention-only, so whatever needs the full graph is null")
-    graph = layout.graph if layout.has_mlps else None
-    circuit = ParsedCircuit(edges, graph, hinted=hinted, notes=tuple(notes))
+    notes = (f"{n_positions} positions merged",) if layout.positions else ()
+    circuit = ParsedCircuit(edges, layout.graph, hinted=hinted, notes=notes)
 
     largest = values.max(axis=0)
     if ((values == 0) | (values == 1)).all():
@@ -154,11 +144,13 @@ def _layout(tensors: dict[str, Any]) -> _HookLayout:
 
     *positions, n_heads, _ = heads.shape
     mlp = tensors.get("blocks.0.hook_mlp_in")
-    parallel = mlp is not None and mlp.shape[-1:] == (1,)  # the first MLP reads only the input
-    graph = checked_graph(int(last_layer[1]) + 1, n_heads, parallel)
+    blocks = "attention-only"
+    if mlp is not None:  # in parallel blocks, the first MLP reads only the input
+        blocks = "parallel" if mlp.shape[-1:] == (1,) else "serial"
+    graph = checked_graph(int(last_layer[1]) + 1, n_heads, blocks)
     if not 0 < math.prod(positions) * graph.n_edges() <= _MAX_SCORES:
         raise InputError(f"scores per position are limited to {_MAX_SCORES:,} in all")
-    return _HookLayout(graph, split, mlp is not None, tuple(positions))
+    return _HookLayout(graph, split, tuple(positions))
 
 
 def _check_shapes(tensors: dict[str, Any], layout: _HookLayout) -> None:

@@ -13,12 +13,14 @@ from tidycircuits.io.formats.parsed import (
     ParsedCircuit,
     checked_graph,
     named_edges,
+    need_merged_positions,
     node_and_port,
+    unread_keys,
     with_our_keys,
 )
 from tidycircuits.io.formats.pickles import Tensor
 from tidycircuits.verbs.structure.sets import EDGE
-from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.errors import InputError, prefixed
 from tidycircuits_schemas.graph import Graph
 
 _OUR_KEYS = "tidycircuits"  # beside the keys that EAP-IG reads
@@ -27,6 +29,18 @@ _OF_NEURONS = "this is a neuron-level circuit, and only circuits of edges or nod
 _NEURON = re.compile(r"(m[0-9]+|a[0-9]+\.h[0-9]+|input)\.[0-9]+")
 _SCORE_TYPES = (float, int, type(None))
 _FLAGS = (True, False, None)
+_OF_EDGES = ("score", "in_graph")
+_OF_NODES = (*_OF_EDGES, "neurons", "neurons_scores")
+# A fork of the library has these, [position, source, destination], and leaves the others empty.
+_POSITIONAL_SCORES = "positional_scores"
+_POSITIONAL_FLAGS = "positional_edges_in_graphs"
+
+JSON_KEYS = ("cfg", "nodes", "node_scores", "neurons", "edges", _OUR_KEYS)
+TENSOR_KEYS = (
+    *("cfg", "src_nodes", "dst_nodes", "edges", "edges_scores", "edges_in_graph"),
+    *("nodes_in_graph", "nodes_scores", "node_scores"),
+    *("neurons", "neurons_in_graph", "neurons_scores", _POSITIONAL_SCORES, _POSITIONAL_FLAGS),
+)
 
 
 def is_json(document: Any) -> bool:
@@ -39,14 +53,16 @@ def read_json(file: CircuitFile) -> list[ParsedCircuit]:
     document = file.content
     _refuse_neurons(document)
     nodes = _listed_nodes(document)
-    if nodes["score"].count() or not isinstance(document.get("edges"), dict):
-        listed = document["edges"] if isinstance(document.get("edges"), dict) else {}
-        return [_of_nodes(nodes, _graph(document), _listed_edges(listed))]
-    edges = _listed_edges(document["edges"])
+    has_edges = isinstance(document.get("edges"), dict)
+    edges = _listed_edges(document["edges"] if has_edges else {})
+    graph = _graph(document, lists_mlps=nodes["node"].str.starts_with("m").any())
+    notes = _unread(document, "edges", _OF_EDGES) + _unread(document, "nodes", _OF_NODES)
+    if nodes["score"].count() or not has_edges:
+        return [_of_nodes(nodes, graph, edges, notes)]
     our_keys = document.get(_OUR_KEYS)
     if isinstance(our_keys, dict) and our_keys.get("ports") == "joint":
         edges = _joint_again(edges)
-    circuit = ParsedCircuit(edges, _graph(document), meaning=_MEANING, may_have_placeholder=True)
+    circuit = ParsedCircuit(edges, graph, meaning=_MEANING, notes=notes, may_have_placeholder=True)
     return [with_our_keys(circuit, our_keys)]
 
 
@@ -64,13 +80,14 @@ def write_json(edges: pl.DataFrame, graph: Graph, our_keys: JsonObject) -> bytes
     used = {*rows.filter("kept")["src"], *rows.filter("kept")["dst"]}
     port = pl.format("<{}>", "port").replace("<joint>", "")
     listed = rows.select(pl.format("{}->{}{}", "src", "dst", port), "score", "kept").iter_rows()
+    config = {
+        "n_layers": graph.n_layers,
+        "n_heads": graph.n_heads,
+        "parallel_attn_mlp": graph.parallel,
+        "d_model": 1,  # the format needs a width, which matters only for circuits of neurons
+    }
     document = {
-        "cfg": {
-            "n_layers": graph.n_layers,
-            "n_heads": graph.n_heads,
-            "parallel_attn_mlp": graph.parallel,
-            "d_model": 1,  # the format needs a width, which matters only for circuits of neurons
-        },
+        "cfg": config if graph.has_mlps else config | {"attn_only": True},
         _OUR_KEYS: our_keys,
         "nodes": {name: {"in_graph": name in used} for name in graph.nodes},
         "edges": {name: {"score": score, "in_graph": kept} for name, score, kept in listed},
@@ -86,39 +103,57 @@ def read_tensors(file: CircuitFile) -> list[ParsedCircuit]:
     saved = file.content
     if any(str(key).startswith("neurons") and value is not None for key, value in saved.items()):
         raise InputError(_OF_NEURONS)
-    graph = _graph(saved)
+    graph = _graph(saved, lists_mlps=True)
     every = every_edge(graph, split=True)
     source = every["source"].to_numpy()
     column = every["column"].to_numpy()
     shape = (len(graph.nodes) - 1, int(column[-1]) + 1)
+    positional = [
+        key for key in (_POSITIONAL_SCORES, _POSITIONAL_FLAGS) if saved.get(key) is not None
+    ]
+    if positional:
+        with prefixed(f"it has {' and '.join(positional)}: "):
+            need_merged_positions(file.options)
 
-    def entries(key: str) -> pl.Series:
-        """Those of backward edges are left behind."""
+    def entries(*keys: str) -> pl.Series:
+        """Under the first key that has any, summed over positions, without backward edges."""
+        key = next((key for key in keys if saved.get(key) is not None), keys[-1])
         tensor = saved.get(key)
-        if not isinstance(tensor, Tensor) or tensor.shape != shape:
-            raise InputError(f"{key} must be a tensor of shape {list(shape)}, to fit its cfg")
-        return pl.Series(tensor.values()[source, column])
+        if not isinstance(tensor, Tensor) or tensor.shape[key in positional :] != shape:
+            wanted = ["positions", *shape] if key in positional else shape
+            raise InputError(
+                f"{key} must be a tensor of shape [{', '.join(map(str, wanted))}], to fit its cfg"
+            )
+        return pl.Series(tensor.values().reshape(-1, *shape)[:, source, column].sum(axis=0))
 
     edges = every.select(EDGE).with_columns(
-        score=entries("edges" if "edges" in saved else "edges_scores"),
-        kept=entries("edges_in_graph") != 0,
+        score=entries(_POSITIONAL_SCORES, "edges", "edges_scores"),
+        kept=entries(_POSITIONAL_FLAGS, "edges_in_graph") != 0,
     )
+    notes = ("positions merged",) if positional else ()
     nodes = _saved_nodes(saved, graph)
     if nodes["score"].count():
-        return [_of_nodes(nodes, graph, edges)]
-    return [ParsedCircuit(edges, graph, meaning=_MEANING, may_have_placeholder=True)]
+        return [_of_nodes(nodes, graph, edges, notes)]
+    return [ParsedCircuit(edges, graph, meaning=_MEANING, notes=notes, may_have_placeholder=True)]
 
 
-def _of_nodes(nodes: pl.DataFrame, graph: Graph, edges: pl.DataFrame) -> ParsedCircuit:
+def _unread(document: JsonObject, part: str, read: tuple[str, ...]) -> tuple[str, ...]:
+    listed = document[part].values() if isinstance(document.get(part), dict) else []
+    keys = set().union(*(item for item in listed if isinstance(item, dict)))
+    return unread_keys(keys, read, f"of its {part}")
+
+
+def _of_nodes(
+    nodes: pl.DataFrame, graph: Graph, edges: pl.DataFrame, notes: tuple[str, ...]
+) -> ParsedCircuit:
     if nodes.is_empty():
         raise InputError("it has neither edges nor nodes")
     inner = nodes.filter(~pl.col("node").is_in(["input", "logits"]))
     if inner["kept"].any() and len(nodes.filter(node="input", kept=False)):
         raise InputError("it keeps nodes but not input, so nothing would reach them")
-    notes = []
     if (edges["score"] != 0).any():
-        notes.append("it scores nodes, so the scores of its edges are ignored")
-    return ParsedCircuit(graph=graph, nodes=inner, notes=tuple(notes))
+        notes = (*notes, "it scores nodes, so the scores of its edges are ignored")
+    return ParsedCircuit(graph=graph, nodes=inner, notes=notes)
 
 
 def _listed_nodes(document: JsonObject) -> pl.DataFrame:
@@ -214,11 +249,15 @@ def _joint_again(edges: pl.DataFrame) -> pl.DataFrame:
     return edges if joint.select(EDGE).is_duplicated().any() else joint
 
 
-def _graph(document: JsonObject) -> Graph:
+def _graph(document: JsonObject, *, lists_mlps: bool) -> Graph:
+    """The library's own graphs have MLPs whatever the model."""
     config = document.get("cfg")
     if not isinstance(config, dict) or not {"n_layers", "n_heads"} <= config.keys():
         raise InputError("an EAP-IG graph needs a cfg with n_layers, n_heads and parallel_attn_mlp")
-    return checked_graph(config["n_layers"], config["n_heads"], config.get("parallel_attn_mlp"))
+    blocks = "parallel" if config.get("parallel_attn_mlp") else "serial"
+    if config.get("attn_only") and not lists_mlps:
+        blocks = "attention-only"
+    return checked_graph(config["n_layers"], config["n_heads"], blocks)
 
 
 def _refuse_neurons(document: JsonObject) -> None:

@@ -18,13 +18,17 @@ from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.graph import edge_fault
 
+PAIRS_KEYS = ("edges",)
+ACDC_EXPORT_KEYS = ("original", "extra")
+
 
 def is_pairs(document: Any) -> bool:
-    return isinstance(document, list) and (not document or isinstance(document[0], list))
+    pairs = _unwrapped(document)
+    return isinstance(pairs, list) and (not pairs or isinstance(pairs[0], list))
 
 
 def read_pairs(file: CircuitFile) -> list[ParsedCircuit]:
-    pairs = file.content
+    pairs = _unwrapped(file.content)
     options = file.options
     graph = options.graph_of(None)
     for i, pair in enumerate(pairs, start=1):
@@ -69,6 +73,10 @@ def read_acdc_export(file: CircuitFile) -> list[ParsedCircuit]:
     extra = [pair for pair in _listed(file.content, "extra") if _is_between_components(*pair)]
     edges = all_kept(_listed(file.content, "original") + extra)
     return [ParsedCircuit(edges, assumes_serial_blocks=True)]
+
+
+def _unwrapped(document: Any) -> Any:
+    return document.get("edges") if isinstance(document, dict) else document
 
 
 def _listed(document: JsonObject, key: str) -> list[tuple[str, str]]:

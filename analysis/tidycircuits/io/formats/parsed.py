@@ -1,7 +1,7 @@
 """What the reader of a format is given and what it returns, in our names for nodes and ports."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -10,8 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from tidycircuits.core.shapes import NO_SHAPE
-from tidycircuits_schemas.errors import InputError, argument_or_flag, prefixed
+from tidycircuits.core.shapes import NO_SHAPE, checked_size
+from tidycircuits_schemas.errors import InputError, argument_or_flag, first_few, option, prefixed
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.limits import MAX_NODES
 from tidycircuits_schemas.tables import IDENTITY
@@ -57,6 +57,7 @@ class ParsedCircuit:
 
     edges: pl.DataFrame = field(default_factory=pl.DataFrame)
     graph: Graph | None = None
+    n_layers: int | None = None  # of its model, where that is all that the file shows of the graph
     nodes: pl.DataFrame | None = None
     format: str = ""  # if empty, the name in the table of formats
     stated: Identity = field(default_factory=dict)  # what the file says, which the user cannot deny
@@ -127,14 +128,13 @@ def whole(value: Any) -> Any:
     return int(match[1]) if match else value
 
 
-def checked_graph(n_layers: Any, n_heads: Any, parallel: Any) -> Graph:
+def checked_graph(n_layers: Any, n_heads: Any, blocks: str) -> Graph:
     n_layers = whole(n_layers)
     n_heads = whole(n_heads)
     if any(type(n) is not int or not 1 <= n <= 256 for n in (n_layers, n_heads)):
         raise InputError("the numbers of layers and of heads must be whole, from 1 to 256")
-    graph = Graph(n_layers, n_heads, bool(parallel))
-    if len(graph.nodes) > MAX_NODES:
-        raise InputError(f"a graph is limited to {MAX_NODES:,} nodes, and this has more")
+    graph = Graph.of_blocks(n_layers, n_heads, blocks)
+    checked_size(graph, split=False)
     return graph
 
 
@@ -145,17 +145,36 @@ def needed_graph(graph: Graph | None, purpose: str) -> Graph:
     return graph
 
 
-def without_placeholder(edges: pl.DataFrame) -> pl.DataFrame:
+def need_merged_positions(options: ReadOptions) -> None:
+    if not options.merge_positions:
+        raise InputError(
+            "its edges are per token position, and ours have none; pass "
+            f"{option('merge_positions', True)} to keep an edge that is kept at any position, and "
+            "to add up its scores"
+        )
+
+
+def unread_keys(keys: Iterable[object], read: Collection[str], of: str) -> tuple[str, ...]:
+    """A note that names the `keys` that a reader passes over, if there are any."""
+    unread = sorted(str(key)[:40] for key in keys if key not in read)
+    return (f"keys {of} that are not read: {', '.join(first_few(unread, 12))}",) if unread else ()
+
+
+def without_placeholder(edges: pl.DataFrame, graph: Graph | None) -> pl.DataFrame:
     """Of `score` and `kept`, only what says something.
 
     Scores that are all 0, or 1 just where an edge is kept, say nothing. Beside real scores, flags
-    that are all alike are as a graph starts out, before anything has been selected.
+    that are all alike are as a graph starts out, before anything has been selected, unless the
+    list is of kept edges and leaves the rest of the `graph` out.
     """
     score = edges["score"]
     kept = edges["kept"]
     if (score == 0).all() or (score == kept.cast(pl.Float64)).all(ignore_nulls=False):
         return edges.drop("score")
-    return edges if kept.n_unique() > 1 else edges.drop("kept")
+    is_split = bool((edges["port"] != "joint").any())
+    is_partial = graph is not None and len(edges) < graph.n_edges(split=is_split)
+    lists_only_kept = is_partial and kept.all(ignore_nulls=False)
+    return edges if kept.n_unique() > 1 or lists_only_kept else edges.drop("kept")
 
 
 def with_our_keys(circuit: ParsedCircuit, keys: Any) -> ParsedCircuit:

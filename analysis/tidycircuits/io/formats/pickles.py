@@ -24,6 +24,7 @@ from tidycircuits_schemas.reading.limits import MAX_EDGES, MAX_VALUES
 _OUR_KEYS = "tidycircuits.json"  # a member that we add to an archive, and that torch does not read
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _MAX_KEY_PARTS = 100
+_INDEX = "TorchIndex"  # of whichever module: ACDC has moved the class, and its forks have too
 _DTYPES = {"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<u2", "Bool": "u1"}
 _DTYPES |= {"Byte": "u1", "Char": "i1", "Short": "<i2", "Int": "<i4", "Long": "<i8"}
 _STORAGES = {f"torch.{name}Storage": np.dtype(code) for name, code in _DTYPES.items()}
@@ -155,8 +156,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     "torch.storage._load_from_bytes": _plain_or_legacy,
-    "acdc.TLACDCEdge.TorchIndex": lambda: Index(),
-    "acdc.acdc_utils.TorchIndex": lambda: Index(),
+    _INDEX: lambda: Index(),
 }
 
 
@@ -227,6 +227,8 @@ class _Machine:
 
 
 def _known(name: str) -> _Name:
+    if name.endswith(f".{_INDEX}"):
+        return _Name(_INDEX)
     if name not in _MEANINGS and name not in _STORAGES:
         raise _Refused(name)
     return _Name(name)

@@ -15,13 +15,19 @@ from tidycircuits.io.formats.parsed import (
     ParsedCircuit,
     ReadOptions,
     naming,
+    unread_keys,
 )
 from tidycircuits.io.formats.pickles import read_pickle
 from tidycircuits_schemas.errors import UnknownFile
 from tidycircuits_schemas.graph import Graph
 from tidycircuits_schemas.reading.limits import MAX_BINARY_BYTES
 from tidycircuits_schemas.reading.reader import TableSource
-from tidycircuits_schemas.reading.records import JSON_SUFFIXES, json_values, starts_like_json
+from tidycircuits_schemas.reading.records import (
+    JSON_SUFFIXES,
+    json_values,
+    listed_rows,
+    starts_like_json,
+)
 from tidycircuits_schemas.reading.text import archive_names, first_bytes, parse_json, read_text
 
 _ZIP_START = b"PK\3\4"
@@ -49,6 +55,7 @@ class CircuitFormat:
     endings      are looked at in a folder, and choose the writer. Reading goes by content alone
     recognises   takes the content, or of a text file only its start
     write        takes one circuit's edges or scores, its graph, and its keys with `ports`
+    keys         that `read` understands, where the content is a dict of named parts
     """
 
     name: str
@@ -57,6 +64,7 @@ class CircuitFormat:
     recognises: Callable[[Any], bool]
     read: Callable[[CircuitFile], list[ParsedCircuit]]
     write: Callable[[pl.DataFrame, Graph, JsonObject], bytes] | None = None
+    keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,7 +89,9 @@ def _refuse_json(document: Any) -> None:
             raise UnknownFile("a JSON list, but of neither edges nor rows")
     elif not isinstance(document, dict):
         raise UnknownFile("a single JSON value, not a circuit")
-    elif any(isinstance(value, dict) for value in document.values()):
+    elif listed_rows(document) is None and any(
+        isinstance(part, dict) for part in document.values()
+    ):
         raise UnknownFile(f"no known circuit format has the keys {str([*document])[:150]}")
 
 
@@ -103,16 +113,33 @@ TEXT = Container(lambda path: (read_text(path), None), lambda _: None)
 
 # A file is read as the first format of its container that recognises it.
 CIRCUIT_FORMATS = (
-    CircuitFormat("EAP-IG JSON", (".json",), JSON, eap.is_json, eap.read_json, eap.write_json),
-    CircuitFormat("EAP-IG tensors", (".pt", ".pth"), PICKLE, eap.is_tensors, eap.read_tensors),
-    CircuitFormat("UKP circuit JSON", (".json",), JSON, ukp.is_circuit, ukp.read),
-    CircuitFormat("Edge-Pruning", (".json",), JSON, edge_pruning.is_pairs, edge_pruning.read_pairs),
+    CircuitFormat(
+        "EAP-IG JSON", (".json",), JSON, eap.is_json, eap.read_json, eap.write_json, eap.JSON_KEYS
+    ),
+    CircuitFormat(
+        "EAP-IG tensors",
+        (".pt", ".pth"),
+        PICKLE,
+        eap.is_tensors,
+        eap.read_tensors,
+        keys=eap.TENSOR_KEYS,
+    ),
+    CircuitFormat("UKP circuit JSON", (".json",), JSON, ukp.is_circuit, ukp.read, keys=ukp.KEYS),
+    CircuitFormat(
+        "Edge-Pruning",
+        (".json",),
+        JSON,
+        edge_pruning.is_pairs,
+        edge_pruning.read_pairs,
+        keys=edge_pruning.PAIRS_KEYS,
+    ),
     CircuitFormat(
         "Edge-Pruning's ACDC export",
         (".json",),
         JSON,
         edge_pruning.is_acdc_export,
         edge_pruning.read_acdc_export,
+        keys=edge_pruning.ACDC_EXPORT_KEYS,
     ),
     CircuitFormat("ACDC score dump", (".json",), JSON, acdc.is_score_dump, acdc.read_score_dump),
     CircuitFormat("ACDC subgraph", (".pt", ".pth"), PICKLE, acdc.is_subgraph, acdc.read_subgraph),
@@ -175,7 +202,12 @@ def read_circuits(path: TableSource, options: ReadOptions) -> list[ParsedCircuit
             container.refuse(content)
             return None
         circuits = format.read(CircuitFile(path, content, our_keys, options))
-    return [replace(circuit, format=circuit.format or format.name) for circuit in circuits]
+    has_parts = format.keys and isinstance(content, dict)
+    unread = unread_keys(content if has_parts else [], format.keys, "of the file")
+    return [
+        replace(circuit, format=circuit.format or format.name, notes=circuit.notes + unread)
+        for circuit in circuits
+    ]
 
 
 def imported_formats() -> str:

@@ -15,6 +15,7 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.graph import Graph
 
 _THEIR_KEYS = {"model": "model", "condition": "band", "draw": "draw", "threshold": "threshold"}
+KEYS = (*_THEIR_KEYS.values(), "edges", "edge_list", "total_edges", "total_possible_edges")
 _NODES = {
     "embed": "input",
     "attn": "a{layer}.h{head}",
@@ -32,7 +33,14 @@ _HOOKED_EDGE = re.compile(  # as in blocks.1.hook_attn_in[2,0]
 def is_circuit(document: Any) -> bool:
     if not isinstance(document, dict):
         return False
-    return "edge_list" in document or isinstance(document.get("edges"), list)
+    match document.get("edges"):
+        case [{"src_type": _} | {"dst_type": _}, *_]:
+            return True
+        case [str(first), *_]:
+            return bool(_HOOKED_EDGE.fullmatch(first))
+        case []:
+            return "band" in document or "total_edges" in document or "edge_list" in document
+    return "edge_list" in document
 
 
 def read(file: CircuitFile) -> list[ParsedCircuit]:
@@ -44,7 +52,18 @@ def read(file: CircuitFile) -> list[ParsedCircuit]:
         raise InputError(f"{key} must be a list")
     edges = all_kept(_ends(edge, graph, f"{key}[{i}]") for i, edge in enumerate(document[key]))
     _check_counts(document, len(edges), graph)
-    return [ParsedCircuit(edges, stated=stated)]
+    return [ParsedCircuit(edges, n_layers=_n_layers(document[key]), stated=stated)]
+
+
+def _n_layers(listed: list[Any]) -> int | None:
+    """The logits are named after the last layer."""
+    for edge in listed:
+        if isinstance(edge, str) and (match := _HOOKED_EDGE.fullmatch(edge)):
+            edge = {"dst_type": match["type"], "dst_layer": match["layer"]}
+        layer = whole(edge.get("dst_layer"))
+        if edge["dst_type"] == "resid_post" and type(layer) is int:
+            return layer + 1
+    return None
 
 
 def _check_counts(document: JsonObject, n_listed: int, graph: Graph | None) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import polars as pl
 import pyarrow as pa
 
-from tidycircuits.core.shapes import graph_of
+from tidycircuits.core.shapes import checked_size, graph_of
 from tidycircuits.io.edge_checks import check_edges, within_block
 from tidycircuits.io.formats.parsed import Identity, ParsedCircuit, naming, without_placeholder
 from tidycircuits.io.importing.paths import example_pattern
@@ -16,7 +16,7 @@ from tidycircuits.io.importing.signs import sign_warning
 from tidycircuits.io.importing.staging import Staging
 from tidycircuits.io.importing.summary import CircuitRead
 from tidycircuits.verbs.structure.operations import join_ports
-from tidycircuits_schemas.errors import InputError, argument_or_flag, option
+from tidycircuits_schemas.errors import InputError, argument_or_flag, counted, option
 from tidycircuits_schemas.graph import Graph, known_graph
 from tidycircuits_schemas.reading.reader import given_value
 from tidycircuits_schemas.store.circuits import circuit_row, circuits_table
@@ -43,9 +43,11 @@ class ModelGraphs:
     def get(self, model: str) -> Graph | None:
         return self._declared.get(model) or self._learnt.get(model) or known_graph(model)
 
-    def declare(self, models: Iterable[dict[str, Any]]) -> None:
+    def declare(self, models: Iterable[dict[str, Any]], place: Locate) -> None:
         """Rows of a table of models, which come before what is known by name."""
-        for row in models:
+        for i, row in enumerate(models):
+            with naming(place(i)):
+                checked_size(graph_of(row), split=row["ports"] == "split")
             self._declared[row["model"]] = graph_of(row)
             if learnt := self._learnt.pop(row["model"], None):
                 self._check_agrees(row["model"], learnt)
@@ -73,10 +75,14 @@ class ModelGraphs:
     def _check_agrees(self, model: str, graph: Graph) -> None:
         known = self.get(model)
         if known and str(known) != str(graph):
-            raise InputError(
-                f"its graph has {graph}, but the model {model} has {known}; give it the right "
-                "model, or a label of its own"
-            )
+            raise _other_model(str(graph), model, known)
+
+
+def _other_model(shown: str, model: str, known: Graph) -> InputError:
+    return InputError(
+        f"its graph has {shown}, but the model {model} has {known}; give it the right model, or a "
+        "label of its own"
+    )
 
 
 def identity_of(
@@ -150,9 +156,32 @@ class CircuitStager:
             selected = _rekinded(identity, "scored", "discovered") | selection.identity
             self.staging.add_circuit(EDGES, selected, selection.edges, circuit.source)
             records.append(
-                replace(read, identity=selected, rule=selection.rule, n_kept=len(selection.edges))
+                replace(
+                    read,
+                    identity=selected,
+                    rule=selection.rule,
+                    n_kept=len(selection.edges),
+                    notes=[*read.notes, *filter(None, [selection.note])],
+                )
             )
         return records
+
+    def learnt_graph(self, circuit: NamedCircuit, ports: str) -> Graph | None:
+        """Its model's graph, with which all that the file and the user say of it must agree."""
+        parsed = circuit.parsed
+        model = circuit.identity["model"]
+        given = self.shape
+        if given and parsed.graph and not parsed.graph.has_mlps:
+            given = replace(given, has_mlps=False)  # whether they would run in parallel is moot
+        with naming(circuit.source):
+            for shape in filter(None, (parsed.graph, given)):
+                self.graphs.learn(model, shape, ports)
+            graph = self.graphs.get(model)
+            if graph:
+                checked_size(graph, split=ports == "split")
+            if graph and parsed.n_layers not in (None, graph.n_layers):
+                raise _other_model(counted(parsed.n_layers or 0, "layer"), model, graph)
+        return graph
 
     def _with_scores(self, read: CircuitRead, scores: pl.DataFrame) -> CircuitRead:
         """Doubtful signs are a warning where they choose the edges, and otherwise a note."""
@@ -167,16 +196,16 @@ class CircuitStager:
     def _checked(self, circuit: NamedCircuit) -> tuple[pl.DataFrame, CircuitRead]:
         """The edges in their model's graph, with ports joined if asked, and what to say of them."""
         parsed = circuit.parsed
-        model = circuit.identity["model"]
-        edges = without_placeholder(parsed.edges) if parsed.may_have_placeholder else parsed.edges
+        edges = parsed.edges
         notes = list(parsed.notes)
         ports = "joint"
         if (edges["port"] != "joint").any():
             ports = "collapsed" if self.collapse_ports else "split"
-        with naming(circuit.source):
-            for shape in filter(None, (parsed.graph, self.shape)):
-                self.graphs.learn(model, shape, "split" if ports == "split" else "joint")
-        graph = self.graphs.get(model)
+        graph = self.learnt_graph(circuit, "split" if ports == "split" else "joint")
+        if parsed.may_have_placeholder:
+            edges = without_placeholder(edges, graph)
+        if self.shape and graph and graph.has_mlps and _touches_no_mlp(edges):
+            notes.append("it names no MLP; if the model has none, its blocks are attention-only")
 
         if parsed.assumes_serial_blocks and graph and graph.parallel:
             idle = within_block(edges)
@@ -214,6 +243,10 @@ class CircuitStager:
         if is_flat:
             advice += f"; if it lists only kept edges, pass {option('table', 'edges')}"
         raise InputError(f"{circuit.source}: it holds scores and no selection; {advice}")
+
+
+def _touches_no_mlp(edges: pl.DataFrame) -> bool:
+    return not any(edges[end].str.starts_with("m").any() for end in ("src", "dst"))
 
 
 def _rekinded(identity: Identity, old: str, new: str) -> Identity:

@@ -1,7 +1,8 @@
 """Importing circuits and flat tables, all or nothing."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import polars as pl
@@ -10,7 +11,7 @@ import pyarrow as pa
 from tidycircuits.core.frames import Frame, check_choice, names
 from tidycircuits.io.formats.parsed import ReadOptions, checked_graph
 from tidycircuits.io.formats.registry import container_of, read_circuits
-from tidycircuits.io.importing import labels
+from tidycircuits.io.importing import labels, ordering
 from tidycircuits.io.importing.circuits import CircuitStager, ModelGraphs, NamedCircuit, identity_of
 from tidycircuits.io.importing.flat import CIRCUIT_TABLES, FlatCircuits, candidate_tables
 from tidycircuits.io.importing.nodes import add_nodes
@@ -20,8 +21,8 @@ from tidycircuits.io.importing.staging import Staging
 from tidycircuits.io.importing.summary import CircuitRead, ImportSummary, Remark, TableRead
 from tidycircuits.io.maintenance import refuse_example
 from tidycircuits.verbs.structure.selection import SelectionRule
-from tidycircuits_schemas.errors import InputError, UnknownFile, argument_or_flag, option
-from tidycircuits_schemas.graph import Graph
+from tidycircuits_schemas.errors import InputError, UnknownFile, argument_or_flag, option, prefixed
+from tidycircuits_schemas.graph import BLOCKS, Graph
 from tidycircuits_schemas.reading.reader import UserTable, given_value, read_batches, sheets_of
 from tidycircuits_schemas.reading.sheets import Sheet, plain
 from tidycircuits_schemas.reading.text import readable
@@ -53,7 +54,7 @@ def import_files(
     keep_dead_ends: bool = False,
     scores_only: bool = False,
     collapse_ports: bool = False,
-    shape: tuple[int, int, Literal["serial", "parallel"]] | None = None,
+    shape: tuple[int, int, Literal["serial", "parallel", "attention-only"]] | None = None,
     merge_positions: bool = False,
     input_edges: Literal["all", "listed"] | None = None,
     kv_groups: int | None = None,
@@ -72,14 +73,14 @@ def import_files(
     columns                  the files' own names for our columns, as in {"src": "Sender"}
     encoding                 of CSV files that are not UTF-8, UTF-16 or Windows-1252
     order                    ranks these conditions, or if empty, all by the number in their labels
-    distinct_labels          accepts labels that differ only in letter case or spacing
+    distinct_labels          keeps apart labels such as Low and low, or 1 and 1.0
     top_k, threshold         select edges or nodes by score, ranked by `selection`; each value gives
                              a circuit, whose dead ends are pruned unless `keep_dead_ends`
     scores_only              stores scores without selecting
     negate                   reverses the signs of scores, as those of a loss need, before all else
     collapse_ports           joins q, k and v: an edge is kept if any port is, and scores add up
     shape                    layers, heads and blocks of a model that is not known by name
-    merge_positions          joins auto-circuit's edges at all token positions in the same way
+    merge_positions          joins an edge's token positions in the same way
     input_edges, kv_groups   for Edge-Pruning: whether unlisted input edges are all on, and how
                              many key/value groups a grouped-query model has
 
@@ -125,8 +126,9 @@ def import_files(
 
 
 def _graph(n_layers: int, n_heads: int, blocks: str) -> Graph:
-    check_choice("kind of blocks", blocks, ["serial", "parallel"])
-    return checked_graph(n_layers, n_heads, blocks == "parallel")
+    check_choice("kind of blocks", blocks, BLOCKS)
+    with prefixed(f"{option('shape')}: "):
+        return checked_graph(n_layers, n_heads, blocks)
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,7 @@ class _Importer:
         )
         self._flat_circuits = FlatCircuits()
         self._spellings = labels.Spellings()
+        self._numerals = labels.Numerals([disk.read("circuits"), disk.read("conditions")])
         self._headings: set[str] = set()
         self._file_names: list[str] = []
 
@@ -214,9 +217,8 @@ class _Importer:
         stored = [stored_circuits, disk.read("conditions")]
         self._spellings.compare(stored)
         if order is not None:
-            new = [circuits_table(list(staging.circuits.values())), *staging.tables.values()]
-            staging.add_rows(labels.ranked_conditions(order, new + stored))
-            staging.gather()
+            remarks += self._rank_conditions(order, stored)
+        remarks += self._numerals.remarks
 
         by_id = {row["circuit_id"]: row for row in stored_circuits.to_pylist()}
         jobs_before = set(disk.jobs)
@@ -236,6 +238,21 @@ class _Importer:
         self.summary.remarks += [Remark(str(disk.path), text) for text in remarks]
         return changed
 
+    def _rank_conditions(self, order: list[str], stored: list[pa.Table]) -> list[str]:
+        """Stage their ranks, and say what they are unless the user listed them."""
+        staging = self._staging
+        new = [circuits_table(list(staging.circuits.values())), *staging.tables.values()]
+        present = labels.labels_in(new + stored, "condition")
+        remarks = []
+        if order:
+            ranks = ordering.as_listed(order, present, partial(self._numerals.label, "condition"))
+        else:
+            ranks, in_words = ordering.by_number(present)
+            remarks.append(in_words)
+        staging.add_rows(ranks)
+        staging.gather()
+        return remarks
+
     def _read_file(self, file: InputFile) -> None:
         source = str(file.path)
         for name, value in file.fields.items():
@@ -252,8 +269,9 @@ class _Importer:
             return
         for parsed in circuits:
             identity = identity_of(parsed, given, file.hints, source)
+            row = self._with_even_labels(circuits_table([circuit_row(identity)]), lambda _: source)
+            (identity,) = row.select(list(identity)).to_pylist()
             circuit = NamedCircuit(parsed, identity, source, lambda _: source)
-            self._see_labels(circuits_table([circuit_row(identity)]), circuit.place)
             self.summary.circuits += self._staged(circuit)
 
     def _staged(self, circuit: NamedCircuit) -> list[CircuitRead]:
@@ -296,10 +314,10 @@ class _Importer:
 
     def _read_sheet(self, sheet: Sheet, given: Mapping[str, str]) -> None:
         n_rows = 0
-        for batch in read_batches(sheet, self._options.tables, given, self._options.columns):
-            n_rows += len(batch.rows)
-            factors = set(batch.rows.column_names) - set(batch.table.names)
-            self._see_labels(batch.rows, batch.place, factors)
+        for read in read_batches(sheet, self._options.tables, given, self._options.columns):
+            n_rows += len(read.rows)
+            factors = set(read.rows.column_names) - set(read.table.names)
+            batch = replace(read, rows=self._with_even_labels(read.rows, read.place, factors))
             if batch.table.name in CIRCUIT_TABLES:
                 self._flat_circuits.add(batch, sheet)
             elif batch.table.name == NODES.name:
@@ -307,7 +325,7 @@ class _Importer:
             else:
                 self._staging.add_rows(batch)
             if batch.table.name == "models":
-                self._graphs.declare(batch.rows.to_pylist())
+                self._graphs.declare(batch.rows.to_pylist(), batch.place)
         self._headings |= set(sheet.headings)
 
         format = sheet.format
@@ -319,9 +337,15 @@ class _Importer:
             TableRead(sheet.source, format, batch.table.name, n_rows, ignored)
         )
 
-    def _see_labels(self, rows: pa.Table, place: Locate, factors: Collection[str] = ()) -> None:
-        if not self._options.distinct_labels:
-            self._spellings.see(rows, place, factors)
+    def _with_even_labels(
+        self, rows: pa.Table, place: Locate, factors: Collection[str] = ()
+    ) -> pa.Table:
+        """Each number in one spelling. Other labels that look alike are refused."""
+        if self._options.distinct_labels:
+            return rows
+        rows = self._numerals.respelled(rows, factors)
+        self._spellings.see(rows, place, factors)
+        return rows
 
     def _skip(self, source: object, why: object) -> None:
         cause = str(why).removeprefix(f"{source}: ")

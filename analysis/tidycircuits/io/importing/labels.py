@@ -1,31 +1,29 @@
-"""What is wrong with an import's labels taken together, and the order of its conditions."""
+"""What is wrong with an import's labels taken together."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
+from decimal import Decimal
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tidycircuits.core.frames import check_choice
 from tidycircuits.core.groups import CELL
 from tidycircuits.io.formats.parsed import Identity
 from tidycircuits.io.importing.staging import CircuitsById
 from tidycircuits.io.importing.summary import CircuitRead
 from tidycircuits_schemas.errors import InputError, argument_or_flag, option
 from tidycircuits_schemas.reading.cells import bare_label
-from tidycircuits_schemas.reading.reader import UserTable, given_value
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import entry_key, entry_name
-from tidycircuits_schemas.tables import CONDITIONS, IDENTITY
+from tidycircuits_schemas.tables import IDENTITY, TEXT
 from tidycircuits_schemas.tables.checks import Locate, describe
 
 _LABEL_KINDS = ("model", "method", "variant", "condition")
 _MODEL_AND_CELL = ("model", *CELL)
-_NUMBER = re.compile(r"([0-9]+(?:\.[0-9]+)?)([kKmMbB](?![a-zA-Z]))?")
-_SCALES = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
-_MAX_RANK = 1e18  # within a 64-bit integer
+# As Python, pandas and R write numbers. None of them writes 1.10 or 007, which stay as they are.
+_PRINTED_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?(e[+-]?[0-9]{1,3})?")
 
 
 class _Spelling(NamedTuple):
@@ -58,11 +56,49 @@ class Spellings:
     def compare(self, stored: list[pa.Table]) -> None:
         """Refuse labels that look like the store's."""
         for kind in _LABEL_KINDS:
-            labels = _labels(stored, kind)
+            labels = labels_in(stored, kind)
             for label in sorted(labels):
                 new = self._first.get((kind, bare_label(label)))
                 if new and new.label not in labels:
                     raise _lookalike(new, kind, f"the store's {label!r}")
+
+
+class Numerals:
+    """One number is one label, though pandas writes 1.0 for 1, and R 1e-04 for 0.0001."""
+
+    def __init__(self, stored: list[pa.Table]) -> None:
+        self.remarks: dict[str, None] = {}
+        self._stored = {kind: labels_in(stored, kind) for kind in _LABEL_KINDS}
+        self._chosen: dict[tuple[str, Decimal], str] = {}
+        for kind, labels in self._stored.items():
+            self._choose(kind, labels)
+
+    def respelled(self, rows: pa.Table, factors: Collection[str] = ()) -> pa.Table:
+        """A number keeps its spelling in the store, or else the shortest where it is first met."""
+        for i, name in enumerate(rows.column_names):
+            kind = name.removeprefix("test_")
+            if kind not in (*_LABEL_KINDS, *factors):
+                continue
+            self._choose(kind, labels_in([rows], kind))
+            old = rows[name].unique().to_pylist()
+            new = [label and self.label(kind, label) for label in old]
+            if new != old:
+                places = pc.index_in(rows[name], pa.array(old, TEXT))
+                rows = rows.set_column(i, name, pa.array(new, TEXT).take(places))
+        return rows
+
+    def label(self, kind: str, label: str) -> str:
+        if label in self._stored.get(kind, ()) or not _PRINTED_NUMBER.fullmatch(label):
+            return label
+        chosen = self._chosen.setdefault((kind, Decimal(label)), label)
+        if chosen != label:
+            self.remarks[f"the {kind} {label} is read as {chosen}, which is the same number"] = None
+        return chosen
+
+    def _choose(self, kind: str, labels: Iterable[str]) -> None:
+        for label in sorted(labels, key=lambda label: (len(label), label)):
+            if _PRINTED_NUMBER.fullmatch(label):
+                self._chosen.setdefault((kind, Decimal(label)), label)
 
 
 def _lookalike(spelling: _Spelling, kind: str, other: str) -> InputError:
@@ -73,41 +109,13 @@ def _lookalike(spelling: _Spelling, kind: str, other: str) -> InputError:
     )
 
 
-def _labels(tables: Iterable[pa.Table], kind: str) -> set[str]:
+def labels_in(tables: Iterable[pa.Table], kind: str) -> set[str]:
     """The labels of a `kind`, such as condition, which a test's label is one of too."""
     labels = set()
     for table in tables:
         for name in {kind, f"test_{kind}"} & set(table.column_names):
             labels.update(table[name].unique().drop_null().to_pylist())
     return labels
-
-
-def ranked_conditions(order: Sequence[str], tables: list[pa.Table]) -> UserTable:
-    """Conditions in this order, or if it is empty, in that of the last number in each label."""
-    present = sorted(_labels(tables, "condition"))
-    if order:
-        column = next(column for column in CONDITIONS.columns if column.name == "condition")
-        labels = [given_value(column, label, option("order")).as_py() for label in order]
-        for label in labels:
-            check_choice("condition", label, present)
-        ranks = list(range(1, len(labels) + 1))
-    else:
-        labels = [label for label in present if _NUMBER.search(label)]
-        numbers = [_last_number(label) for label in labels]
-        if not labels or any(number % 1 or number > _MAX_RANK for number in numbers):
-            listed = argument_or_flag("`order=[first, second, ...]`", "--order FIRST SECOND ...")
-            raise InputError(
-                f"{option('order')} needs a whole number in the conditions' labels, as in "
-                f"step1000; otherwise list them: {listed}"
-            )
-        ranks = [int(number) for number in numbers]
-    rows = pa.table({"condition": labels, "rank": ranks}, CONDITIONS.schema)
-    return UserTable(CONDITIONS, rows, lambda _: option("order"), [])
-
-
-def _last_number(label: str) -> float:
-    digits, suffix = _NUMBER.findall(label)[-1]
-    return round(float(digits) * _SCALES[suffix.lower()], 6)
 
 
 def mixed_ports(circuits: Iterable[CircuitRead]) -> list[str]:

@@ -10,7 +10,7 @@ from tidycircuits.io.importing.circuits import CircuitStager, NamedCircuit
 from tidycircuits.io.importing.selecting import SelectionRules
 from tidycircuits.io.importing.summary import CircuitRead
 from tidycircuits.verbs.structure.nodes import in_order_of_merit, selection_name
-from tidycircuits.verbs.structure.selection import merit
+from tidycircuits.verbs.structure.selection import merit, tie_note
 from tidycircuits_schemas.errors import InputError, argument_or_flag, option
 from tidycircuits_schemas.graph import Graph, node_fault
 from tidycircuits_schemas.reading.node_lists import all_mlps, lists_only_heads
@@ -25,17 +25,16 @@ def add_nodes(
 ) -> list[CircuitRead]:
     """Stage its scores and its selections, and return a record for each selection."""
     identity = circuit.identity
+    known = stager.learnt_graph(circuit, "joint")
     with naming(circuit.source):
-        for shape in filter(None, (circuit.parsed.graph, stager.shape)):
-            stager.graphs.learn(identity["model"], shape, "joint")
-        graph = needed_graph(stager.graphs.get(identity["model"]), "a circuit of nodes")
+        graph = needed_graph(known, "a circuit of nodes")
     nodes = _checked(listed, graph, circuit)
     if stager.negate:
         nodes = nodes.with_columns(score=0 - _SCORE)
     is_list = circuit.parsed.is_flat and lists_only_heads(nodes["node"], identity)
     mlps = pl.DataFrame({"node": all_mlps(graph) if is_list else []}, {"node": pl.String})
     notes = list(circuit.parsed.notes)
-    if is_list:
+    if len(mlps):
         notes.append(f"it names no MLP, so all {len(mlps)} are kept")
 
     if not is_of_nodes(identity):
@@ -64,6 +63,7 @@ def add_nodes(
     records = []
     with naming(circuit.source):
         for columns, rule, kept in _selections(nodes, rules, read.n_scored is not None):
+            ties = rule and tie_note(scored["score"], kept["score"].drop_nulls(), rules.selection)
             kept = pl.concat([kept, mlps], how="diagonal")
             if kept.is_empty():
                 raise InputError("no head or MLP is selected")
@@ -71,7 +71,8 @@ def add_nodes(
             if selected["kind"] == "scored":
                 selected["kind"] = "discovered"
             stager.staging.add_circuit(NODES, selected, kept, circuit.source)
-            records.append(replace(read, identity=selected, rule=rule, n_kept=len(kept)))
+            record = replace(read, identity=selected, rule=rule, n_kept=len(kept))
+            records.append(replace(record, notes=[*notes, ties]) if ties else record)
     return records
 
 

@@ -12,6 +12,7 @@ from tidycircuits.io.formats.parsed import Identity
 from tidycircuits.verbs.structure.selection import (
     SelectionRule,
     merit,
+    tie_note,
     top,
     without_dead_ends,
 )
@@ -24,6 +25,7 @@ class SelectedEdges(NamedTuple):
     identity: Identity  # the columns that record the rule
     rule: str | None  # in words; None for a file's own selection
     edges: pl.DataFrame
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class SelectionRules:
                     f"{option('top_k')} is {size:,}, but only {len(scores):,} edges are scored"
                 )
             rule = f"the top {size:,} ({by})"
-            selected.append(self._pruned({"size": size}, rule, top(scores, size, by)))
+            chosen = top(scores, size, by)
+            ties = tie_note(scores["score"], chosen["score"], by)
+            selected.append(self._pruned({"size": size}, rule, chosen)._replace(note=ties))
         for threshold in self.threshold:
             passing = scores.filter(merit(scores["score"].to_numpy(), by) >= threshold)
             rule = f"those from {threshold:g} up ({by})"

@@ -1,5 +1,6 @@
 """One circuit in the hand: cut from scores, and as a graph."""
 
+import logging
 from typing import TYPE_CHECKING, get_args
 
 import polars as pl
@@ -11,6 +12,7 @@ from tidycircuits.core.nodes import component, head, layer, running_order
 from tidycircuits.verbs.structure.selection import (
     SelectionRule,
     check_count,
+    tie_note,
     top,
     without_dead_ends,
 )
@@ -22,6 +24,8 @@ from tidycircuits_schemas.tables.checks import describe
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_LOG = logging.getLogger("tidycircuits")
 
 
 def top_edges(scores: Frame, size: int, *, selection: SelectionRule = "magnitude") -> pl.DataFrame:
@@ -40,7 +44,10 @@ def top_edges(scores: Frame, size: int, *, selection: SelectionRule = "magnitude
     for key, scored in groups(score_rows(scores), CIRCUIT):
         if size > len(scored):
             raise InputError(f"{option('size', size)}: only {len(scored):,} edges are scored")
-        kept = without_dead_ends(top(scored, size, selection))
+        chosen = top(scored, size, selection)
+        if ties := tie_note(scored["score"], chosen["score"], selection):
+            _LOG.warning("%s: %s", describe(key), ties)
+        kept = without_dead_ends(chosen)
         if kept.is_empty():
             raise InputError(
                 f"the best {size:,} edges of ({describe(key)}) hold no path from input to logits; "

@@ -91,7 +91,7 @@ def _circuits(rows: pl.DataFrame, graph: Graph) -> list[_Heads]:
             for name in ("variant", "threshold", "size", "condition", "draw", "seed")
         }
         name = ", ".join(filter(None, [key["discovery"], describe(named), key["selection"]]))
-        circuits.append(_Heads(name, has[:, :-1]))
+        circuits.append(_Heads(name, has[:, : graph.n_heads]))
     return circuits
 
 

@@ -22,6 +22,7 @@ from tidycircuits_schemas.errors import InputError, option
 from tidycircuits_schemas.graph import curve_sizes
 
 _BLANKS = [Result(term=term) for term in TERMS]
+_HARMLESS_TIES = 0.01  # of a circuit's edges
 
 
 class _Scored(NamedTuple):
@@ -89,15 +90,29 @@ def _overlap_rows(
     shared = (in_top @ in_top.T).astype(float)
     index = shared / (2 * k - shared)
     rows = checked_gap(index, scored.cells, scored.confounds, conf_level, seed, SHARE).rows
+    ties = _tie_note(scored.merits, ranking, k)
 
     # Two random sets of k among n edges share k * k / n on average, which gives this index.
     n_edges = ranking.shape[1]
     chance = k / (2 * n_edges - k)
     return [
-        rows.within.with_columns(chance=chance),
-        rows.between.with_columns(chance=chance),
-        rows.gap.with_columns(chance=0),
+        rows.within.with_columns(chance=chance).noted(ties),
+        rows.between.with_columns(chance=chance).noted(ties),
+        rows.gap.with_columns(chance=0).noted(ties),
     ]
+
+
+def _tie_note(merits: Floats, ranking: Ints, k: int) -> str | None:
+    """Ties are broken alike in every circuit, so they add to the overlap."""
+    most = 0
+    for values, order in zip(merits, ranking, strict=True):
+        if k < len(order) and values[order[k]] == values[order[k - 1]]:
+            most = max(most, int((values[order[:k]] == values[order[k]]).sum()))
+    if most <= _HARMLESS_TIES * k:
+        return None
+    return (
+        f"up to {most:,} of a circuit's edges are tied and chosen by position, which adds overlap"
+    )
 
 
 def score_correlation(
@@ -162,7 +177,7 @@ def _scored(
     """`rows` are those of one group among the `parts`."""
     lists: list[pl.DataFrame] = []  # of edges; mostly all circuits have the same
     listed = []  # for each circuit, which list, and its merits there
-    meanings = set()
+    meanings: set[str] = set()
     for part in map(parts.read, rows[PART]):
         if not (lists and part.select(EDGE).equals(lists[-1])):
             lists.append(part.select(EDGE))

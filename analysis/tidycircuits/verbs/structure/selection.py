@@ -61,6 +61,22 @@ def top(edges: pl.DataFrame, size: int, rule: str) -> pl.DataFrame:
     return _grown_greedily(edges, size) if rule == "greedy" else best(edges, size, rule)
 
 
+def tie_note(scores: pl.Series, chosen: pl.Series, rule: str) -> str | None:
+    """What to say if the last of the `chosen` scores is shared by some that were not chosen."""
+    if chosen.is_empty():
+        return None
+    selection = "magnitude" if rule == "greedy" else rule
+    merits = merit(chosen.to_numpy(), selection)
+    n_taken = (merits == merits.min()).sum()
+    n_left = (merit(scores.to_numpy(), selection) == merits.min()).sum() - n_taken
+    if not n_left:
+        return None
+    return (
+        f"{n_taken:,} of the {len(chosen):,} score {chosen[int(merits.argmin())]:g} and were "
+        f"chosen by position, over {n_left:,} that score as well"
+    )
+
+
 def _grown_greedily(edges: pl.DataFrame, size: int) -> pl.DataFrame:
     """`size` of the edges, taken back from `logits`; fewer if no more of them lead there."""
     edges = edges[tie_order(edges)]
