@@ -14,6 +14,7 @@ from tidycircuits_harness.running.plan import Plan
 from tidycircuits_schemas.errors import InputError, option
 
 _BASE_BYTES = 0.7e9  # Python with torch and transformers
+_SECONDS_PER_JOB = 0.01  # to plan, check and write even the smallest
 _DOUBT = 1.5  # a forecast may be too high by this factor
 _FEWER = "set `prompts` in [[discovery]]"
 
@@ -35,7 +36,7 @@ def forecast(plan: Plan, missing: list[Work], device: torch.device) -> list[dict
             "jobs": len(jobs),
             "edges": models[model].graph.n_edges() if model in models else None,
             "memory_gb": round((_BASE_BYTES + max(job.memory for job in jobs)) / 1e9, 1),
-            "minutes": round(sum(job.flops for job in jobs) / speed / 60, 1),
+            "minutes": round(sum(job.flops / speed + _SECONDS_PER_JOB for job in jobs) / 60, 1),
             "disk_mb": round(sum(job.written for job in jobs) / 1e6, 1),
         }
         for (model, group), jobs in costs.items()

@@ -36,7 +36,7 @@ def leftovers_in_words(plan: StudyPlan) -> str | None:
     of_the_study = [labels for entry in said for labels in labelled[entry]]
     taken = {_named(labels, names) for labels in of_the_study for names in _NAMES}
 
-    lines = {}
+    lines: dict[str, None] = {}
     for entry in unsaid:
         candidates = (_named(labels, names) for names in _NAMES for labels in labelled[entry])
         if part := dict(next((one for one in candidates if one and one not in taken), ())):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from tidycircuits.core.frames import varying
@@ -71,7 +72,9 @@ class FlatCircuits:
         port = edges["port"].zip_with(rows["port"] == "joint", rows["port"])
         rows = rows.with_columns(edges["src"], edges["dst"], port)
         rows = rows.cast({name: pl.Categorical for name in _REPETITIVE if name in rows})
-        self._add_pieces(rows, batch, sheet)
+        # A column that is shared with Arrow would keep the whole batch in memory.
+        copy = rows[np.arange(len(rows))]
+        self._add_pieces(copy, batch, sheet)
 
     def add_nodes(self, batch: UserTable, sheet: Sheet) -> None:
         if len(batch.rows):
