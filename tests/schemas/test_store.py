@@ -67,6 +67,19 @@ def test_a_newer_format_is_refused_by_name(make_store):
         tc.open(store)
 
 
+def test_a_store_of_format_2_opens_whole():
+    """It was imported from these rows."""
+    store = Path(__file__).parent / "format-2"
+
+    metrics = tc.open(store).metrics
+
+    expected = {(f"c{i}", f"c{j}", (11 * i + j) / 128) for i in range(11) for j in range(11)}
+    assert set(metrics.select("condition", "test_condition", "value").rows()) == expected
+    assert len(metrics) == 121
+    assert DiskStore(store).format == 2
+    assert tc.validate(store) == []
+
+
 def test_a_store_has_format_1_until_a_job_has_many_entries(tmp_path):
     store = shutil.copytree(FORMAT_1, tmp_path / "store")
     values = np.random.default_rng(0).random(2000)
