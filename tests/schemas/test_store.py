@@ -76,7 +76,7 @@ def test_a_store_of_format_2_opens_whole():
     expected = {(f"c{i}", f"c{j}", (11 * i + j) / 128) for i in range(11) for j in range(11)}
     assert set(metrics.select("condition", "test_condition", "value").rows()) == expected
     assert len(metrics) == 121
-    assert DiskStore(store).format == 2
+    assert json.loads((store / "tidycircuits.json").read_text()) == {"format": 2}
     assert tc.validate(store) == []
 
 
