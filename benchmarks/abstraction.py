@@ -1,4 +1,4 @@
-"""How often the calibrated MDL criterion accepts true and wrong abstractions.
+"""How often the calibrated MDL criterion accepts true and wrong claims about synthetic networks.
 
     ./run python benchmarks/abstraction.py --seeds 60 --out verdicts.csv
 
@@ -23,13 +23,13 @@ import tidycircuits as tc
 from tidycircuits_harness.jobs.abstraction.calibrated import (
     ClaimJudge,
     derangements,
-    search_sites,
 )
 from tidycircuits_harness.jobs.abstraction.jobs import parts_of
 from tidycircuits_harness.jobs.abstraction.planted import N_TOKENS, Planted, Unwired
 from tidycircuits_harness.jobs.abstraction.readouts import Readout
 from tidycircuits_harness.jobs.abstraction.rows import MdlRows
 from tidycircuits_harness.jobs.abstraction.runs import Run
+from tidycircuits_harness.jobs.abstraction.search import SiteSearch
 from tidycircuits_harness.jobs.abstraction.systems import PlantedSystem
 from tidycircuits_harness.study.mdl import DeclaredCandidate, MdlOptions
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, swapped
@@ -39,6 +39,7 @@ TASK = SYSTEM.task
 TRUE = "H_true_other"
 TABLE = TASK.hypotheses[TRUE]
 ORACLE = [[(1, token), (2, token)] for token in (4, 5, 6)]
+KEPT = {"verdict": pl.String, "estimate": pl.Float64, "copies": pl.String}
 UNUSED = [[(3, i), (3, i + 4)] for i in range(3)]
 
 
@@ -189,7 +190,7 @@ class Trial:
         ]
         one_map = self.run(maps="default_dense", hypotheses=followed or TRUE)
         perfect = [Readout(z, 0.0, 0) for z in TASK.values]
-        records = [replace(r, readouts=perfect) for r in one_map.calibrated_grid(probed)]
+        records = [replace(r, readouts=perfect) for r in one_map.candidates(probed)]
         judge = ClaimJudge(probed.task, probed.tuples, probed.network.answers)
         cells = [record.cell for record in records if judge.reaches_fidelity(record, "val")]
         if not cells:
@@ -198,17 +199,16 @@ class Trial:
         return self.run(hypotheses=hypotheses, budgets=budgets)
 
     def verdict(self, run, probed, method=hard_patch):
-        if method is not hard_patch:
-            records = method(run, None, [(probed, 0, None)])
-        elif run.declared:
-            records = probed.measure([run.declared])
+        if method is hard_patch:
+            records = run.candidates(probed)
         else:
-            records = run.calibrated_grid(probed)
+            records = method(run, None, [(probed, 0, None)])
+        records, cell = run.with_claim_checked(probed, records)
         rows, (first, permuted, unwired) = MdlRows(run), parts_of(run)
         rows.add_run()
         rows.add_clean("model", probed.network.answers)
         rows.add_records(first, "model", records)
-        if cell := run.contested(probed.network.answers, records):
+        if cell:
             moved = [(probed, *null) for null in enumerate(derangements(8, self.seed))]
             rows.add_records(permuted, "model", method(run, cell, moved))
             copies = [(self.unwired(i), i, None) for i in unwired.replicates]
@@ -234,16 +234,17 @@ class Trial:
             "readable but unused sites": UNUSED,
             "R alone at unused sites": [*ORACLE[:2], UNUSED[2]],
             "N1 at sites that also move N2": [[(0, 0), (0, 1)], *ORACLE[1:]],
+            "the input tokens": [[(1, token), (2, token)] for token in range(3)],
         }.items():
             yield name, self.run(sites), planted
-        whole_layer = self.run([[(3, token)] for token in range(3)], hyper="width=128")  # nominal
+        whole_layer = self.run([[(3, token)] for token in (4, 5, 6)], hyper="width=128")  # nominal
         for name, network in (
             ("unwired", Unwired(TASK, self.seed)),
             ("competent", competent(self.seed)),
         ):
             probed = self.grid.probe(network)
             yield f"{name}: the whole grid searched", self.grid_for(probed), probed
-            searched = self.run(search_sites(probed, TRUE, 2), hyper="width=128")
+            searched = self.run(SiteSearch(probed, TRUE).best(2).groups, hyper="width=128")
             yield f"{name}: width=128 at searched sites", searched, probed
             for decoder in ("nearest", "ridge"):
                 yield (
@@ -255,24 +256,33 @@ class Trial:
             yield f"{name}: trained map", whole_layer, probed, trained_map
 
 
-def run_seed(seed):
-    trial, rows, started = Trial(seed), [], time.process_time()
-    for case, *arguments in trial.cases():
-        found = trial.verdict(*arguments)
-        row = {"seed": seed, "case": case} | {name: found[name] for name in ("verdict", "estimate")}
+def judged_cases(seed):
+    trial = Trial(seed)
+    return ((case, trial.verdict(*arguments)) for case, *arguments in trial.cases())
+
+
+def rows_of(seed, cases):
+    rows, started = [], time.process_time()
+    for case, found in cases(seed):
+        row = {"seed": seed, "case": case} | {name: found[name] for name in KEPT}
         rows.append(row | {"cpu_seconds": time.process_time() - started})
         started = time.process_time()
-    return pl.DataFrame(rows, schema_overrides={"estimate": pl.Float64})
+    return pl.DataFrame(rows, schema_overrides=KEPT)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=60)
+def main(cases, description, n_seeds, most_missed=0.05, most_accepted=0.05):
+    """`cases` gives a seed's verdicts by name. Those whose name starts with `true` should pass."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("--seeds", type=int, default=n_seeds)
     parser.add_argument("--out", type=Path, help="a CSV file of verdicts, added to after each seed")
     options = parser.parse_args()
-    done = [pl.read_csv(options.out)] if options.out and options.out.exists() else []
+    done = (
+        [pl.read_csv(options.out, schema_overrides=KEPT)]
+        if options.out and options.out.exists()
+        else []
+    )
     for seed in sorted(set(range(options.seeds)) - set(done[0]["seed"] if done else ())):
-        done.append(run_seed(seed))
+        done.append(rows_of(seed, cases))
         print(f"seed {seed}: {done[-1]['cpu_seconds'].sum():.0f} CPU seconds", file=sys.stderr)
         if options.out:
             pl.concat(done).write_csv(options.out)
@@ -284,12 +294,14 @@ def main():
         accepted = counts.pop("supported", 0)
         rest = ", ".join(f"`{verdict}` {n}" for verdict, n in counts.items())
         print(f"| {case} | {accepted} of {len(part)} | {rest} |")
-        if (len(part) - accepted if case.startswith("true") else accepted) > 0.05 * len(part):
+        is_true = case.startswith("true")
+        n_wrong = len(part) - accepted if is_true else accepted
+        if n_wrong > (most_missed if is_true else most_accepted) * len(part):
             missed.append(case)
     print(f"\n{rows['cpu_seconds'].sum():.0f} CPU seconds")
     if missed:
-        sys.exit(f"over 5% of the verdicts are wrong for: {'; '.join(missed)}")
+        sys.exit(f"too many verdicts are wrong for: {'; '.join(missed)}")
 
 
 if __name__ == "__main__":
-    main()
+    main(judged_cases, __doc__, n_seeds=60)

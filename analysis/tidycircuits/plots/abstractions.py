@@ -15,6 +15,7 @@ _COLOURS = {
     "null gap": PALETTE[1],
     "eligibility": PALETTE[0],
     "fidelity": PALETTE[3],
+    "copy": PALETTE[4],
 }
 
 

@@ -18,6 +18,7 @@ from tidycircuits.questions.readings import (
     number,
 )
 from tidycircuits.verbs.abstraction.verdicts import LOCKED_WARNING
+from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, OWN_ARMS
 
 
@@ -65,9 +66,10 @@ def _candidate(row: Mapping[str, Any]) -> str:
     text = f"{row['hypothesis']}, {row['hyper']}, at {row['sites']}. Verdict: {verdict}; {why}."
     if row["estimate"] is None:
         return text
+    bound = "exact" if row["method"] == "exact" else f"lower bound {number(row['conf_low'])}"
     return (
-        f"{text} Its test gap is {number(row['estimate'])} bits (lower bound "
-        f"{number(row['conf_low'])}), and its shift gap {number(row['gap_shift'])}."
+        f"{text} Its test gap is {number(row['estimate'])} bits ({bound}), and its shift gap "
+        f"{number(row['gap_shift'])}."
     )
 
 
@@ -89,9 +91,14 @@ def _read_frontier(rows: pl.DataFrame) -> str:
 def _read_fidelity(rows: pl.DataFrame) -> str:
     split = "test" if "test" in rows["split"] else "val"
     worst = rows.filter(split=split).sort("conf_low", "term").row(0, named=True)
+    rate = f"a lower bound of {number(worst['conf_low'])}"
+    if worst["method"] == "exact":
+        rate = f"all that this closed set has, a rate of {number(worst['estimate'])}"
+    elif worst["unit"] != "tuple":
+        rate = f"from {counted(worst['n'], 'unit')}, which give {rate}"
     return (
-        f"The weakest {split} stratum is {worst['term']}: {worst['hits']} hits in {worst['n']}, "
-        f"with a lower bound of {number(worst['conf_low'])} where {FIDELITY} is needed."
+        f"The weakest {split} stratum is {worst['term']}: {worst['hits']} hits in "
+        f"{worst['tuples']} tuples, {rate} where {FIDELITY} is needed."
     )
 
 
@@ -99,7 +106,7 @@ def _read_accounting(rows: pl.DataFrame) -> str:
     total = rows.select(pl.col("configured", "recorded", "unevaluable", "not_run").sum())
     return (
         "Cells configured, over all arms: {configured}. Recorded: {recorded}. Without disjoint "
-        "sites: {unevaluable}. Nulls skipped for want of a faithful claim: {not_run}."
+        "sites: {unevaluable}. Nulls skipped for want of a claim that stands: {not_run}."
     ).format_map(total.row(0, named=True))
 
 
@@ -182,7 +189,7 @@ QUESTIONS: tuple[Question, ...] = (
             place=4,
             caption=(
                 "Hit rates where a swap should change the answer (effective), where it should not "
-                "(inert), and without a patch (clean), with 90% intervals."
+                "(inert), and without a patch (clean), with 90% intervals unless a rate is exact."
             ),
             read=_read_fidelity,
             grouped=_by_run,

@@ -14,7 +14,7 @@ from tidycircuits_harness.jobs.abstraction.systems import PretrainedSystem
 from tidycircuits_harness.jobs.abstraction.task import Prompt, Task
 from tidycircuits_harness.jobs.session import Session, check_chunk, resolve_device
 from tidycircuits_harness.models.sources import find_model
-from tidycircuits_harness.running.local import do_in_turn, progress_printer
+from tidycircuits_harness.running.local import do_in_turn, progress_printer, warn
 from tidycircuits_harness.running.plan import Plan
 from tidycircuits_harness.study.mdl import MdlOptions
 from tidycircuits_schemas.errors import InputError
@@ -53,13 +53,15 @@ def measure(
     chunk: int | None = None,
     replace: bool = False,
     progress: bool = True,
+    subspace: int | None = None,
 ) -> str:
     """Write the `mdl_*` tables of `task` on `model` into a store, and return the run's id.
 
     Every hypothesis is searched under `maps` and `budgets`, unless a `candidate` is declared.
-    Without `nulls`, only fidelity can be judged. `name` begins the run's id, by default with the
-    task's name. `model` is as in a study; `store`, `device`, `chunk` and `replace` are as in
-    `extract`, and as there, only what the store lacks is done.
+    With `subspace`, a site is a learnt subspace of that dimension, and variables may share one.
+    Too few units get a warning before the run. Without `nulls`, only fidelity can be judged.
+    `name` begins the run's id, by default with the task's name. `model` is as in a study; `store`,
+    `device`, `chunk` and `replace` are as in `extract`, and only what the store lacks is done.
     """
     if not isinstance(task, Task):
         raise InputError(f"`task` must be a Task, not {type(task).__name__}")
@@ -75,12 +77,15 @@ def measure(
         candidate=asdict(candidate) if candidate else None,
         search=candidate is None,
         seed=seed,
+        subspace=subspace,
     )
     check_chunk(chunk)
     disk = DiskStore(store_folder(store), create=True)
     session = Session(disk, resolve_device(device), chunk, progress_printer(progress))
     source = find_model(str(model), Path())
     (run,) = runs_of(PretrainedSystem(task, source), "calibrated", options)
+    for shortfall in run.shortfalls():
+        warn(f"Warning: {shortfall}")
     plan = Plan(disk, {source.label: source}, RunJobs(run).work)
     plan.refuse_clashes(may_replace=replace)
     if plan.stale(replace):

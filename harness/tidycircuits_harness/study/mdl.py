@@ -23,6 +23,8 @@ def _one_of(kind: str, *choices: object) -> AfterValidator:
 
 Map = Annotated[str, _one_of("map", *MAPS)]
 NullFamily = Annotated[str, _one_of("null family", *chain(*NULL_FAMILIES.values()))]
+Rank = Annotated[int, Field(ge=1)]
+TRAINED_CONTROLS = ("equality", "equality_twin")
 SiteChoice = Annotated[tuple[int, int], Field(strict=False)]
 
 
@@ -30,6 +32,7 @@ class DeclaredCandidate(Section):
     hypothesis: Label
     map: Map = "default_dense"
     sites: dict[str, Annotated[list[SiteChoice], Field(strict=False)]]
+    subspace: Rank | None = None
 
 
 class MdlOptions(Section):
@@ -41,10 +44,19 @@ class MdlOptions(Section):
     candidate: DeclaredCandidate | None = None
     search: bool = True
     seed: Seed | None = None
+    subspace: Rank | None = None
+
+    def subspace_of(self, searches: bool) -> int | None:
+        """A candidate has the search's, unless it gives its own."""
+        return (
+            self.subspace
+            if searches or not self.candidate
+            else self.candidate.subspace or self.subspace
+        )
 
 
 class Mdl(MdlOptions):
-    setting: Literal["planted", "mini_ioi", "gpt2_ioi"]
+    setting: Literal["planted", "mini_ioi", "gpt2_ioi", "equality", "equality_twin"]
     design: Several[Literal["locked", "calibrated"]] = ["calibrated"]
     model_seed: Seed | None = None
     untrained_seed: Seed | None = None
@@ -58,6 +70,14 @@ class Mdl(MdlOptions):
         usable = {family for design in self.design for family in NULL_FAMILIES[design]}
         if idle := set(self.nulls or ()) - usable:
             raise ValueError(f"{min(idle)} is not a null family of {self.design[0]}")
+        if "locked" in self.design and self.subspace_of(searches=False):
+            raise ValueError("subspace applies only to the design calibrated")
+        if self.setting in TRAINED_CONTROLS and (
+            "locked" in self.design or self.untrained_seed is not None
+        ):
+            raise ValueError(
+                f"{self.setting} is for the design calibrated, and has no untrained_seed"
+            )
         if self.setting == "gpt2_ioi":
             asked = {*self.model_fields_set, *(self.nulls or ())}
             if idle := asked & {"model_seed", "untrained_seed", "untrained_model"}:

@@ -1,7 +1,7 @@
 """What both halves must agree on about abstractions: the grid, its code, and the constants."""
 
 import hashlib
-from math import comb, log2
+from math import ceil, comb, log, log2
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ FIDELITY = 0.9  # the least hit rate of a stratum
 ALPHA = 0.05
 N_NULLS = 19  # of each null family, so that 1 / (1 + N_NULLS) is ALPHA
 MARGIN = 0.1  # bits per tuple
+# The lower bound of n hits in n is ALPHA ** (1 / n), so with fewer units it is under FIDELITY.
+LEAST_UNITS = ceil(log(ALPHA) / log(FIDELITY))
+COPY_RATE = 0.75  # halfway between guessing one of two values and knowing it
+OF_NEW_UNITS = "new units"  # what a claim covers
+OF_CLOSED_SET = "closed set"
 
 _QUANTIZED_BITS = 16  # per parameter
 
@@ -42,6 +47,25 @@ def swapped(values: Ints, strides: Ints, v: int | Ints, base: Ints, source: Ints
     change = (values[v, source] - values[v, base]) * strides[v]
     combinations: Ints = (strides @ values)[base] + change
     return combinations
+
+
+def is_input_copy(target: Ints, swapping: Ints, reading: Ints) -> bool:
+    """Whether the embeddings of a variable's tokens do what its sites are claimed to do.
+
+    Each argument has an answer for each tuple whose swap should change it: the right one, the
+    model's when those embeddings are swapped, and the hypothesis's when they are read.
+    """
+    return any((found == target).mean() >= COPY_RATE for found in (swapping, reading))
+
+
+def is_output_copy(target: Ints, of_source: Ints, patched: Ints) -> bool:
+    """Whether a variable's sites cannot be told from sites that hold the answer.
+
+    Only tuples whose right answer is not the source's own can tell them apart. A hypothesis in
+    which one variable decides the answer has none.
+    """
+    tells = target != of_source
+    return not tells.any() or bool((patched == of_source)[tells].mean() >= 0.5)
 
 
 def hyper_value(hyper: str) -> float:
@@ -60,6 +84,11 @@ def n_parameters(hyper: str, in_dim: int, n_classes: int, nnz: int | None) -> in
     return (in_dim * n_classes if nnz is None else nnz) + n_classes
 
 
+def n_subspace_parameters(rank: int | None, width: int) -> int:
+    """What it takes to name one site's subspace, whichever basis it is given in."""
+    return rank * (width - rank) if rank else 0
+
+
 def structural_bits(
     hyper: str,
     budget: int,
@@ -70,11 +99,13 @@ def structural_bits(
     n_sites: int,
     n_train: int,
     codebook: str = "primary",
+    share_sites: bool = False,
 ) -> float:
     """The bits that name an abstraction: its hypothesis, map, budget, sites and parameters."""
     families = list(MAPS.values())
     choices = n_hypotheses * len(BUDGETS) * len(set(families)) * families.count(MAPS[hyper])
-    sites = sum(log2(comb(n_sites - i * budget, budget)) for i in range(n_variables))
+    n_taken = 0 if share_sites else budget
+    sites = sum(log2(comb(n_sites - i * n_taken, budget)) for i in range(n_variables))
     # Half of log2(n) is the usual price of a parameter in a two-part code, as in BIC.
     per_parameter = log2(n_train) / 2 if codebook == "primary" else _QUANTIZED_BITS
     return log2(choices) + sites + per_parameter * parameters

@@ -2,8 +2,23 @@
 
 from dataclasses import replace
 
-from tidycircuits_schemas.kinds.abstractions import NULL_FAMILIES, SCORED_SPLITS
-from tidycircuits_schemas.tables.spec import IDS, REAL, TEXT, WHOLE, Column, Table, optional, word
+from tidycircuits_schemas.kinds.abstractions import (
+    NULL_FAMILIES,
+    OF_CLOSED_SET,
+    OF_NEW_UNITS,
+    SCORED_SPLITS,
+)
+from tidycircuits_schemas.tables.spec import (
+    IDS,
+    REAL,
+    TEXT,
+    VECTOR,
+    WHOLE,
+    Column,
+    Table,
+    optional,
+    word,
+)
 
 
 def _count(name: str, description: str, low: int = 0) -> Column:
@@ -38,7 +53,7 @@ _Y = _count("y", "The answer's place in `answers` of `mdl_runs`; `n_names` for a
 MDL_RUNS = _table(
     "mdl_runs",
     "run of an MDL criterion",
-    Column("setting", TEXT, "`planted`, `mini_ioi`, `gpt2_ioi`, or the name of your task."),
+    Column("setting", TEXT, "A built-in setting such as `planted`, or the name of your task."),
     word("design", "The criterion that it was measured for.", None, tuple(NULL_FAMILIES)),
     Column("model", TEXT, "The model's label."),
     Column("answers", TEXT, "The hypotheses' answers, separated by spaces."),
@@ -54,6 +69,12 @@ MDL_RUNS = _table(
     optional("model_seed", WHOLE, "The seed of a network that the harness built.", 0),
     optional("untrained_seed", WHOLE, "The seed of its copy for `untrained_model`.", 0),
     _count("seed", "The seed of splits, readouts and nulls, and by default of the bootstrap."),
+    optional(
+        "covers",
+        TEXT,
+        f"What a `calibrated` claim is about: `{OF_NEW_UNITS}` or a `{OF_CLOSED_SET}`.",
+    ),
+    optional("subspace", WHOLE, "The dimension of each site, if sites are learnt subspaces.", 1),
 )
 MDL_VARIABLES = _table(
     "mdl_variables",
@@ -83,6 +104,7 @@ MDL_INPUTS = _table(
     optional("n2", WHOLE, "In IOI, the second name's number.", 0),
     optional("r", WHOLE, "In IOI, which of them is repeated: 1 or 2.", 1),
     optional("readout_split", TEXT, "Under `calibrated`: `train`, `val`, `test` or `shift`."),
+    optional("unit", WHOLE, "Under `calibrated`, the number of its unit.", 0),
     key="input_id",
 )
 MDL_TUPLES = _table(
@@ -131,6 +153,7 @@ MDL_SITES = _table(
     _VARIABLE,
     _count("layer", "0 is the embedding, and l the output of block l."),
     _count("token", "The position, from 0."),
+    optional("basis", VECTOR, "Of a candidate's subspace: its orthonormal vectors, end to end."),
     key="record_id variable layer token",
     entry="record_id",
 )
@@ -153,6 +176,7 @@ MDL_STATES = _table(
     _VARIABLE,
     _INPUT,
     _count("z", "The value that is read."),
+    optional("z_embedding", WHOLE, "For a claim, that read from the same tokens' embeddings.", 0),
     key="record_id variable input_id",
     entry="record_id",
     bulky=True,
@@ -163,6 +187,9 @@ MDL_OUTCOMES = _table(
     _RECORD,
     _TUPLE,
     _Y,
+    optional(
+        "y_embedding", WHOLE, "For a claim, that when those tokens' embeddings are swapped.", 0
+    ),
     key="record_id tuple_id",
     entry="record_id",
     bulky=True,

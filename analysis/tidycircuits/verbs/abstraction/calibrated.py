@@ -1,11 +1,9 @@
-"""The calibrated criterion: one claim, which must be faithful and beat every one of its nulls."""
-
-import math
+"""The calibrated criterion: one claim, which must be faithful, no copy, and beat its nulls."""
 
 import numpy as np
 import polars as pl
 
-from tidycircuits.stats.effects import clopper_pearson
+from tidycircuits.verbs.abstraction.copies import Copies
 from tidycircuits.verbs.abstraction.frontier import (
     GAP_SPLITS,
     first_where,
@@ -14,39 +12,17 @@ from tidycircuits.verbs.abstraction.frontier import (
     with_gaps,
 )
 from tidycircuits.verbs.abstraction.lengths import ScoredRun
+from tidycircuits.verbs.abstraction.strata import bounded_strata, strata_of
 from tidycircuits.verbs.abstraction.tables import GRID_CELL, RunTables
-from tidycircuits_schemas.kinds.abstractions import ALPHA, FIDELITY, MARGIN, NULL_FAMILIES, OWN_ARMS
+from tidycircuits_schemas.errors import counted
+from tidycircuits_schemas.kinds.abstractions import (
+    FIDELITY,
+    LEAST_UNITS,
+    MARGIN,
+    NULL_FAMILIES,
+    OWN_ARMS,
+)
 from tidycircuits_schemas.store.circuits import Row
-
-# The lower bound of n hits in n is ALPHA ** (1 / n), so with fewer tuples it is under FIDELITY.
-LEAST_TUPLES = math.ceil(math.log(ALPHA) / math.log(FIDELITY))
-
-
-def with_rate_bounds(strata: pl.DataFrame) -> pl.DataFrame:
-    """The one-sided Clopper-Pearson bounds of `hits` in `n`."""
-    low, high = clopper_pearson(strata["hits"].to_numpy(), strata["n"].to_numpy(), ALPHA)
-    return strata.with_columns(conf_low=low, conf_high=high)
-
-
-def strata_of(scored: ScoredRun) -> pl.DataFrame:
-    """Per candidate, split and stratum that has tuples: `n`, `hits`, their rate and its bounds."""
-    candidates = scored.run.records.filter(pl.col("arm").is_in(OWN_ARMS))["record_id"].to_list()
-    counts = (
-        scored.hits.filter(pl.col("record_id").is_in(candidates))
-        .group_by("record_id", "split", "variable", "effective")
-        .agg(n=pl.len(), hits=pl.col("hit").sum(), solved=pl.col("solved").sum())
-    )
-    kind = pl.when("effective").then(pl.lit("effective")).otherwise(pl.lit("inert"))
-    patched = counts.with_columns(stratum=pl.format("{} {}", "variable", kind))
-    clean = counts.with_columns(stratum=pl.lit("clean"), hits="solved")
-    return (
-        pl.concat([clean, patched])
-        .group_by(pl.col("record_id", "split").cast(pl.String), "stratum")
-        .agg(pl.col("n", "hits").sum().cast(pl.Int64))
-        .with_columns(rate=pl.col("hits") / pl.col("n"))
-        .sort("record_id", "split", pl.col("stratum") != "clean", "stratum")
-        .pipe(with_rate_bounds)
-    )
 
 
 def with_frontier(records: pl.DataFrame, families: list[str]) -> pl.DataFrame:
@@ -65,7 +41,7 @@ def judge(scored: ScoredRun, codebook: str, seed: int | None) -> pl.DataFrame:
     validation is best.
     """
     records = scored.records(codebook)
-    strata = strata_of(scored)
+    strata = strata_of(scored, records.filter(pl.col("arm").is_in(OWN_ARMS))["record_id"].to_list())
     candidates = _in_order_of_merit(records, strata)
     first = candidates.row(0, named=True)
     nulls = _nulls_of(first, records, scored.run) if first["best"] else records.clear()
@@ -76,19 +52,23 @@ def judge(scored: ScoredRun, codebook: str, seed: int | None) -> pl.DataFrame:
             pl.when("best").then(frontier).alias(f"frontier_{split}")
         )
     bounds = {}
-    if len(nulls):
+    if len(nulls) and not scored.run.is_enumerated:
         resampled = scored.resampled(seed)
         least = np.min([resampled[record_id] for record_id in nulls["record_id"]], axis=0)
         bounds[first["record_id"]] = gap_bounds(least - resampled[first["record_id"]])
     candidates = with_bounds(with_gaps(candidates), bounds)
+    if scored.run.is_enumerated:
+        candidates = candidates.with_columns(conf_low="gap_test", conf_high="gap_test")
 
     if not first["best"]:
         return candidates.with_columns(verdict=pl.lit("no_faithful_cell"), supported_class=False)
     claim = candidates.row(0, named=True)
-    verdict, detail = _verdict(claim, strata.filter(record_id=claim["record_id"]))
+    copies = Copies(scored.interventions, claim)
+    verdict, detail = _verdict(claim, bounded_strata(scored, claim["record_id"]), copies)
     return candidates.with_columns(
         verdict=pl.when("best").then(pl.lit(verdict)).otherwise(pl.lit("not_the_claim")),
         detail=pl.when("best").then(pl.lit(detail, pl.String)),
+        copies=pl.when("best").then(pl.lit(copies.in_words(), pl.String)),
         supported_class=pl.col("best") & (verdict == "supported"),
     )
 
@@ -117,12 +97,12 @@ def _nulls_of(claim: Row, records: pl.DataFrame, run: RunTables) -> pl.DataFrame
     return nulls if are_whole else nulls.clear()
 
 
-def _verdict(claim: Row, strata: pl.DataFrame) -> tuple[str, str | None]:
+def _verdict(claim: Row, strata: pl.DataFrame, copies: Copies) -> tuple[str, str | None]:
     """The verdict and, if it is about a stratum, that stratum's counts."""
     test = strata.filter(split="test")
     doubted = test.filter(pl.col("conf_low") < FIDELITY)
     failing_strata = {  # in the order in which they decide
-        "underpowered": test.filter(pl.col("n") < LEAST_TUPLES),
+        "underpowered": test.filter(pl.col("n") < LEAST_UNITS, ~pl.col("is_exact")),
         "task_not_solved": doubted.filter(stratum="clean"),
         "unfaithful": doubted,
         "shift_unfaithful": strata.filter(pl.col("rate") < FIDELITY, split="shift"),
@@ -130,7 +110,9 @@ def _verdict(claim: Row, strata: pl.DataFrame) -> tuple[str, str | None]:
     for verdict, failing in failing_strata.items():
         if len(failing):
             weakest = failing.sort("conf_low", "stratum").row(0, named=True)
-            return verdict, "{stratum}: {hits} of {n} on {split}".format_map(weakest)
+            return verdict, _counts_in_words(weakest)
+    if copies.of_output or copies.of_input:
+        return ("output_copy" if copies.of_output else "input_copy"), None
     if claim["gap_test"] is None:
         return "nulls_not_run", None
     beats_nulls = (
@@ -138,4 +120,13 @@ def _verdict(claim: Row, strata: pl.DataFrame) -> tuple[str, str | None]:
         and claim["conf_low"] / claim["n_test"] > MARGIN
         and claim["gap_shift"] / claim["n_shift"] > MARGIN
     )
-    return ("supported" if beats_nulls else "null_competitive"), None
+    if not beats_nulls:
+        return "null_competitive", None
+    return ("copies_not_checked" if copies.of_input is None else "supported"), None
+
+
+def _counts_in_words(stratum: Row) -> str:
+    counts = "{stratum}: {hits} of {tuples} on {split}".format_map(stratum)
+    return (
+        counts if stratum["unit"] == "tuple" else f"{counts}, from {counted(stratum['n'], 'unit')}"
+    )

@@ -18,7 +18,55 @@ class _Swaps(NamedTuple):
     source: Ints
 
 
-def score_tuples(run: RunTables) -> pl.DataFrame:
+class Interventions:
+    """A run's tuples and answers as arrays. The real tuples are in the order of `real`."""
+
+    def __init__(self, run: RunTables) -> None:
+        self.run = run
+        # The variables' values are the digits of a `combination`, and their strides its places.
+        variables = run.variables.group_by("variable").agg(pl.col("stride").first(), size=pl.len())
+        self.variables = variables.sort("stride", descending=True)
+        self.strides = self.variables["stride"].to_numpy()
+        self.sizes = self.variables["size"].to_numpy()
+        self.inputs = run.inputs.sort("input_id")
+        self.combinations = self.inputs["combination"].to_numpy()
+        self.true_values = self.combinations // self.strides[:, None] % self.sizes[:, None]
+
+        tuples = run.tuples.filter(pl.col("split").is_in(SCORED_SPLITS)).sort("tuple_id")
+        self.real = tuples.filter(pairing="real")
+        self.swaps = {
+            pairing: _swaps(
+                run, tuples.filter(pairing=pairing), len(self.real), self.variables, self.inputs
+            )
+            for pairing in {"real", *run.records["pairing"]}
+        }
+        every_combination = pl.Series("combination", range(int(self.sizes.prod())))
+        self.of_hypothesis = _answers_by(run, "mdl_hypotheses", "hypothesis", every_combination)
+
+    def answers(self, hypothesis: str, values: Ints, pairing: str = "real") -> Ints:
+        """What a hypothesis makes of each tuple, if the prompts have these `values`."""
+        combinations = swapped(values, self.strides, *self.swaps[pairing])
+        answers: Ints = self.of_hypothesis[hypothesis][combinations]
+        return answers
+
+    def outcomes(self, record_ids: pl.Series, column: str = "y") -> Ints:
+        """[records, tuples]."""
+        axes = record_ids, self.real["tuple_id"]
+        return self.run.dense("mdl_outcomes", column, *axes, optional=column != "y")
+
+    def states(self, record_ids: pl.Series, column: str = "z") -> Ints:
+        """[records, variables, prompts]."""
+        axes = record_ids, self.variables["variable"], self.inputs["input_id"]
+        states = self.run.dense("mdl_states", column, *axes, optional=column != "z")
+        n_classes = self.run.dense("mdl_readouts", "n_classes", *axes[:2])
+        if (n_classes != self.sizes).any() or (states >= self.sizes[:, None]).any():
+            raise InputError(
+                f"the readouts of the run {self.run.id} give values that mdl_variables lacks"
+            )
+        return states
+
+
+def score_tuples(given: Interventions) -> pl.DataFrame:
     """A row per record and tuple, with three flags.
 
     hit         under `locked`, the network says what the hypothesis makes of the readouts; under
@@ -26,41 +74,19 @@ def score_tuples(run: RunTables) -> pl.DataFrame:
     effective   the swap changes the true answer
     solved      the unpatched network gives the hypothesis's answer to the base
     """
-    # The variables' values are the digits of a `combination`, and their strides its place values.
-    variables = run.variables.group_by("variable").agg(pl.col("stride").first(), size=pl.len())
-    variables = variables.sort("stride", descending=True)
-    strides = variables["stride"].to_numpy()
-    sizes = variables["size"].to_numpy()
-    inputs = run.inputs.sort("input_id")
-    combinations = inputs["combination"].to_numpy()
-    true_values = combinations // strides[:, None] % sizes[:, None]
-
-    tuples = run.tuples.filter(pl.col("split").is_in(SCORED_SPLITS)).sort("tuple_id")
-    real = tuples.filter(pairing="real")
+    run = given.run
     record_ids = run.records["record_id"]
-    patched_answers = run.dense("mdl_outcomes", "y", record_ids, real["tuple_id"])
-    read_values = run.dense(
-        "mdl_states", "z", record_ids, variables["variable"], inputs["input_id"]
-    )
-    n_classes = run.dense("mdl_readouts", "n_classes", record_ids, variables["variable"])
-    if (n_classes != sizes).any() or (read_values >= sizes[:, None]).any():
-        raise InputError(f"the readouts of the run {run.id} give values that mdl_variables lacks")
-
-    every_combination = pl.Series("combination", range(int(sizes.prod())))
-    answers_of_hypothesis = _answers_by(run, "mdl_hypotheses", "hypothesis", every_combination)
-    answers_of_model = _answers_by(run, "mdl_clean", "model_id", inputs["input_id"])
-    swaps_of_pairing = {
-        pairing: _swaps(run, tuples.filter(pairing=pairing), len(real), variables, inputs)
-        for pairing in run.records["pairing"].unique()
-    }
+    patched_answers = given.outcomes(record_ids)
+    read_values = given.states(record_ids)
+    answers_of_model = _answers_by(run, "mdl_clean", "model_id", given.inputs["input_id"])
 
     hit, effective, solved = np.empty((3, *patched_answers.shape), bool)
     for i, record in enumerate(run.records.iter_rows(named=True)):
-        answers = answers_of_hypothesis[record["hypothesis"]]
-        swaps = swaps_of_pairing[record["pairing"]]
-        predicted = answers[swapped(read_values[i], strides, *swaps)]
-        target = answers[swapped(true_values, strides, *swaps)]
-        unswapped = answers[combinations[swaps.base]]
+        hypothesis, pairing = record["hypothesis"], record["pairing"]
+        base = given.swaps[pairing].base
+        predicted = given.answers(hypothesis, read_values[i], pairing)
+        target = given.answers(hypothesis, given.true_values, pairing)
+        unswapped = given.of_hypothesis[hypothesis][given.combinations[base]]
         if run.design == "locked":
             hit[i] = patched_answers[i] == predicted
         elif run.design == "calibrated":
@@ -68,9 +94,12 @@ def score_tuples(run: RunTables) -> pl.DataFrame:
             wanted = target if permutation is None else np.array(permutation)[target]
             hit[i] = (patched_answers[i] == wanted) & (predicted == target)
         effective[i] = target != unswapped
-        solved[i] = answers_of_model[record["model_id"]][swaps.base] == unswapped
+        solved[i] = answers_of_model[record["model_id"]][base] == unswapped
 
-    labels = real.select(_as_enum(real[name]) for name in ("split", "variable", "group_id"))
+    real = given.real
+    labels = real.select(
+        *(_as_enum(real[name]) for name in ("split", "variable", "group_id")), "tuple_id"
+    )
     rows = _as_enum(record_ids).to_frame().join(labels, how="cross", maintain_order="left_right")
     return rows.with_columns(hit=hit.ravel(), effective=effective.ravel(), solved=solved.ravel())
 

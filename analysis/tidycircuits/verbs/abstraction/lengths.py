@@ -8,7 +8,7 @@ import polars as pl
 from tidycircuits.core.frames import check_choice
 from tidycircuits.store import StoreTables
 from tidycircuits.verbs.abstraction.frontier import Resampled, resample_groups
-from tidycircuits.verbs.abstraction.hits import score_tuples
+from tidycircuits.verbs.abstraction.hits import Interventions, score_tuples
 from tidycircuits.verbs.abstraction.tables import (
     GRID_CELL,
     MdlSource,
@@ -21,6 +21,7 @@ from tidycircuits_schemas.kinds.abstractions import (
     CODEBOOKS,
     SCORED_SPLITS,
     n_parameters,
+    n_subspace_parameters,
     structural_bits,
 )
 from tidycircuits_schemas.store.circuits import Row
@@ -49,7 +50,8 @@ class ScoredRun:
 
     def __init__(self, run: RunTables) -> None:
         self.run = run
-        self.hits = score_tuples(run)
+        self.interventions = Interventions(run)
+        self.hits = score_tuples(self.interventions)
         self._n_outputs = int(run.row["n_outputs"])
         self._resampled_by_seed: dict[int, Resampled] = {}
 
@@ -64,6 +66,7 @@ class ScoredRun:
             "n_variables": run.variables["variable"].n_unique(),
             "n_sites": run.row["n_sites"],
             "n_train": n_train_tuples or len(run.inputs.filter(readout_split="train")),
+            "share_sites": run.row["subspace"] is not None,
         }
         maps = self._residuals.select("hyper", "budget", "n_parameters").rows()
         bits = [structural_bits(*shape, **sizes, codebook=codebook) for shape in maps]
@@ -116,8 +119,9 @@ class ScoredRun:
         sites = (
             run.sites.sort("layer", "token")
             .group_by("record_id", "variable")
-            .agg(sites=pl.format("({},{})", "layer", "token").str.join(" "))
+            .agg(sites=pl.format("({},{})", "layer", "token").str.join(" "), n_sites=pl.len())
         )
+        per_site = n_subspace_parameters(run.row["subspace"], run.row["width"])
         return (
             readouts.with_columns(n_parameters=counts)
             .join(sites, ["record_id", "variable"], "left")
@@ -126,7 +130,7 @@ class ScoredRun:
             .group_by("record_id")
             .agg(
                 sites=pl.format("{} {}", "variable", "sites").str.join("; "),
-                n_parameters=pl.col("n_parameters").sum(),
+                n_parameters=pl.col("n_parameters").sum() + per_site * pl.col("n_sites").sum(),
             )
         )
 

@@ -12,16 +12,25 @@ import polars as pl
 from tidycircuits.core.frames import Frame, check_choice, require
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.kinds.abstractions import N_NULLS, NULL_FAMILIES, Ints, n_derangements
+from tidycircuits_schemas.kinds.abstractions import (
+    N_NULLS,
+    NULL_FAMILIES,
+    OF_CLOSED_SET,
+    Ints,
+    n_derangements,
+)
 from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike
 from tidycircuits_schemas.tables.abstraction import TABLES
 from tidycircuits_schemas.tables.checks import describe
+from tidycircuits_schemas.tables.spec import Table
 
 MdlSource = StoreLike | Mapping[str, Frame]  # a store, its path, or its `mdl_*` tables by name
 GRID_CELL = ["hypothesis", "hyper", "budget"]
 _CURE = "run `tidycircuits extract` again to finish the run"
+UNKNOWN = -1  # in a dense array, for a null
+_CLOSED_SETTINGS = ("planted", "mini_ioi", "gpt2_ioi")
 
 
 def opened(source: MdlSource) -> StoreTables | dict[str, pl.DataFrame]:
@@ -35,7 +44,14 @@ def opened(source: MdlSource) -> StoreTables | dict[str, pl.DataFrame]:
     for table in TABLES:
         if table.name not in source:
             raise InputError(f"the table {table.name} is missing")
-    return {table.name: require(source[table.name], table.names) for table in TABLES}
+    return {table.name: _completed(source[table.name], table) for table in TABLES}
+
+
+def _completed(given: Frame, table: Table) -> pl.DataFrame:
+    """With nulls for the optional columns that it lacks, as an earlier release's table may."""
+    rows = require(given, [column.name for column in table.columns if not column.nullable])
+    lacking = {name: dtype for name, dtype in pl.Schema(table.schema).items() if name not in rows}
+    return rows.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in lacking.items())
 
 
 def read_tables(store: StoreTables) -> dict[str, pl.DataFrame]:
@@ -49,7 +65,11 @@ def positions_in(axis: pl.Series, column: str) -> pl.Expr:
 
 
 class RunTables:
-    """What the `mdl_*` tables hold of one run. `row` is its row of `mdl_runs`."""
+    """What the `mdl_*` tables hold of one run. `row` is its row of `mdl_runs`.
+
+    A calibrated run of an earlier release does not say what it covers, and has no units. Its tuples
+    were sampled, from a closed set in the built-in settings. Each prompt counts as a unit there.
+    """
 
     def __init__(self, tables: Mapping[str, pl.DataFrame], row: Row) -> None:
         self.row = row
@@ -65,8 +85,14 @@ class RunTables:
                 raise InputError(f"the run {self.id} has no rows in {name}")
         self.variables = self._tables["mdl_variables"]
         self.hypotheses = self._tables["mdl_hypotheses"]
-        self.inputs = self._tables["mdl_inputs"]
+        self.is_enumerated = row["covers"] == OF_CLOSED_SET
+        self.is_closed = self.is_enumerated or (
+            not row["covers"] and row["setting"] in _CLOSED_SETTINGS
+        )
+        self.inputs = self._tables["mdl_inputs"].with_columns(unit=pl.coalesce("unit", "input_id"))
         self.tuples = self._tables["mdl_tuples"]
+        if self.design == "calibrated" and not (row["covers"] or self.is_closed):
+            self.tuples = self.tuples.with_columns(group_id=pl.col("base_input_id").cast(pl.String))
         self.sites = self._tables["mdl_sites"]
         self.readouts = self._tables["mdl_readouts"]
         self.grid_cells = self._tables["mdl_cells"]  # in each arm and replicate
@@ -88,9 +114,10 @@ class RunTables:
             return n_derangements(self.row["n_names"])
         return N_NULLS
 
-    def dense(self, table: str, value: str, *axes: pl.Series) -> Ints:
+    def dense(self, table: str, value: str, *axes: pl.Series, optional: bool = False) -> Ints:
         """A table's `value`, with an axis per key column. Every place must have exactly one row."""
-        places = self._tables[table].select(value, *(positions_in(a, a.name) for a in axes))
+        filled = pl.col(value).fill_null(UNKNOWN) if optional else value
+        places = self._tables[table].select(filled, *(positions_in(a, a.name) for a in axes))
         places = places.drop_nulls()
         shape = [len(axis) for axis in axes]
         positions = [places[axis.name].cast(int).to_numpy() for axis in axes]

@@ -18,10 +18,12 @@ from tidycircuits.stats.intervals import Interval
 from tidycircuits.verbs.abstraction import calibrated, frontier
 from tidycircuits.verbs.abstraction.frontier import FrontierRule
 from tidycircuits.verbs.abstraction.lengths import ScoredRun, scored_runs
+from tidycircuits.verbs.abstraction.strata import bounded_strata
 from tidycircuits.verbs.abstraction.tables import GRID_CELL, MdlSource, RunTables
 from tidycircuits.verbs.abstraction.verdicts import (
     CONF_LEVEL,
     LOCKED_WARNING,
+    OF_CLAIMS,
     Judgement,
     verdicts_per_run,
 )
@@ -60,10 +62,24 @@ def _judge_calibrated(
 ) -> Judgement:
     run = scored.run
     n_permuted = run.n_replicates("permuted_answer")
-    note = None
+    n_groups = run.n_test_groups
+    notes = [f"the claim is about new units like the {n_groups} held out, swapped with known ones"]
+    if run.is_closed:
+        n_prompts = len(run.inputs.filter(readout_split="test"))
+        notes = [
+            f"the claim covers only the swaps among {n_prompts} held-out prompts of a closed set"
+        ]
     if n_permuted < N_NULLS:
-        note = f"{run.row['n_names']} answers allow only {n_permuted} of {N_NULLS} permuted nulls"
-    return Judgement(calibrated.judge(scored, codebook, seed), run.n_test_groups, note)
+        notes.append(
+            f"{run.row['n_names']} answers allow only {n_permuted} of {N_NULLS} permuted nulls"
+        )
+    return Judgement(
+        calibrated.judge(scored, codebook, seed),
+        n_groups,
+        note="; ".join(notes),
+        held_out=None if run.is_closed else n_groups,
+        is_exact=run.is_enumerated,
+    )
 
 
 def _with_locked_frontier(
@@ -104,8 +120,9 @@ def mdl_verdict(
 ) -> pl.DataFrame:
     """Whether each candidate is supported under its run's design: a row per candidate.
 
-    The estimate is the test gap in bits, and the unit of replication is the test group. `kind`
-    tells a failure of `eligibility` from one of `fidelity` or of the `null_gap`.
+    The estimate is the test gap in bits. The unit of replication is the test group under `locked`,
+    and the held-out unit under `calibrated`, where the gap of a closed set is exact. `kind` tells a
+    failure of `eligibility` from one of `fidelity`, a `copy` or the `null_gap`.
     `store` may also be its path, or a dict of its `mdl_*` tables by name.
 
     >>> verdicts = tc.mdl_verdict("mdl-planted", run_id="planted-calibrated")
@@ -122,7 +139,7 @@ def _verdicts(
     judgement = _criterion(scored).judge(scored, codebook, rule, seed)
     labels = judgement.candidates.select("record_id", "arm", *GRID_CELL).schema
     run = pl.DataFrame([_run_key(scored.run)], _RUN_KEY)
-    return verdicts_per_run(run, list(_RUN_KEY), lambda _: judgement, labels)
+    return verdicts_per_run(run, list(_RUN_KEY), lambda _: judgement, labels, OF_CLAIMS)
 
 
 def mdl_summary(
@@ -215,17 +232,25 @@ def mdl_fidelity(
 ) -> pl.DataFrame:
     """The hit rate of each `calibrated` claim, per split and stratum, with Clopper-Pearson bounds.
 
-    The unit of replication is the tuple. A run with no claim shows the validation strata of the
-    grid cell that came closest.
+    The bounds are over `n` units of prompts, or over the tuples of a closed set, whose test rates
+    are exact. A run with no claim shows the validation strata of the grid cell that came closest.
     """
     runs = [scored for scored in scored_runs(store, run_id) if scored.run.design == "calibrated"]
     parts = [_deciding_strata(scored, codebook) for scored in runs]
     labels = {**_RUN_KEY, "record_id": pl.String, "split": pl.String}
+    counts = {"hits": pl.Int64, "tuples": pl.Int64}
 
     def rows_of(strata: Group) -> Iterator[Result]:
         for stratum in strata.rows.iter_rows(named=True):
-            columns = {name: stratum[name] for name in (*labels, "hits")}
-            row = Result(term=stratum["stratum"], n=stratum["n"], columns=columns)
+            columns = {name: stratum[name] for name in (*labels, *counts)}
+            method = "exact" if stratum["is_exact"] else "Clopper-Pearson"
+            row = Result(
+                term=stratum["stratum"],
+                n=stratum["n"],
+                method=method,
+                unit=stratum["unit"],
+                columns=columns,
+            )
             if not stratum["is_claim"]:
                 row = row.noted("no cell is faithful; this is the closest")
             yield row.with_interval(
@@ -236,16 +261,16 @@ def mdl_fidelity(
         pl.concat(parts) if parts else pl.DataFrame(),
         [],  # as keys, the runs and splits would lose their order
         rows_of,
-        Result(conf_level=CONF_LEVEL, method="Clopper-Pearson", unit="tuple"),
+        Result(conf_level=CONF_LEVEL),
         inner=labels,
-        extra={"hits": pl.Int64},
+        extra=counts,
     )
 
 
 def _deciding_strata(scored: ScoredRun, codebook: str) -> pl.DataFrame:
     """The claim's strata on every split, or else the closest candidate's on validation."""
     first = calibrated.judge(scored, codebook, None).row(0, named=True)
-    strata = calibrated.strata_of(scored).filter(record_id=first["record_id"])
+    strata = bounded_strata(scored, first["record_id"])
     splits = SCORED_SPLITS if first["best"] else ["val"]
     strata = pl.concat(strata.filter(split=split) for split in splits)
     return _with_run_key(strata.with_columns(is_claim=first["best"]), scored.run)

@@ -33,4 +33,4 @@ def ioi_task(setting: str, n_names: int) -> Task:
         for r in (1, 2)
     ]
     variables = {"N1": names, "N2": names, "R": (1, 2)}
-    return Task(setting, variables=variables, hypotheses=HYPOTHESES, prompts=prompts)
+    return Task(setting, variables=variables, hypotheses=HYPOTHESES, prompts=prompts, closed=True)

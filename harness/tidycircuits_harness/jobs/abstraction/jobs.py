@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from tidycircuits_harness.engine.subspaces import BATCH
 from tidycircuits_harness.jobs.abstraction.calibrated import derangements
 from tidycircuits_harness.jobs.abstraction.records import GridCell, ProbedNetwork
 from tidycircuits_harness.jobs.abstraction.rows import (
@@ -14,6 +15,7 @@ from tidycircuits_harness.jobs.abstraction.rows import (
     read_records,
 )
 from tidycircuits_harness.jobs.abstraction.runs import Run, runs_of
+from tidycircuits_harness.jobs.abstraction.subspaces import STEPS
 from tidycircuits_harness.jobs.abstraction.systems import built_in
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.jobs.work import (
@@ -110,7 +112,7 @@ class RunJobs:
         elif run.design == "calibrated":
             is_contested = self._add_claim(part, session, rows)
             if run.nulls and not is_contested:
-                remark = "; no faithful claim, so no nulls are run"
+                remark = "; no claim stands, so no nulls are run"
         else:
             self._add_locked(part, session, rows)
         tables = rows.tables()
@@ -150,9 +152,9 @@ class RunJobs:
         """Returns whether the claim is contested. If not, its nulls are stored as not run."""
         run = self._run
         probed = self._probed(session, "model", rows)
-        records = probed.measure([run.declared]) if run.declared else run.calibrated_grid(probed)
+        records, contested = run.with_claim_checked(probed, run.candidates(probed))
         rows.add_records(part, "model", records)
-        if run.contested(probed.network.answers, records):
+        if contested:
             return True
         for null in self._parts[1:]:
             rows.add_not_run(null)
@@ -163,12 +165,12 @@ class RunJobs:
         run = self._run
         first = self._parts[0]
         job = store.owner(self._made_by(first))
-        cell = None
+        claim = None
         if job and not job.recipe.is_import:
-            cell = run.contested(read_clean(run, job, "model"), read_records(run, job, first))
-        if cell is None:
+            claim = run.claim(read_clean(run, job, "model"), read_records(run, job, first))
+        if claim is None:
             raise InputError(f"the claim of {run.id} was imported; measure it again in a new store")
-        return cell
+        return claim.cell
 
     def _add_nulls(self, part: ArmPart, session: Session, rows: MdlRows) -> None:
         run = self._run
@@ -197,7 +199,7 @@ def _settings_of(run: Run) -> dict[str, Any]:
         {name: answers.tolist() for name, answers in task.hypotheses.items()},
     ]
     if run.readout_split is not None:
-        content.append(run.readout_split.tolist())
+        content += [run.readout_split.tolist(), task.units.tolist()]
     return describe_run(run) | {
         "run": run.id,
         "task": digest(content),
@@ -251,6 +253,9 @@ def _cost_of(run: Run, part: ArmPart) -> Cost:
         # The search scans all sites once for the first site, and in four beams for each other.
         scans = [0] if is_declared else [1 + 4 * (b - 1) for b in {b for _, b in cells}]
         passes = n_records * sum(n * run.n_sites * n_val + n_scored for n in scans)
+        if run.rank:  # a step goes forward and back, and declared sites are not searched
+            n_learnt = 1 if run.declared else sum(scans) * run.n_sites
+            passes = n_records * (n_learnt * 3 * STEPS * BATCH * len(run.task.sizes) + n_scored)
 
     n_weights = 0
     for hyper, budget in cells:

@@ -1,6 +1,7 @@
-"""The two-block transformer of the `mini_ioi` setting, and its training."""
+"""A small transformer on whole words, and its training for the setting `mini_ioi`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -24,25 +25,36 @@ _LEARNING_RATE = 3e-3
 class Mini(nn.Module):
     """It is trained in torch's own layers, and patched as the engine's copy."""
 
-    def __init__(self, n_words: int, length: int) -> None:
+    def __init__(self, n_words: int, length: int, n_blocks: int, width: int) -> None:
         super().__init__()
-        self.words = nn.Embedding(n_words, WIDTH)
-        self.places = nn.Embedding(length, WIDTH)
+        self.words = nn.Embedding(n_words, width)
+        self.places = nn.Embedding(length, width)
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(
-                WIDTH, _HEADS, 4 * WIDTH, dropout=0, batch_first=True, norm_first=True
+                width, _HEADS, 4 * width, dropout=0, batch_first=True, norm_first=True
             )
-            for _ in range(N_BLOCKS)
+            for _ in range(n_blocks)
         )
-        self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, n_words, bias=False)
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, n_words, bias=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        stream = self.words(tokens) + self.places.weight
-        mask = nn.Transformer.generate_square_subsequent_mask(tokens.shape[1])
-        for block in self.blocks:
-            stream = block(stream, mask, is_causal=True)
-        logits: Tensor = self.head(self.norm(stream[:, -1]))
+        return self.logits(self.streams(self.embedded(tokens))[-1])
+
+    def embedded(self, tokens: Tensor) -> Tensor:
+        stream: Tensor = self.words(tokens) + self.places.weight
+        return stream
+
+    def streams(self, stream: Tensor, layer: int = 0) -> list[Tensor]:
+        """The stream [B, T, d] at `layer`, and at each later one."""
+        mask = nn.Transformer.generate_square_subsequent_mask(stream.shape[1])
+        streams = [stream]
+        for block in self.blocks[layer:]:
+            streams.append(block(streams[-1], mask, is_causal=True))
+        return streams
+
+    def logits(self, final: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.norm(final[:, -1]))
         return logits
 
     def for_engine(self, device: torch.device) -> Model:
@@ -57,14 +69,15 @@ class Mini(nn.Module):
         for i, block in enumerate(self.blocks):
             for name, tensor in _block_weights(block.state_dict()).items():
                 weights[f"blocks.{i}.{name}"] = tensor
-        graph = Graph(N_BLOCKS, _HEADS, parallel=False)
+        graph = Graph(len(self.blocks), _HEADS, parallel=False)
         architecture = Architecture("relu", self.norm.eps)
         return fold(weights, graph, architecture, inv_freq=None, device=device)
 
 
 def _block_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A torch layer's weights, under transformer-lens's names and in its shapes."""
-    w_q, w_k, w_v = state["self_attn.in_proj_weight"].view(3, _HEADS, -1, WIDTH).mT
+    width = len(state["norm1.weight"])
+    w_q, w_k, w_v = state["self_attn.in_proj_weight"].view(3, _HEADS, -1, width).mT
     b_q, b_k, b_v = state["self_attn.in_proj_bias"].view(3, _HEADS, -1)
     return {
         "ln1.w": state["norm1.weight"],
@@ -75,7 +88,7 @@ def _block_weights(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
         "attn.b_Q": b_q,
         "attn.b_K": b_k,
         "attn.b_V": b_v,
-        "attn.W_O": state["self_attn.out_proj.weight"].T.reshape(_HEADS, -1, WIDTH),
+        "attn.W_O": state["self_attn.out_proj.weight"].T.reshape(_HEADS, -1, width),
         "attn.b_O": state["self_attn.out_proj.bias"],
         "ln2.w": state["norm2.weight"],
         "ln2.b": state["norm2.bias"],
@@ -93,29 +106,35 @@ def word_tokens(task: Task) -> Ints:
     return np.array([[index.setdefault(word, len(index)) for word in row] for row in words])
 
 
+@contextmanager
+def repeatably(seed: int) -> Iterator[None]:
+    """For building and training: with gradients, one thread and a random stream of its own."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def build_mini(task: Task, seed: int, *, trained: bool) -> Mini:
     tokens = torch.tensor(word_tokens(task))
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        model = Mini(n_words=int(tokens.max()) + 1, length=tokens.shape[1])
+    with repeatably(seed):
+        model = Mini(int(tokens.max()) + 1, tokens.shape[1], N_BLOCKS, WIDTH)
         if trained:
             _train(model, task, tokens)
     return model
 
 
-@torch.enable_grad()
 def _train(model: Mini, task: Task, tokens: Tensor) -> None:
-    """Training sees only the canonical prompts. It runs on one thread, so as to repeat exactly."""
+    """Training sees only the canonical prompts."""
     answers = torch.tensor(task.hypotheses["H_true_other"][task.strides @ task.values])
     canonical = torch.tensor(np.flatnonzero(~task.shift))
     optimiser = torch.optim.AdamW(model.parameters(), _LEARNING_RATE, weight_decay=0, fused=True)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        for _ in range(_EPOCHS):
-            for rows in canonical[torch.randperm(len(canonical))].split(_BATCH):
-                optimiser.zero_grad()
-                F.cross_entropy(model(tokens[rows]), answers[rows]).backward()
-                optimiser.step()
-    finally:
-        torch.set_num_threads(threads)
+    for _ in range(_EPOCHS):
+        for rows in canonical[torch.randperm(len(canonical))].split(_BATCH):
+            optimiser.zero_grad()
+            F.cross_entropy(model(tokens[rows]), answers[rows]).backward()
+            optimiser.step()

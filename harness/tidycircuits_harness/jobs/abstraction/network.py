@@ -14,9 +14,17 @@ Group = tuple[Site, ...]  # sorted
 Groups = tuple[Group, ...]  # one per variable
 
 
-class Network(Protocol):
-    clean: Tensor  # [prompts, layers + 1, tokens, d]; trailing zero coordinates may be left out
-    width: int  # d, with them
+class Vectors(Protocol):
+    @property
+    def clean(self) -> Tensor:
+        """[prompts, layers + 1, tokens, d]; trailing zero coordinates may be left out."""
+
+    @property
+    def width(self) -> int:
+        """d, with them."""
+
+
+class Network(Vectors, Protocol):
     answers: Ints  # [prompts], without a patch
 
     def patched(self, groups: Sequence[Group], base: Ints, source: Ints) -> Ints:
@@ -41,9 +49,13 @@ class Patches:
         return np.array([known[group] for group in groups])
 
 
-def all_sites(network: Network, first_layer: int) -> list[Site]:
+def all_sites(network: Vectors, first_layer: int) -> list[Site]:
     n_layers, n_tokens = network.clean.shape[1:3]
     return [(layer, token) for layer in range(first_layer, n_layers) for token in range(n_tokens)]
+
+
+def embeddings_of(group: Group) -> Group:
+    return tuple(sorted({(0, token) for _, token in group}))
 
 
 def with_site(group: Group, site: Site) -> Group:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adam import adam
 
-from tidycircuits_harness.jobs.abstraction.network import Group, Network, Site, all_sites
+from tidycircuits_harness.jobs.abstraction.network import Group, Site, Vectors, all_sites
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_schemas.kinds.abstractions import MAPS, Ints, hyper_value
 
@@ -72,7 +72,7 @@ class Readouts:
     Sites that hold the same vectors, as where a block only copies, therefore share their fits.
     """
 
-    def __init__(self, network: Network, task: Task, training: Training) -> None:
+    def __init__(self, network: Vectors, task: Task, training: Training) -> None:
         self._network = network
         self._task = task
         self._training = training

@@ -6,9 +6,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
-from tidycircuits_harness.jobs.abstraction.network import Groups, Network, Patches, all_sites
+from tidycircuits_harness.jobs.abstraction.network import (
+    Groups,
+    Network,
+    Patches,
+    all_sites,
+    embeddings_of,
+)
 from tidycircuits_harness.jobs.abstraction.readouts import Readout, Readouts, Request, Training
+from tidycircuits_harness.jobs.abstraction.subspaces import Subspaces
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_harness.jobs.abstraction.tuples import Tuples
 from tidycircuits_schemas.kinds.abstractions import MAPS, SCORED_SPLITS, Ints, sha
@@ -32,6 +40,8 @@ class Record:
     answers: Ints | None = None  # [tuples]: what the patched network says; -1 on train tuples
     replicate: int = 0
     permutation: Ints | None = None  # of the answers
+    frames: tuple[Tensor, ...] = ()  # if sites are subspaces, each variable's [sites, d, rank]
+    embeddings: "Record | None" = None  # of a claim: its tokens at layer 0, measured alike
 
     @property
     def id(self) -> str:
@@ -47,7 +57,13 @@ class ProbedNetwork:
     """A network on a task, with all that has been patched and fitted on it so far."""
 
     def __init__(
-        self, network: Network, task: Task, tuples: Tuples, training: Training, first_layer: int
+        self,
+        network: Network,
+        task: Task,
+        tuples: Tuples,
+        training: Training,
+        first_layer: int,
+        subspaces: Subspaces | None = None,
     ) -> None:
         self.network = network
         self.task = task
@@ -56,9 +72,13 @@ class ProbedNetwork:
         self.readouts = Readouts(network, task, training)
         self.sites = all_sites(network, first_layer)
         self.variables = range(len(task.sizes))
+        self.subspaces = subspaces
+        self._training = training
 
     def measure(self, records: Sequence[Record], val: Patches | None = None) -> list[Record]:
         """Add readouts and answers to the records that have sites. `val` pairs validation anew."""
+        if any(record.frames for record in records):
+            return [self._measured_within(record) for record in records]
         placed = [record for record in records if record.groups]
         if not placed:
             return list(records)
@@ -80,3 +100,24 @@ class ProbedNetwork:
                 record = replace(record, readouts=readouts, answers=next(answer_rows))
             measured.append(record)
         return measured
+
+    def with_embeddings(self, claim: Record) -> Record:
+        """With what shows whether its sites only repeat their tokens."""
+        (embeddings,) = self.measure([Record(claim.cell, tuple(map(embeddings_of, claim.groups)))])
+        return replace(claim, embeddings=embeddings)
+
+    def _measured_within(self, record: Record) -> Record:
+        subspaces = self.subspaces
+        assert subspaces
+        answers = np.full(len(self.tuples.split), -1, np.int32)
+        readouts = []
+        for v, (group, frames) in enumerate(zip(record.groups, record.frames, strict=True)):
+            for split in SCORED_SPLITS:
+                patched = subspaces.network.patched_within(
+                    group, frames, *self.tuples.pairs(split, v)
+                )
+                answers[self.tuples.where(split, v)] = patched
+            seen = subspaces.coordinates(group, frames)
+            request = v, tuple(all_sites(seen, 0))
+            readouts += Readouts(seen, self.task, self._training).fit(record.cell.hyper, [request])
+        return replace(record, readouts=readouts, answers=answers)

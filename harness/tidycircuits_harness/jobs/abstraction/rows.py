@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import torch
 
 from tidycircuits_harness.jobs.abstraction.ioi import HYPOTHESES
 from tidycircuits_harness.jobs.abstraction.readouts import Readout
 from tidycircuits_harness.jobs.abstraction.records import GridCell, Record
 from tidycircuits_harness.jobs.abstraction.runs import Run
-from tidycircuits_schemas.kinds.abstractions import MAPS, Ints
+from tidycircuits_schemas.kinds.abstractions import (
+    MAPS,
+    OF_CLOSED_SET,
+    OF_NEW_UNITS,
+    OWN_ARMS,
+    Ints,
+)
 from tidycircuits_schemas.store.jobs import Job
 from tidycircuits_schemas.tables import TABLES
+from tidycircuits_schemas.tables.spec import VECTOR
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ class MdlRows:
             prompt=np.array([prompt.text for prompt in task.prompts]),
             combination=task.strides @ task.values,
             readout_split=run.readout_split,
+            unit=None if run.readout_split is None else task.units,
             **of_ioi,
         )
         pairings = {"real": run.tuples}
@@ -101,7 +110,7 @@ class MdlRows:
                 n_disjoint=record.n_disjoint,
             )
             if record_id:
-                self._add_measurements(record_id, record)
+                self._add_measurements(record_id, record, is_own=part.arm in OWN_ARMS)
 
     def add_not_run(self, part: ArmPart) -> None:
         self._add_cell(part, replicate=np.array(part.replicates), status="not_run")
@@ -110,18 +119,22 @@ class MdlRows:
         pairing = "shuffled" if part.arm == "shuffled_pair" else "real"
         self._add("mdl_cells", arm=part.arm, part=part.name, pairing=pairing, **columns)
 
-    def _add_measurements(self, record_id: str, record: Record) -> None:
+    def _add_measurements(self, record_id: str, record: Record, *, is_own: bool) -> None:
         assert record.answers is not None
         task = self._run.task
         key = {"record_id": record_id}
         names = np.array(list(task.variables))
         layers, tokens = np.concatenate(record.groups).T
+        bases = None
+        if record.frames and is_own:
+            bases = pa.array(list(torch.cat(record.frames).mT.flatten(1).cpu().numpy()), VECTOR)
         self._add(
             "mdl_sites",
             **key,
             variable=names.repeat(record.cell.budget),
             layer=layers,
             token=tokens,
+            basis=bases,
         )
         fits = {
             name: np.array([getattr(fit, name) for fit in record.readouts])
@@ -135,9 +148,17 @@ class MdlRows:
             variable=names[variable],
             input_id=input_id,
             z=record.states.ravel(),
+            z_embedding=record.embeddings and record.embeddings.states.ravel(),
         )
         scored = np.flatnonzero(record.answers >= 0)
-        self._add("mdl_outcomes", **key, tuple_id=scored, y=record.answers[scored])
+        of_embeddings = record.embeddings and record.embeddings.answers
+        self._add(
+            "mdl_outcomes",
+            **key,
+            tuple_id=scored,
+            y=record.answers[scored],
+            y_embedding=None if of_embeddings is None else of_embeddings[scored],
+        )
 
     def _add(self, table: str, /, **given: Any) -> None:
         columns: Mapping[str, Any] = given | {"run_id": self._run.id}
@@ -145,7 +166,7 @@ class MdlRows:
         arrays = []
         for field in _SCHEMAS[table]:
             value = columns.get(field.name)
-            if isinstance(value, np.ndarray):
+            if isinstance(value, np.ndarray | pa.Array):
                 arrays.append(pa.array(value, field.type))
             else:
                 arrays.append(pa.repeat(pa.scalar(value, field.type), n))
@@ -208,7 +229,9 @@ def describe_run(run: Run) -> dict[str, Any]:
 
     system = run.system
     answers = run.task.answers
-    return {
+    covers = OF_CLOSED_SET if run.task.closed else OF_NEW_UNITS
+    of_claim = {} if run.design == "locked" else {"covers": covers, "subspace": run.rank}
+    return of_claim | {
         "setting": run.task.name,
         "design": run.design,
         "model": system.label,

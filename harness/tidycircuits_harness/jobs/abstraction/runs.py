@@ -1,8 +1,10 @@
 """A run: one system under one design, with its tuples, its grid and the searches of its arms."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
+from math import ceil
 
 import numpy as np
 
@@ -11,8 +13,12 @@ from tidycircuits_harness.jobs.abstraction.locked import LockedSearch
 from tidycircuits_harness.jobs.abstraction.network import Network, Patches
 from tidycircuits_harness.jobs.abstraction.readouts import Training
 from tidycircuits_harness.jobs.abstraction.records import GridCell, ProbedNetwork, Record
+from tidycircuits_harness.jobs.abstraction.search import SiteSearch
+from tidycircuits_harness.jobs.abstraction.subspaces import Subspaces
 from tidycircuits_harness.jobs.abstraction.systems import System
+from tidycircuits_harness.jobs.abstraction.transformer import Transformer
 from tidycircuits_harness.jobs.abstraction.tuples import (
+    ENOUGH_UNITS,
     Tuples,
     free_pairs,
     minimal_pairs,
@@ -20,8 +26,15 @@ from tidycircuits_harness.jobs.abstraction.tuples import (
     split_prompts,
 )
 from tidycircuits_harness.study.mdl import DeclaredCandidate, MdlOptions
-from tidycircuits_schemas.errors import InputError, suggest
-from tidycircuits_schemas.kinds.abstractions import BUDGETS, MAPS, NULL_FAMILIES, Ints, sha
+from tidycircuits_schemas.errors import InputError, counted, suggest
+from tidycircuits_schemas.kinds.abstractions import (
+    BUDGETS,
+    LEAST_UNITS,
+    MAPS,
+    NULL_FAMILIES,
+    Ints,
+    sha,
+)
 
 _CALIBRATED_STEPS = 100
 
@@ -37,6 +50,10 @@ class Run:
         self.design = design
         self.first_layer = first_layer
         self.id = f"{options.name or self.task.name}-{design if searches else 'declared'}"
+        self.rank = None if design == "locked" else options.subspace_of(searches)
+        if self.rank:
+            self.id += f"-subspace{self.rank}"
+            self._check_rank(self.rank)
         self.seed = system.seed if options.seed is None else options.seed
         self.n_sites = (system.shape.n_layers - first_layer) * system.shape.n_tokens
         for name in options.hypotheses or ():
@@ -52,7 +69,7 @@ class Run:
             if (options.nulls is None or family in options.nulls)
             and (family != "untrained_model" or system.untrained_seed is not None)
         ]
-        needed = max(self.budgets, default=0) * len(self.task.sizes)
+        needed = max(self.budgets, default=0) * (1 if self.rank else len(self.task.sizes))
         if needed > self.n_sites:
             raise InputError(
                 f"the budget {max(self.budgets)} takes {needed} sites, and {system.label} has "
@@ -82,7 +99,13 @@ class Run:
             train, val = (np.tile(counts, (len(self.task.sizes), 1)) for counts in once)
             steps = _CALIBRATED_STEPS, _CALIBRATED_STEPS
         training = Training(train, val, *steps, self.seed)
-        return ProbedNetwork(network, self.task, self.tuples, training, self.first_layer)
+        subspaces = None
+        if self.rank:
+            assert isinstance(network, Transformer)
+            subspaces = Subspaces(
+                network, self.task, np.flatnonzero(train[0]), self.rank, self.seed
+            )
+        return ProbedNetwork(network, self.task, self.tuples, training, self.first_layer, subspaces)
 
     def locked_arm(
         self, probed: ProbedNetwork, arm: str, maps: Sequence[str]
@@ -97,36 +120,101 @@ class Run:
             ]
             yield probed.measure([record for some in by_budget for record in some], val)
 
-    def calibrated_grid(self, probed: ProbedNetwork) -> list[Record]:
+    def candidates(self, probed: ProbedNetwork) -> list[Record]:
+        """A calibrated run's measured records: the declared one, or one for each grid cell."""
+        if self.declared:
+            groups, frames = SiteSearch(probed, self.declared.cell.hypothesis).at(
+                self.declared.groups
+            )
+            return probed.measure([Record(self.declared.cell, groups, frames=frames)])
         records = []
         for hypothesis, budget in product(self.hypotheses, self.budgets):
-            groups = calibrated.search_sites(probed, hypothesis, budget)
-            records += [Record(GridCell(hypothesis, hyper, budget), groups) for hyper in self.maps]
+            groups, frames = SiteSearch(probed, hypothesis, avoids_copies=True).best(budget)
+            cells = (GridCell(hypothesis, hyper, budget) for hyper in self.maps)
+            records += [Record(cell, groups, frames=frames) for cell in cells]
         return probed.measure(records)
 
-    def contested(self, clean: Ints, records: Sequence[Record]) -> GridCell | None:
-        """The grid cell of the run's claim, unless that has failed already and needs no nulls.
+    def claim(self, clean: Ints, records: Sequence[Record]) -> Record | None:
+        """`clean` are the network's answers without a patch."""
+        if self.declared:
+            return records[0]
+        return calibrated.ClaimJudge(self.task, self.tuples, clean).choose(
+            records,
+            n_sites=self.n_sites,
+            n_train=int(np.sum(self.readout_split == "train")),
+            rank=self.rank,
+            width=self.system.shape.width,
+        )
 
-        `clean` are the network's answers without a patch.
-        """
+    def with_claim_checked(
+        self, probed: ProbedNetwork, records: Sequence[Record]
+    ) -> tuple[list[Record], GridCell | None]:
+        """The records, and the grid cell of the claim unless that has failed and needs no nulls."""
+        clean = probed.network.answers
+        chosen = self.claim(clean, records)
+        if chosen is None:
+            return list(records), None
+        claim = probed.with_embeddings(chosen)
         judge = calibrated.ClaimJudge(self.task, self.tuples, clean)
-        claim: Record | None = records[0]
-        if not self.declared:
-            n_train = int(np.sum(self.readout_split == "train"))
-            claim = judge.choose(records, n_sites=self.n_sites, n_train=n_train)
-        if claim and all(judge.reaches_fidelity(claim, split) for split in ("test", "shift")):
-            return claim.cell
-        return None
+        stands = (
+            all(judge.reaches_fidelity(claim, split) for split in ("test", "shift"))
+            and not self._lacking_units(claim.cell.hypothesis)
+            and not judge.rests_on_copies(claim)
+        )
+        checked = [claim if record is chosen else record for record in records]
+        return checked, claim.cell if stands else None
 
     def null(
         self, probed: ProbedNetwork, cell: GridCell, replicate: int, permutation: Ints | None
     ) -> Record:
-        """A calibrated null's sites, from the full search. It is yet to be measured."""
-        groups = calibrated.search_sites(probed, cell.hypothesis, cell.budget, permutation)
-        return Record(cell, groups, replicate=replicate, permutation=permutation)
+        """A calibrated null, yet to be measured. It gets the full search, or else the training."""
+        search = SiteSearch(probed, cell.hypothesis, permutation)
+        if self.declared and self.rank:
+            groups, frames = search.at(self.declared.groups)
+        else:
+            groups, frames = search.best(cell.budget)
+        return Record(cell, groups, replicate=replicate, permutation=permutation, frames=frames)
+
+    def shortfalls(self) -> list[str]:
+        """What will make a claim underpowered, which is known before any model is run."""
+        hypotheses = [self.declared.cell.hypothesis] if self.declared else self.hypotheses
+        affected = defaultdict(list)
+        for hypothesis in hypotheses:
+            if lack := self._lacking_units(hypothesis):
+                affected[lack].append(hypothesis)
+        return [
+            f"a claim of {' or '.join(names)} will be underpowered: {lack}"
+            for lack, names in affected.items()
+        ]
+
+    def _lacking_units(self, hypothesis: str) -> str | None:
+        if self.task.closed or self.readout_split is None:
+            return None
+        fewest = calibrated.fewest_units(self.task, self.tuples, self.readout_split, hypothesis)
+        if fewest >= LEAST_UNITS:
+            return None
+        n_units = len(set(self.task.units[~self.task.shift]))
+        n_held_out = len(set(self.task.units[self.readout_split == "test"]))
+        return (
+            f"of the {n_units} units, a test stratum has {counted(fewest, 'held-out one')}, and "
+            f"{LEAST_UNITS} are the least. Give {ceil(ENOUGH_UNITS * n_held_out / fewest)} units "
+            "or more, or pass closed=True to the Task for a claim about these prompts alone"
+        )
 
     def unwired_seed(self, replicate: int) -> int:
         return int(sha("unwired_model", self.seed, replicate)[:12], 16)
+
+    def _check_rank(self, rank: int) -> None:
+        if not self.system.is_transformer:
+            raise InputError(
+                f"subspaces are learnt in transformers, and {self.system.label} is none"
+            )
+        n_variables, width = len(self.task.sizes), self.system.shape.width
+        if rank * n_variables > width:
+            raise InputError(
+                f"subspace is {rank}, but {counted(n_variables, 'variable')} must fit into the "
+                f"{width} dimensions of one site; give at most {width // n_variables}"
+            )
 
     def _check_hypothesis(self, name: str) -> None:
         if name not in self.task.hypotheses:
@@ -156,8 +244,9 @@ class Run:
                     f"layers run from {self.first_layer} to {n_layers - 1}, and tokens from 0 to "
                     f"{n_tokens - 1}"
                 )
-            if sites.count(site) > 1:
-                raise InputError(f"the candidate uses the site {list(site)} twice")
+            if any(among.count(site) > 1 for among in (groups if self.rank else [sites])):
+                cure = "" if self.rank else "; variables can share a site only in a subspace each"
+                raise InputError(f"the candidate uses the site {list(site)} twice{cure}")
         return Record(GridCell(declared.hypothesis, declared.map, len(groups[0])), groups)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from tidycircuits_harness.engine.model import Model
-from tidycircuits_harness.jobs.abstraction import mini, planted
+from tidycircuits_harness.jobs.abstraction import equality, mini, planted
 from tidycircuits_harness.jobs.abstraction.ioi import NAMES, ioi_task
 from tidycircuits_harness.jobs.abstraction.network import Network
 from tidycircuits_harness.jobs.abstraction.task import Task
@@ -18,7 +18,7 @@ from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwir
 from tidycircuits_harness.jobs.session import Session
 from tidycircuits_harness.models.loading import load_tokenizer
 from tidycircuits_harness.models.sources import ModelSource, find_model
-from tidycircuits_harness.study.mdl import Mdl
+from tidycircuits_harness.study.mdl import TRAINED_CONTROLS, Mdl
 from tidycircuits_schemas.errors import InputError, first_few
 from tidycircuits_schemas.kinds.abstractions import Ints
 from tidycircuits_schemas.store.entries import digest
@@ -37,6 +37,7 @@ class System(ABC):
     says_other: bool  # whether it can give a token that no hypothesis does
     flops: float  # of a whole pass over one prompt
     pretrained = False
+    is_transformer = True
     n_parameters = 0  # where they are worth counting
     steps = (20, 25)  # of a linear readout and of an MLP, under `locked`
     seed = 0  # the default of a run's seed
@@ -59,6 +60,7 @@ class System(ABC):
 
 class PlantedSystem(System):
     label = "planted"
+    is_transformer = False
     says_other = False
     steps = (25, 30)
     seed = 3
@@ -80,38 +82,76 @@ class PlantedSystem(System):
         return planted.Planted(self.task, seed)
 
 
-class MiniSystem(System):
-    label = "mini-ioi"
-    says_other = True
-    seed = 21
+class _TrainedHere(System):
+    """A small transformer that the harness trains."""
 
-    def __init__(self, n_names: int, model_seed: int = 21, untrained_seed: int = 121) -> None:
-        self.task = ioi_task("mini_ioi", n_names)
-        self.model_seed: int = model_seed
-        self.untrained_seed = untrained_seed
-        self._tokens = mini.word_tokens(self.task)
-        self.shape = StreamShape(mini.N_BLOCKS + 1, self._tokens.shape[1], mini.WIDTH)
-        self.flops = _flops_of_blocks(self.shape)
-        self.checkpoint: str = f"mini-ioi-{digest([n_names, model_seed])}.pt"
+    says_other = True
+    model_seed: int
+    checkpoint: str
+    _tokens: Ints
+    _meaning: Ints
+
+    @abstractmethod
+    def _built(self, seed: int, *, trained: bool) -> mini.Mini: ...
+
+    @cached_property
+    def _trained(self) -> mini.Mini:
+        return self._built(self.model_seed, trained=True)
 
     def network(self, session: Session) -> Network:
         """Training does not repeat to the bit on another processor, so a resumed run reloads it."""
         saved = session.store.work_file(self.checkpoint)
-        model = mini.build_mini(self.task, self.model_seed, trained=not saved.exists())
         if saved.exists():
+            model = self._built(self.model_seed, trained=False)
             model.load_state_dict(torch.load(saved, weights_only=True))
         else:
+            model = self._trained
             unfinished = saved.with_suffix(".partial")
             torch.save(model.state_dict(), unfinished)
             unfinished.replace(saved)
         return self._patchable(model, session)
 
     def unwired(self, session: Session, seed: int) -> Network:
-        return self._patchable(mini.build_mini(self.task, seed, trained=False), session)
+        return self._patchable(self._built(seed, trained=False), session)
 
     def _patchable(self, model: mini.Mini, session: Session) -> Network:
-        meaning = np.arange(model.head.out_features).clip(max=len(self.task.answers))
-        return Transformer(model.for_engine(session.device), self._tokens, meaning, session.chunk)
+        engine = model.for_engine(session.device)
+        return Transformer(engine, self._tokens, self._meaning, session.chunk)
+
+
+class MiniSystem(_TrainedHere):
+    label = "mini-ioi"
+    seed = 21
+
+    def __init__(self, n_names: int, model_seed: int = 21, untrained_seed: int = 121) -> None:
+        self.task = ioi_task("mini_ioi", n_names)
+        self.model_seed = model_seed
+        self.untrained_seed = untrained_seed
+        self._tokens = mini.word_tokens(self.task)
+        self._meaning = np.arange(self._tokens.max() + 1).clip(max=len(self.task.answers))
+        self.shape = StreamShape(mini.N_BLOCKS + 1, self._tokens.shape[1], mini.WIDTH)
+        self.flops = _flops_of_blocks(self.shape)
+        self.checkpoint = f"mini-ioi-{digest([n_names, model_seed])}.pt"
+
+    def _built(self, seed: int, *, trained: bool) -> mini.Mini:
+        return mini.build_mini(self.task, seed, trained=trained)
+
+
+class EqualitySystem(_TrainedHere):
+    shape = StreamShape(equality.N_BLOCKS + 1, equality.N_TOKENS, equality.WIDTH)
+
+    def __init__(self, *, twin: bool, model_seed: int = 0) -> None:
+        self.label = "equality-twin" if twin else "equality"
+        self.task = equality.equality_task(self.label.replace("-", "_"))
+        self.model_seed = model_seed
+        self._twin = twin
+        self._tokens = equality.tokens_of(self.task)
+        self._meaning = equality.meaning_of_words(self.task)
+        self.flops = _flops_of_blocks(self.shape)
+        self.checkpoint = f"{self.label}-{model_seed}.pt"
+
+    def _built(self, seed: int, *, trained: bool) -> mini.Mini:
+        return equality.build(seed, twin=self._twin, trained=trained)
 
 
 class PretrainedSystem(System):
@@ -186,13 +226,15 @@ def _flops_of_blocks(shape: StreamShape) -> int:
 
 
 def built_in(section: Mdl, design: str, folder: Path) -> System:
-    """The published settings. Under `calibrated`, each has eight names."""
+    """Under `calibrated`, each of the published settings has eight names."""
     seeds = section.model_dump(include={"model_seed", "untrained_seed"}, exclude_none=True)
     published = design == "locked"
     if section.setting == "planted":
         return PlantedSystem(**seeds)
     if section.setting == "mini_ioi":
         return MiniSystem(4 if published else len(NAMES), **seeds)
+    if section.setting in TRAINED_CONTROLS:
+        return EqualitySystem(twin=section.setting == "equality_twin", **seeds)
     assert section.setting == "gpt2_ioi"
     task = ioi_task("gpt2_ioi", 3 if published else len(NAMES))
     return PretrainedSystem(task, find_model("gpt2", folder), seed=31)

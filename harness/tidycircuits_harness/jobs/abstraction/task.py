@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from tidycircuits_schemas.errors import InputError, suggest
+from tidycircuits_schemas.kinds.abstractions import Ints
 
 MAX_PROMPTS = 4096
 MAX_COMBINATIONS = 100_000
@@ -19,7 +20,8 @@ class Prompt:
     """A text, and the value that each variable has in it.
 
     Nothing is fitted on `shift` prompts, which put the task in other words. Prompts that share a
-    `unit`, such as a noun, stay together in one of the train, validation and test splits.
+    `unit`, such as a noun, stay together in one of the train, validation and test splits, and count
+    as one in every bound. A prompt that names no unit is a unit of its own.
     """
 
     text: str
@@ -33,7 +35,8 @@ class Task:
     from the variables, by name, to the answer, which must be one token.
 
     The model's answer is its likeliest token, without spaces; with `forced_choice`, the likeliest
-    of those that some hypothesis gives.
+    of those that some hypothesis gives. A claim is about new units like these, unless the prompts
+    are a `closed` set: it then covers their held-out tuples alone, which are all measured.
     """
 
     def __init__(
@@ -44,10 +47,12 @@ class Task:
         hypotheses: Mapping[str, Callable[..., str]],
         prompts: Sequence[Prompt],
         forced_choice: bool = False,
+        closed: bool = False,
     ) -> None:
         self.name = name
         self.prompts = list(prompts)
         self.forced_choice = forced_choice
+        self.closed = closed
         self.variables = {variable: list(values) for variable, values in variables.items()}
         self._check_names(hypotheses)
         self.sizes = [len(values) for values in self.variables.values()]
@@ -57,6 +62,7 @@ class Task:
         self.values = np.array([self._indices(prompt) for prompt in self.prompts]).T  # [V, n]
         self.shift = np.array([bool(prompt.shift) for prompt in self.prompts])
         self._check_prompts()
+        self.units = self._numbered_units()
 
         said = {name: self._tabulate(name, model) for name, model in hypotheses.items()}
         self.answers = list(dict.fromkeys(answer for row in said.values() for answer in row))
@@ -64,6 +70,13 @@ class Task:
             raise InputError(f"the hypotheses always answer {self.answers[0]!r}; a task needs two")
         index = {answer: i for i, answer in enumerate(self.answers)}
         self.hypotheses = {name: np.array([index[a] for a in row]) for name, row in said.items()}
+
+    def _numbered_units(self) -> Ints:
+        """Those that have prompts without a shift come first."""
+        keys = [(0, i) if p.unit is None else (1, p.unit) for i, p in enumerate(self.prompts)]
+        in_order = dict.fromkeys(keys[i] for i in np.argsort(self.shift, kind="stable"))
+        number = {key: i for i, key in enumerate(in_order)}
+        return np.array([number[key] for key in keys])
 
     def _check_names(self, hypotheses: Mapping[str, object]) -> None:
         for kind, given in (("variable", self.variables), ("hypothesis", hypotheses)):

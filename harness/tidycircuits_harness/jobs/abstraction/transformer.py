@@ -1,4 +1,4 @@
-"""Hard interchange patches in a transformer, recomputing only what a patch can reach."""
+"""Interchange patches in a transformer, recomputing only what a patch can reach."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,10 +13,12 @@ from tidycircuits_harness.engine.forward import (
     context_for,
     embed,
     finish_block,
+    predict,
     project,
     unembed,
 )
 from tidycircuits_harness.engine.model import Layer, Model
+from tidycircuits_harness.engine.subspaces import within
 from tidycircuits_harness.jobs.abstraction.network import Group
 from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.kinds.abstractions import Ints
@@ -37,7 +39,7 @@ class Transformer:
         self._meaning = self._tensor(meaning)
         self.width = model.embed.shape[1]
         length = tokens.shape[1]
-        self._chunk = chunk or max(1, _NUMBERS_AT_ONCE[self._device.type] // (length * self.width))
+        self.chunk = chunk or max(1, _NUMBERS_AT_ONCE[self._device.type] // (length * self.width))
         no_padding = self._tensor(np.zeros(1, int))
         self._context = context_for(model, no_padding, 0, length, [])
         # [prompts, T]: the first prompt that is the same up to each token.
@@ -77,23 +79,64 @@ class Transformer:
 
         answers = self.answers[bases]
         effective = np.flatnonzero(patches.any((1, 2)))
-        for start in range(0, len(effective), self._chunk):
-            rows = effective[start : start + self._chunk]
-            answers[rows] = self._patched_passes(
-                self._tensor(patches[rows]), self._tensor(bases[rows]), self._tensor(sources[rows])
-            )
+        for start in range(0, len(effective), self.chunk):
+            rows = effective[start : start + self.chunk]
+            chosen = (self._tensor(values[rows]) for values in (patches, bases, sources))
+            answers[rows] = self._answer(self._patched_passes(*chosen))
         return answers[inverse].reshape(len(groups), len(base))
 
-    def _patched_passes(self, patches: Tensor, base: Tensor, source: Tensor) -> Ints:
-        """The answers of R passes, one per row of `patches` [R, layers + 1, T]."""
+    def patched_within(self, group: Group, frames: Tensor, base: Ints, source: Ints) -> Ints:
+        """[pairs]: the answers when each site is patched within its frame, [sites, d, rank]."""
+        parts = (slice(start, start + self.chunk) for start in range(0, len(base), self.chunk))
+        finals = (self._within([group], frames[None], base[part], source[part]) for part in parts)
+        return np.concatenate([self._answer(final) for final in finals])
+
+    def surprise_within(
+        self, groups: Sequence[Group], frames: Tensor, base: Ints, source: Ints, wanted: Ints
+    ) -> Tensor:
+        """[groups, pairs]: -log p of the `wanted` answers, with its gradient in the `frames`."""
+        log_p = predict(self._model, self._within(groups, frames, base, source))
+        is_wanted = self._meaning == self._tensor(wanted)[:, None]
+        return -log_p.unflatten(0, (len(groups), -1)).where(is_wanted, -torch.inf).logsumexp(-1)
+
+    def _within(self, groups: Sequence[Group], frames: Tensor, base: Ints, source: Ints) -> Tensor:
+        """The final streams [groups x pairs, d], under `frames` [groups, sites, d, rank]."""
+        slots = np.full((len(groups), *self.clean.shape[1:3]), -1)
+        for i, group in enumerate(groups):
+            for j, (layer, token) in enumerate(group):
+                slots[i, layer, token] = i * len(group) + j
+        slot_of = self._tensor(slots.repeat(len(base), 0))
+        base_of, source_of = (self._tensor(np.tile(ends, len(groups))) for ends in (base, source))
+        return self._patched_passes(
+            slot_of >= 0, base_of, source_of, (frames.flatten(0, 1), slot_of)
+        )
+
+    def _patched_passes(
+        self,
+        patches: Tensor,
+        base: Tensor,
+        source: Tensor,
+        subspaces: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """The final streams of R passes, one per row of `patches` [R, layers + 1, T].
+
+        `subspaces` are frames, and in the shape of `patches` the number of each patch's frame.
+        """
         model = self._model
         n_layers = len(model.layers)
         changed = torch.zeros_like(patches[:, 0].T)  # [T, R]: where a pass differs from its base
         stream = self.clean.new_empty(*changed.shape, self.width)  # [T, R, d], set where changed
         for i in range(n_layers + 1):
             token, row = patches[:, i].T.nonzero(as_tuple=True)
-            stream[token, row] = self.clean[source[row], i, token]
-            changed[token, row] = True
+            given = self.clean[source[row], i, token]
+            if subspaces:
+                frames, slots = subspaces
+                own = stream[token, row].where(
+                    changed[token, row, None], self.clean[base[row], i, token]
+                )
+                given = within(frames[slots[row, i, token]], 1, own[:, None], given[:, None])[:, 0]
+            stream[token, row] = given
+            changed = changed | patches[:, i].T
             if i == n_layers:
                 break
             active = changed.any(0).nonzero()[:, 0]
@@ -110,7 +153,7 @@ class Transformer:
             stream[token, row] = self.clean[base[row], i, token]
             stream[reached] = self._block_at(i, reached[:, active], stream[reached], qkv)
             changed = reached
-        return self._answer(stream[-1])
+        return stream[-1].where(changed[-1, :, None], self.clean[base, -1, -1])
 
     def _block_at(self, i: int, wanted: Tensor, x: Tensor, qkv: Tensor) -> Tensor:
         """Block `i`'s output at the places `wanted` [T, R], whose input is `x` [places, d]."""

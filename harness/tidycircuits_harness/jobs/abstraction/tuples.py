@@ -8,11 +8,15 @@ from numpy.typing import NDArray
 
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_schemas.errors import InputError
-from tidycircuits_schemas.kinds.abstractions import Ints, sha, swapped
+from tidycircuits_schemas.kinds.abstractions import LEAST_UNITS, Ints, sha, swapped
 
 Words = NDArray[np.str_]
-_N_TUPLES = {"val": 100, "test": 400, "shift": 400}  # per variable
-_HELD_OUT = 6 / 28  # the share of units in each of val and test
+ENOUGH_UNITS = 2 * LEAST_UNITS  # since half are then held out for testing
+
+_N_TUPLES = {"val": 100, "test": 400, "shift": 400}  # per variable; a test may have more
+_MOST_ENUMERATED = 50_000  # per variable
+_HELD_OUT = 6 / 28  # the share of units in each of val and test, of a closed set or of too few
+_FOR_VALIDATION = 1 / 7  # the share of enough units
 
 
 @dataclass(frozen=True)
@@ -81,18 +85,14 @@ def shuffled(tuples: Tuples, seed: int) -> Tuples:
 
 def split_prompts(task: Task, seed: int) -> Words:
     """Each prompt's split under `calibrated`. Train shows every value of every variable."""
-    # A prompt that names no unit is a unit of its own.
-    keys = [(0, i) if p.unit is None else (1, p.unit) for i, p in enumerate(task.prompts)]
-    canonical = dict.fromkeys(key for key, shift in zip(keys, task.shift, strict=True) if not shift)
-    number = {key: i for i, key in enumerate(canonical)}
-    held_out = round(len(canonical) * _HELD_OUT)
-    if held_out < 1:
-        raise InputError(
-            f"the prompts form {len(canonical)} units, too few for train, val and test"
-        )
-    n_train = len(canonical) - 2 * held_out
-    labels = np.repeat(["val", "test", "train"], [held_out, held_out, n_train])
-    units = [number.get(key, 0) for key in keys]
+    n_units = len(set(task.units[~task.shift]))
+    n_val = n_test = round(n_units * _HELD_OUT)
+    if n_test < 1:
+        raise InputError(f"the prompts form {n_units} units, too few for train, val and test")
+    if n_units >= ENOUGH_UNITS and not task.closed:
+        n_val, n_test = round(n_units * _FOR_VALIDATION), n_units // 2
+    labels = np.repeat(["val", "test", "train"], [n_val, n_test, n_units - n_val - n_test])
+    units = np.where(task.shift, 0, task.units)
     random = np.random.default_rng([seed, 0])
     for _ in range(1000):
         splits = np.where(task.shift, "shift", random.permutation(labels)[units])
@@ -111,17 +111,59 @@ def split_prompts(task: Task, seed: int) -> Words:
 
 
 def free_pairs(task: Task, splits: Words, seed: int) -> Tuples:
-    """The tuples of `calibrated`: any two prompts of a split whose swap some prompt shows."""
+    """The tuples of `calibrated`. A source may differ from its base in every variable.
+
+    Validation and shift draw any two of their prompts. The test of a closed set has all such pairs.
+    """
     random = np.random.default_rng([seed, 1])
     parts = []
-    occurring = task.strides @ task.values
     for (split, n), (v, name) in product(_N_TUPLES.items(), enumerate(task.variables)):
         members = np.flatnonzero(splits == split)
-        base, source = np.repeat(members, len(members)), np.tile(members, len(members))
-        allowed = np.flatnonzero(
-            np.isin(swapped(task.values, task.strides, v, base, source), occurring)
-        )
-        drawn = random.choice(allowed, n)
-        ids = [f"{split}:{name}:{i:03}" for i in range(n)]
-        parts.append((ids, [split] * n, [v] * n, base[drawn], source[drawn]))
+        if split == "test" and not task.closed:
+            units, base, source = _with_known_partners(task, splits, v, random).T
+            ids = [f"unit {unit:04}" for unit in units]
+        else:
+            pairs = possible_pairs(task, v, members, members)
+            base, source = (_all_of(pairs) if split == "test" else random.choice(pairs, n)).T
+            ids = [f"{split}:{name}:{i:03}" for i in range(len(base))]
+        if not ids:
+            raise InputError(f"no two prompts can swap {name} in the {split} split; add prompts")
+        parts.append((ids, [split] * len(ids), [v] * len(ids), base, source))
     return Tuples(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def possible_pairs(task: Task, v: int, bases: Ints, sources: Ints) -> Ints:
+    """[pairs, 2]: each base and source whose swap gives values that some prompt shows."""
+    base, source = np.repeat(bases, len(sources)), np.tile(sources, len(bases))
+    result = swapped(task.values, task.strides, v, base, source)
+    pairs: Ints = np.stack([base, source], 1)[np.isin(result, task.strides @ task.values)]
+    return pairs
+
+
+def _all_of(pairs: Ints) -> Ints:
+    if len(pairs) > _MOST_ENUMERATED:
+        raise InputError(
+            f"the closed set has {len(pairs):,} held-out tuples for a variable, and the limit is "
+            f"{_MOST_ENUMERATED:,}; give fewer prompts, or leave out closed=True"
+        )
+    distinct: Ints = pairs[pairs[:, 0] != pairs[:, 1]]
+    return distinct
+
+
+def _with_known_partners(task: Task, splits: Words, v: int, random: np.random.Generator) -> Ints:
+    """Rows of a held-out unit, a base and a source, one of which is a training prompt.
+
+    If held-out units met each other, one bad unit would spoil the tuples of all, and they would not
+    be independent. Each has equally many swaps as base and as source, of equal and unequal values.
+    """
+    known = np.flatnonzero(splits == "train")
+    held_out = np.unique(task.units[splits == "test"])
+    n_each = max(2, -(-_N_TUPLES["test"] // (4 * len(held_out))))
+    rows = []
+    for unit in held_out:
+        own = np.flatnonzero((task.units == unit) & (splits == "test"))
+        for pairs in (possible_pairs(task, v, own, known), possible_pairs(task, v, known, own)):
+            differs = task.values[v, pairs[:, 0]] != task.values[v, pairs[:, 1]]
+            for alike in filter(len, (pairs[differs], pairs[~differs])):
+                rows += [(unit, *pair) for pair in random.choice(alike, n_each)]
+    return np.array(rows, int).reshape(-1, 3)

@@ -12,6 +12,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from tidycircuits_harness.engine.subspaces import BATCH, FRAME_RATE, frame_of, within
 from tidycircuits_harness.jobs.representation.columns import rows_of, vectors_of
 from tidycircuits_harness.jobs.representation.pairs import Pairs, Patcher, Route, patchers, routes
 from tidycircuits_harness.jobs.representation.passes import Place
@@ -24,8 +25,6 @@ from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.store.entries import entry_name
 from tidycircuits_schemas.tables.representation import DAS, DAS_BASES
 
-_BATCH = 50
-_FRAME_RATE = 0.1  # the frame's numbers start with SD 1
 _BOUNDARY_RATE = 0.01
 _PENALTY = 0.05  # on the boundary
 _PENALTY_FROM = 0.2  # the share of the steps after which it applies
@@ -79,7 +78,7 @@ class _SubspaceSearch:
         words = (
             f"DAS at layer {self.place.layer}, position {self.place.position} {self.route.words}"
         )
-        decodings = 3 * section.steps * min(1, _BATCH / len(self.train.base))
+        decodings = 3 * section.steps * min(1, BATCH / len(self.train.base))
         size = 4 * scope.width * self.n_directions
         yield scope.work(
             DAS_BASES,
@@ -104,27 +103,26 @@ class _SubspaceSearch:
         )
 
     def _learn(self, session: Session) -> pa.Table:
-        """The frame is the Q of a free matrix, so it is orthonormal at every step."""
         model = session.model(self.scope.source)
         section = self.section
         k = self.n_directions
         free = self._gaussian(k, 0).to(model.embed).requires_grad_()
         boundary = model.embed.new_tensor(0.5, requires_grad=True)
         groups = [
-            {"params": [free], "lr": _FRAME_RATE},
+            {"params": [free], "lr": FRAME_RATE},
             {"params": [boundary], "lr": _BOUNDARY_RATE},
         ]
         optimiser = torch.optim.Adam(groups)
         order = torch.arange(k, device=free.device)
         steps = 0 if section.rank in (0, self.scope.width) else section.steps
-        batches = [Patcher(model, part, [self.place]) for part in self.train.split(_BATCH)[:steps]]
+        batches = [Patcher(model, part, [self.place]) for part in self.train.split(BATCH)[:steps]]
         for step in range(steps):
             done = (step + 1) / steps
             inside = torch.ones_like(order)
             if section.rank is None:
                 softness = (k / 4) ** (1 - done) * _FINAL_SOFTNESS**done
                 inside = ((k * boundary - order - 0.5) / softness).sigmoid()
-            mix = partial(_within, torch.linalg.qr(free).Q, inside)
+            mix = partial(within, frame_of(free), inside)
             _, log_p, _ = batches[step % len(batches)].judge(self.place, mix)
             penalty = _PENALTY if done > _PENALTY_FROM else 0
             optimiser.zero_grad()
@@ -133,7 +131,7 @@ class _SubspaceSearch:
             boundary.data.clamp_(0, 1)
             session.progress(done)
         rank = round(k * boundary.item()) if section.rank is None else section.rank
-        frame = torch.linalg.qr(free.detach().double()).Q.T.float()
+        frame = frame_of(free.detach().double()).T.float()
         return rows_of(DAS_BASES, self.key, direction=order, kept=order < rank, vector=frame)
 
     def _score(self, session: Session) -> pa.Table:
@@ -143,16 +141,14 @@ class _SubspaceSearch:
         d, rank = learned.shape
         bases = {("learned", 0): learned, ("whole", 0): torch.eye(d), ("none", 0): learned[:, :0]}
         for sample in range(1, self.section.random + 1):
-            bases["random", sample] = torch.linalg.qr(self._gaussian(rank, sample)).Q
+            bases["random", sample] = frame_of(self._gaussian(rank, sample))
         splits = {"train": self.train.split(self.section.pairs)[0], "test": self.test}
         parts = []
         for split, pairs in splits.items():
             for patcher in patchers(session, model, pairs, [self.place]):
                 for (name, sample), basis in bases.items():
                     key = {"split": split, "subspace": name, "sample": sample}
-                    columns = patcher.columns(
-                        self.place, partial(_within, basis.to(model.embed), 1)
-                    )
+                    columns = patcher.columns(self.place, partial(within, basis.to(model.embed), 1))
                     parts.append(rows_of(DAS, self.key | key | {"rank": basis.shape[1]}, **columns))
         return pa.concat_tables(parts)
 
@@ -160,8 +156,3 @@ class _SubspaceSearch:
         """Columns that differ from draw to draw, so that draws are independent replicates."""
         random = np.random.default_rng([self.section.seed, self.route.draw % 2**32, sample])
         return torch.tensor(random.standard_normal((self.scope.width, n)), dtype=torch.float32)
-
-
-def _within(frame: Tensor, inside: Tensor | int, base: Tensor, source: Tensor) -> Tensor:
-    """The base's vectors, with the source's coordinates along the columns that are `inside`."""
-    return base + ((source - base) @ frame * inside) @ frame.T
