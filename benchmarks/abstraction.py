@@ -234,7 +234,7 @@ class Trial:
             "readable but unused sites": UNUSED,
             "R alone at unused sites": [*ORACLE[:2], UNUSED[2]],
             "N1 at sites that also move N2": [[(0, 0), (0, 1)], *ORACLE[1:]],
-            "the input tokens": [[(1, token), (2, token)] for token in range(3)],
+            "input copies": [[(1, i), (1, i + 4)] for i in range(3)],
         }.items():
             yield name, self.run(sites), planted
         whole_layer = self.run([[(3, token)] for token in (4, 5, 6)], hyper="width=128")  # nominal

@@ -41,6 +41,8 @@ ANSWERS = {  # on the first screen
     "two-route": ["Verdict for two-route: genuine"],
     "two-route-twin": ["Verdict for two-route: no difference"],
     "mdl-planted": ["published criterion, locked: none", "calibrated criterion: 1"],
+    "mdl-equality": ["calibrated criterion: 1"],
+    "mdl-equality-twin": ["calibrated criterion: none"],
     "mdl-mini-ioi": ["published criterion, locked: none", "calibrated criterion: none"],
     "mdl-gpt2-ioi": ["published criterion, locked: none", "calibrated criterion: none"],
 }

@@ -12,7 +12,7 @@ from polars.testing import assert_frame_equal
 from scipy.stats import binomtest
 
 import tidycircuits as tc
-from tidycircuits.verbs.abstraction.calibrated import LEAST_TUPLES, with_rate_bounds
+from tidycircuits.stats.effects import clopper_pearson
 from tidycircuits.verbs.abstraction.frontier import (
     FrontierRule,
     fit_frontier,
@@ -20,7 +20,12 @@ from tidycircuits.verbs.abstraction.frontier import (
     resampled_frontier,
 )
 from tidycircuits.verbs.abstraction.lengths import error_rate, residual_bits
-from tidycircuits_schemas.kinds.abstractions import n_parameters, structural_bits
+from tidycircuits_schemas.kinds.abstractions import (
+    ALPHA,
+    LEAST_UNITS,
+    n_parameters,
+    structural_bits,
+)
 from tidycircuits_schemas.tables.abstraction import TABLES
 
 V4 = {
@@ -178,14 +183,14 @@ def test_the_bound_is_that_of_resumming_the_drawn_groups_one_draw_at_a_time():
 def test_v8_the_bound_of_a_hit_rate():
     counts = pl.DataFrame({"hits": [28, 29, 187, 188, 0], "n": [28, 29, 200, 200, 9]})
 
-    bounds = with_rate_bounds(counts)
+    low, high = clopper_pearson(counts["hits"].to_numpy(), counts["n"].to_numpy(), ALPHA)
 
     expected = [0.898534, 0.901855, 0.898643, 0.904599, 0]
-    assert bounds["conf_low"].to_list() == pytest.approx(expected, abs=1e-6)
-    assert bounds["conf_high"].to_list() == pytest.approx(
+    assert low == pytest.approx(expected, abs=1e-6)
+    assert high == pytest.approx(
         [binomtest(k, n).proportion_ci(0.9).high for k, n in counts.rows()]
     )
-    assert LEAST_TUPLES == 29
+    assert LEAST_UNITS == 29
 
 
 _FAMILY = st.lists(st.integers(0, 50), min_size=1, max_size=4)

@@ -44,7 +44,9 @@ def arguments(toy):
     }
 
 
-def test_the_search_finds_where_a_transformer_holds_a_variable(toy, arguments, tmp_path):
+def test_the_search_finds_a_variable_that_is_the_answer_and_calls_it_a_copy(
+    toy, arguments, tmp_path
+):
     options = {"maps": "default_dense", "budgets": 1, "progress": False}
     task = Task("preference", **arguments)
 
@@ -52,10 +54,10 @@ def test_the_search_finds_where_a_transformer_holds_a_variable(toy, arguments, t
 
     (row,) = tc.mdl_summary(store := tc.open(tmp_path)).to_dicts()
     assert (row["run_id"], run_id) == ("preference-calibrated",) * 2
-    assert (row["verdict"], row["sites"][-3:]) == ("supported", ",2)")
-    assert "2 answers allow only 1 of 19 permuted nulls" in row["reason"]
+    assert (row["verdict"], row["sites"][-3:]) == ("output_copy", ",2)")
+    assert (row["kind"], row["copies"]) == ("copy", "output copy: first")
     assert tc.mdl_fidelity(store).filter(term="clean")["estimate"].to_list() == [1, 1, 1]
-    assert tc.mdl_accounting(store)["recorded"].to_list() == [1, 1, 19]
+    assert tc.mdl_accounting(store)["not_run"].to_list() == [0, 1, 19]
     with pytest.raises(tc.InputError, match="seed was 0 and is now 1"):
         measure(task, toy, tmp_path, seed=1, **options)
     measure(task, toy, tmp_path, seed=1, nulls=False, replace=True, **options)
@@ -71,6 +73,18 @@ def test_without_forced_choice_other_tokens_are_misses(toy, arguments, tmp_path)
     assert tc.mdl_verdict(store)["verdict"].item() == "task_not_solved"
     assert store.table("mdl_runs")["n_outputs"].item() == 3
     assert store.table("mdl_clean")["y"].mode().item() == 2
+
+
+def test_too_few_units_are_announced_before_the_model_is_loaded(toy, arguments, tmp_path, capsys):
+    prompts = [replace(one, unit=i % 14) for i, one in enumerate(arguments["prompts"])]
+    task = Task("preference", **arguments | {"prompts": prompts})
+
+    measure(task, toy, tmp_path, candidate=Candidate("says", {"first": [(3, 2)]}))
+
+    first_line = capsys.readouterr().err.splitlines()[0]
+    assert "underpowered: of the 14 units, a test stratum has 3 held-out ones, and 29" in first_line
+    assert "Give 58 units or more" in first_line
+    assert tc.mdl_verdict(tmp_path)["verdict"].item() == "underpowered"
 
 
 def more(*prompts):
@@ -97,6 +111,7 @@ def more(*prompts):
         (lambda a: {"hypotheses": {"says": lambda first: first}}, {}, "gives True on"),
         (lambda a: {"hypotheses": {"says": lambda first: "w1"}}, {}, "always answer 'w1'"),
         (lambda a: {"hypotheses": {"h": lambda first: "w1" + "!" * first}}, {}, "not one token"),
+        (lambda a: {}, {"subspace": 1000}, "subspace is 1000, but 1 variable must fit"),
         (lambda a: {}, {"maps": ["linear"]}, "the map 'linear' is unknown"),
         (lambda a: {}, {"candidate": Candidate("says", {"first": [(4, 0)]})}, "from 1 to 3"),
     ],

@@ -3,6 +3,7 @@
 import io
 import shutil
 from collections import Counter
+from itertools import permutations
 
 import numpy as np
 import polars as pl
@@ -71,12 +72,16 @@ def test_calibrated_tuples_stay_within_splits_that_share_no_pair_of_names(seed):
 
     assert Counter(splits) == {"train": 64, "val": 24, "test": 24, "shift": 112}
     assert len({(p.unit, s) for p, s in zip(task.prompts, splits, strict=True)}) == 28 + 28
-    assert Counter(tuples.split) == {"val": 300, "test": 1200, "shift": 1200}
+    assert [(tuples.split == split).sum() for split in ("val", "shift")] == [300, 1200]
+    held_out = np.flatnonzero(splits == "test")
+    for v in range(3):
+        assert list(zip(*tuples.pairs("test", v), strict=True)) == [
+            (base, source)
+            for base, source in permutations(held_out, 2)
+            if v == 2 or task.values[v, source] != task.values[1 - v, base]
+        ]
     assert (splits[tuples.base] == tuples.split).all()
     assert (splits[tuples.source] == tuples.split).all()
-    for v in (0, 1):
-        base, source = tuples.pairs("test", v)
-        assert (task.values[v, source] != task.values[1 - v, base]).all()
     moves = derangements(8, seed)
     assert len(set(map(tuple, moves))) == 19
     assert not (moves == np.arange(8)).any()
@@ -98,7 +103,9 @@ def test_locked_reproduces_the_published_result_and_calibrated_finds_the_truth(s
     assert rows.filter(verdict="supported").select("design", "record_id").rows() == [
         ("calibrated", claim["record_id"])
     ]
-    assert claim["sites"].startswith("N1 (1,0) (1,4); N2 (1,1) (1,5)")
+    assert claim["sites"].startswith("N1 (1,4) (2,4); N2 (1,5) (2,5)")
+    assert (claim["method"], claim["conf_low"]) == ("exact", claim["estimate"])
+    assert "covers a closed set alone: swaps among 24 held-out prompts" in claim["reason"]
     assert (claim["hypothesis"], claim["hyper"]) == ("H_true_other", "rank=4")
     assert Counter(rows["design"]) == {"locked": 41, "calibrated": 8}
     assert set(rows["scope"]) == {"reduced-scope"}
@@ -191,9 +198,13 @@ def without_one_test_pair(tables, claim):
     return tables | {"mdl_clean": tables["mdl_clean"].with_columns(y=y)}
 
 
-def with_few_tuples(tables, claim):
-    kept = (pl.col("split") != "test") | (pl.col("tuple_id") % 10 == 0)
-    return tables | {"mdl_tuples": tables["mdl_tuples"].filter(kept)}
+def about_new_names(tables, claim):
+    """Six pairs of names are too few for that."""
+    return tables | {"mdl_runs": tables["mdl_runs"].with_columns(covers=pl.lit("new units"))}
+
+
+def without_embeddings(tables, claim):
+    return tables | {"mdl_states": tables["mdl_states"].drop("z_embedding")}
 
 
 def with_one_family(tables, claim):
@@ -207,11 +218,12 @@ def with_one_family(tables, claim):
     ("change", "verdict", "kind"),
     [
         (lambda t, claim: spoiled(t, claim, "test", "R", 0.02), "supported", None),
-        (lambda t, claim: spoiled(t, claim, "test", "R", 0.09), "unfaithful", "fidelity"),
+        (lambda t, claim: spoiled(t, claim, "test", "R", 0.12), "unfaithful", "fidelity"),
         (lambda t, claim: spoiled(t, claim, "shift", "N2", 0.15), "shift_unfaithful", "fidelity"),
         (lambda t, claim: spoiled(t, claim, "val", "N1", 0.3), "not_the_claim", "eligibility"),
         (without_one_test_pair, "task_not_solved", "fidelity"),
-        (with_few_tuples, "underpowered", "eligibility"),
+        (about_new_names, "underpowered", "eligibility"),
+        (without_embeddings, "copies_not_checked", "eligibility"),
         (with_one_family, "nulls_not_run", "eligibility"),
         (with_a_perfect_null, "null_competitive", "null_gap"),
     ],
@@ -360,6 +372,8 @@ def test_other_settings_are_refused_by_name_unless_they_replace_the_run(cli, tmp
         ("", ORACLE.replace(", [2, 6]", ""), "the same number of sites"),
         ("", ORACLE.replace("[1, 6]", "[1, 5]"), "uses the site [1, 5] twice"),
         ("", ORACLE.replace("[1, 6]", "[0, 6]"), "under calibrated, layers run from 1 to 3"),
+        ("subspace = 2", None, "subspaces are learnt in transformers, and planted is none"),
+        ("subspace = 2\ndesign = 'locked'", None, "subspace applies only to the design calibrated"),
     ],
 )
 def test_a_faulty_study_is_refused_before_anything_is_written(cli, tmp_path, keys, sites, message):

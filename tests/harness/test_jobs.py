@@ -98,8 +98,8 @@ def fingerprints(recipes):
 
 
 def was_released(work):
-    """The curve by sign came later than the pins, and only adds jobs."""
-    return "selection signed" not in work.label
+    """The curve by sign only adds jobs. Calibrated runs follow a corrected rule, so are others."""
+    return "selection signed" not in work.label and "planted-calibrated" not in work.label
 
 
 def test_every_kind_of_job_keeps_its_ids(write_study, tmp_path):

@@ -220,14 +220,18 @@ def resampled_frontier(
     return dict(zip(valid["bin"], np.apply_along_axis(_falling, 0, quantiles), strict=True))
 
 
-def resample_groups(group_bits: pl.DataFrame, seed: int) -> Resampled:
-    """`group_bits` has one row for each record and test group."""
+def seeded(seed: int) -> np.random.Generator:
     if seed < 0:
         raise InputError(f"seed is {seed}, but must be a whole number from 0")
+    return np.random.default_rng(seed)
+
+
+def resample_groups(group_bits: pl.DataFrame, seed: int) -> Resampled:
+    """`group_bits` has one row for each record and test group."""
     rows = group_bits.sort("record_id", "group_id")
     record_ids = rows["record_id"].unique(maintain_order=True)
     n_groups = rows["group_id"].n_unique()
     bits = rows["bits"].to_numpy().reshape(len(record_ids), n_groups)
-    resamples = np.random.default_rng(seed).integers(0, n_groups, size=(N_RESAMPLES, n_groups))
+    resamples = seeded(seed).integers(0, n_groups, size=(N_RESAMPLES, n_groups))
     times_picked = np.array([np.bincount(picks, minlength=n_groups) for picks in resamples], float)
     return dict(zip(record_ids, bits @ times_picked.T, strict=True))

@@ -3,11 +3,13 @@
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import polars as pl
 
 from tidycircuits.core.frames import check_choice
+from tidycircuits.stats.arrays import Floats
 from tidycircuits.store import StoreTables
-from tidycircuits.verbs.abstraction.frontier import Resampled, resample_groups
+from tidycircuits.verbs.abstraction.frontier import N_RESAMPLES, Resampled, resample_groups, seeded
 from tidycircuits.verbs.abstraction.hits import Interventions, score_tuples
 from tidycircuits.verbs.abstraction.tables import (
     GRID_CELL,
@@ -17,9 +19,12 @@ from tidycircuits.verbs.abstraction.tables import (
     read_tables,
 )
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.graph import Mask
 from tidycircuits_schemas.kinds.abstractions import (
     CODEBOOKS,
+    OWN_ARMS,
     SCORED_SPLITS,
+    Ints,
     n_parameters,
     n_subspace_parameters,
     structural_bits,
@@ -32,7 +37,7 @@ _LEAST_ERROR_RATE = 1e-4
 
 
 def error_rate(misses: pl.Expr, n: pl.Expr, n_outputs: int) -> pl.Expr:
-    """The miss rate on validation, kept a tenth of a miss away from 0 and from that of guessing."""
+    """The miss rate, kept a tenth of a miss away from 0 and from that of guessing."""
     least = pl.max_horizontal(_LEAST_ERROR_RATE, 1 / (10 * n))
     of_guessing = 1 - 1 / n_outputs
     return (misses / n).clip(least, of_guessing - least)
@@ -52,6 +57,7 @@ class ScoredRun:
         self.run = run
         self.interventions = Interventions(run)
         self.hits = score_tuples(self.interventions)
+        self._is_calibrated = run.design == "calibrated"
         self._n_outputs = int(run.row["n_outputs"])
         self._resampled_by_seed: dict[int, Resampled] = {}
 
@@ -76,20 +82,46 @@ class ScoredRun:
         """Each record's test bits in each bootstrap resample; by default, of the run's seed."""
         seed = self.run.row["seed"] if seed is None else seed
         if seed not in self._resampled_by_seed:
-            self._resampled_by_seed[seed] = resample_groups(self._group_bits(), seed)
+            resample = self._over_units if self._is_calibrated else self._over_groups
+            self._resampled_by_seed[seed] = resample(seed)
         return self._resampled_by_seed[seed]
 
-    def _group_bits(self) -> pl.DataFrame:
-        """A row per record and test group."""
+    def _bits(self, misses: pl.Expr, n: pl.Expr) -> pl.Expr:
+        """A code has the miss rate of validation, but a calibrated null's has the best one.
+
+        A null that happened to miss nothing on validation would otherwise pay dearly for each miss,
+        and seem further from the claim than it is.
+        """
+        is_favoured = ~pl.col("arm").is_in(OWN_ARMS) & self._is_calibrated
+        best = error_rate(misses, n, self._n_outputs)
+        epsilon = pl.when(is_favoured).then(best).otherwise("epsilon")
+        return residual_bits(misses, n, epsilon, self._n_outputs)
+
+    def _over_groups(self, seed: int) -> Resampled:
         record_id = pl.col("record_id").cast(self.hits.schema["record_id"])
-        bits = residual_bits(pl.col("misses"), pl.col("n"), pl.col("epsilon"), self._n_outputs)
-        return (
+        group_bits = (
             self.hits.filter(split="test")
             .group_by("record_id", "group_id")
             .agg(n=pl.len(), misses=_MISSES)
-            .join(self._residuals.select(record_id, "epsilon"), "record_id")
-            .with_columns(bits=bits)
+            .join(self._residuals.select(record_id, "arm", "epsilon"), "record_id")
+            .with_columns(bits=self._bits(pl.col("misses"), pl.col("n")))
         )
+        return resample_groups(group_bits, seed)
+
+    def _over_units(self, seed: int) -> Resampled:
+        """A null's code is made anew in each resample, which is scaled to the size of the test."""
+        is_test = (self.interventions.real["split"] == "test").to_numpy()
+        weights = _tuple_weights(self.interventions, is_test, seed)
+        weights *= is_test.sum() / weights.sum(1, keepdims=True)
+        is_miss = ~self.hits["hit"].to_numpy().reshape(len(self.run.records), -1)[:, is_test]
+        bits = self._bits(pl.col("misses"), pl.lit(is_test.sum()))
+        records = self._residuals.select("record_id", "arm", "epsilon").rows()
+        return {
+            record_id: pl.DataFrame({"misses": misses, "arm": arm, "epsilon": epsilon})
+            .select(bits)
+            .to_numpy()[:, 0]
+            for (record_id, arm, epsilon), misses in zip(records, is_miss @ weights.T, strict=True)
+        }
 
     @cached_property
     def _residuals(self) -> pl.DataFrame:
@@ -105,8 +137,7 @@ class ScoredRun:
         epsilon = error_rate(pl.col("misses_val"), pl.col("n_val"), self._n_outputs)
         rows = rows.with_columns(epsilon=epsilon)
         for split in SCORED_SPLITS:
-            misses, n = pl.col(f"misses_{split}"), pl.col(f"n_{split}")
-            bits = residual_bits(misses, n, pl.col("epsilon"), self._n_outputs)
+            bits = self._bits(pl.col(f"misses_{split}"), pl.col(f"n_{split}"))
             rows = rows.with_columns(bits.alias(f"l_res_{split}"))
         return rows.join(self._structure(), "record_id", "left").sort("record_id")
 
@@ -133,6 +164,30 @@ class ScoredRun:
                 n_parameters=pl.col("n_parameters").sum() + per_site * pl.col("n_sites").sum(),
             )
         )
+
+
+def _tuple_weights(given: Interventions, chosen: Mask, seed: int) -> Floats:
+    """[resamples, tuples]: how often each tuple counts, when the units at both ends are redrawn.
+
+    This is Owen's pigeonhole bootstrap. Tuples from a closed set are redrawn singly.
+    """
+    random = seeded(seed)
+
+    def times_drawn(labels: Ints) -> Floats:
+        distinct, place = np.unique(labels, return_inverse=True)
+        n = len(distinct)
+        return random.multinomial(n, np.full(n, 1 / n), N_RESAMPLES)[:, place].astype(float)
+
+    if given.run.is_closed:
+        return times_drawn(np.flatnonzero(chosen))
+    swaps = given.swaps["real"]
+    base, source = (
+        given.inputs["unit"].to_numpy()[ends[chosen]] for ends in (swaps.base, swaps.source)
+    )
+    is_base_new = (given.inputs["readout_split"] == "test").to_numpy()[swaps.base[chosen]]
+    weights = times_drawn(np.where(is_base_new, base, source))
+    weights *= times_drawn(np.where(is_base_new, source, base))
+    return weights[weights.any(1)]
 
 
 def scored_runs(source: MdlSource, run_id: str | None) -> list[ScoredRun]:

@@ -91,8 +91,6 @@ class RunTables:
         )
         self.inputs = self._tables["mdl_inputs"].with_columns(unit=pl.coalesce("unit", "input_id"))
         self.tuples = self._tables["mdl_tuples"]
-        if self.design == "calibrated" and not (row["covers"] or self.is_closed):
-            self.tuples = self.tuples.with_columns(group_id=pl.col("base_input_id").cast(pl.String))
         self.sites = self._tables["mdl_sites"]
         self.readouts = self._tables["mdl_readouts"]
         self.grid_cells = self._tables["mdl_cells"]  # in each arm and replicate

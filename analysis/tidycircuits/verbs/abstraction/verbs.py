@@ -62,12 +62,12 @@ def _judge_calibrated(
 ) -> Judgement:
     run = scored.run
     n_permuted = run.n_replicates("permuted_answer")
-    n_groups = run.n_test_groups
+    held_out = run.inputs.filter(readout_split="test")
+    n_groups = run.n_test_groups if run.is_closed else held_out["unit"].n_unique()
     notes = [f"the claim is about new units like the {n_groups} held out, swapped with known ones"]
     if run.is_closed:
-        n_prompts = len(run.inputs.filter(readout_split="test"))
         notes = [
-            f"the claim covers only the swaps among {n_prompts} held-out prompts of a closed set"
+            f"the claim covers a closed set alone: swaps among {len(held_out)} held-out prompts"
         ]
     if n_permuted < N_NULLS:
         notes.append(

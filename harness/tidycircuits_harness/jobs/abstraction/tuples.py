@@ -151,12 +151,12 @@ def _all_of(pairs: Ints) -> Ints:
 
 
 def _with_known_partners(task: Task, splits: Words, v: int, random: np.random.Generator) -> Ints:
-    """Rows of a held-out unit, a base and a source, one of which is a training prompt.
+    """Rows of a held-out unit, a base and a source, one of which is from train or val.
 
     If held-out units met each other, one bad unit would spoil the tuples of all, and they would not
     be independent. Each has equally many swaps as base and as source, of equal and unequal values.
     """
-    known = np.flatnonzero(splits == "train")
+    known = np.flatnonzero(np.isin(splits, ["train", "val"]))
     held_out = np.unique(task.units[splits == "test"])
     n_each = max(2, -(-_N_TUPLES["test"] // (4 * len(held_out))))
     rows = []
