@@ -36,12 +36,15 @@ def random_patches(network, n_groups, n_pairs):
 def hooked_answers(run, blocks, tokens, groups, base, source):
     """Layer 0 is what the first block reads, and every other layer what a block returns."""
 
+    def stream_of(output):
+        return output[0] if isinstance(output, tuple) else output
+
     def with_hooks(tokens, edit):
         with ExitStack() as hooks, torch.no_grad():
             add = hooks.enter_context
             add(blocks[0].register_forward_pre_hook(lambda _, args: edit(0, args[0])))
             for layer, block in enumerate(blocks, start=1):
-                add(block.register_forward_hook(lambda _, x, y, layer=layer: edit(layer, y)))
+                add(block.register_forward_hook(lambda _, x, y, at=layer: edit(at, stream_of(y))))
             return run(torch.tensor(tokens)).argmax(-1).tolist()
 
     given = {}

@@ -78,13 +78,19 @@ def test_no_verb_tests_a_confounded_design(verb, prompts, told):
         prompt_frame({"c1": 255}),
         prompt_frame().filter((pl.col("draw") > 1) | (pl.col("prompt") < 64)),
         prompt_frame(clean=lambda c, d, i: f"{c} {d * (i >= 2)} {i}"),
-        prompt_frame(clean=lambda c, d, i: f"{d} {i}"),
         prompt_frame({"c1": 64}, reused, split="test"),
     ],
-    ids=["one fewer", "a small draw", "two in common", "shared within draws", "test prompts"],
+    ids=["one fewer", "a small draw", "two in common", "test prompts"],
 )
 def test_harmless_designs_keep_their_test(prompts):
     assert gap(prompts=prompts) == gap()
+
+
+def test_prompts_that_are_shared_within_draws_keep_the_test_and_say_what_it_measures():
+    row = gap(prompts=prompt_frame(clean=lambda c, d, i: f"{d} {i}"))
+
+    assert row | {"reason": None} == gap()
+    assert "only what recurs" in row["reason"]
 
 
 def test_the_recorded_count_comes_before_the_table_and_only_for_its_own_circuits():

@@ -78,7 +78,7 @@ def test_a_store_may_be_open_or_a_path_or_a_name_and_nothing_else(store, tmp_pat
     [
         ("verdict", {"margn": 0.1}, r"takes no `margn`; did you mean `margin`\?"),
         ("size", {"top": 3}, "takes no `top`; that is for .*hubs; size takes `by`, `kind`"),
-        ("size", {"zzz": 3}, "no `zzz`; size takes `by`, `kind`, `conf_level`, `size`, `fdr`"),
+        ("size", {"zzz": 3}, "no `zzz`; size takes `by`, `kind`, `conf_level`, `across`, `size`"),
         ("mean", {}, "the analysis mean needs `value`"),
         ("spearman", {"x": ["kl", "n_edges"]}, "`x` takes one name .* several in simpson"),
     ],

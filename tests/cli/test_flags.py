@@ -59,7 +59,7 @@ def test_an_analysis_explains_its_verb_and_only_its_own_flags(help_of):
     text = help_of("lsc", "hubs")
 
     assert inspect.getdoc(tc.hubs) in text
-    own = {"--measure", "--top", "--by", "--kind", "--conf-level", "--size"}
+    own = {"--measure", "--top", "--by", "--kind", "--conf-level", "--size", "--across"}
     assert flags_in(text) == own | {"--fdr", "--format", "--output"}
 
 

@@ -116,8 +116,8 @@ def test_comparing_circuits_ends_with_every_circuit_evaluated(follow):
     results = store.metrics.filter(kind="discovered", metric="accuracy")
     assert "only one condition with evaluated circuits" in printed
     assert "have not been evaluated" in Path("report.html").read_text()
-    assert len(results) == len(store.circuits.filter(kind="discovered")) * 2 == 12
-    assert results.filter(condition="french", draw=1)["value"].to_list() == [0.91, 0.89]
+    assert len(results) == len(store.circuits.filter(kind="discovered")) * 2 == 14  # one of nodes
+    assert results.filter(condition="french", draw=1, size=500)["value"].to_list() == [0.91, 0.89]
 
 
 def test_your_own_task_ends_with_a_verdict_on_three_conditions_in_three_draws(follow):

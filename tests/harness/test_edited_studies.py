@@ -204,6 +204,32 @@ def test_validate_finds_the_prompts_of_a_stale_draw_in_the_others(fresh, tmp_pat
     assert tc.validate(store) == []
 
 
+def test_removing_a_part_of_a_job_names_the_rest(write_study, tmp_path, caplog):
+    store = tmp_path / "sizes"
+    extract(write_study("method = 'eap'\nsize = [10, 20]"), store, progress=False)
+
+    tc.remove_part(store, where={"size": 10})
+
+    assert set(tc.open(store).circuits.filter(kind="discovered")["size"]) == {20}
+    assert not caplog.text
+
+    tc.remove_part(store, where={"table": "metrics"})
+
+    assert tc.open(store).n_rows("outcomes") == 0
+    assert caplog.text.count("outcomes of (") == 1
+    assert tc.validate(store) == []
+
+
+def test_a_copy_of_an_example_does_not_lose_more_than_was_asked_for(tmp_path, snapshot):
+    tc.copy_store("two-route", tmp_path / "mine")
+    before = snapshot(tmp_path / "mine")
+
+    with pytest.raises(tc.InputError, match="jobs were joined and can only go whole"):
+        tc.remove_part(tmp_path / "mine", draw=6)
+
+    assert snapshot(tmp_path / "mine") == before
+
+
 def test_removing_a_model_leaves_only_the_prompts(fresh, cli, tmp_path):
     store = shutil.copytree(fresh(), tmp_path / "store")
 

@@ -42,7 +42,8 @@ def test_a_model_beyond_the_host_is_refused_before_the_store_is_touched(
 
     error = cli("extract", large(), "--store", tmp_path / "s", "--device", device, status=2).err
 
-    assert "there are 16.0 GB; about 1.6 billion parameters would fit" in error
+    # The checkpoint and our copy take 8 bytes a parameter.
+    assert "there are 16.0 GB; about 2 billion parameters would fit" in error
     assert not list(tmp_path.glob("s/jobs/*"))
 
 

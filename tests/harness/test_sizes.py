@@ -186,7 +186,9 @@ def test_a_faithfulness_that_cannot_be_measured_is_refused_before_any_work(
 
 def size_chosen(curve, n_edges=10_000, whole=5.0):
     """From a made-up faithfulness at each size, all of whose results count as stored."""
-    source = SimpleNamespace(label="toy", graph=SimpleNamespace(n_edges=lambda: n_edges))
+    source = SimpleNamespace(
+        label="toy", graph=SimpleNamespace(n_edges=lambda: n_edges), checkpoints={}
+    )
 
     def result(*values):
         test = SetKey("a", 1, "validation")

@@ -1,5 +1,6 @@
 """Taking an import back, or a part of a store away."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
@@ -11,6 +12,8 @@ from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike
 from tidycircuits_schemas.store.parts import Labels, is_in_part, labels_of
 from tidycircuits_schemas.tables.checks import describe
+
+_LOG = logging.getLogger("tidycircuits")
 
 
 def remove_import(store: StoreLike, name: str, *, with_derived: bool = False) -> None:
@@ -44,12 +47,14 @@ def remove_part(
     """Remove from a store what has all of these labels, and all that was computed from it.
 
     A condition or a draw goes with its prompts, its circuits, every result on those prompts, and
-    the cores that it was part of. `where` gives any other column of a key, or `table`.
+    the cores that it was part of. `where` gives any other column of a key, or `table`. If a job
+    made other entries too, they go with it, and the logger says so.
 
-    >>> tc.copy_store("two-route", "mine")
-    >>> tc.remove_part("mine", draw=6)
-    >>> tc.open("mine").prompts["draw"].max()
-    5
+    >>> edges = pl.DataFrame({"draw": [1, 2], "src": "input", "dst": "logits"})
+    >>> _ = tc.import_files("mine", edges, model="gpt2", condition="low")
+    >>> tc.remove_part("mine", draw=2)
+    >>> tc.open("mine").circuits["draw"].to_list()
+    [1]
     """
     named = {"model": model, "method": method, "condition": condition, "draw": draw}
     given = dict(where or {}) | {name: value for name, value in named.items() if value is not None}
@@ -63,7 +68,30 @@ def remove_part(
     entries = [entry for entry, labels in labelled.items() if is_in_part(labels, part)]
     if not entries:
         raise InputError(f"{disk.path} holds nothing that has all of {describe(part)}")
+    bystanders = _bystanders(disk, set(entries))
+    if bystanders:
+        _LOG.warning(
+            "%s and %d more go too, since the same jobs made them; `extract` makes them again",
+            disk.name(bystanders[0]),
+            len(bystanders) - 1,
+        )
     disk.remove(entries)
+
+
+def _bystanders(disk: DiskStore, entries: set[str]) -> list[str]:
+    """What would go with `entries`, although it was computed from nothing that goes."""
+    lost = disk.lost_with(entries)
+    bystanders = []
+    for job in disk.jobs.values():
+        others = (job.claims.keys() & lost) - entries
+        if others and job.provenance.get("merged_jobs", 1) > 1:
+            raise InputError(
+                f"{disk.path} is a copy of an example, whose jobs were joined and can only go "
+                "whole; extract its study into a new store, or filter its tables"
+            )
+        if lost.isdisjoint(job.recipe.inputs):
+            bystanders += others
+    return sorted(bystanders)
 
 
 def _changeable(store: StoreLike) -> DiskStore:

@@ -59,7 +59,9 @@ def _flops_per_second(device: torch.device) -> float:
 def loading_bytes(source: ModelSource, device: torch.device) -> float:
     """The host's peak: the checkpoint, and on a CPU our copy, or else its embedding in float32."""
     config = source.config
-    checkpoint = source.n_parameters * (getattr(config, "dtype", None) or torch.float32).itemsize
+    # A configuration that has been saved holds the name of its type.
+    dtype = str(getattr(config, "dtype", None) or "float32").removeprefix("torch.")
+    checkpoint = source.n_parameters * getattr(torch, dtype).itemsize
     embedding = torch.float32.itemsize * config.vocab_size * config.hidden_size
     return float(checkpoint + (source.weight_bytes if device.type == "cpu" else embedding))
 

@@ -124,11 +124,11 @@ def gap_of(
     seed: int,
     as_published: bool,
 ) -> Gap:
-    """Of one group's edges, the `paired_gap` of `jaccard_gap` if it has a test, or the `gap`."""
+    """Of one group's edges, the `paired_gap` if independent draws test it, or else the `gap`."""
     confounds = find_confounds(edges, circuits, prompts)
     overlap = overlaps(edges, CELL)
     paired = [] if as_published else paired_rows(overlap, edges, confounds, conf_level)
-    if paired and paired[-1].p_value is not None:
+    if paired and paired[-1].p_value is not None and not confounds.shared_prompts:
         return Gap(paired[-1], " ".join(confounds.caveats()) or None)
     rows, caveat = _gap_in(overlap, confounds, conf_level, seed, as_published)
     return Gap(rows.gap, caveat)

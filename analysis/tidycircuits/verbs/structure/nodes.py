@@ -75,6 +75,8 @@ def selection_name(selection: str) -> str:
 
 def _node_scores(scores: Frame | ScoredCircuits) -> pl.DataFrame:
     if isinstance(scores, ScoredCircuits):
+        if scores.circuits.is_empty():
+            raise InputError("the table holds no scores")
         rows = pl.concat(map(_summed_by_source, scores.flat()))
     elif "node" in (given := require(scores, finite=["score"])):
         rows = loose_rows(given, ["node"], NODES).drop_nulls("score").cast({"score": pl.Float64})
