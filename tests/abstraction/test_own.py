@@ -44,24 +44,29 @@ def arguments(toy):
     }
 
 
-def test_the_search_finds_a_variable_that_is_the_answer_and_calls_it_a_copy(
-    toy, arguments, tmp_path
-):
+def test_a_variable_that_is_the_answer_is_only_found_in_copies(toy, arguments, tmp_path):
     options = {"maps": "default_dense", "budgets": 1, "progress": False}
     task = Task("preference", **arguments)
 
-    run_id = measure(task, toy, tmp_path, **options)
+    at_the_output = {"candidate": Candidate("says", {"first": [(3, 2)]}), "progress": False}
 
-    (row,) = tc.mdl_summary(store := tc.open(tmp_path)).to_dicts()
-    assert (row["run_id"], run_id) == ("preference-calibrated",) * 2
-    assert (row["verdict"], row["sites"][-3:]) == ("output_copy", ",2)")
-    assert (row["kind"], row["copies"]) == ("copy", "output copy: first")
-    assert tc.mdl_fidelity(store).filter(term="clean")["estimate"].to_list() == [1, 1, 1]
-    assert tc.mdl_accounting(store)["not_run"].to_list() == [0, 1, 19]
+    run_ids = [measure(task, toy, tmp_path, **given) for given in (options, at_the_output)]
+
+    searched, declared = tc.mdl_summary(store := tc.open(tmp_path)).to_dicts()
+    assert run_ids == ["preference-calibrated", "preference-declared"]
+    assert searched["reason"].startswith("away from input copies, no cell")
+    assert (declared["verdict"], declared["kind"]) == ("output_copy", "copy")
+    assert declared["copies"] == "input copy: first; output copy: first"
+    assert tc.mdl_fidelity(store, run_id=run_ids[1]).filter(term="clean")["estimate"].to_list() == [
+        1,
+        1,
+        1,
+    ]
+    assert tc.mdl_accounting(store, run_id=run_ids[1])["not_run"].to_list() == [0, 1, 19]
     with pytest.raises(tc.InputError, match="seed was 0 and is now 1"):
         measure(task, toy, tmp_path, seed=1, **options)
     measure(task, toy, tmp_path, seed=1, nulls=False, replace=True, **options)
-    assert len(tc.open(tmp_path).jobs) == 2
+    assert len(tc.open(tmp_path).jobs) == 2 + 2
 
 
 def test_without_forced_choice_other_tokens_are_misses(toy, arguments, tmp_path):
