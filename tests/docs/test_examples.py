@@ -129,7 +129,9 @@ def test_your_own_task_ends_with_a_verdict_on_three_conditions_in_three_draws(fo
 
 
 def test_a_random_model_is_not_found_to_hold_the_abstraction(follow):
-    assert "no cell is faithful" in follow(ROOT / "docs/judge-an-abstraction.md")
+    follow(ROOT / "docs/judge-an-abstraction.md")
+
+    assert tc.mdl_verdict("runs/agreement")["verdict"].item() == "task_not_solved"
 
 
 @pytest.mark.parametrize(
