@@ -129,6 +129,8 @@ def test_your_own_task_ends_with_a_verdict_on_three_conditions_in_three_draws(fo
 
 
 def test_a_random_model_is_not_found_to_hold_the_abstraction(follow):
+    save_tiny_model(Path("pythia-70m"), n_tokens=50304, num_hidden_layers=6)
+
     follow(ROOT / "docs/judge-an-abstraction.md")
 
     assert tc.mdl_verdict("runs/agreement")["verdict"].item() == "task_not_solved"
