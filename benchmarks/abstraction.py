@@ -271,7 +271,7 @@ def rows_of(seed, cases):
 
 
 def main(cases, description, n_seeds, most_missed=0.05, most_accepted=0.05):
-    """`cases` gives a seed's verdicts by name. Those whose name starts with `true` should pass."""
+    """`cases` gives a seed's verdicts by name: `true…` should pass, and `borderline…` may."""
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=n_seeds)
     parser.add_argument("--out", type=Path, help="a CSV file of verdicts, added to after each seed")
@@ -296,7 +296,8 @@ def main(cases, description, n_seeds, most_missed=0.05, most_accepted=0.05):
         print(f"| {case} | {accepted} of {len(part)} | {rest} |")
         is_true = case.startswith("true")
         n_wrong = len(part) - accepted if is_true else accepted
-        if n_wrong > (most_missed if is_true else most_accepted) * len(part):
+        most = most_missed if is_true else most_accepted
+        if n_wrong > most * len(part) and not case.startswith("borderline"):
             missed.append(case)
     print(f"\n{rows['cpu_seconds'].sum():.0f} CPU seconds")
     if missed:

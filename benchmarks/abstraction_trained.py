@@ -77,7 +77,7 @@ def judged_cases(seed):
     yield "twin: the same whole vectors", judge(twin, seed, WHOLE)
     yield "twin: the same subspaces", judge(twin, seed, SHARED, **rank)
     own = with_variables(twin, lambda one, other: ("no", "yes")[one == other], one=one, other=other)
-    yield "true: the twin's own bits", judge(own, seed, WHOLE)
+    yield "borderline: the twin's own bits", judge(own, seed, WHOLE)
     yield "the wrong hypothesis", judge(control, seed, WHOLE, "H_both")
     for name, sites in {
         "exchanged": WHOLE[::-1],

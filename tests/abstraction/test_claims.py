@@ -119,6 +119,8 @@ def test_a_site_that_gives_the_sources_answer_is_labelled_whatever_the_verdict(c
     row = verdict(claim.tables(misses=follows_source & (claim.tuples.variable == 1)))
 
     assert (row["verdict"], row["copies"]) == ("unfaithful", "output copy: y")
+    idle = verdict(claim.tables(misses=claim.is_effective))
+    assert (idle["verdict"], idle["copies"]) == ("unfaithful", None)
 
 
 def test_a_released_store_of_a_trivial_claim_is_judged_by_the_corrected_rule():

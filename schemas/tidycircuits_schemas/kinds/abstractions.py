@@ -58,14 +58,17 @@ def is_input_copy(target: Ints, swapping: Ints, reading: Ints) -> bool:
     return any((found == target).mean() >= COPY_RATE for found in (swapping, reading))
 
 
-def is_output_copy(target: Ints, of_source: Ints, patched: Ints) -> bool:
+def is_output_copy(target: Ints, of_base: Ints, of_source: Ints, patched: Ints) -> bool:
     """Whether a variable's sites cannot be told from sites that hold the answer.
 
     Only tuples whose right answer is not the source's own can tell them apart. A hypothesis in
-    which one variable decides the answer has none.
+    which one variable decides the answer has none. Where the base has the source's answer too, a
+    patch that does nothing would seem to copy it, so the other tuples must show it as well.
     """
     tells = target != of_source
-    return not tells.any() or bool((patched == of_source)[tells].mean() >= 0.5)
+    follows = patched == of_source
+    sets = (tells, tells & (of_base != of_source))
+    return all(follows[rows].mean() >= COPY_RATE for rows in sets if rows.any())
 
 
 def hyper_value(hyper: str) -> float:

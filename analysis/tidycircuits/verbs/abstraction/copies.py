@@ -34,7 +34,8 @@ class Copies:
             effective = rows & (target != unpatched[swaps.base])
             if not effective.any():
                 continue
-            if is_output_copy(target[rows], unpatched[swaps.source[rows]], patched[rows]):
+            of_base, of_source = (unpatched[ends[rows]] for ends in (swaps.base, swaps.source))
+            if is_output_copy(target[rows], of_base, of_source, patched[rows]):
                 self.of_output.append(name)
             if self.of_input is not None:
                 values = given.true_values.copy()

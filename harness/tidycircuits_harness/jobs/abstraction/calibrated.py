@@ -74,7 +74,7 @@ class ClaimJudge:
             found = (target, embeddings.answers[rows], reading)
             if effective.any() and (
                 is_input_copy(*(answers[effective] for answers in found))
-                or is_output_copy(target, unpatched[source], claim.answers[rows])
+                or is_output_copy(target, unpatched[base], unpatched[source], claim.answers[rows])
             ):
                 return True
         return False
