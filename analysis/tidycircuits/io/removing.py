@@ -81,7 +81,7 @@ def remove_part(
 def _bystanders(disk: DiskStore, entries: set[str]) -> list[str]:
     """What would go with `entries`, although it was computed from nothing that goes."""
     lost = disk.lost_with(entries)
-    bystanders = []
+    bystanders: list[str] = []
     for job in disk.jobs.values():
         others = (job.claims.keys() & lost) - entries
         if others and job.provenance.get("merged_jobs", 1) > 1:

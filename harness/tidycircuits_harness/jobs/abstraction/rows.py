@@ -148,10 +148,10 @@ class MdlRows:
             variable=names[variable],
             input_id=input_id,
             z=record.states.ravel(),
-            z_embedding=record.embeddings and record.embeddings.states.ravel(),
+            z_embedding=record.embeddings.states.ravel() if record.embeddings else None,
         )
         scored = np.flatnonzero(record.answers >= 0)
-        of_embeddings = record.embeddings and record.embeddings.answers
+        of_embeddings = record.embeddings.answers if record.embeddings else None
         self._add(
             "mdl_outcomes",
             **key,

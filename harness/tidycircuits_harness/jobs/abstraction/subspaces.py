@@ -66,7 +66,8 @@ class Subspaces:
 
         optimiser = torch.optim.Adam([free], FRAME_RATE)
         for batch, answers in zip(pairs, wanted, strict=True):
-            surprise = self.network.surprise_within(groups, frames(), *batch.T, answers)
+            base, source = batch.T
+            surprise = self.network.surprise_within(groups, frames(), base, source, answers)
             optimiser.zero_grad()
             surprise.mean(1).sum().backward()
             optimiser.step()

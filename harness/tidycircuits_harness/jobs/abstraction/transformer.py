@@ -81,8 +81,10 @@ class Transformer:
         effective = np.flatnonzero(patches.any((1, 2)))
         for start in range(0, len(effective), self.chunk):
             rows = effective[start : start + self.chunk]
-            chosen = (self._tensor(values[rows]) for values in (patches, bases, sources))
-            answers[rows] = self._answer(self._patched_passes(*chosen))
+            final = self._patched_passes(
+                self._tensor(patches[rows]), self._tensor(bases[rows]), self._tensor(sources[rows])
+            )
+            answers[rows] = self._answer(final)
         return answers[inverse].reshape(len(groups), len(base))
 
     def patched_within(self, group: Group, frames: Tensor, base: Ints, source: Ints) -> Ints:
@@ -97,7 +99,8 @@ class Transformer:
         """[groups, pairs]: -log p of the `wanted` answers, with its gradient in the `frames`."""
         log_p = predict(self._model, self._within(groups, frames, base, source))
         is_wanted = self._meaning == self._tensor(wanted)[:, None]
-        return -log_p.unflatten(0, (len(groups), -1)).where(is_wanted, -torch.inf).logsumexp(-1)
+        by_group = log_p.view(len(groups), len(base), -1)
+        return -by_group.where(is_wanted, -torch.inf).logsumexp(-1)
 
     def _within(self, groups: Sequence[Group], frames: Tensor, base: Ints, source: Ints) -> Tensor:
         """The final streams [groups x pairs, d], under `frames` [groups, sites, d, rank]."""
