@@ -128,8 +128,8 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.ABSTRACTIONS,
             place=3,
             caption=(
-                "Every candidate that has a frontier, with a 90% bootstrap interval over test "
-                "groups, coloured by the kind of its failure."
+                "Every candidate that has a frontier, with a 90% bootstrap interval unless its gap "
+                "is exact, coloured by the kind of its failure."
             ),
             read=_read_verdicts,
             grouped=_by_run,
