@@ -37,12 +37,12 @@ def agreement(n_units, **options):
 class Claim:
     """A declared claim on a network that solves the task, and whose readouts are always right."""
 
-    def __init__(self, task, seed=0, nulls=True):
+    def __init__(self, task, seed=0, nulls=True, candidate=CANDIDATE):
         system = SimpleNamespace(
-            task=task, label="simulated", shape=StreamShape(2, 2, 8), says_other=False, seed=seed
+            task=task, label="simulated", shape=StreamShape(3, 2, 8), says_other=False, seed=seed
         )
         vars(system).update(pretrained=False, model_seed=None, untrained_seed=None)
-        options = {"candidate": CANDIDATE, "search": False, "nulls": None if nulls else []}
+        options = {"candidate": candidate, "search": False, "nulls": None if nulls else []}
         (self.run,) = runs_of(system, "calibrated", MdlOptions.model_validate(options))
         self.task, self.tuples = task, self.run.tuples
         table, tuples = task.hypotheses["agree"], self.tuples

@@ -123,6 +123,14 @@ def test_a_site_that_gives_the_sources_answer_is_labelled_whatever_the_verdict(c
     assert (idle["verdict"], idle["copies"]) == ("unfaithful", None)
 
 
+def test_the_last_vector_is_an_output_copy_however_faithful_it_is():
+    sites = {"x": [(1, 0)], "y": [(2, 1)]}
+
+    row = verdict(Claim(agreement(60), candidate={"hypothesis": "agree", "sites": sites}).tables())
+
+    assert (row["verdict"], row["copies"]) == ("output_copy", "output copy: y")
+
+
 def test_a_released_store_of_a_trivial_claim_is_judged_by_the_corrected_rule():
     """Format 1, from Pythia-70m: six nouns, and their number declared at the output."""
     store = Path(__file__).parent / "released-trivial"

@@ -48,11 +48,9 @@ class MdlOptions(Section):
 
     def subspace_of(self, searches: bool) -> int | None:
         """A candidate has the search's, unless it gives its own."""
-        return (
-            self.subspace
-            if searches or not self.candidate
-            else self.candidate.subspace or self.subspace
-        )
+        if self.candidate and not searches:
+            return self.candidate.subspace or self.subspace
+        return self.subspace
 
 
 class Mdl(MdlOptions):

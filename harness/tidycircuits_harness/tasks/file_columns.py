@@ -175,9 +175,8 @@ def written_pairs(
 
 
 def _notes_on_guesses(file: TaskFile, pairs: list[WrittenPair]) -> Iterator[str]:
-    if _mostly_matches(file, file.roles["clean"], _BARE_NUMBERS) and isinstance(
-        pairs[0].clean, list
-    ):
+    are_ids = isinstance(pairs[0].clean, list)
+    if are_ids and _mostly_matches(file, file.roles["clean"], _BARE_NUMBERS):
         yield "prompts of bare numbers are read as token ids; clean_text would hold text"
     if names := [heading for heading in file.roles.values() if heading in _BARE_NAMES]:
         yield f"a space is put before the names in {' and '.join(names)}, as MIB does"
@@ -208,9 +207,8 @@ def _answers_continue_numbers(file: TaskFile) -> bool:
     heading = file.roles.get("answer")
     if heading is None:
         return False
-    return (
-        _mostly_matches(file, heading, r"^ \d+$") and not heading.endswith(_ID_SUFFIXES)
-    ) or _holds_years(file)
+    are_spaced = not heading.endswith(_ID_SUFFIXES) and _mostly_matches(file, heading, r"^ \d+$")
+    return are_spaced or _holds_years(file)
 
 
 def _mostly_matches(file: TaskFile, heading: str, pattern: str) -> bool:

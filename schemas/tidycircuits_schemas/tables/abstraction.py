@@ -9,6 +9,7 @@ from tidycircuits_schemas.kinds.abstractions import (
     SCORED_SPLITS,
 )
 from tidycircuits_schemas.tables.spec import (
+    FLAG,
     IDS,
     REAL,
     TEXT,
@@ -153,6 +154,7 @@ MDL_SITES = _table(
     _VARIABLE,
     _count("layer", "0 is the embedding, and l the output of block l."),
     _count("token", "The position, from 0."),
+    optional("is_output", FLAG, "Under `calibrated`, whether it is the last layer's last token."),
     optional("basis", VECTOR, "Of a candidate's subspace: its orthonormal vectors, end to end."),
     key="record_id variable layer token",
     entry="record_id",

@@ -26,6 +26,7 @@ class Copies:
         (states,) = given.states(record_id, "z_embedding")
         has_embeddings = (swapping != UNKNOWN).all() and (states != UNKNOWN).all()
         is_test = (given.real["split"] == "test").to_numpy()
+        at_output = given.run.sites.filter("is_output", record_id=record["record_id"])["variable"]
 
         self.of_input: list[str] | None = [] if has_embeddings else None
         self.of_output: list[str] = []
@@ -35,7 +36,7 @@ class Copies:
             if not effective.any():
                 continue
             of_base, of_source = (unpatched[ends[rows]] for ends in (swaps.base, swaps.source))
-            if is_output_copy(target[rows], of_base, of_source, patched[rows]):
+            if name in at_output or is_output_copy(target[rows], of_base, of_source, patched[rows]):
                 self.of_output.append(name)
             if self.of_input is not None:
                 values = given.true_values.copy()

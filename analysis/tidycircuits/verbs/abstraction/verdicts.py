@@ -36,7 +36,7 @@ _VERDICTS = {  # the kind of failure, and its meaning
     ),
     "no_faithful_cell": (
         "fidelity",
-        f"away from input copies, no cell has {_RATE} hits in every stratum on validation",
+        f"away from copies, no cell has {_RATE} hits in every stratum on validation",
     ),
     "underpowered": ("eligibility", f"a test stratum has under {LEAST_UNITS} independent units"),
     "task_not_solved": (

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from tidycircuits_harness.jobs.abstraction.network import Site
 from tidycircuits_harness.jobs.abstraction.records import Record
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_harness.jobs.abstraction.tuples import Tuples, Words
@@ -60,7 +61,7 @@ class ClaimJudge:
         """Whether every stratum's hit rate is high enough. No bound passes where the rate fails."""
         return all(hits.mean() >= FIDELITY for hits in self._strata(record, split) if len(hits))
 
-    def rests_on_copies(self, claim: Record) -> bool:
+    def rests_on_copies(self, claim: Record, output: Site) -> bool:
         task = self.task
         hypothesis = claim.cell.hypothesis
         embeddings = claim.embeddings
@@ -73,7 +74,8 @@ class ClaimJudge:
             reading = answers_if_read(task, hypothesis, v, states, base, source)
             found = (target, embeddings.answers[rows], reading)
             if effective.any() and (
-                is_input_copy(*(answers[effective] for answers in found))
+                output in claim.groups[v]
+                or is_input_copy(*(answers[effective] for answers in found))
                 or is_output_copy(target, unpatched[base], unpatched[source], claim.answers[rows])
             ):
                 return True

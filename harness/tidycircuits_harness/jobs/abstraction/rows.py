@@ -125,6 +125,7 @@ class MdlRows:
         key = {"record_id": record_id}
         names = np.array(list(task.variables))
         layers, tokens = np.concatenate(record.groups).T
+        is_output = (np.concatenate(record.groups) == self._run.system.shape.output).all(1)
         bases = None
         if record.frames and is_own:
             bases = pa.array(list(torch.cat(record.frames).mT.flatten(1).cpu().numpy()), VECTOR)
@@ -134,6 +135,7 @@ class MdlRows:
             variable=names.repeat(record.cell.budget),
             layer=layers,
             token=tokens,
+            is_output=None if self._run.design == "locked" else is_output,
             basis=bases,
         )
         fits = {

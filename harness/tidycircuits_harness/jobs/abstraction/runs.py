@@ -159,7 +159,7 @@ class Run:
         stands = (
             all(judge.reaches_fidelity(claim, split) for split in ("test", "shift"))
             and not self._lacking_units(claim.cell.hypothesis)
-            and not judge.rests_on_copies(claim)
+            and not judge.rests_on_copies(claim, self.system.shape.output)
         )
         checked = [claim if record is chosen else record for record in records]
         return checked, claim.cell if stands else None

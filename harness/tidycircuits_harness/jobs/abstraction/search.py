@@ -93,7 +93,9 @@ class SiteSearch:
         strata = [stratum for stratum in (effective, ~effective) if stratum.any()]
         score = np.sum([right[:, stratum].mean(1) for stratum in strata], 0).round(9)
         if self._avoids_copies and effective.any():
-            return np.lexsort([-score, self._are_input_copies(v, groups, target, effective)])
+            are_copies = np.array([probed.sites[-1] in group for group in groups])  # the output
+            are_copies |= self._are_input_copies(v, groups, target, effective)
+            return np.lexsort([-score, are_copies])
         return np.argsort(-score, kind="stable")
 
     def _are_input_copies(

@@ -12,7 +12,7 @@ import torch
 from tidycircuits_harness.engine.model import Model
 from tidycircuits_harness.jobs.abstraction import equality, mini, planted
 from tidycircuits_harness.jobs.abstraction.ioi import NAMES, ioi_task
-from tidycircuits_harness.jobs.abstraction.network import Network
+from tidycircuits_harness.jobs.abstraction.network import Network, Site
 from tidycircuits_harness.jobs.abstraction.task import Task
 from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
 from tidycircuits_harness.jobs.session import Session
@@ -28,6 +28,11 @@ class StreamShape(NamedTuple):
     n_layers: int  # with the embedding
     n_tokens: int
     width: int
+
+    @property
+    def output(self) -> Site:
+        """Only the unembedding reads it."""
+        return self.n_layers - 1, self.n_tokens - 1
 
 
 class System(ABC):
