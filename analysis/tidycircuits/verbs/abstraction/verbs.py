@@ -251,6 +251,8 @@ def mdl_fidelity(
                 unit=stratum["unit"],
                 columns=columns,
             )
+            if stratum["is_exact"]:
+                row = row.noted("all held-out tuples of the closed set were measured")
             if not stratum["is_claim"]:
                 row = row.noted("no cell is faithful; this is the closest")
             yield row.with_interval(
