@@ -1,6 +1,7 @@
 """Every path of the engine and of `extract`, to be run on any device. Polars is not needed."""
 
 from itertools import product
+from unittest import mock
 
 import numpy as np
 import torch
@@ -89,8 +90,9 @@ def result_of(method, graph, device, dtype=torch.float64):
 
 
 def abstraction(device):
-    """What an [mdl] study asks of a transformer: patched answers, and each family's readouts."""
+    """What an [mdl] study asks of a transformer: patches, subspaces, and each family's readouts."""
     from tidycircuits_harness.jobs.abstraction.readouts import Readouts, Training
+    from tidycircuits_harness.jobs.abstraction.subspaces import Subspaces
     from tidycircuits_harness.jobs.abstraction.task import Prompt, Task
     from tidycircuits_harness.jobs.abstraction.transformer import Transformer, unwired
     from tidycircuits_schemas.kinds.abstractions import MAPS
@@ -104,11 +106,18 @@ def abstraction(device):
     groups = [((1, 1),), ((1, 1), (2, 2))]
     everyone = np.arange(len(tokens))
     shifted = task.shift[None].astype(int)
-    readouts = Readouts(
-        network, task, Training(1 - shifted, shifted, linear_steps=5, mlp_steps=5, seed=0)
-    )
+    training = Training(1 - shifted, shifted, linear_steps=5, mlp_steps=5, seed=0)
+    readouts = Readouts(network, task, training)
     fits = [fit for hyper in MAPS for fit in readouts.fit(hyper, [(0, group) for group in groups])]
-    return network.patched(groups, everyone, np.roll(everyone, 13)), [fit.val_nll for fit in fits]
+    pairs = everyone, np.roll(everyone, 13)
+    subspaces = Subspaces(network, task, everyone, rank=2, seed=0)
+    taken = {(2, 2): network.clean.new_ones(network.width, 1) / network.width**0.5}
+    with mock.patch("tidycircuits_harness.jobs.abstraction.subspaces.STEPS", 2):
+        (frames,) = subspaces.learn(0, groups[1:], np.arange(2), taken)
+    seen = subspaces.coordinates(groups[1], frames)
+    fits += Readouts(seen, task, training).fit("default_dense", [(0, ((0, 0), (0, 1)))])
+    answers = [*network.patched(groups, *pairs), network.patched_within(groups[1], frames, *pairs)]
+    return np.array(answers), [fit.val_nll for fit in fits]
 
 
 STUDY = """
