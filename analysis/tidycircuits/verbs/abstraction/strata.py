@@ -13,9 +13,12 @@ _STRATUM = ["split", "stratum"]
 
 def strata_of(scored: ScoredRun, record_ids: list[str]) -> pl.DataFrame:
     """Per record, split and stratum that has tuples: `tuples`, `hits` and their `rate`."""
+    return _rates(_hits_by_stratum(scored, record_ids))
+
+
+def _rates(hits: pl.DataFrame) -> pl.DataFrame:
     return (
-        _hits_by_stratum(scored, record_ids)
-        .group_by("record_id", *_STRATUM)
+        hits.group_by("record_id", *_STRATUM)
         .agg(tuples=pl.len().cast(pl.Int64), hits=pl.col("hit").sum().cast(pl.Int64))
         .with_columns(rate=pl.col("hits") / pl.col("tuples"))
         .sort("record_id", "split", pl.col("stratum") != "clean", "stratum")
@@ -24,11 +27,11 @@ def strata_of(scored: ScoredRun, record_ids: list[str]) -> pl.DataFrame:
 
 def bounded_strata(scored: ScoredRun, record_id: str) -> pl.DataFrame:
     """One record's strata with their one-sided bounds, which are over `n` of the kind `unit`."""
-    strata = strata_of(scored, [record_id])
+    hits = _hits_by_stratum(scored, [record_id])
+    strata = _rates(hits)
     if scored.run.is_closed:
         return _over_tuples(strata, scored.run)
-    bounds = _over_units(_hits_by_stratum(scored, [record_id]))
-    return strata.join(bounds, _STRATUM, maintain_order="left").with_columns(
+    return strata.join(_over_units(hits), _STRATUM, maintain_order="left").with_columns(
         conf_low=pl.min_horizontal("conf_low", "rate"),
         conf_high=pl.max_horizontal("conf_high", "rate"),
         unit=pl.lit("unit of prompts"),

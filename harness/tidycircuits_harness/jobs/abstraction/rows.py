@@ -124,8 +124,9 @@ class MdlRows:
         task = self._run.task
         key = {"record_id": record_id}
         names = np.array(list(task.variables))
-        layers, tokens = np.concatenate(record.groups).T
-        is_output = (np.concatenate(record.groups) == self._run.system.shape.output).all(1)
+        sites = np.concatenate(record.groups)
+        layers, tokens = sites.T
+        is_output = (sites == self._run.system.shape.output).all(1)
         bases = None
         if record.frames and is_own:
             bases = pa.array(list(torch.cat(record.frames).mT.flatten(1).cpu().numpy()), VECTOR)
