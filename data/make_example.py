@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tidycircuits_schemas.store.about import read_about, write_about
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import claims_of, entry_name, without_entries
 from tidycircuits_schemas.store.jobs import JOINED, Job, Recipe
@@ -123,6 +124,7 @@ def make_example(path: Path, target: Path, *, thin: bool = False) -> None:
             provenance |= {"left_out": _LEFT_OUT} if thin else {}
             recipe = Recipe(jobs[0].recipe.kind, settings, dict(sorted(inputs.items())))
             example.commit(recipe, tables, provenance)
+    write_about(example, read_about(path))
     for file in target.rglob("*.parquet"):
         squeeze(file)
     shutil.rmtree(target / ".work")

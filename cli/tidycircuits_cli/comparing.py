@@ -6,10 +6,14 @@ from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any
 
-from tidycircuits_cli.registry import PAIRS, Commands, reading_flags, run_flags
+from tidycircuits_cli.registry import PAIRS, Commands, reading_flags, run_flags, title_flags
 from tidycircuits_cli.studies import harness
 from tidycircuits_data import demo_prompts
 
+_OF_DEMO = (
+    "Two conditions ask for a verb that agrees with its subject, which is people or things. The "
+    "third asks for the next word of a list that is being repeated."
+)
 _INDENTED = textwrap.TextWrapper(
     100, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
 )
@@ -42,7 +46,8 @@ def compare(
 
 def demo(store: Path, **options: Any) -> None:
     """compare three kinds of prompt on Pythia-70m, and write the report"""
-    compare([demo_prompts()], ["pythia-70m"], store, **options)
+    about = {"title": "Agreement and copying in Pythia-70m", "description": _OF_DEMO}
+    compare([demo_prompts()], ["pythia-70m"], store, **about, **options)
 
 
 def _number_or_text(text: str) -> int | str:
@@ -78,6 +83,8 @@ def _compare_flags(sub: ArgumentParser) -> None:
     sub.add_argument(
         "-o", "--output", metavar="FILE", type=Path, help="the report (default: DIR/report.html)"
     )
+
+    title_flags(sub)
 
     design = sub.add_argument_group("what is compared")
     design.add_argument(

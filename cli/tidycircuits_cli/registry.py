@@ -62,6 +62,11 @@ def replace_flag(sub: ArgumentParser) -> None:
     )
 
 
+def title_flags(sub: ArgumentParser) -> None:
+    sub.add_argument("--title", metavar="TEXT", help="of the study, for its report")
+    sub.add_argument("--description", metavar="TEXT", help="what was studied, in a few sentences")
+
+
 def run_flags(sub: ArgumentParser) -> None:
     sub.add_argument(
         "--device",

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from tidycircuits_cli.registry import Commands
+from tidycircuits_cli.registry import Commands, title_flags
 from tidycircuits_data import examples as example_stores
 from tidycircuits_schemas.errors import InputError
 
@@ -53,6 +53,7 @@ def add(commands: Commands) -> None:
     sub.add_argument(
         "--margin", type=float, help="of equivalence (default: 0.05; in faithfulness, 0.1)"
     )
+    title_flags(sub)
     sub.add_argument("--figures", metavar="DIR", type=Path, help="also save each figure here")
     sub.add_argument("--figure-format", choices=["svg", "pdf"], help="default: svg")
 

@@ -67,6 +67,8 @@ def compare(
     replace: bool = False,
     progress: bool = True,
     slurm: bool | Mapping[str, object] = False,
+    title: str | None = None,
+    description: str | None = None,
 ) -> Path:
     """Find and test each condition's circuit on one data set, and return the store's path.
 
@@ -86,8 +88,9 @@ def compare(
     chat           wraps each prompt in the tokenizer's chat template, as the user's turn
     reply          with `chat`, the words with which the model's answer is started for it
 
-    `ports`, `columns`, `spaces`, `bos` and `seed` are as in a study, and the rest as in `extract`.
-    The study is left in the store as study.toml. Repeating the call resumes it.
+    `ports`, `columns`, `spaces`, `bos`, `seed`, `title` and `description` are as in a study, and
+    the rest as in `extract`. The study is left in the store as study.toml. Repeating the call
+    resumes it.
     """
     check_choice("method", method, _METHODS)
     check_choice("metric", metric or _METRICS[0], _METRICS)
@@ -111,7 +114,8 @@ def compare(
     sources = _sources(models)
     if runs_elsewhere and not all(source.location for source in sources):
         raise InputError(NEEDS_FILES)
-    document: Document = {"models": sources, "ports": ports, "task": task}
+    document: Document = as_in_a_file({"title": title, "description": description})
+    document |= {"models": sources, "ports": ports, "task": task}
     if len(sources) > 1:
         document["across"] = "model"
     if isinstance(slurm, Mapping):
@@ -217,11 +221,12 @@ def _saved(document: Document, table: GivenTable | None, disk: DiskStore, replac
 
 
 def _says_the_same(path: Path, document: Document) -> bool:
-    """Where it runs makes no difference."""
+    """Where it runs, and what it is called, make no difference."""
     if not path.exists():
         return False
     try:
         saved = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError:
         return False
-    return saved | {"slurm": None} == document | {"slurm": None}
+    ignored = dict.fromkeys(["slurm", "title", "description"])
+    return saved | ignored == document | ignored

@@ -24,6 +24,7 @@ from tidycircuits_harness.running.shards import Shard
 from tidycircuits_harness.running.slurm import Cluster, check_device
 from tidycircuits_harness.study.from_python import as_in_a_file
 from tidycircuits_schemas.errors import InputError, option
+from tidycircuits_schemas.store.about import About, read_about, write_about
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.folder import StoreLike, store_folder
 from tidycircuits_schemas.store.ledger import Ledger, Undone
@@ -93,6 +94,7 @@ def extract(
         _load_each_model(plan, session, ahead)
 
     n_kept = plan.prepare_store(may_replace=replace)
+    _describe(plan, replace)
     # Folds make hundreds of short jobs, which need no line each.
     do_here = partial(do_in_stages, said=set()) if plan.resolved.has_folds else do_in_turn
     _work_off(plan, share, partial(do_here, plan, session, bars=progress), stages)
@@ -157,6 +159,13 @@ def _checked_plan(
         fate = "It goes" if replace else f"{option('replace', True)} removes it"
         warn(f"{store.path} holds {conflict.what}. {fate}, with all that was computed from it")
     return plan
+
+
+def _describe(plan: StudyPlan, replace: bool) -> None:
+    """A study that has no title leaves the store's, unless it replaces what is there."""
+    study = plan.resolved.study
+    about = About(study.title, study.description, plan.resolved.prompts.examples)
+    write_about(plan.store, about if replace else about.over(read_about(plan.store.path)))
 
 
 def _ahead(plan: StudyPlan, share: Shard, replace: bool) -> list[Work]:

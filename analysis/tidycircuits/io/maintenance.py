@@ -16,6 +16,7 @@ from tidycircuits_data import examples
 from tidycircuits_schemas.errors import InputError, argument_or_flag, counted
 from tidycircuits_schemas.graph import edge_fault
 from tidycircuits_schemas.reading.sheets import numbered_from
+from tidycircuits_schemas.store.about import ABOUT
 from tidycircuits_schemas.store.disk import DiskStore
 from tidycircuits_schemas.store.entries import Claims, claims_of, digest, entry_key
 from tidycircuits_schemas.store.folder import MARKER, StoreLike, store_folder
@@ -53,7 +54,9 @@ def copy_store(
     partial = folder.resolve().with_name(f".{uuid.uuid4().hex}.partial")
     try:
         partial.mkdir(parents=True)
-        shutil.copyfile(disk.path / MARKER, partial / MARKER)
+        for file in (MARKER, ABOUT):
+            if (disk.path / file).exists():
+                shutil.copyfile(disk.path / file, partial / file)
         for name, job in disk.jobs.items():
             if with_activations or job.n_rows.keys() - {"circuits"} != {"activations"}:
                 shutil.copytree(job.folder, partial / "jobs" / name)

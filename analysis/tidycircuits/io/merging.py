@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple, cast
@@ -11,6 +12,7 @@ import polars as pl
 from tidycircuits.io.maintenance import refuse_example
 from tidycircuits.store import locate
 from tidycircuits_schemas.errors import InputError
+from tidycircuits_schemas.store.about import About, read_about, write_about
 from tidycircuits_schemas.store.disk import DiskStore, entry_in_words
 from tidycircuits_schemas.store.folder import StoreFolder, StoreLike, store_folder
 from tidycircuits_schemas.store.jobs import EVALUATE, Job
@@ -50,8 +52,10 @@ def merge_stores(store: StoreLike, others: StoreLike | Sequence[StoreLike]) -> p
         taken, fates = _sort_out(_whole_jobs(path), holders)
         arrivals += taken
         rows.append({"store": str(path)} | {fate: fates[fate] for fate in _FATES})
+    about = reduce(About.over, map(read_about, [folder, *paths]))
     for arrival in arrivals:
         disk.adopt(*arrival)
+    write_about(disk, about)
     return pl.DataFrame(rows)
 
 

@@ -153,7 +153,7 @@ class StudyPlan(Plan):
         with prefixed(self._place):
             sources, prompts = _models_and_prompts(study, path.parent)
             models = {source.label: source for source in sources}
-            study.check_scopes(models, {key.draw for key in prompts.sets})
+            study.check_scopes(models, {(key.condition, key.draw) for key in prompts.sets})
             faults = shortfalls(study.discovery, sources, prompts, store)
             copies = same_revisions(member for source in sources for member in source.members)
             prompts = replace(prompts, notes=[*prompts.notes, *faults, *copies])

@@ -24,7 +24,7 @@ Threshold = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Samples = Annotated[int, Field(ge=0, le=1000)]
 
-_COMMON_KEYS = {"method", "prompts", "variant", "models", "draws", "controls"}
+_COMMON_KEYS = {"method", "prompts", "variant", "models", "conditions", "draws", "controls"}
 _RULE_KEYS = {"smallest_faithful": {"min_retention", "max_kl"}, "best_in_range": {"size_range"}}
 _DERIVE_WORDS = tuple(word for kind in CIRCUIT_KINDS.values() for word in kind.derive)
 # From 1e-2 to 1e-6, evenly on a log scale, and rounded to three digits.
@@ -94,6 +94,7 @@ class Sweep(Section):
 
 class Discovery(Scoped):
     method: MethodName
+    conditions: Several[Label] | None = None
     controls: bool = True
     prompts: Count | None = None
     variant: Label | None = None
@@ -110,6 +111,9 @@ class Discovery(Scoped):
     per_prompt_edges: Count = 16_384  # all of GPT-2's, with joint ports
 
     needs_size: ClassVar[bool] = True  # of a method that scores edges
+
+    def has_cell(self, condition: str, draw: int) -> bool:
+        return self.has_draw(draw) and (self.conditions is None or condition in self.conditions)
 
     def sizes_in(self, n_edges: int) -> dict[int | float, int]:
         """Each `size` as a number of edges. A fraction is rounded down, as in MIB."""

@@ -78,6 +78,8 @@ class ModelChoice(Section):
 
 
 class Study(Section):
+    title: Annotated[Label, Field(max_length=200)] | None = None
+    description: Annotated[Label, Field(max_length=2000)] | None = None
     models: Several[ModelChoice] = []
     across: Literal["model"] | None = None
     ports: Literal["joint", "split"] = "joint"
@@ -101,9 +103,13 @@ class Study(Section):
             )
         return [as_checkpoints(sources)] if self.across else sources
 
-    def check_scopes(self, models: Collection[str], draws: Collection[int]) -> None:
-        """Each section may name only the models, draws, methods and seeds that the study has."""
-        known: dict[str, Collection[object]] = {"models": models, "draws": sorted(draws)}
+    def check_scopes(self, models: Collection[str], cells: Collection[tuple[str, int]]) -> None:
+        """Each section may name only the models, draws and so on that the study has."""
+        known: dict[str, Collection[object]] = {
+            "models": models,
+            "conditions": sorted({condition for condition, _ in cells}),
+            "draws": sorted({draw for _, draw in cells}),
+        }
         if self.discovery:  # otherwise the circuits are the store's
             known["methods"] = sorted({block.method for block in self.discovery})
             known["seeds"] = sorted({seed for block in self.discovery for seed in block.seed})
@@ -117,7 +123,7 @@ class Study(Section):
         for (place, scope), (key, values) in product(scopes.items(), known.items()):
             for value in getattr(scope, key, None) or []:
                 if value not in values:
-                    owner = "task" if key == "draws" else "study"
+                    owner = "task" if key in ("conditions", "draws") else "study"
                     hint = suggest(value if isinstance(value, str) else "", map(str, values))
                     noun = key.removesuffix("s")
                     raise InputError(f"in {place}, the {owner} has no {noun} {value!r}; {hint}")
@@ -128,7 +134,7 @@ class Study(Section):
         idle = given & {"models", "task", "ports", "across"}
         if self.two_route and idle:
             raise ValueError(f"[two_route] makes its own model and task; remove {min(idle)}")
-        only_mdl = self.mdl and given <= {"mdl", "slurm"}
+        only_mdl = self.mdl and given <= {"mdl", "slurm", "title", "description"}
         missing = {"models", "task"} - given
         if missing and not (self.two_route or only_mdl):
             raise ValueError(f"the key {min(missing)!r} is missing")

@@ -97,6 +97,10 @@ class Encoder:
         decoded: str = self._backend.decode(list(ids), skip_special_tokens=False)
         return decoded
 
+    def spelt(self, ids: Sequence[int]) -> str:
+        """A prompt as it was written, without the BOS that it was given."""
+        return self.text(ids[1:] if len(ids) > 1 and ids[0] == self.bos else ids)
+
     def show(self, ids: Sequence[int]) -> str:
         """Each token in quotes, so that spaces can be seen; of a long list, the two ends."""
         if len(ids) > _MOST_TOKENS_SHOWN:

@@ -1,6 +1,6 @@
 """A study's prompt sets, read from its file or generated, and checked against its models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
@@ -19,6 +19,7 @@ from tidycircuits_harness.tasks.encoder import model_encoder
 from tidycircuits_harness.tasks.rows import chosen
 from tidycircuits_harness.tasks.task_file import file_rows
 from tidycircuits_schemas.errors import InputError, first_few
+from tidycircuits_schemas.store.about import Example
 from tidycircuits_schemas.store.entries import digest, entry_key, entry_name, rows_by_entry
 from tidycircuits_schemas.tables import FLAG, PROMPTS
 from tidycircuits_schemas.tables.checks import Locate
@@ -45,6 +46,7 @@ class Prompts:
     unchosen: dict[SetKey, pa.Table] = field(default_factory=dict)  # the file's other sets
     lists_every_set: bool = False  # whether its file could give no sets but these two kinds
     files_at: str | None = None  # a hash of their paths
+    examples: dict[str, Example] = field(default_factory=dict)  # by condition, if there are words
 
     @property
     def cells(self) -> list[tuple[str, int]]:
@@ -80,6 +82,7 @@ def _for_each_checkpoint(prompts: Prompts, labels: list[str]) -> Prompts:
         lists_every_set=False,
         ranks={label: rank for rank, label in enumerate(labels, start=1)},
         factors={},
+        examples={label: one for label, one in product(labels, prompts.examples.values())},
     )
 
 
@@ -146,7 +149,22 @@ def _task_prompts(
         unchosen=unchosen,
         lists_every_set=bool(task.prompts and not task.twins),
         files_at=made.files_at,
+        examples=examples_of(sets, encoder().spelt) if encoder.cache_info().currsize else {},
     )
+
+
+def examples_of(
+    sets: dict[SetKey, pa.Table], spelt: Callable[[list[int]], str]
+) -> dict[str, Example]:
+    """The first prompt of each condition."""
+    examples: dict[str, Example] = {}
+    for key, rows in sorted(sets.items()):
+        if key.condition not in examples:
+            (row,) = rows[:1].to_pylist()
+            answers = [spelt([token]) for token in row["answers"] or [row["answer"]]]
+            twins = spelt(row["clean"]), spelt(row["corrupt"])
+            examples[key.condition] = Example(row["clean"], *twins, answers)
+    return examples
 
 
 def _check_shared_tokenizer(models: Sequence[ModelSource]) -> None:

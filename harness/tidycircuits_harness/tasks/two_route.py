@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from tidycircuits_harness.study.two_route import TwoRoute
-from tidycircuits_harness.tasks.prompts import Prompts, SetKey
+from tidycircuits_harness.tasks.prompts import Prompts, SetKey, examples_of
 from tidycircuits_harness.tasks.rows import random_stream
 from tidycircuits_schemas.kinds.abstractions import Ints
 from tidycircuits_schemas.tables import PROMPTS
@@ -52,7 +52,11 @@ def two_route_prompts(section: TwoRoute) -> Prompts:
         key = SetKey(condition, draw, split)
         sets[key] = _prompt_set(key, sizes[split], section.seed)
     origin = {"builtin": "two-route", "seed": section.seed, "splits": sizes}
-    return Prompts(sets, ranks={}, origin=origin)
+    return Prompts(sets, ranks={}, origin=origin, examples=examples_of(sets, _spelt))
+
+
+def _spelt(tokens: list[int]) -> str:
+    return " ".join(CUES[i - BOS - 1] if i > BOS else f"w{i}" for i in tokens if i != BOS)
 
 
 def _prompt_set(key: SetKey, n: int, seed: int) -> pa.Table:

@@ -111,7 +111,10 @@ def _add_faithful_sizes(
 
 
 def _cells(resolved: ResolvedStudy, block: Discovery) -> list[tuple[str, int]]:
-    return [(condition, draw) for condition, draw in resolved.prompts.cells if block.has_draw(draw)]
+    cells = [cell for cell in resolved.prompts.cells if block.has_cell(*cell)]
+    if not cells:
+        raise InputError("none of its conditions has prompts in its draws")
+    return cells
 
 
 def _sweep(

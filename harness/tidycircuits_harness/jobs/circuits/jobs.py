@@ -141,12 +141,16 @@ def _derived_jobs(store: DiskStore) -> dict[str, list[Job]]:
 
 
 def _test_sets(resolved: ResolvedStudy, source: ModelSource) -> dict[SetKey, pa.Table]:
-    """Those of the draws in which the model has circuits to find, or else all."""
+    """Those of the cells in which the model has circuits to find, or else all."""
     blocks = [block for block in resolved.study.discovery if block.has_model(source.label)]
+
+    def is_wanted(key: SetKey) -> bool:
+        return not blocks or any(block.has_cell(key.condition, key.draw) for block in blocks)
+
     return {
         key: rows[: source.test_prompts]
         for key, rows in resolved.prompts.sets.items()
-        if key.split == "test" and (not blocks or any(b.has_draw(key.draw) for b in blocks))
+        if key.split == "test" and is_wanted(key)
     }
 
 

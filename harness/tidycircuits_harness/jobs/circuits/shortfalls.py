@@ -114,7 +114,7 @@ def _planned(
     designs: dict[Group, Design] = defaultdict(dict)
     for source, block in product(models, blocks):
         if block.has_model(source.label):
-            design = {(name, draw): block.prompts for name, draw in cells if block.has_draw(draw)}
+            design = {cell: block.prompts for cell in cells if block.has_cell(*cell)}
             for circuit in _circuits_of(block, source.graph.n_edges()):
                 designs[_group_of(circuit | {"model": source.label})] |= design
     return designs
