@@ -1,6 +1,6 @@
 """Test whether transformer circuits really differ, from tables alone.
 
-A verb takes plain Polars frames and returns one with the columns `term`, `n`, `estimate`,
+Most verbs take plain frames and return a Polars one with the columns `term`, `n`, `estimate`,
 `std_error`, `conf_low`, `conf_high`, `conf_level`, `statistic`, `p_value`, `method`, `unit` and
 `reason`, after the columns that name the group. What cannot be computed is null, with a reason.
 """
