@@ -1,4 +1,7 @@
 import os
+import re
+import shutil
+import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -39,6 +42,25 @@ def reference(lacking):
     if not folder or not Path(folder, "edges.parquet").exists():
         lacking("TIDYCIRCUITS_REFERENCE does not name the reference tables")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def pdflatex(lacking):
+    """Compiles `paper.tex` in a folder, with this body, and returns the log's complaints."""
+    if not shutil.which("pdflatex"):
+        lacking("pdflatex is not installed")
+
+    def run(folder, body, preamble=r"\documentclass{article}"):
+        document = f"{preamble}\n\\begin{{document}}\n{body}\n\\end{{document}}\n"
+        (folder / "paper.tex").write_text(document, "utf-8")
+        command = ["pdflatex", "-interaction=batchmode", "-no-shell-escape", "paper"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=120)
+        log = (folder / "paper.log").read_text("utf-8", "replace")
+        complaints = re.findall(r"(?m)^(?:!|Overfull|Missing character).*", log)
+        assert complaints or done.returncode == 0, log
+        return complaints
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -39,7 +39,8 @@ def print_rows(
     rows: "pl.DataFrame", format: str, output: Path | None = None, store: "Store | None" = None
 ) -> None:
     """To `output` if there is one, whose ending then chooses the format."""
-    from tidycircuits.io.formats.flat_tables import to_csv, to_latex, to_markdown
+    from tidycircuits.io.formats.flat_tables import to_csv, to_markdown
+    from tidycircuits.io.formats.latex import to_latex
 
     if output:
         from tidycircuits.io.exporting import save

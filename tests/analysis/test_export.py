@@ -111,7 +111,7 @@ def test_a_core_goes_to_eap_ig_with_all_three_ports(cli, tmp_path):
     }
     assert "only edges and scores" in cli("export", store, "jaccard", "-o", core, status=2).err
     cli("export", store, "size", "-o", tmp_path / "size.tex")
-    assert "pythia-14m & a & edges & 2 & 2 &" in (tmp_path / "size.tex").read_text()
+    assert "\na & 2 {[}" in (tmp_path / "size.tex").read_text()
 
 
 def test_labels_stay_text_in_markdown_latex_and_spreadsheets(tmp_path):
@@ -127,12 +127,12 @@ def test_labels_stay_text_in_markdown_latex_and_spreadsheets(tmp_path):
     ]
     assert {child.type for cell in cells for child in cell} == {"text"}
     assert [cell[0].content for cell in cells[::2]] == ["=p_value", *AWKWARD]
-    assert [line.removesuffix(r" & 0.3333 \\") for line in latex.splitlines()[4:11]] == [
+    assert latex.split("\\midrule\n")[1].split(" \\\\\n")[:7] == [
         r"\textless{}script\textgreater{}",
         r"\$x\_\$",
         "=SUM(A1)",
         "../x",
-        "语言",
+        r"\ifdefined\Umathcode 语言\else(U+8BED U+8A00)\fi{}",
         r"a\textbar{}b\textbackslash{}",
         r"{[}1]{*}50\%",
     ]

@@ -93,6 +93,7 @@ def write_table(rows: Frame, path: FilePath) -> None:
     """Write any table or result as `.csv`, `.tsv`, `.parquet`, `.md` or `.tex`.
 
     Markdown and LaTeX are for reading: they round to four digits and leave out empty columns.
+    LaTeX fits a page, and shows a result such as `transfer_matrix` as a matrix, to three digits.
     """
     path = file_path(path)
     check_table_file(path)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import polars as pl
 
-from tidycircuits.io.formats import acdc, auto_circuit, eap, edge_pruning, flat_tables, ukp
+from tidycircuits.io.formats import acdc, auto_circuit, eap, edge_pruning, flat_tables, latex, ukp
 from tidycircuits.io.formats.parsed import (
     CircuitFile,
     JsonObject,
@@ -164,7 +164,7 @@ FLAT_FORMATS = (
     FlatFormat("JSON Lines", (".jsonl", ".ndjson")),
     FlatFormat("Arrow", (".arrow", ".feather")),
     FlatFormat("Markdown", (".md",), flat_tables.to_markdown, is_imported=False),
-    FlatFormat("LaTeX", (".tex",), flat_tables.to_latex, is_imported=False),
+    FlatFormat("LaTeX", (".tex",), latex.to_latex, is_imported=False),
 )
 
 CIRCUIT_ENDINGS = {ending for format in CIRCUIT_FORMATS for ending in format.endings}
