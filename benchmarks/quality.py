@@ -117,7 +117,7 @@ def plot(means):
         + p9.geom_point(size=2)
         + p9.scale_x_log10()
         + p9.scale_y_log10()
-        + colours(named["name"].n_unique())
+        + colours(named["name"])
         + p9.labs(x="Edges", y="KL on test prompts, nats", color="")
         + theme(4.5)
     )

@@ -141,6 +141,7 @@ from .verbs.structure.operations import outside_core as outside_core
 from .verbs.structure.operations import subtract_circuits as subtract_circuits
 from .verbs.structure.overlap import mean_overlap as mean_overlap
 from .verbs.structure.overlap import pairwise_overlap as pairwise_overlap
+from .verbs.structure.presence import presence_differences as presence_differences
 from .verbs.structure.scored import overlap_by_size as overlap_by_size
 from .verbs.structure.scored import score_correlation as score_correlation
 from .verbs.structure.self_overlap import self_overlap as self_overlap

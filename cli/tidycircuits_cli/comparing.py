@@ -46,8 +46,8 @@ def compare(
 
 def demo(store: Path, **options: Any) -> None:
     """compare three kinds of prompt on Pythia-70m, and write the report"""
-    about = {"title": "Agreement and copying in Pythia-70m", "description": _OF_DEMO}
-    compare([demo_prompts()], ["pythia-70m"], store, **about, **options)
+    options |= {"title": "Agreement and copying in Pythia-70m", "description": _OF_DEMO}
+    compare([demo_prompts()], ["pythia-70m"], store, **options)
 
 
 def _number_or_text(text: str) -> int | str:

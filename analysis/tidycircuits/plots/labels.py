@@ -5,31 +5,56 @@ from typing import Any
 
 import polars as pl
 
+from tidycircuits.plots.words import words
+
 MOST_PAIRS = 21  # that a figure of pairs of conditions shows: those of seven conditions
 
-# The values of these columns speak for themselves. Any other comes after its name, as in "seed 0".
+# The values of these columns are ours, and are put into words.
+_OURS = ("term", "component", "ablation", "kind", "measure", "scope", "site", "role", "lesion")
+# These are shown as the user wrote them. Any other comes after its name, as in "seed 0".
 _SELF_EXPLAINING = (
     "model",
     "discovery",
     "variant",
     "selection",
     "condition",
-    "found_on",
     "condition_a",
     "condition_b",
-    "term",
-    "component",
-    "ablation",
-    "kind",
-    "measure",
-    "scope",
 )
+_PHRASES = {
+    "size": "{} edges",
+    "top_k": "{} edges",
+    "sharing": "in {} or more",
+    "lens": "{} lens",
+    "found_on": "circuit of {}",
+    "other": "against {}",
+    "source_condition": "patched from {}",
+    "test_condition": "on {}",
+}
+
+
+def value_name(column: str, value: Any) -> str:
+    """A value beside its column's name, as on an axis."""
+    return words(str(value)) if column in _OURS else str(value)
 
 
 def group_name(row: Mapping[str, Any], keys: Sequence[str]) -> str:
-    known = [key for key in keys if row[key] is not None]
-    words = [str(row[key]) if key in _SELF_EXPLAINING else f"{key} {row[key]}" for key in known]
-    return ", ".join(words) or "all circuits"
+    known = {key: row[key] for key in keys if row[key] is not None}
+    parts = []
+    if {"layer", "head"} <= known.keys():
+        parts.append(f"a{known.pop('layer')}.h{known.pop('head')}")
+    parts = [*(_part(key, value) for key, value in known.items()), *parts]
+    return ", ".join(parts) or "all circuits"
+
+
+def _part(column: str, value: Any) -> str:
+    if column in (*_OURS, *_SELF_EXPLAINING):
+        return value_name(column, value)
+    if (column, value) == ("position", -1):
+        return "last token"
+    if (column, value) == ("layer", "logits"):
+        return "the logits"
+    return _PHRASES[column].format(value) if column in _PHRASES else f"{words(column)} {value}"
 
 
 def edge_name() -> pl.Expr:

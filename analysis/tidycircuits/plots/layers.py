@@ -6,17 +6,19 @@ import polars as pl
 from tidycircuits.core.frames import Frame, key_columns, require
 from tidycircuits.plots.labels import group_labels
 from tidycircuits.plots.style import (
-    COLOUR_BAR,
     INTERVAL,
     PALETTE,
     colour_labels,
     colours,
     estimated,
     facets,
+    fill_from_zero,
+    one_scale_for_each,
     panel_rows,
     theme,
     with_chance,
 )
+from tidycircuits.plots.words import heading, words
 from tidycircuits_schemas.kinds.roles import ROLES
 
 _CROWDED_AXIS = 13  # from so many layers on, only some are numbered
@@ -48,19 +50,21 @@ def plot_layers(
     if len(chance):
         levels = chance.group_by("panel", maintain_order=True).agg(pl.col("chance").mean())
         plot += p9.geom_hline(p9.aes(yintercept="chance"), levels, linetype="dashed", color="grey")
+        plot += p9.labs(caption="The dashed line is what noise alone would give.")
+    if "term" in panel_keys:
+        plot += one_scale_for_each(rows["term"], data, "layer")
     lines = data.filter(pl.len().over("panel", "color") > 1)
     if len(lines):
         plot += p9.geom_line(data=lines, position=dodge, show_legend=False)
+    measure = "estimate" if "term" in (*panel_keys, color) else rows["term"][0]
     points = p9.aes(ymin="conf_low", ymax="conf_high")
     return (
         plot
-        + p9.geom_pointrange(points, position=dodge, fatten=2, show_legend=bool(color))
+        + p9.geom_pointrange(points, position=dodge, fatten=2)
         + facets(data["panel"], "free_y" if "term" in panel_keys else "fixed")
-        + colours(data["color"].n_unique())
+        + colours(data["color"])
         + p9.scale_x_continuous(breaks=breaks)
-        + p9.labs(
-            y=label or ("estimate" if "term" in (*panel_keys, color) else rows["term"][0]), color=""
-        )
+        + p9.labs(x="Layer", y=label or heading(measure), color="")
         + theme(1.4 + 1.8 * panel_rows(data["panel"]))
     )
 
@@ -80,13 +84,14 @@ def plot_heads(heads: Frame) -> p9.ggplot:
     )
     plot: p9.ggplot = p9.ggplot(data, p9.aes("x", "y", fill="fill")) + p9.geom_tile(color="white")
     if by_role:
-        plot += p9.scale_fill_manual(dict(zip(ROLES, [*PALETTE[:4], "#dddddd"], strict=True)))
+        fills = dict(zip(ROLES, [*PALETTE[:4], "#dddddd"], strict=True))
+        plot += p9.scale_fill_manual(fills, labels=lambda roles: [words(str(r)) for r in roles])
     else:
-        plot = plot + p9.scale_fill_cmap("cividis") + COLOUR_BAR
+        plot += fill_from_zero(data["fill"])
     return (
         plot
         + facets(data["panel"], "free")
-        + p9.labs(x="Head", y="Layer", fill="" if by_role else rows["term"][0])
+        + p9.labs(x="Head", y="Layer", fill="" if by_role else heading(rows["term"][0]))
         + theme(1 + 2.6 * panel_rows(data["panel"]))
         + p9.theme(legend_position="right", panel_grid=p9.element_blank())
     )

@@ -1,13 +1,25 @@
 """Heat maps."""
 
+import math
+
 import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.frames import Frame, key_columns, require
 from tidycircuits.plots.labels import group_labels, in_order
-from tidycircuits.plots.style import COLOUR_BAR, estimated, facets, panel_columns, panel_rows, theme
+from tidycircuits.plots.style import (
+    COLOUR_BAR,
+    estimated,
+    facets,
+    fill_from_zero,
+    panel_columns,
+    theme,
+    wrapped_labels,
+)
+from tidycircuits.plots.words import heading, words
 
 _NUMBERS_ACROSS = 18  # that fit into the tiles of one line of a figure
+_LABELS_ACROSS = 30  # and that fit under them, in the usual size of type
 
 
 def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
@@ -18,7 +30,7 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
     axes = ["condition", "test_condition"]
     rows = estimated(require(matrix, [*axes, "term"], ["estimate"]))
     estimate = pl.col("estimate")
-    is_dark = estimate < (estimate.min() + estimate.max()) / 2
+    is_dark = estimate < (estimate.min().clip(None, 0) + estimate.max().clip(1)) / 2
     data = rows.select(
         "estimate",
         x=in_order(rows["test_condition"].to_list()),
@@ -28,28 +40,37 @@ def plot_transfer_matrix(matrix: Frame) -> p9.ggplot:
         label=pl.Series([f"{value:.2f}" for value in rows["estimate"]]),
         ink=pl.when(is_dark).then(pl.lit("white")).otherwise(pl.lit("black")),
     )
-    n_columns = panel_columns(data["panel"])
+    n_levels = data["x"].n_unique()
+    n_columns = min(panel_columns(data["panel"]), max(1, _LABELS_ACROSS // n_levels))
+    n_rows = math.ceil(data["panel"].n_unique() / n_columns)
+    panel_height = min(0.9 + 0.4 * n_levels, 6.6 / n_columns)
     plot = p9.ggplot(data, p9.aes("x", "y")) + p9.geom_tile(p9.aes(fill="estimate"))
     if data["own"].any():
         plot += p9.geom_tile(data=data.filter("own"), fill="none", color="#D55E00", size=0.9)
-    if data["x"].n_unique() * n_columns <= _NUMBERS_ACROSS:
+    if n_levels * n_columns <= _NUMBERS_ACROSS:
         plot += p9.geom_text(p9.aes(label="label", color="ink"), size=8)
+    look = theme(1 + panel_height * n_rows, slanted=True)
+    look += p9.theme(legend_position="right", panel_grid=p9.element_blank())
+    if n_levels > _LABELS_ACROSS:
+        upright = p9.element_text(angle=90, ha="center")
+        look += p9.theme(axis_text=p9.element_text(size=6.5), axis_text_x=upright)
     return (
         plot
-        + facets(data["panel"])
-        + p9.scale_fill_cmap("cividis")
-        + COLOUR_BAR
+        + facets(data["panel"], n_columns=n_columns)
+        + fill_from_zero(data["estimate"])
         + p9.scale_color_identity()
+        + p9.scale_x_discrete(labels=wrapped_labels)
+        + p9.scale_y_discrete(labels=wrapped_labels)
         + p9.coord_fixed(expand=False)
-        + p9.labs(x="Tested on", y="Found on", fill=rows["term"][0])
-        + theme(1 + (2.2 if n_columns == 3 else 2.8) * panel_rows(data["panel"]), slanted=True)
-        + p9.theme(legend_position="right", panel_grid=p9.element_blank())
+        + p9.labs(x="Tested on the prompts of", y="Circuit of", fill=heading(rows["term"][0]))
+        + look
     )
 
 
 def plot_correlations(correlations: Frame) -> p9.ggplot:
     """The result of `cluster_metrics`, in its order, so that related measures form blocks."""
     rows = estimated(require(correlations, ["x", "y"], ["estimate"]))
+    rows = rows.with_columns(pl.Series(axis, map(words, rows[axis])) for axis in ("x", "y"))
     order = pl.Enum(pl.concat([rows["x"], rows["y"]]).unique(maintain_order=True))
     panel = group_labels(rows, [name for name in key_columns(rows) if name not in ("x", "y")])
     halves = [
@@ -58,12 +79,12 @@ def plot_correlations(correlations: Frame) -> p9.ggplot:
     ]
     return (
         p9.ggplot(pl.concat(halves), p9.aes("x", "y", fill="estimate"))
-        + p9.geom_tile(color="white", raster=True)
+        + p9.geom_tile(color="white")
         + p9.scale_fill_cmap("RdBu_r", limits=(-1, 1))
         + COLOUR_BAR
-        + p9.facet_wrap("panel", ncol=1)
+        + facets(panel, n_columns=1)
         + p9.coord_fixed(expand=False)
         + p9.labs(x="", y="", fill="Spearman")
-        + theme(1.5 + 4 * panel.n_unique(), slanted=True)
+        + theme(1.5 + (0.6 + 0.15 * len(order.categories)) * panel.n_unique(), slanted=True)
         + p9.theme(legend_position="right", panel_grid=p9.element_blank())
     )

@@ -7,7 +7,7 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.nodes import head, layer
-from tidycircuits.plots.style import COLOUR_BAR, from_zero, tested_marks, theme
+from tidycircuits.plots.style import COLOUR_BAR, from_zero, panel_titles, tested_marks, theme
 from tidycircuits.verbs.structure.sets import EDGE
 
 _MLP_X = -1.5
@@ -39,13 +39,14 @@ def node_grid(edges: pl.DataFrame, different: pl.DataFrame) -> p9.ggplot:
     else:
         n_rows = math.ceil(n_columns / _MOST_COLUMNS)
         n_columns = min(n_columns, _MOST_COLUMNS)
-        panels = p9.facet_wrap("whose", ncol=n_columns)
+        titles: Any = panel_titles(n_columns)
+        panels = p9.facet_wrap("whose", ncol=n_columns, labeller=titles)
     head_step = math.ceil(n_heads * n_columns / _MOST_ACROSS)
     heads = list(range(0, n_heads, head_step))
     has_room = (n_heads + 2) * n_columns <= _MOST_ACROSS
     plot: p9.ggplot = (
         p9.ggplot(tiles, p9.aes("x", "y"))
-        + p9.geom_tile(p9.aes(fill="edges"), width=0.95, height=0.95, raster=not has_room)
+        + p9.geom_tile(p9.aes(fill="edges"), width=0.95, height=0.95)
         + panels
         + p9.scale_fill_gradient(low="#e3eef7", high="#2b8cc9", limits=from_zero)
         + p9.scale_x_continuous(

@@ -10,6 +10,9 @@ from tidycircuits.plots.style import PALETTE, colours, estimated, facets, panel_
 from tidycircuits.verbs.across.comparisons import with_parameters
 from tidycircuits_schemas.errors import InputError
 
+_FLAGS = {"none": "much the same", "attenuation": "more than doubled", "reversal": "reversed"}
+_GOALS = {"structure": "edges differ", "genuine": "specialisation"}
+
 
 def plot_pareto(sweep: Frame) -> p9.ggplot:
     """The result of `pareto_front`: size against KL, with the front as a line."""
@@ -29,11 +32,12 @@ def plot_pareto(sweep: Frame) -> p9.ggplot:
     chosen = data.filter("smallest_faithful")
     if len(chosen):
         plot += p9.geom_point(data=chosen, size=5, fill="none")
+        plot += p9.labs(caption="A ring marks the smallest faithful setting.")
     return (
         plot
-        + p9.geom_point(p9.aes(color="color"), size=2, show_legend=data["color"].n_unique() > 1)
-        + facets(data["panel"], "free")
-        + colours(data["color"].n_unique())
+        + p9.geom_point(p9.aes(color="color"), size=2)
+        + facets(data["panel"], "free_x")
+        + colours(data["color"])
         + p9.labs(x="Edges", y="KL from the model, nats", color="")
         + theme(1.2 + 2.2 * panel_rows(data["panel"]))
     )
@@ -73,12 +77,10 @@ def plot_size_trend(
         plot += p9.geom_line(data=lines, show_legend=False)
     return (
         plot
-        + p9.geom_point(
-            alpha=0.5, stroke=0, size=2, raster=True, show_legend=points["color"].n_unique() > 1
-        )
+        + p9.geom_point(alpha=0.5, stroke=0, size=2)
         + p9.scale_x_log10()
         + facets(points["panel"], "free_y")
-        + colours(points["color"].n_unique())
+        + colours(points["color"])
         + p9.labs(x="Parameters, millions", y="", color="")
         + theme(0.8 + 1.9 * panel_rows(points["panel"]))
     )
@@ -87,14 +89,13 @@ def plot_size_trend(
 def plot_simpson(scan: Frame) -> p9.ggplot:
     """The result of `simpson_scan`: each pair's pooled correlation against that within models."""
     rows = estimated(require(scan, ["flag"], ["pooled", "estimate"]).drop_nulls("flag"))
+    data = rows.select("pooled", "estimate", pl.col("flag").replace(_FLAGS))
     return (
-        p9.ggplot(rows.select("pooled", "estimate", "flag"), p9.aes("pooled", "estimate"))
+        p9.ggplot(data, p9.aes("pooled", "estimate"))
         + p9.geom_abline(linetype="dashed", color="grey")
         + p9.geom_hline(yintercept=0, color="grey")
         + p9.geom_point(p9.aes(color="flag", shape="flag"), size=2)
-        + p9.scale_color_manual(
-            {"none": "#666666", "attenuation": PALETTE[0], "reversal": PALETTE[1]}
-        )
+        + p9.scale_color_manual(dict(zip(_FLAGS.values(), ["#666666", *PALETTE], strict=False)))
         + p9.coord_cartesian(xlim=(-1, 1), ylim=(-1, 1))
         + p9.labs(
             x="Correlation pooled over models",
@@ -111,9 +112,8 @@ def plot_power(power: Frame, *, target: float = 0.8) -> p9.ggplot:
     rows = estimated(require(power, ["term", "n_draws", "n_prompts"], ["estimate"]))
     keys = [k for k in key_columns(rows) if k not in ("n_draws", "n_prompts")]
     keys = [k for k in keys if k != "n_conditions" or rows[k].n_unique() > 1]
-    goals = [
-        f"{term}, {n} prompts" if n else term for term, n in rows.select("term", "n_prompts").rows()
-    ]
+    named = rows.select(pl.col("term").replace(_GOALS), "n_prompts").rows()
+    goals = [f"{goal}, {n} prompts" if n else goal for goal, n in named]
     data = rows.select(
         "n_draws",
         "estimate",
@@ -134,7 +134,7 @@ def plot_power(power: Frame, *, target: float = 0.8) -> p9.ggplot:
         + p9.scale_x_continuous(breaks=data["n_draws"].unique().sort().to_list())
         + p9.coord_cartesian(ylim=(0, 1))
         + facets(data["panel"])
-        + colours(data["goal"].n_unique())
-        + p9.labs(x="Draws", y="Power", color="")
+        + colours(data["goal"])
+        + p9.labs(x="Draws", y="Chance of showing it", color="")
         + theme(1.3 + 2 * panel_rows(data["panel"]))
     )

@@ -7,7 +7,15 @@ import polars as pl
 
 from tidycircuits.core.frames import Frame, key_columns, require
 from tidycircuits.plots.labels import MOST_PAIRS, group_labels, in_order
-from tidycircuits.plots.style import INTERVAL, PALETTE, estimated, theme
+from tidycircuits.plots.style import (
+    INTERVAL,
+    PALETTE,
+    estimated,
+    facets,
+    theme,
+    wrapped,
+    wrapped_labels,
+)
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 _COLOURS = {
@@ -27,7 +35,7 @@ def plot_verdict(verdicts: Frame) -> p9.ggplot:
     """
     rows, effect = _deciding(require(verdicts, ["verdict", "margin"], INTERVAL))
     data = rows.with_columns(row=group_labels(rows, key_columns(rows), reverse=True))
-    return _over_the_band(data, f"{effect} in {_scale(rows)}") + theme(1.5 + 0.35 * len(data))
+    return _over_the_band(data, f"{effect} in {_scale(rows)}") + theme(1.5 + 0.3 * len(data))
 
 
 def plot_metric_verdicts(verdicts: Frame) -> p9.ggplot:
@@ -69,6 +77,8 @@ def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
     losses = data.unpivot(["a_on_b", "b_on_a"], index=["row", "panel"], value_name="loss")
     plot = _over_the_band(data, f"Crossover (dot) and its two losses (crosses) in {_scale(rows)}")
     plot += p9.geom_point(p9.aes("loss", "row"), losses, inherit_aes=False, shape="x", size=1.8)
+    if len(sizes) > MOST_PAIRS:
+        plot += p9.labs(caption=f"Of {len(sizes):,} pairs, the {MOST_PAIRS} furthest from 0.")
     return _in_panels(plot, data)
 
 
@@ -107,6 +117,7 @@ def _over_the_band(rows: pl.DataFrame, effect: str) -> p9.ggplot:
         + p9.scale_color_manual(
             _COLOURS, labels=lambda names: [str(n).replace("_", " ") for n in names]
         )
+        + p9.scale_y_discrete(labels=wrapped_labels)
         + p9.labs(x=effect, y="", color="")
     )
     return plot
@@ -114,6 +125,9 @@ def _over_the_band(rows: pl.DataFrame, effect: str) -> p9.ggplot:
 
 def _in_panels(plot: p9.ggplot, data: pl.DataFrame) -> p9.ggplot:
     n_panels = data["panel"].n_unique()
-    panel_height = 0.4 + 0.22 * data["row"].n_unique()
-    height = 1.4 + panel_height * math.ceil(n_panels / 2)
-    return plot + p9.facet_wrap("panel", ncol=min(n_panels, 2)) + theme(height)
+    n_columns = 3 if n_panels > 4 else min(n_panels, 2)
+    labels = data["row"].unique()
+    n_lines = max(wrapped(label).count("\n") + 1 for label in labels)
+    panel_height = 0.4 + (0.06 + 0.14 * n_lines) * len(labels)
+    height = 1.4 + panel_height * math.ceil(n_panels / n_columns)
+    return plot + facets(data["panel"], n_columns=n_columns) + theme(height)

@@ -13,9 +13,11 @@ from tidycircuits.questions.question import (
     Question,
 )
 from tidycircuits.questions.readings import (
+    Finding,
     GroupReading,
     Reading,
     number,
+    read_group,
 )
 from tidycircuits.verbs.abstraction.verdicts import LOCKED_WARNING
 from tidycircuits_schemas.errors import counted
@@ -28,7 +30,7 @@ def _by_run(rows: pl.DataFrame, read: Reading) -> list[GroupReading]:
         name = run["run_id"][0]
         if run["scope"][0] == "reduced-scope":
             name += ", reduced-scope"
-        readings.append(GroupReading(name, read(run)))
+        readings.append(read_group(name, run, read))
     return readings
 
 
@@ -131,7 +133,7 @@ QUESTIONS: tuple[Question, ...] = (
                 "Every candidate that has a frontier, with a 90% bootstrap interval unless its gap "
                 "is exact, coloured by the kind of its failure."
             ),
-            read=_read_verdicts,
+            read=lambda rows: Finding(_read_verdicts(rows)),
             grouped=_by_run,
         ),
     ),
@@ -148,7 +150,7 @@ QUESTIONS: tuple[Question, ...] = (
                 "The two criteria side by side: the test gaps of the candidates that decide each "
                 f"run, with 90% intervals. {LOCKED_WARNING}"
             ),
-            read=_read_summary,
+            read=lambda rows: Finding(_read_summary(rows)),
             grouped=_by_run,
         ),
     ),
@@ -167,7 +169,7 @@ QUESTIONS: tuple[Question, ...] = (
                 "bits that they leave unexplained. A candidate must lie below the frontier (black "
                 "dashes)."
             ),
-            read=_read_frontier,
+            read=lambda rows: Finding(_read_frontier(rows)),
             grouped=_by_run,
         ),
     ),
@@ -191,7 +193,7 @@ QUESTIONS: tuple[Question, ...] = (
                 "Hit rates where a swap should change the answer (effective), where it should not "
                 "(inert), and without a patch (clean), with 90% intervals unless a rate is exact."
             ),
-            read=_read_fidelity,
+            read=lambda rows: Finding(_read_fidelity(rows)),
             grouped=_by_run,
             requires="a run of the design calibrated",
         ),
@@ -209,7 +211,7 @@ QUESTIONS: tuple[Question, ...] = (
             caption=(
                 "Configured cells per arm. The table breaks them down by map family and budget."
             ),
-            read=_read_accounting,
+            read=lambda rows: Finding(_read_accounting(rows)),
             grouped=_by_run,
         ),
     ),
@@ -222,7 +224,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=6,
-            read=_read_sensitivity,
+            read=lambda rows: Finding(_read_sensitivity(rows)),
             grouped=_by_run,
         ),
     ),

@@ -3,34 +3,82 @@
 import polars as pl
 
 import tidycircuits as tc
-from tidycircuits.questions.question import (
-    InReport,
-    Part,
-    Plot,
-    Question,
-)
-from tidycircuits.questions.readings import (
-    read_discoveries,
-    read_simpson,
-    sentences,
-)
+from tidycircuits.core.result import need
+from tidycircuits.plots.words import words
+from tidycircuits.questions.claims import NO, YES, bounded, by_interval, tested
+from tidycircuits.questions.question import InReport, Part, Plot, Question
+from tidycircuits.questions.readings import Finding, known, listed, reading
 from tidycircuits.verbs.across.features import FUNCTIONAL, HEADLINE, STRUCTURAL
 from tidycircuits.verbs.representation.summaries import REPRESENTATIONAL
+from tidycircuits_schemas.kinds.design_limits import ALPHA
 
 _MEASURES = STRUCTURAL + FUNCTIONAL + REPRESENTATIONAL
 _PREDICTORS = ("edge_fraction", "skip_fraction", "head_participation")
 _MODELS = "circuits of several models"
+_FACTORS = {
+    "model": "the model",
+    "condition": "the condition",
+    "draw": "the draw",
+    "model:condition": "model and condition together",
+    "residual": "what is left over",
+}
 _RESTATEMENT = 0.999  # two measures that correlate more strongly than this are one measure
 
 
-def _read_correlations(rows: pl.DataFrame) -> str:
+def _read_conditions(rows: pl.DataFrame) -> Finding:
+    n_tests = rows["p_adjusted"].count()
+    need(n_tests, rows["reason"][0])
+    rejected = rows.filter(pl.col("p_adjusted") <= ALPHA)
+    figures = f"{len(rejected)} of {n_tests} tests reject, at a false discovery rate of 5%."
+    if rejected.is_empty():
+        return Finding("None is shown to.", figures)
+    strongest = rejected.sort("p_value", maintain_order=True)["measure"].unique(maintain_order=True)
+    return Finding(f"The clearest first: {listed(map(words, strongest))}.", figures)
+
+
+def _read_trend(rows: pl.DataFrame) -> Finding:
+    slopes = known(rows, "slope")
+    judged = by_interval(slopes)
+    changes = [
+        f"{words(name)} {slope:+.2f}" for name, slope in slopes["measure", "estimate"].rows()
+    ]
+    figures = f"Per tenfold parameters: {listed(changes, len(changes))}."
+    if judged.is_empty():
+        return Finding("That cannot be tested with fewer than three models.", figures)
+    said = [
+        f"These {verb}: {listed(map(words, names))}."
+        for side, verb in ((1, "rise"), (-1, "fall"))
+        if len(names := judged.filter(side=side)["measure"])
+    ]
+    return Finding(" ".join(said) or "No measure is shown to.", figures)
+
+
+def _answer_variance(rows: pl.DataFrame) -> Finding:
+    most = known(rows).sort("estimate").row(-1, named=True)
+    return Finding(f"The largest share of its variance is that of {_FACTORS[most['term']]}.")
+
+
+def read_simpson(rows: pl.DataFrame) -> Finding:
+    flags = rows["flag"]
+    need(flags.count(), "there is only one model, or no measure varies")
+    n_reversed, n_doubled = ((flags == flag).sum() for flag in ("reversal", "attenuation"))
+    figures = (
+        f"Of {flags.count()} pairs of measures, pooling reverses {n_reversed} correlations, and "
+        f"more than doubles {n_doubled} others."
+    )
+    if n_reversed or n_doubled:
+        return Finding("Some correlations are not what they are within models.", figures, YES)
+    return Finding("No correlation is reversed or doubled.", figures, NO)
+
+
+def _read_correlations(rows: pl.DataFrame) -> Finding:
     strength = pl.col("estimate").abs()
-    distinct = rows.filter(strength < _RESTATEMENT)
-    if distinct.is_empty():
-        return "No two measures have a correlation to show."
+    distinct = known(rows).filter(strength < _RESTATEMENT)
+    need(len(distinct), "no two distinct measures vary")
     top = distinct.sort(strength.round(9), descending=True, maintain_order=True).head(3)
-    pairs = (f"{x} and {y} ({r:z.2f})" for x, y, r in top.select("x", "y", "estimate").rows())
-    return f"The strongest correlations are of {', '.join(pairs)}."
+    pairs = listed(f"{words(x)} and {words(y)}" for x, y in top.select("x", "y").rows())
+    values = listed(f"{value:z.2f}" for value in top["estimate"])
+    return Finding(f"Most closely: {pairs}.", f"Their correlations are {values}.")
 
 
 QUESTIONS: tuple[Question, ...] = (
@@ -56,17 +104,18 @@ QUESTIONS: tuple[Question, ...] = (
         table="features",
         defaults={"values": _MEASURES},
         plot=Plot(
-            "plot_estimates", {"x": "measure", "color": "model", "reference": 0, "label": "Effect"}
+            "plot_estimates",
+            {"x": "measure", "color": "model", "reference": 0, "label": "Effect"},
+            terms={"difference": "share of rank variance", "trend": "trend along the order"},
         ),
         report=InReport(
             part=Part.ACROSS,
             place=1,
-            heading="Which measures depend on the condition?",
+            heading="Which measures of a circuit depend on the condition?",
             caption=(
-                "For each measure, the share of rank variance between conditions (Kruskal-Wallis) "
-                "and the trend along their ranks (Somers' D), with 95% intervals."
+                "The size of each effect, from Kruskal-Wallis tests or, for an order, as Somers' D."
             ),
-            read=read_discoveries,
+            read=_read_conditions,
         ),
     ),
     Question(
@@ -82,7 +131,7 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.ACROSS,
             place=2,
             caption="Each circuit's measures against its model's parameters; lines join the means.",
-            read=sentences("Per tenfold parameters, the change is {slope}."),
+            read=_read_trend,
             requires=f"{_MODELS} of known size",
         ),
     ),
@@ -97,16 +146,18 @@ QUESTIONS: tuple[Question, ...] = (
             "factors": ["model", "condition", "draw", "model:condition"],
         },
         across_models=True,
-        plot=Plot("plot_estimates", {"x": "term", "label": "Share of variance"}),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "term", "color": "model", "label": "Share of variance"},
+            terms=_FACTORS,
+        ),
         report=InReport(
             part=Part.ACROSS,
             place=3,
             heading="What explains the circuits' accuracy?",
-            caption="Shares of the variance in own-condition accuracy, with 95% intervals.",
-            read=sentences(
-                "The condition's share is {condition}.",
-                "The model's is {model}.",
-                "The draw's is {draw}.",
+            caption="Shares of the variance of the circuits' accuracy on their own condition.",
+            read=reading(
+                _answer_variance, "The condition's share is {condition}.", "The model's is {model}."
             ),
         ),
     ),
@@ -157,8 +208,14 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ACROSS,
             place=6,
-            heading="Does structure predict retention?",
-            read=sentences("Leave-one-out R² is {any}."),
+            heading="Does a circuit's shape predict how much accuracy it keeps?",
+            read=reading(
+                bounded(
+                    "all",
+                    "its size, its layer-skipping edges and its heads together beat a constant",
+                ),
+                "Their leave-one-out R² is {all}.",
+            ),
         ),
     ),
     Question(
@@ -171,7 +228,12 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ACROSS,
             place=8,
-            read=sentences("Kendall's W is {concordance}."),
+            read=reading(
+                tested(
+                    "concordance", "size, layer skipping and accuracy order the conditions alike"
+                ),
+                "Kendall's W is {concordance}.",
+            ),
         ),
     ),
     Question(
@@ -185,9 +247,9 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.ACROSS,
             place=7,
             heading="Do conditions with similar circuits transfer better?",
-            read=sentences(
-                "Over pairs of conditions, the correlation of overlap and relative transfer is "
-                "{any}."
+            read=reading(
+                tested("any", "two conditions' circuits transfer better the more they overlap"),
+                "Over pairs of conditions, the correlation is {any}.",
             ),
         ),
     ),

@@ -5,9 +5,12 @@ from collections.abc import Callable
 import polars as pl
 
 import tidycircuits as tc
+from tidycircuits.core.result import need
 from tidycircuits.plots.labels import edge_name
+from tidycircuits.plots.words import capitalised
+from tidycircuits.questions.claims import by_interval, by_test, whether
 from tidycircuits.questions.question import InReport, Part, Plot, Question
-from tidycircuits.questions.readings import Reading, effect, number
+from tidycircuits.questions.readings import Finding, effect, known, number, span
 from tidycircuits.verbs.verdict.wording import overlap_beside_noise
 from tidycircuits_schemas.errors import counted, first_few
 from tidycircuits_schemas.kinds.design_limits import ALPHA
@@ -19,15 +22,75 @@ _NAMED = 3  # for each condition of a pair
 _STABLE = 0.9
 
 
-def _of_each_pair(read: Callable[[pl.DataFrame], str]) -> Reading:
-    def of_all(rows: pl.DataFrame) -> str:
-        pairs = rows.drop_nulls(_PAIR).partition_by(_PAIR, maintain_order=True)
-        said = [
-            f"{one['condition_a'][0]} and {one['condition_b'][0]}: {read(one)}" for one in pairs
-        ]
-        return "\n".join(first_few(said, _PAIRS_READ))
+def _of_each_pair(rows: pl.DataFrame, read: Callable[[pl.DataFrame], str]) -> str:
+    """A line for each."""
+    pairs = rows.drop_nulls(_PAIR).partition_by(_PAIR, maintain_order=True)
+    if len(pairs) == 1:
+        return read(pairs[0])
+    said = [f"{one['condition_a'][0]} and {one['condition_b'][0]}: {read(one)}" for one in pairs]
+    return "\n".join(first_few(said, _PAIRS_READ))
 
-    return of_all
+
+def _by_pair(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.with_columns(name=pl.format("{} and {}", *_PAIR))
+
+
+def _in_every_pair(finding: Finding) -> Finding:
+    return finding._replace(answer=finding.answer.replace("every case", "every pair"))
+
+
+def _report_structure(rows: pl.DataFrame) -> Finding:
+    def figures(pair: pl.DataFrame) -> str:
+        row = pair.drop(_PAIR).row(0, named=True)
+        test = row["reason"] if row["p_value"] is None else f"p = {row['p_value']:.2g}"
+        return f"{capitalised(overlap_beside_noise(row))} ({test})."
+
+    rows = known(rows)
+    judged = by_test(_by_pair(rows).with_columns(estimate=1))  # the test has no direction
+    finding = whether(judged, "the edges' scores differ by more than noise")
+    return _in_every_pair(finding)._replace(figures=_of_each_pair(rows, figures))
+
+
+def _report_differences(rows: pl.DataFrame) -> Finding:
+    rows = known(rows)
+    different = rows.filter(call="different")
+    answer = _of_each_pair(different, _larger) if len(different) else "None is shown to differ."
+    if len(different) and different.n_unique(_PAIR) == 1 < rows.n_unique(_PAIR):
+        answer = f"{_by_pair(different)['name'][0]}: {answer}"
+    return Finding(answer, _of_each_pair(rows, _calls))
+
+
+def _report_swaps(rows: pl.DataFrame) -> Finding:
+    known(rows, "before")
+    clear = rows.filter(term="named").drop_nulls("estimate")
+    need(len(clear), "no pair has a clear crossover for a swap to remove")
+    tried = rows.join(clear, _PAIR, "semi", maintain_order="left")
+    claim = "swapping them removes more of a clear crossover than swapping random ones does"
+    finding = _in_every_pair(whether(by_interval(_by_pair(known(tried, "excess"))), claim))
+    if len(clear) < rows.n_unique(_PAIR):
+        finding = finding._replace(answer=finding.answer.replace(", in every pair", ""))
+    return finding._replace(figures=_of_each_pair(rows, read_swap))
+
+
+def _report_held_out(rows: pl.DataFrame) -> Finding:
+    own = known(rows.filter(pl.col("condition") == pl.col("test_condition")))
+    recovered = span(own["estimate"], ".0%")
+    answer = f"They recover {recovered} of what the model gains over the empty circuit."
+    return Finding(answer, read_held_out(rows))
+
+
+def _report_stability(rows: pl.DataFrame) -> Finding:
+    in_circuit = known(rows).filter("in_circuit")
+    need(len(in_circuit), "the circuit has no edges")
+    shares = in_circuit.group_by("condition").agg((pl.col("estimate") >= _STABLE).mean())
+    answer = f"{span(shares['estimate'], '.0%')} of a circuit's edges nearly always are."
+    return Finding(answer, read_stability(rows))
+
+
+def _report_noise(rows: pl.DataFrame) -> Finding:
+    overlap = span(known(rows, "noise")["estimate"], ".2f")
+    answer = f"Circuits from two halves of one condition's prompts overlap by {overlap}."
+    return Finding(answer, read_noise(rows))
 
 
 def read_structure(pair: pl.DataFrame) -> str:
@@ -42,22 +105,31 @@ def read_differences(pair: pl.DataFrame) -> str:
     """Of one pair's edges or nodes."""
     if not pair["estimate"].count():
         return f"Not known ({pair['reason'][0]})."
+    return f"{_calls(pair)} {_larger(pair)}".rstrip()
+
+
+def _calls(pair: pl.DataFrame) -> str:
     noun = "node" if "node" in pair else "edge"
     n = {call: (pair["call"] == call).sum() for call in ("different", "equivalent", "undecided")}
-    text = (
+    return (
         f"Of {counted(len(pair), noun)}, {n['different']} differ, {n['equivalent']} are equivalent "
         f"and {n['undecided']} undecided."
     )
-    different = pair.filter(call="different")
+
+
+def _larger(pair: pl.DataFrame) -> str:
     larger = pl.when(pl.col("larger_in") == pl.col("condition_a")).then("share_a")
     sign = pl.when(larger.otherwise("share_b") < 0).then(pl.lit(" (negative)"))
-    name = pl.col("node") if noun == "node" else edge_name()
-    different = different.with_columns(name=pl.concat_str(name, sign, ignore_nulls=True))
+    name = pl.col("node") if "node" in pair else edge_name()
+    different = pair.filter(call="different").with_columns(
+        name=pl.concat_str(name, sign, ignore_nulls=True)
+    )
+    said = []
     for condition in pair.select(_PAIR).row(0):
         names = different.filter(larger_in=condition)["name"].head(_NAMED)
         if len(names):
-            text += f" Larger in {condition}: {', '.join(names)}."
-    return text
+            said.append(f"Larger in {condition}: {', '.join(names)}.")
+    return " ".join(said)
 
 
 def read_swap(pair: pl.DataFrame) -> str:
@@ -82,9 +154,11 @@ def read_swap(pair: pl.DataFrame) -> str:
 
 def read_held_out(rows: pl.DataFrame) -> str:
     own = rows.filter(pl.col("condition") == pl.col("test_condition")).to_dicts()
-    known = [f"{row['condition']} {effect(row)}" for row in own if row["estimate"] is not None]
+    scored = [f"{row['condition']} {effect(row)}" for row in own if row["estimate"] is not None]
     lacking = [f"{row['condition']}: {row['reason']}." for row in own if row["estimate"] is None]
-    said = [f"On their own condition: {'; '.join(first_few(known, _PAIRS_READ))}."] if known else []
+    said = (
+        [f"On their own condition: {'; '.join(first_few(scored, _PAIRS_READ))}."] if scored else []
+    )
     return " ".join([*said, *(f"No result for {text}" for text in lacking[:_PAIRS_READ])])
 
 
@@ -126,8 +200,9 @@ def read_noise(rows: pl.DataFrame) -> str:
 
 
 _DIFFERENCES = (
-    "The largest differences that were found, with 95% intervals. A score is an estimated "
-    "effect, as a share of the prompt's total. The false discovery rate is 5% within each pair."
+    "The largest differences that were found. A score is an estimated effect on the answer, as a "
+    "share of all edges' on that prompt; a negative one works against the answer. The false "
+    "discovery rate is 5% within each pair of conditions."
 )
 
 QUESTIONS: tuple[Question, ...] = (
@@ -142,13 +217,12 @@ QUESTIONS: tuple[Question, ...] = (
             {"x": "test_condition", "color": "condition", "reference": 1, "label": "Faithfulness"},
         ),
         report=InReport(
-            part=Part.ANSWER,
-            place=5,
+            part=Part.EVIDENCE,
+            place=1,
             caption=(
-                "Each condition's circuits (colours) on each condition's prompts, with 95% "
-                "intervals. The empty circuit scores 0 and the model 1."
+                "The faithfulness of each condition's circuits (colours), on each one's prompts."
             ),
-            read=read_held_out,
+            read=_report_held_out,
             only_with_folds=True,
         ),
     ),
@@ -165,9 +239,9 @@ QUESTIONS: tuple[Question, ...] = (
         "Do the conditions use the edges differently?",
         needs="prompt_scores",
         report=InReport(
-            part=Part.ANSWER,
-            place=6,
-            read=_of_each_pair(read_structure),
+            part=Part.EVIDENCE,
+            place=2,
+            read=_report_structure,
             requires=_SEVERAL,
             only_with_folds=True,
         ),
@@ -179,10 +253,10 @@ QUESTIONS: tuple[Question, ...] = (
         needs="prompt_scores",
         plot=Plot("plot_differences"),
         report=InReport(
-            part=Part.ANSWER,
-            place=7,
+            part=Part.EVIDENCE,
+            place=3,
             caption=_DIFFERENCES,
-            read=_of_each_pair(read_differences),
+            read=_report_differences,
             requires=_SEVERAL,
             only_with_folds=True,
         ),
@@ -194,10 +268,10 @@ QUESTIONS: tuple[Question, ...] = (
         needs="prompt_scores",
         plot=Plot("plot_differences"),
         report=InReport(
-            part=Part.ANSWER,
-            place=8,
+            part=Part.EVIDENCE,
+            place=4,
             caption=_DIFFERENCES,
-            read=_of_each_pair(read_differences),
+            read=_report_differences,
             requires=_SEVERAL,
             only_with_folds=True,
         ),
@@ -209,13 +283,14 @@ QUESTIONS: tuple[Question, ...] = (
         needs="swaps",
         plot=Plot("plot_swaps"),
         report=InReport(
-            part=Part.ANSWER,
-            place=9,
+            part=Part.EVIDENCE,
+            place=7,
+            heading="Do the edges that differ carry the crossover?",
             caption=(
-                "The crossover on held-out prompts, before and after two circuits swap edges, with "
-                "95% intervals. Had they wholly traded places, it would change its sign."
+                "The crossover on held-out prompts, before and after two circuits trade some "
+                "edges. Had they wholly traded places, it would change its sign."
             ),
-            read=_of_each_pair(read_swap),
+            read=_report_swaps,
             only_with_folds=True,
         ),
     ),
@@ -228,8 +303,9 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.STRUCTURE,
             place=1,
+            heading="How many edges are selected again when the prompts are resampled?",
             caption="Every edge that is in the circuit for some resample of the prompts.",
-            read=read_stability,
+            read=_report_stability,
             only_with_folds=True,
         ),
     ),
@@ -238,7 +314,13 @@ QUESTIONS: tuple[Question, ...] = (
         tc.noise_overlap,
         "How much overlap does noise alone leave, and does another circuit have less?",
         needs="prompt_scores",
-        report=InReport(part=Part.STRUCTURE, place=2, read=read_noise, only_with_folds=True),
+        report=InReport(
+            part=Part.STRUCTURE,
+            place=2,
+            heading="How much overlap does noise alone leave?",
+            read=_report_noise,
+            only_with_folds=True,
+        ),
     ),
     Question(
         "circuit",

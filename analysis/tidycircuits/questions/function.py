@@ -5,18 +5,27 @@ import polars as pl
 import tidycircuits as tc
 from tidycircuits.core.design import OWN_CONDITION
 from tidycircuits.core.groups import SETTINGS
+from tidycircuits.core.result import need
 from tidycircuits.plots.labels import group_name
-from tidycircuits.questions.question import (
-    OVER_DRAWS,
-    SEVERAL_THRESHOLDS,
-    InReport,
-    Part,
-    Plot,
-    Question,
+from tidycircuits.questions.claims import (
+    IN_PART,
+    NO,
+    YES,
+    bounded,
+    by_interval,
+    graded,
+    not_shown,
+    tested,
 )
+from tidycircuits.questions.question import SEVERAL_THRESHOLDS, InReport, Part, Plot, Question
 from tidycircuits.questions.readings import (
-    read_discoveries,
-    sentences,
+    Finding,
+    filled,
+    known,
+    listed,
+    named,
+    reading,
+    says,
 )
 from tidycircuits.stats.arrays import TIE
 from tidycircuits_schemas.kinds.design_limits import ALPHA
@@ -25,39 +34,145 @@ _IN_CONTROLS = "`extract` with {} under [[controls]] in the study"
 _CORES = "results of cores: " + _IN_CONTROLS.format('derive = ["k_sweep"]')
 _SOURCES = "results at source level: " + _IN_CONTROLS.format('granularities = ["edge", "source"]')
 _ABLATIONS = "results under several ablations: " + _IN_CONTROLS.format('ablations = ["zero"]')
+_NEARLY = 0.9  # of a reference
 _CURVE = "curves of scored edges: " + _IN_CONTROLS.format("curve = true")
 
 
-def _read_transfer_matrix(rows: pl.DataFrame) -> str:
+def _answer_faithfulness(rows: pl.DataFrame) -> Finding:
+    if not rows.filter(term="retention")["estimate"].count():
+        return Finding(filled(rows, "Their accuracy is {circuit:.2f}; the model's is not known."))
+    sentence = filled(rows, "They keep {retention:.0%} of the model's accuracy.")
+    return graded(known(rows, "retention")["estimate"], sentence)
+
+
+def _read_transfer_matrix(rows: pl.DataFrame) -> Finding:
     estimate = pl.col("estimate")
-    best = rows.group_by("test_condition").agg(
-        own=estimate.filter(OWN_CONDITION).max(), other=estimate.filter(~OWN_CONDITION).max()
+    own = estimate.filter(OWN_CONDITION).max().over("test_condition")
+    others = known(rows).with_columns(own=own).filter(~OWN_CONDITION, pl.col("own") > 0)
+    need(len(others), "no test set has results for both its own circuits and others")
+    others = others.with_columns(kept=estimate / pl.col("own")).sort("kept", maintain_order=True)
+    worst = others.row(0, named=True)
+    best = others.group_by("test_condition").agg(wins=pl.first("own") > estimate.max() + TIE)
+    finding = graded(
+        others["kept"],
+        f"At worst, another condition's circuit reaches {worst['kept']:.0%} of the own one's "
+        "accuracy.",
     )
-    best = best.drop_nulls()
-    if best.is_empty():
-        return "No test set has results for both its own circuits and others."
-    wins = (best["own"] > best["other"] + TIE).sum()
-    return f"A condition's own circuits beat all others on {wins} of {len(best)} test conditions."
+    return finding._replace(
+        figures=f"That is the circuit of {worst['condition']} on {worst['test_condition']}: "
+        f"{worst['estimate']:.3f} against {worst['own']:.3f}. A condition's own circuit is the "
+        f"best on {best['wins'].sum()} of {len(best)} conditions. These are means, and no test."
+    )
 
 
-def _read_bimodality(rows: pl.DataFrame) -> str:
+def _answer_gains(rows: pl.DataFrame) -> Finding:
+    judged = by_interval(known(rows, "gap"))
+    need(len(judged), "there is only one draw")
+    gain, lose = (judged.filter(side=side)["condition"] for side in (1, -1))
+    answer = f"A gain is shown on {listed(gain)}." if len(gain) else "None is shown to."
+    if len(lose):
+        answer += f" On {listed(lose)}, the other conditions' circuits do better."
+    return Finding(answer)
+
+
+def _answer_asymmetry(rows: pl.DataFrame) -> Finding:
+    finding = tested("circuit", "the circuits of one end do better on the same prompts")(
+        rows.with_columns(pl.col("estimate").abs())
+    )
+    if finding.short != YES:
+        return finding
+    end = "lower" if known(rows, "circuit")["estimate"].item() > 0 else "higher"
+    return Finding(f"The {end}-ranked conditions' circuits do better on the same prompts.", "", YES)
+
+
+def _answer_cross_draw(rows: pl.DataFrame) -> Finding:
+    sentence = filled(rows, "There they reach {ratio:.0%} of their accuracy on their own draw.")
+    return graded(known(rows, "ratio")["estimate"], sentence)
+
+
+def _answer_k_sweep(rows: pl.DataFrame) -> Finding:
+    core = known(rows, "recovery").sort("sharing").tail(1)
+    return Finding(
+        f"The edges that {core['sharing'][0]} circuits share reach "
+        f"{core['estimate'][0]:.0%} of a whole circuit's accuracy."
+    )
+
+
+def _answer_random(rows: pl.DataFrame) -> Finding:
+    claim = "the circuits beat as many random edges"
+    finding = bounded("excess", claim)(rows)
+    return finding._replace(short=NO) if finding.short == YES else finding
+
+
+def _answer_derived(rows: pl.DataFrame) -> Finding:
+    own = named(known(rows, "own"))
+    found = own.filter(kind="discovered")["estimate"]
+    others = own.filter(pl.col("kind") != "discovered").sort("estimate", descending=True)
+    need(len(found) and len(others), "it has no derived circuits beside the discovered ones")
+    near = others.filter(pl.col("estimate") >= _NEARLY * found[0])["name"]
+    if near.is_empty():
+        return Finding(f"None reaches {_NEARLY:.0%} of the discovered circuits' accuracy.")
+    return Finding(
+        f"These reach {_NEARLY:.0%} of the discovered circuits' accuracy: {listed(near)}."
+    )
+
+
+def _answer_curve(rows: pl.DataFrame) -> Finding:
+    worst = known(rows, "faithfulness").group_by("fraction").agg(pl.min("estimate"))
+    enough = worst.filter(pl.col("estimate") >= _NEARLY)["fraction"]
+    if enough.is_empty():
+        return Finding(f"No size that was tried has a faithfulness of {_NEARLY} throughout.")
+    least = enough.to_numpy().min()
+    return Finding(f"The best {least:.1%} of all edges reach a faithfulness of {_NEARLY}.")
+
+
+def _answer_ablations(rows: pl.DataFrame) -> Finding:
+    own = named(known(rows, "own")).drop_nulls("conf_low")
+    need(len(own) > 1, "it was scored under one ablation only, or in one draw")
+    high = own.sort("conf_low").row(-1, named=True)
+    low = own.sort("conf_high").row(0, named=True)
+    if high["conf_low"] <= low["conf_high"]:
+        return not_shown("the circuits' accuracy depends on it")
+    answer = f"The circuits score higher under “{high['name']}” than under “{low['name']}”."
+    return Finding(answer, short=YES)
+
+
+def _answer_agreement(rows: pl.DataFrame) -> Finding:
+    sentence = filled(
+        rows, "Two circuits are both right or both wrong on {agreement:.0%} of prompts."
+    )
+    return graded(known(rows, "agreement")["estimate"], sentence)
+
+
+def _read_bimodality(rows: pl.DataFrame) -> Finding:
     n_tests = rows["p_adjusted"].count()
-    if not n_tests:
-        return read_discoveries(rows)
-    return (
-        f"Two modes are found in {(rows['p_adjusted'] <= ALPHA).sum()} of {n_tests} pairs of a "
-        f"circuit and a test set, at a false discovery rate of {ALPHA}."
+    need(n_tests, rows["reason"][0])
+    n_found = (rows["p_adjusted"] <= ALPHA).sum()
+    figures = (
+        f"Two modes are found in {n_found} of {n_tests} pairs of a circuit and a test set, at a "
+        "false discovery rate of 5%."
     )
+    claim = "prompts fall into two groups, with a high and a low probability of the answer"
+    if not n_found:
+        return not_shown(claim)._replace(figures=figures)
+    if n_found < n_tests:
+        return Finding(f"For some circuits, {claim}.", figures, IN_PART)
+    return Finding(f"For every circuit, {claim}.", figures, YES)
 
 
-def _read_pareto(rows: pl.DataFrame) -> str:
-    text = f"{rows['on_front'].sum()} of {len(rows)} settings lie on the front."
+def _read_pareto(rows: pl.DataFrame) -> Finding:
+    figures = (
+        f"Of {len(rows)} settings, {rows['on_front'].sum()} have no rival that is smaller and "
+        "better."
+    )
+    rule = "keeps 80% of the model's accuracy with a KL below 0.5"
     faithful = rows.filter("smallest_faithful")
     if faithful.is_empty():
-        return f"{text} None keeps 80% of the model's accuracy with a KL below 0.5."
+        return Finding(f"No setting {rule}.", figures)
     smallest = faithful.row(0, named=True)
     name = group_name(smallest, [c for c in SETTINGS if c != "model" and c in rows])
-    return f"{text} The smallest faithful one is {name}, with {smallest['n_edges']:,.0f} edges."
+    answer = f"The smallest setting that {rule} has {smallest['n_edges']:,.0f} edges."
+    return Finding(answer, f"It is “{name}”. {figures}")
 
 
 QUESTIONS: tuple[Question, ...] = (
@@ -68,21 +183,24 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "model", "color": "term", "reference": 0, "label": "Accuracy"},
-            terms=("advantage", "worst_advantage"),
+            {"x": "term", "color": "model", "reference": 0, "label": "Accuracy gained"},
+            terms={"advantage": "on average", "worst_advantage": "where it is furthest from 0"},
         ),
         report=InReport(
-            part=Part.ANSWER,
-            place=8,
-            heading="How large is the own-condition advantage?",
+            part=Part.FUNCTION,
+            place=0,
+            heading="Do circuits do better on their own condition?",
             caption=(
-                "Own minus cross-condition accuracy, on average and on the condition where it is "
-                "furthest from 0, with 95% intervals."
+                "The accuracy of a condition's own circuit, minus that of the other conditions' "
+                "circuits on the same prompts."
             ),
-            read=sentences(
-                "The advantage is {advantage}.",
-                "Transfer efficiency, the share of the gain over the core that other "
-                "circuits also give, is {efficiency}.",
+            read=reading(
+                tested(
+                    "advantage",
+                    "a condition's own circuit does better there than the others, on average",
+                ),
+                "Its advantage is {advantage}.",
+                "Of its gain over the core, the others also give {efficiency}.",
             ),
         ),
     ),
@@ -93,12 +211,12 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot("plot_transfer_matrix"),
         report=InReport(
-            part=Part.ANSWER,
-            place=7,
+            part=Part.EVIDENCE,
+            place=5,
             caption=(
-                "Accuracy of each condition's circuits (rows) on each condition's prompts "
-                "(columns), averaged over draws. Test sets differ in difficulty, so compare "
-                "within a column."
+                "Mean accuracy of each condition's circuits (rows) on each condition's prompts "
+                "(columns). Prompts differ in difficulty, so compare within a column: the own "
+                "circuit is outlined."
             ),
             read=_read_transfer_matrix,
         ),
@@ -110,20 +228,16 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "condition", "color": "term", "label": "Accuracy"},
-            terms=("circuit", "model"),
+            {"x": "condition", "color": "term", "reference": 0, "label": "Accuracy"},
+            terms={"circuit": "the condition's circuit", "model": "the whole model"},
         ),
         report=InReport(
-            part=Part.ANSWER,
-            place=5,
+            part=Part.EVIDENCE,
+            place=1,
             heading="Do the circuits do what the model does?",
-            caption=(
-                f"Accuracy of each circuit on its own condition, beside the model's: {OVER_DRAWS}"
-            ),
-            read=sentences(
-                "The circuits' accuracy is {circuit}.",
-                "As a share of the model's, that is {retention}.",
-                "Completeness is {completeness}.",
+            caption="Accuracy on test prompts of the circuit's own condition.",
+            read=reading(
+                _answer_faithfulness, "Their accuracy is {circuit}.", "The model's is {model}."
             ),
         ),
     ),
@@ -132,12 +246,15 @@ QUESTIONS: tuple[Question, ...] = (
         tc.generalization_gap,
         "Which conditions gain from their own circuit?",
         needs="metrics",
-        plot=Plot("plot_estimates", {"x": "condition", "reference": 0}),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "condition", "color": "model", "reference": 0, "label": "Accuracy gained"},
+        ),
         report=InReport(
             part=Part.FUNCTION,
             place=1,
-            caption=f"Own minus other circuits' accuracy on each condition's prompts: {OVER_DRAWS}",
-            read=sentences("The gain is {gap}."),
+            caption="On each condition's prompts, its own circuit's accuracy minus the others'.",
+            read=reading(_answer_gains, "The gain is {gap}."),
         ),
     ),
     Question(
@@ -146,19 +263,26 @@ QUESTIONS: tuple[Question, ...] = (
         "Is transfer better in one direction, and is that the circuits or the tests?",
         needs="metrics",
         plot=Plot(
-            "plot_estimates", {"x": "term", "color": "model", "reference": 0, "label": "Accuracy"}
+            "plot_estimates",
+            {"x": "term", "color": "model", "reference": 0, "label": "Accuracy"},
+            terms={
+                "total": "in all",
+                "test_set": "due to the prompts",
+                "circuit": "due to the circuits",
+            },
         ),
         report=InReport(
             part=Part.FUNCTION,
             place=2,
             heading="Do circuits transfer better in one direction?",
             caption=(
-                "Lower-ranked circuits on higher-ranked prompts minus the reverse, split into the "
-                "part due to the test sets and the part due to the circuits, with 95% intervals."
+                "Circuits of the lower-ranked conditions on the higher-ranked ones' prompts, "
+                "minus the reverse. Part of that is only that some prompts are easier."
             ),
-            read=sentences(
-                "The asymmetry that is due to the circuits is {circuit}.",
-                "That due to the test sets is {test_set}.",
+            read=reading(
+                _answer_asymmetry,
+                "Lower minus higher circuits is {circuit}.",
+                "The prompts' difficulty adds {test_set}.",
             ),
         ),
     ),
@@ -170,7 +294,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.FUNCTION,
             place=8,
-            read=sentences("Accuracy on other draws over that on the own draw is {ratio}."),
+            read=reading(_answer_cross_draw, "The ratio is {ratio}."),
             requires="results on other draws: " + _IN_CONTROLS.format("cross_draw = true"),
         ),
     ),
@@ -181,17 +305,22 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "sharing", "color": "model", "reference": 1},
-            terms=("recovery",),
+            {
+                "x": "sharing",
+                "color": "model",
+                "reference": 1,
+                "label": "Share of the own accuracy",
+            },
+            terms={"recovery": "recovery"},
         ),
         report=InReport(
             part=Part.FUNCTION,
             place=3,
             caption=(
-                "Accuracy of the edges that at least so many circuits share, as a fraction of the "
-                f"own circuit's: {OVER_DRAWS}"
+                "Accuracy of the edges that at least so many of a draw's circuits share, over "
+                "that of a condition's own circuit."
             ),
-            read=sentences("Recovery is {recovery}."),
+            read=_answer_k_sweep,
             requires=_CORES,
         ),
     ),
@@ -205,20 +334,21 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "model", "color": "term", "reference": 0, "label": "Accuracy"},
-            terms=("excess", "own_boost", "random_boost"),
+            {"x": "term", "color": "model", "reference": 0, "label": "Accuracy gained"},
+            terms={
+                "excess": "circuit over as many random edges",
+                "own_boost": "circuit over its core",
+                "random_boost": "core plus random edges, over the core",
+            },
         ),
         report=InReport(
             part=Part.FUNCTION,
             place=4,
-            caption=(
-                "Accuracy above size-matched random circuits, and above the core for the "
-                f"circuit's own edges and for as many random ones: {OVER_DRAWS}"
-            ),
-            read=sentences(
-                "The excess over random circuits is {excess}.",
-                "Their own edges add {own_boost} to the core.",
-                "Random edges add {random_boost}.",
+            caption="Differences in accuracy on the own condition.",
+            read=reading(
+                _answer_random,
+                "Their lead is {excess}.",
+                "Their own edges add {own_boost} to the core, and random ones {random_boost}.",
             ),
             requires="results of random circuits: " + _IN_CONTROLS.format("random = 20"),
         ),
@@ -232,14 +362,12 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.FUNCTION,
             place=5,
-            heading="What do cores, votes and complements do?",
+            heading="Which circuits made from the discovered ones do as well?",
             caption=(
-                "Accuracy of each kind of circuit, on its own and on other conditions: "
-                f"{OVER_DRAWS}"
+                "Accuracy of each kind of circuit. A core counts the conditions that have an "
+                "edge, and a vote the draws."
             ),
-            read=sentences(
-                "Accuracy on the own condition is {own}.", "On the others it is {cross}."
-            ),
+            read=reading(_answer_derived, "On the own condition, accuracy is {own}."),
             requires="results of derived circuits: " + _IN_CONTROLS.format("all = true"),
             needs_several=("kind",),
         ),
@@ -249,16 +377,13 @@ QUESTIONS: tuple[Question, ...] = (
         tc.faithfulness_curve,
         "How faithful is the best 0.1% to 100% of scored edges?",
         needs="metrics",
-        plot=Plot("plot_estimates", {"x": "fraction", "reference": 1}),
+        plot=Plot("plot_estimates", {"x": "fraction", "color": "model", "reference": 1}),
         report=InReport(
             part=Part.FUNCTION,
             place=6,
             heading="How many of the best edges does it take?",
-            caption=(
-                "Faithfulness of the best-scoring fraction of all edges, from 0 for the empty "
-                f"circuit to 1 for the model: {OVER_DRAWS}"
-            ),
-            read=sentences("Faithfulness is {faithfulness}."),
+            caption="Faithfulness of the edges with the best scores, by how many are taken.",
+            read=_answer_curve,
             requires=_CURVE,
         ),
     ),
@@ -271,8 +396,12 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.FUNCTION,
             place=7,
             heading="How good is the ranking of edges, at all sizes?",
-            read=sentences(
-                "CPR, where higher is better, is {cpr}.", "CMD, where lower is, is {cmd}."
+            read=reading(
+                says(
+                    "Over all sizes, faithfulness stays {cmd:.2f} away from the model's on average."
+                ),
+                "That is MIB's CMD, which is {cmd}.",
+                "Its CPR, the area under the curve, is {cpr}.",
             ),
             requires=_CURVE,
         ),
@@ -284,16 +413,20 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "model", "color": "term", "label": "Accuracy"},
-            terms=("edge", "source"),
+            {"x": "term", "color": "model", "label": "Accuracy"},
+            terms={"edge": "its edges", "source": "its whole nodes"},
         ),
         report=InReport(
             part=Part.FUNCTION,
             place=9,
             caption=(
-                f"Accuracy when edges are ablated, and when only whole sources are: {OVER_DRAWS}"
+                "Accuracy when only a circuit's edges are kept, and when every node that sends "
+                "one keeps all its edges."
             ),
-            read=sentences("The gain from source-level evaluation is {inflation}."),
+            read=reading(
+                bounded("inflation", "whole nodes score higher than the edges alone"),
+                "The gain is {inflation}.",
+            ),
             requires=_SOURCES,
         ),
     ),
@@ -304,17 +437,21 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "model", "color": "ablation", "label": "Accuracy"},
-            terms=("own", "advantage"),
+            {"x": "ablation", "color": "model", "reference": 0, "label": "Accuracy"},
+            terms={"own": "on the own condition", "advantage": "own minus other circuits"},
         ),
         report=InReport(
             part=Part.FUNCTION,
             place=10,
             caption=(
-                "Own accuracy and the advantage under each ablation, with 95% intervals. An "
-                "advantage of 0 means little where accuracy is near 0."
+                "Results by what the edges outside a circuit carry: the twin's values (resample), "
+                "zeros or means. A difference of 0 says little where accuracy is near 0."
             ),
-            read=sentences("Own accuracy is {own}.", "The advantage is {advantage}."),
+            read=reading(
+                _answer_ablations,
+                "Their accuracy is {own}.",
+                "Their advantage on the own condition is {advantage}.",
+            ),
             requires=_ABLATIONS,
             needs_several=("ablation",),
         ),
@@ -324,15 +461,20 @@ QUESTIONS: tuple[Question, ...] = (
         tc.agreement,
         "Do circuits get the same prompts right?",
         needs="outcomes",
-        plot=Plot("plot_estimates", {"x": "term", "color": "model", "label": "Share"}),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "term", "color": "model", "label": "Share of the prompts"},
+            terms={
+                "agreement": "two circuits agree",
+                "always_right": "all are right",
+                "always_wrong": "all are wrong",
+            },
+        ),
         report=InReport(
             part=Part.FUNCTION,
             place=11,
-            caption=(
-                "Agreement of two circuits on the same prompts, its kappa, and the shares of "
-                f"prompts that all circuits get right or wrong: {OVER_DRAWS}"
-            ),
-            read=sentences("Agreement is {agreement}.", "Kappa is {kappa}."),
+            caption="The circuits of different conditions, on the same prompts.",
+            read=reading(_answer_agreement, "Beyond chance, as Cohen's kappa, that is {kappa}."),
         ),
     ),
     Question(
@@ -359,8 +501,7 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.FUNCTION,
             place=13,
             caption=(
-                "Mean size and KL of each setting. The line is the Pareto front, and the ring the "
-                "smallest faithful setting."
+                "Mean size and KL of each setting. A line joins those that no smaller one beats."
             ),
             read=_read_pareto,
             requires=SEVERAL_THRESHOLDS,

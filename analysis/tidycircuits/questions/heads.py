@@ -3,30 +3,71 @@
 import polars as pl
 
 import tidycircuits as tc
-from tidycircuits.questions.question import (
-    MEANS_OVER_DRAWS,
-    InReport,
-    Part,
-    Plot,
-    Question,
-)
-from tidycircuits.questions.readings import (
-    sentences,
-)
-from tidycircuits_schemas.errors import first_few
+from tidycircuits.core.result import need
+from tidycircuits.plots.words import capitalised, words
+from tidycircuits.questions.claims import NO, YES, apart, by_interval, by_test, not_shown
+from tidycircuits.questions.question import InReport, Part, Plot, Question
+from tidycircuits.questions.readings import Finding, known, listed, reading
+
+_NAME = pl.format("a{}.h{}", "layer", "head")
+_HEADS_NAMED = 8
 
 
-def _read_roles(heads: pl.DataFrame) -> str:
+def _read_roles(heads: pl.DataFrame) -> Finding:
     with_role = heads.filter(pl.col("role") != "diffuse").sort("role", "layer", "head")
-    clauses = [f"{len(with_role)} of {len(heads)} heads have a role"]
-    for (role,), alike in with_role.group_by("role", maintain_order=True):
-        names = [f"a{layer}.h{head}" for layer, head in alike.select("layer", "head").rows()]
-        clauses.append(f"{str(role).replace('_', ' ')}: {', '.join(first_few(names, 6))}")
-    return f"{'; '.join(clauses)}."
+    said = [
+        f"{capitalised(words(str(role)))}: {listed(alike.select(_NAME).to_series(), _HEADS_NAMED)}."
+        for (role,), alike in with_role.group_by("role", maintain_order=True)
+    ]
+    figures = (
+        f"{len(with_role)} of {len(heads)} heads have a role. The others' attention is diffuse."
+    )
+    return Finding(" ".join(said) or "No head attends mostly to one kind of token.", figures)
 
 
-def _read_universal(heads: pl.DataFrame) -> str:
-    return f"{heads['universal'].sum()} of {len(heads)} heads are in at least 80% of the circuits."
+def _read_role_counts(rows: pl.DataFrame) -> Finding:
+    counts = known(rows).select("term", "estimate").rows()
+    said = listed(f"{words(role)} {count:.3g}" for role, count in counts)
+    return Finding(f"On average over the draws: {said}.")
+
+
+def _read_universal(heads: pl.DataFrame) -> Finding:
+    always = known(heads).filter(estimate=1).select(_NAME).to_series()
+    figures = f"{heads['universal'].sum()} of {len(heads)} heads are in at least 80% of them."
+    if always.is_empty():
+        return Finding("No head is in every circuit.", figures)
+    return Finding(f"Every circuit has {listed(always, _HEADS_NAMED)}.", figures)
+
+
+def _read_enrichment(rows: pl.DataFrame) -> Finding:
+    need(rows["p_value"].count(), rows["reason"][0])
+    finite = rows.with_columns(pl.col("estimate").fill_null(float("inf")))
+    judged = by_test(finite, null=1)
+    said = []
+    for side, how in ((1, "more"), (-1, "less")):
+        if len(roles := judged.filter(side=side)["role"]):
+            said.append(f"{capitalised(listed(map(words, roles)))} heads are {how} often in them.")
+    tests = (f"{words(role)} {p:.2g}" for role, p in judged.select("role", "p_value").rows())
+    finding = Finding(" ".join(said), short=YES) if said else not_shown("a head's role matters")
+    return finding._replace(figures=f"The p-values are: {listed(tests)}.")
+
+
+def _answer_copying(rows: pl.DataFrame) -> Finding:
+    heads = by_interval(known(rows)).filter(side=1).sort("estimate", descending=True)
+    if heads.is_empty():
+        return Finding("No head is shown to.")
+    return Finding(f"The strongest first: {listed(heads.select(_NAME).to_series(), _HEADS_NAMED)}.")
+
+
+def _answer_sinks(rows: pl.DataFrame) -> Finding:
+    sides = by_interval(known(rows, "difference"))["side"]
+    if 1 in sides:
+        return Finding("Deleting the edges into them costs less than deleting random ones.", "", NO)
+    if -1 in sides:
+        return Finding(
+            "Deleting the edges into them costs more than deleting random ones.", "", YES
+        )
+    return not_shown("the edges into them matter more or less than random ones")
 
 
 QUESTIONS: tuple[Question, ...] = (
@@ -35,16 +76,29 @@ QUESTIONS: tuple[Question, ...] = (
         tc.attention_profile,
         "Does attention depend on the condition?",
         needs="attention",
-        plot=Plot("plot_estimates", {"x": "condition"}),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "condition", "label": "Mean over heads"},
+            terms={
+                "bos": "weight on the first token",
+                "previous": "on the previous token",
+                "duplicate": "on the last token's earlier copy",
+                "induction": "on the token after that copy",
+                "entropy": "entropy, bits",
+            },
+        ),
         report=InReport(
             part=Part.HEADS,
             place=3,
-            caption=(
-                "The mean head's weight on each kind of position, and its entropy in bits. "
-                f"{MEANS_OVER_DRAWS}."
-            ),
-            read=sentences(
-                "The entropy is {entropy}.", "The weight on the first position is {bos}."
+            heading="Is attention more spread out in some conditions?",
+            caption="Where the heads attend from the last token, and how evenly.",
+            read=reading(
+                apart(
+                    "entropy",
+                    "its entropy depends on the condition",
+                    "It is more spread out on {high} than on {low}",
+                ),
+                "Its entropy in bits is {entropy}.",
             ),
         ),
     ),
@@ -58,7 +112,12 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.HEADS,
             place=1,
-            caption="Each head's role, from its mean attention at the last position.",
+            heading="Which heads have a role?",
+            caption=(
+                "Where each head mostly attends from the last token: to the first token (a sink), "
+                "to the previous one, to an earlier copy of the last one (duplicate), or to the "
+                "token after that copy (induction)."
+            ),
             read=_read_roles,
         ),
     ),
@@ -71,10 +130,8 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.HEADS,
             place=2,
-            caption=f"Heads per role. {MEANS_OVER_DRAWS}.",
-            read=sentences(
-                "The number of induction heads is {induction}.", "That of BOS sinks is {bos_sink}."
-            ),
+            caption="The number of heads that have each role in a draw.",
+            read=_read_role_counts,
         ),
     ),
     Question(
@@ -95,15 +152,11 @@ QUESTIONS: tuple[Question, ...] = (
         tc.role_enrichment,
         "Are heads of some role more often universal?",
         needs="attention",
-        plot=Plot("plot_estimates", {"x": "role", "color": "model", "reference": 1}),
         report=InReport(
             part=Part.HEADS,
             place=5,
-            caption=(
-                "The odds ratio of being in 80% of the circuits, with exact 95% intervals. A "
-                "ratio that is infinite is in the table only."
-            ),
-            read=sentences("The odds ratio is {odds_ratio}."),
+            heading="Does a head's role bear on whether it is in nearly all circuits?",
+            read=_read_enrichment,
         ),
     ),
     Question(
@@ -116,10 +169,10 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.HEADS,
             place=6,
             caption=(
-                "The share of the other answer tokens that a head raises less than the one it "
-                "attends to. 0.5 is chance."
+                "The copy score: the share of the other answer tokens that a head raises less "
+                "than the one that it attends to. Chance is 0.5."
             ),
-            read=sentences("The copy score is {copy_score}."),
+            read=reading(_answer_copying, "Over all heads, the copy score is {copy_score}."),
         ),
     ),
     Question(
@@ -129,18 +182,22 @@ QUESTIONS: tuple[Question, ...] = (
         needs="metrics",
         plot=Plot(
             "plot_estimates",
-            {"x": "term", "color": "model", "label": "Accuracy"},
-            terms=("intact", "without_sinks", "without_random"),
+            {"x": "term", "color": "model", "reference": 0, "label": "Accuracy"},
+            terms={
+                "intact": "the circuit",
+                "without_sinks": "without its edges into sinks",
+                "without_random": "without as many random ones",
+            },
         ),
         report=InReport(
             part=Part.HEADS,
             place=7,
-            caption=(
-                "Accuracy of each circuit, without its edges into sinks, and without as many "
-                f"random edges. {MEANS_OVER_DRAWS}."
-            ),
-            read=sentences(
-                "Deleting the sinks' edges, against random ones, changes accuracy by {difference}."
+            heading="Do heads that attend to the first token matter more than others?",
+            caption="Accuracy of each circuit on its own condition.",
+            read=reading(
+                _answer_sinks,
+                "Without those edges, accuracy is {without_sinks}.",
+                "Without random ones, it is {without_random}.",
             ),
             requires="circuits without their sinks: add [interventions.sinks] to the study",
         ),

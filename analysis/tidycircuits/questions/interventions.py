@@ -1,16 +1,54 @@
 """Questions that patched or ablated activations answer."""
 
+import polars as pl
+
 import tidycircuits as tc
-from tidycircuits.questions.question import (
-    MEANS_OVER_DRAWS,
-    InReport,
-    Part,
-    Plot,
-    Question,
-)
-from tidycircuits.questions.readings import (
-    sentences,
-)
+from tidycircuits.core.result import need
+from tidycircuits.plots.words import words
+from tidycircuits.questions.claims import IN_PART, NO, YES, by_interval, graded, not_shown
+from tidycircuits.questions.question import InReport, Part, Plot, Question
+from tidycircuits.questions.readings import Finding, filled, known, listed, named, reading
+
+_NOTABLE = 0.1  # of accuracy
+
+
+def _answer_interchange(rows: pl.DataFrame) -> Finding:
+    gaps = by_interval(named(known(rows, "gap")))
+    need(len(gaps), "there is only one draw")
+    worse = gaps.filter(pl.col("conf_low") > _NOTABLE)["name"]
+    if len(worse):
+        return Finding(
+            f"It does worse across conditions, by over {_NOTABLE}, at {listed(worse)}.", short=NO
+        )
+    if gaps["conf_high"].to_numpy().max() < _NOTABLE:
+        return Finding(
+            f"Everywhere, it does within {_NOTABLE} as well across conditions as within one.",
+            short=YES,
+        )
+    return not_shown(f"it does within {_NOTABLE} as well across conditions as within one")
+
+
+def _answer_das(rows: pl.DataFrame) -> Finding:
+    sentence = (
+        "Patching {rank:.0f} learned directions gives the other prompt's answer {learned:.0%} "
+        "of the time."
+    )
+    return graded(known(rows, "learned")["estimate"], filled(rows, sentence))
+
+
+def _answer_dissociation(rows: pl.DataFrame) -> Finding:
+    costs = known(rows, "cost").drop_nulls("conf_low")
+    need(costs["condition"].n_unique() > 1, "it takes two conditions in two draws")
+    said = []
+    for (lesion,), alike in costs.group_by("lesion", maintain_order=True):
+        least = alike["conf_high"].to_numpy().min()
+        needy = alike.filter(pl.col("conf_low") > least + _NOTABLE)["condition"]
+        if len(needy):
+            said.append(f"Losing the {words(str(lesion))} blocks costs more on {listed(needy)}.")
+    if not said:
+        return not_shown("some condition needs attention or MLPs more than another")
+    return Finding(" ".join(said), short=YES if len(said) > 1 else IN_PART)
+
 
 QUESTIONS: tuple[Question, ...] = (
     Question(
@@ -20,20 +58,19 @@ QUESTIONS: tuple[Question, ...] = (
         needs="interchange",
         plot=Plot(
             "plot_layers",
-            {"color": "term", "label": "Interchange accuracy"},
-            terms=("within", "across"),
+            {"color": "term", "label": "Share of the pairs"},
+            terms={"within": "from the same condition", "across": "from another condition"},
         ),
         report=InReport(
             part=Part.INTERVENTIONS,
             place=2,
+            heading="Does a patch from another condition work as well as one from the same?",
             caption=(
-                "How often a patched run gives the source prompt's answer, within and across "
-                f"conditions. {MEANS_OVER_DRAWS}. At the last layer's residual stream, the patched "
-                "run is the source's own."
+                "How often a run gives another prompt's answer, when that prompt's activations "
+                "are patched in. At the last layer's residual stream, the patched run is that "
+                "prompt's own."
             ),
-            read=sentences(
-                "Within minus across is {gap}.", "Within a condition, the accuracy is {within}."
-            ),
+            read=reading(_answer_interchange, "Within minus across is {gap}."),
         ),
     ),
     Question(
@@ -43,19 +80,25 @@ QUESTIONS: tuple[Question, ...] = (
         needs="das",
         plot=Plot(
             "plot_estimates",
-            {"x": "term", "color": "condition", "label": "Interchange accuracy"},
-            terms=("learned", "random", "whole"),
+            {"x": "term", "color": "condition", "label": "Share of the pairs"},
+            terms={
+                "learned": "learned directions",
+                "random": "as many random ones",
+                "whole": "the whole vector",
+            },
         ),
         report=InReport(
             part=Part.INTERVENTIONS,
             place=3,
             caption=(
-                "Interchange accuracy on held-out pairs, of the subspace that DAS learned, of "
-                f"random ones of its size, and of the whole vector. {MEANS_OVER_DRAWS}."
+                "How often a run gives another prompt's answer, when some directions of that "
+                "prompt's activations are patched in. They were learned on other pairs, by "
+                "distributed alignment search."
             ),
-            read=sentences(
-                "The learned subspace's lead over random ones is {excess}.",
-                "Its dimension is {rank}.",
+            read=reading(
+                _answer_das,
+                "Their lead over random ones is {excess}.",
+                "The whole vector gives {whole}.",
             ),
         ),
     ),
@@ -67,16 +110,16 @@ QUESTIONS: tuple[Question, ...] = (
         plot=Plot(
             "plot_estimates",
             {"x": "condition", "color": "lesion", "reference": 0, "label": "Accuracy lost"},
-            terms=("cost",),
+            terms={"cost": "cost"},
         ),
         report=InReport(
             part=Part.INTERVENTIONS,
             place=1,
             caption=(
-                "The accuracy lost when the attention, or the MLPs, of the chosen layers are "
-                f"mean-ablated. {MEANS_OVER_DRAWS}."
+                "The accuracy that is lost when the attention, or the MLPs, of the chosen layers "
+                "are replaced by their mean output."
             ),
-            read=sentences("The cost is {cost}."),
+            read=reading(_answer_dissociation, "The cost is {cost}."),
         ),
     ),
 )

@@ -16,8 +16,6 @@ from tidycircuits.verbs.structure.factors import FACTORS
 if TYPE_CHECKING:
     from plotnine import ggplot
 
-OVER_DRAWS = "means over draws with 95% intervals."  # the end of many captions
-MEANS_OVER_DRAWS = "Means over draws with 95% intervals"  # the same, to start a sentence
 SEVERAL_THRESHOLDS = (
     "evaluated circuits at several thresholds: give the study a list of them, or a sweep"
 )
@@ -31,7 +29,8 @@ OF_STRUCTURE = ("edges", "scores")  # those in which `across` can make any facto
 class Part(StrEnum):
     """The parts of the report in their order, with their titles."""
 
-    ANSWER = "The answer"
+    ANSWER = "The answer"  # on the first screen
+    EVIDENCE = "The evidence"  # all later parts are the appendix
     STRUCTURE = "Structure"
     FUNCTION = "Function"
     TASK = "The task"
@@ -48,13 +47,13 @@ class Plot:
 
     function   a public plot's name; the function itself would load plotnine for every analysis
     options    its keyword arguments
-    terms      those that are drawn, if not all
+    terms      those that are drawn, if not all, each with its label
     table      the store's table that is drawn in place of the result
     """
 
     function: str
     options: Mapping[str, Any] = field(default_factory=dict)
-    terms: tuple[str, ...] = ()
+    terms: Mapping[str, str] = field(default_factory=dict)
     table: str | None = None
 
     def of(self, rows: pl.DataFrame) -> "ggplot":
@@ -68,8 +67,11 @@ class InReport:
 
     place           within the `part`; questions of one place keep the order of their records
     heading         if it is not what the question `asks`
-    caption         of the question's plot, and its alternative text; {metric} is filled in
+    caption         of the question's plot, and its alternative text; {metric} is filled in. It
+                    names no series that a store may lack, and the report adds a word on intervals
     read            puts the rows of one group into words
+    overall         gives one answer for all groups, for the first screen
+    explains        what a reader of these rows must know, as names with their explanations
     grouped         divides a result into the groups that are read
     requires        what it takes to get an estimate, beyond the table that the question `needs`
     needs_several   the result says nothing unless one of these columns varies
@@ -81,6 +83,8 @@ class InReport:
     heading: str | None = None
     caption: str = ""
     read: Reading
+    overall: Reading | None = None
+    explains: Callable[[pl.DataFrame], Mapping[str, str]] | None = None
     grouped: Callable[[pl.DataFrame, Reading], list[GroupReading]] = by_setting
     requires: str | None = None
     needs_several: tuple[str, ...] = ()

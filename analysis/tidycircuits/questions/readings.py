@@ -1,7 +1,9 @@
-"""Results in words: what the readings of several kinds of question share."""
+"""Results in words: an answer to the question first, and then its figures.
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+A reading of rows that have no result raises `Undefined`, with the rows' reason.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from string import Formatter
 from typing import Any, NamedTuple
 
@@ -9,15 +11,25 @@ import polars as pl
 
 from tidycircuits.core.frames import key_columns
 from tidycircuits.core.groups import REPLICATES, SETTINGS
+from tidycircuits.core.result import Undefined, need
 from tidycircuits.plots.labels import group_name
-from tidycircuits_schemas.kinds.design_limits import ALPHA
 
-Reading = Callable[[pl.DataFrame], str]  # of the rows of one group
+_MOST_LISTED = 5
+
+
+class Finding(NamedTuple):
+    answer: str  # one sentence or two, without intervals or p-values
+    figures: str = ""
+    short: str = ""  # such as "Yes", where the question asks for that
 
 
 class GroupReading(NamedTuple):
-    group: str  # the names of the groups that it is of, or nothing if it is of the whole result
-    text: str
+    group: str  # its name, or nothing if it is the whole result
+    finding: Finding | None
+    reason: str = ""  # why there is none
+
+
+Reading = Callable[[pl.DataFrame], Finding]  # of the rows of one group
 
 
 def setting_columns(rows: pl.DataFrame) -> list[str]:
@@ -26,15 +38,58 @@ def setting_columns(rows: pl.DataFrame) -> list[str]:
     return [name for name in keys if name in (*SETTINGS, *REPLICATES) and name in rows]
 
 
-def by_setting(rows: pl.DataFrame, read: Reading) -> list[GroupReading]:
-    """A reading for each setting. Those that read alike share one."""
-    keys = setting_columns(rows)
+def by_setting(rows: pl.DataFrame, read: Reading, across: Sequence[str] = ()) -> list[GroupReading]:
+    keys = [name for name in setting_columns(rows) if name not in across]
     if not keys:
-        return [GroupReading("", read(rows))]
-    names_by_text = defaultdict(list)
-    for group in rows.partition_by(keys, maintain_order=True):
-        names_by_text[read(group)].append(group_name(group.row(0, named=True), keys))
-    return [GroupReading("; ".join(names), text) for text, names in names_by_text.items()]
+        return [read_group("", rows, read)]
+    groups = rows.partition_by(keys, maintain_order=True)
+    return [read_group(group_name(one.row(0, named=True), keys), one, read) for one in groups]
+
+
+def read_group(name: str, rows: pl.DataFrame, read: Reading) -> GroupReading:
+    try:
+        return GroupReading(name, read(rows))
+    except Undefined as undefined:
+        return GroupReading(name, None, str(undefined))
+
+
+def reading(answer: Reading, *figures: str) -> Reading:
+    """The answer, followed by whichever of the `figures` can be filled in."""
+
+    def read(rows: pl.DataFrame) -> Finding:
+        finding = answer(rows)
+        return finding._replace(figures=sentences(rows, *figures))
+
+    return read
+
+
+def says(template: str) -> Reading:
+    """The answer to a question of how much."""
+    return lambda rows: Finding(filled(rows, template))
+
+
+def known(rows: pl.DataFrame, term: str = "any") -> pl.DataFrame:
+    """The rows of a term that have an estimate."""
+    of_term = rows if term == "any" else rows.filter(term=term)
+    reasons = pl.concat([of_term["reason"], rows["reason"]]).drop_nulls()
+    need(of_term["estimate"].count(), reasons[0] if len(reasons) else "it was not measured")
+    return of_term.drop_nulls("estimate")
+
+
+def filled(rows: pl.DataFrame, template: str) -> str:
+    """A {term} becomes its `summary`, and a {term:.0%} its bare estimates. {any} is all rows."""
+    text = ""
+    for words, term, form, _ in Formatter().parse(template):
+        text += words
+        if term:
+            text += span(known(rows, term)["estimate"], form) if form else summary(rows, term)
+    return text
+
+
+def sentences(rows: pl.DataFrame, *templates: str) -> str:
+    """Those that can be `filled` in."""
+    said = (read_group("", rows, says(template)).finding for template in templates)
+    return " ".join(finding.answer for finding in said if finding)
 
 
 def number(value: float) -> str:
@@ -45,78 +100,61 @@ def number(value: float) -> str:
     return f"{value:z.3f}"
 
 
+def span(values: pl.Series, form: str) -> str:
+    """As in "74% to 89%"."""
+    ends = (format(value, f"z{form}") for value in (values.min(), values.max()))
+    return " to ".join(dict.fromkeys(ends))
+
+
 def effect(row: Mapping[str, Any]) -> str:
     """An estimate with whatever is known of its uncertainty."""
-    if row["estimate"] is None:
-        return f"not available ({row['reason']})"
+    need(row["estimate"] is not None, row["reason"])
     details = []
-    if row["conf_low"] is not None and row["conf_high"] is not None:
+    if row["conf_low"] is not None and row["conf_low"] != row["conf_high"]:
         bounds = f"{number(row['conf_low'])} to {number(row['conf_high'])}"
         details.append(f"{row['conf_level']:.0%} interval {bounds}")
     if row["p_value"] is not None:
         details.append(f"p = {row['p_value']:.2g}")
     if row["reason"]:
-        details.append(row["reason"])
+        details.append(row["reason"].replace("degenerate: ", ""))
     if not details:
         return number(row["estimate"])
     return f"{number(row['estimate'])} ({'; '.join(details)})"
 
 
-def summary(rows: pl.DataFrame) -> str:
-    """One row's effect, or the range of several with the rows at its ends."""
-    known = rows.drop_nulls("estimate").sort("estimate", maintain_order=True)
-    if len(rows) == 1 or known.is_empty():
-        return effect(rows.row(0, named=True))
-    low = known.row(0, named=True)
-    high = known.row(-1, named=True)
-    if low["estimate"] == high["estimate"]:
-        return number(low["estimate"])
-    keys = [name for name in key_columns(rows) if rows[name].n_unique() > 1] or ["term"]
-    start, end = (f"{number(row['estimate'])} ({group_name(row, keys)})" for row in (low, high))
-    return f"from {start} to {end}"
+def summary(rows: pl.DataFrame, term: str = "any") -> str:
+    """One row's effect, or the lowest and highest of several with their names."""
+    ordered = named(known(rows, term)).sort("estimate", maintain_order=True)
+    low, high = ordered.row(0, named=True), ordered.row(-1, named=True)
+    if len(ordered) == 1:
+        return effect(low)
+    if number(low["estimate"]) == number(high["estimate"]):
+        return f"{number(low['estimate'])} throughout"
+    start, end = (f"{number(row['estimate'])} ({row['name']})" for row in (low, high))
+    return f"between {start} and {end}"
 
 
-def sentences(*templates: str) -> Reading:
-    """Each {term} is filled in by `summary`, and {any} stands for all rows.
-
-    After the first, a sentence with nothing to say is left out.
-    """
-
-    def read(rows: pl.DataFrame) -> str:
-        said: list[str] = []
-        for template in templates:
-            terms = [term for _, term, _, _ in Formatter().parse(template) if term]
-            rows_of = {term: rows if term == "any" else rows.filter(term=term) for term in terms}
-            if any(some.is_empty() for some in rows_of.values()):
-                continue
-            has_estimate = any(some["estimate"].count() for some in rows_of.values())
-            if has_estimate or not said:
-                summaries = {term: summary(some) for term, some in rows_of.items()}
-                said.append(template.format_map(summaries))
-        return " ".join(said) or f"The result is {summary(rows)}."
-
-    return read
+def varying_keys(rows: pl.DataFrame) -> list[str]:
+    return [name for name in key_columns(rows) if rows[name].n_unique() > 1]
 
 
-def read_discoveries(rows: pl.DataFrame) -> str:
-    """What is left after the false discovery rate is controlled."""
-    n_tests = rows["p_adjusted"].count()
-    if not n_tests:
-        return f"No test can be run: {rows['reason'][0]}."
-    rejected = rows.filter(pl.col("p_adjusted") <= ALPHA)
-    text = f"{len(rejected)} of {n_tests} tests reject at a false discovery rate of {ALPHA}"
-    if "measure" not in rows or rejected.is_empty():
-        return f"{text}."
-    by_term = rejected.group_by("term", maintain_order=True).agg(pl.col("measure").str.join(", "))
-    return f"{text}: {'; '.join(f'a {term} in {measures}' for term, measures in by_term.rows())}."
+def named(rows: pl.DataFrame) -> pl.DataFrame:
+    """With the `name` by which each row is told from the others."""
+    keys = varying_keys(rows) or ["term"]
+    if "head" in keys and "layer" not in keys:
+        keys.append("layer")
+    names = [group_name(row, keys) for row in rows.select(keys).to_dicts()]
+    return rows.with_columns(name=pl.Series(names, dtype=pl.String))
 
 
-def read_simpson(rows: pl.DataFrame) -> str:
-    flags = rows["flag"]
-    if not flags.count():
-        return f"There is nothing to scan: {rows['reason'][0]}."
-    return (
-        f"Of {flags.count()} pairs of measures, pooling over models reverses "
-        f"{(flags == 'reversal').sum()}, and more than doubles "
-        f"{(flags == 'attenuation').sum()} others."
-    )
+def listed(names: Iterable[str], most: int = _MOST_LISTED) -> str:
+    """As in "a, b and c". Names that are lists themselves get semicolons between them."""
+    shown = list(names)
+    if len(shown) > most + 1:
+        shown = [*shown[:most], f"{len(shown) - most} more"]
+    *first, last = shown
+    if not first:
+        return last
+    if any(", " in name or " and " in name for name in shown):
+        return f"{'; '.join(first)}; and {last}" if len(first) > 1 else f"{first[0]}, and {last}"
+    return f"{', '.join(first)} and {last}"

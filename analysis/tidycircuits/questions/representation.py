@@ -1,27 +1,36 @@
 """Questions on representations: what the activations hold, and how the answer is read out."""
 
+import polars as pl
+
 import tidycircuits as tc
-from tidycircuits.questions.question import (
-    MEANS_OVER_DRAWS,
-    InReport,
-    Part,
-    Plot,
-    Question,
-)
-from tidycircuits.questions.readings import (
-    read_simpson,
-    sentences,
-)
+from tidycircuits.questions.across import read_simpson
+from tidycircuits.questions.claims import apart, graded, lowest, tested
+from tidycircuits.questions.question import InReport, Part, Plot, Question
+from tidycircuits.questions.readings import Finding, Reading, filled, known, listed, reading, says
 from tidycircuits.verbs.across.features import FUNCTIONAL, STRUCTURAL
 from tidycircuits.verbs.representation.summaries import REPRESENTATIONAL
 
-_CHANCE = f"{MEANS_OVER_DRAWS}; the dashed line is what noise gives."
 _CONDITIONS = "activations of several conditions: add [representation] to the study"
 _RANKS = "activations of three conditions with ranks"
 _NEURONS = 'pre-activations: add "mlp_pre" to the sites of [[representation.activations]]'
 _INSIDE = (
     'activations of circuits: set inside = ["full", "discovered"] in [[representation.activations]]'
 )
+
+
+def _alike(term: str, template: str) -> Reading:
+    return lambda rows: graded(known(rows, term)["estimate"], filled(rows, template))
+
+
+def _answer_lens(rows: pl.DataFrame) -> Finding:
+    means = known(rows, "prob").group_by("lens", "layer").agg(pl.mean("estimate")).sort("layer")
+    estimate = pl.col("estimate")
+    firsts = means.group_by("lens").agg(
+        pl.col("layer").filter(estimate >= estimate.last() / 2).min()
+    )
+    said = (f"layer {layer} by the {lens} lens" for lens, layer in firsts.sort("lens").rows())
+    return Finding(f"It first has half its final probability in {listed(said)}.")
+
 
 QUESTIONS: tuple[Question, ...] = (
     Question(
@@ -34,10 +43,15 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.REPRESENTATIONS,
             place=2,
             caption=(
-                "The share of the ten nearest prompts with another answer that have the same "
-                f"condition. {_CHANCE}"
+                "Purity: the share of the ten nearest prompts with another answer that have the "
+                "same condition."
             ),
-            read=sentences("Purity is {purity}."),
+            read=reading(
+                tested(
+                    "purity", "a prompt's neighbours share its condition more often than by chance"
+                ),
+                "That share is {purity}.",
+            ),
             requires=_CONDITIONS,
         ),
     ),
@@ -47,17 +61,21 @@ QUESTIONS: tuple[Question, ...] = (
         "Can the condition be read from the activations?",
         needs="activations",
         plot=Plot(
-            "plot_layers", {"color": "term", "label": "Accuracy"}, terms=("accuracy", "shuffled")
+            "plot_layers",
+            {"color": "term", "label": "Accuracy"},
+            terms={"accuracy": "true labels", "shuffled": "shuffled labels"},
         ),
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=1,
             caption=(
-                "Balanced accuracy of a linear probe on prompts whose answer it has not seen, "
-                f"beside the same probe on shuffled labels. {_CHANCE}"
+                "Balanced accuracy of a linear classifier of the condition, on prompts whose "
+                "answer it has not seen."
             ),
-            read=sentences(
-                "The probe's accuracy is {accuracy}.", "On shuffled labels it is {shuffled}."
+            read=reading(
+                tested("excess", "a linear probe does better than one trained on shuffled labels"),
+                "Its accuracy is {accuracy}.",
+                "On shuffled labels it is {shuffled}.",
             ),
             requires=_CONDITIONS,
         ),
@@ -71,11 +89,15 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=3,
+            heading="Do the conditions' activations lie apart?",
             caption=(
-                "Squared distance between centroids, over the variance within conditions. "
-                f"{_CHANCE}"
+                "Separation: the squared distance between the conditions' means, over the "
+                "variance within them."
             ),
-            read=sentences("Separation is {separation}."),
+            read=reading(
+                tested("separation", "their means are further apart than noise would put them"),
+                "Their squared distance, over the variance within them, is {separation}.",
+            ),
             requires=_CONDITIONS,
         ),
     ),
@@ -89,10 +111,13 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.REPRESENTATIONS,
             place=5,
             caption=(
-                "Spearman's correlation of the distances between centroids and between ranks. "
-                f"{_CHANCE}"
+                "Spearman's correlation of the distances between the conditions' means and "
+                "between their ranks."
             ),
-            read=sentences("The correlation is {correlation}."),
+            read=reading(
+                tested("correlation", "distances between the conditions follow their order"),
+                "The correlation is {correlation}.",
+            ),
             requires=_RANKS,
         ),
     ),
@@ -105,11 +130,13 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=6,
-            caption=(
-                "Held-out R² of a ridge regression of the condition's rank on the activations. "
-                f"{_CHANCE}"
+            caption="Held-out R² of a ridge regression of the condition's rank on the activations.",
+            read=reading(
+                tested(
+                    "r_squared", "one direction predicts the condition's rank on held-out prompts"
+                ),
+                "Its R² is {r_squared}.",
             ),
-            read=sentences("R² is {r_squared}."),
             requires=_RANKS,
         ),
     ),
@@ -118,12 +145,15 @@ QUESTIONS: tuple[Question, ...] = (
         tc.mutual_information,
         "How much do the activations tell of the condition?",
         needs="activations",
-        plot=Plot("plot_layers", terms=("bits",)),
+        plot=Plot("plot_layers", terms={"bits": "bits"}),
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=4,
-            caption=f"Mutual information with the first ten principal components. {_CHANCE}",
-            read=sentences("In bits, the information is {bits}."),
+            caption="Mutual information of the condition and the first ten principal components.",
+            read=reading(
+                says("Their first ten principal components tell {bits:.2f} bits."),
+                "That is {bits}.",
+            ),
             requires=_CONDITIONS,
         ),
     ),
@@ -136,8 +166,11 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=7,
-            caption=f"Intrinsic dimension from 5 to 20 neighbours. {MEANS_OVER_DRAWS}.",
-            read=sentences("The dimension is {dimension}."),
+            caption=(
+                "The intrinsic dimension, as estimated from each prompt's 5 to 20 nearest "
+                "neighbours."
+            ),
+            read=reading(says("They fill about {dimension:.0f}."), "The estimate is {dimension}."),
             requires="activations of more than 20 distinct prompts a condition",
         ),
     ),
@@ -150,10 +183,11 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=8,
-            caption=(
-                f"The share of MLP neurons that differ between conditions at p < 0.01. {_CHANCE}"
+            caption="The share of MLP neurons that differ between conditions at p < 0.01.",
+            read=reading(
+                tested("selective", "more neurons differ between conditions than by chance"),
+                "Their share is {selective}.",
             ),
-            read=sentences("The share of selective neurons is {selective}."),
             requires=_NEURONS,
         ),
     ),
@@ -166,8 +200,13 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=9,
-            caption=f"The Gini index of absolute pre-activations. {_CHANCE}",
-            read=sentences("The index is {gini}."),
+            caption=(
+                "The Gini index of absolute pre-activations: 0 if all neurons are equally active, "
+                "and 1 if only one is."
+            ),
+            read=says(
+                "On a scale from 0 (even) to 1 (one neuron), their Gini index is {gini:.2f}."
+            ),
             requires=_NEURONS,
         ),
     ),
@@ -180,8 +219,10 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=11,
-            caption=f"Linear CKA of each circuit with the model, on the same prompts. {_CHANCE}",
-            read=sentences("CKA is {cka}."),
+            caption=(
+                "Linear CKA of each circuit's activations with the model's, on the same prompts."
+            ),
+            read=reading(_alike("cka", "Their CKA with the model is {cka:.2f}."), "It is {cka}."),
             requires=_INSIDE,
         ),
     ),
@@ -195,8 +236,10 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=12,
-            caption=f"Linear CKA of two conditions' circuits, on the same prompts. {_CHANCE}",
-            read=sentences("CKA is {cka}."),
+            caption=(
+                "Linear CKA of the activations of two conditions' circuits, on the same prompts."
+            ),
+            read=reading(_alike("cka", "Their CKA with each other is {cka:.2f}."), "It is {cka}."),
             requires=_INSIDE,
         ),
     ),
@@ -210,8 +253,10 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=10,
-            caption=f"Linear CKA of each layer with the one before, on the same prompts. {_CHANCE}",
-            read=sentences("CKA is {cka}."),
+            caption="Linear CKA of each layer with the one before, on the same prompts.",
+            read=reading(
+                lowest("cka", "It changes most at {}."), "CKA with the layer before is {cka}."
+            ),
             requires="activations of several layers",
         ),
     ),
@@ -225,10 +270,16 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.REPRESENTATIONS,
             place=13,
             caption=(
-                "Spearman's correlation, across neurons, of selectivity in circuit and model. "
-                f"{_CHANCE}"
+                "Spearman's correlation, across neurons, of their selectivity in the circuit and "
+                "in the model."
             ),
-            read=sentences("The correlation is {correlation}."),
+            read=reading(
+                _alike(
+                    "correlation",
+                    "Selectivity in circuit and model correlates at {correlation:.2f}.",
+                ),
+                "That is {correlation}.",
+            ),
             requires=f"pre-{_INSIDE}",
         ),
     ),
@@ -237,14 +288,19 @@ QUESTIONS: tuple[Question, ...] = (
         tc.lens_curve,
         "In which layer does the answer appear?",
         needs="lens",
-        plot=Plot("plot_layers", {"color": "condition", "label": "Probability"}, terms=("prob",)),
+        plot=Plot(
+            "plot_layers",
+            {"color": "condition", "label": "Probability"},
+            terms={"prob": "probability"},
+        ),
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=14,
             caption=(
-                f"The answer's probability when each layer's stream is decoded. {MEANS_OVER_DRAWS}."
+                "The answer's probability when each layer's residual stream is decoded: directly "
+                "(the logit lens), or through a learned map (the tuned lens)."
             ),
-            read=sentences("The probability is {prob}."),
+            read=_answer_lens,
         ),
     ),
     Question(
@@ -252,15 +308,26 @@ QUESTIONS: tuple[Question, ...] = (
         tc.convergence_depth,
         "Do some conditions take more layers?",
         needs="lens",
-        plot=Plot("plot_estimates", {"x": "condition", "color": "lens"}, terms=("depth",)),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "condition", "color": "lens", "label": "Share of the layers"},
+            terms={"depth": "depth"},
+        ),
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=15,
             caption=(
                 "The share of the layers that pass before the answer keeps 0.9 of its final "
-                f"probability, on prompts that the model gets right. {MEANS_OVER_DRAWS}."
+                "probability, on prompts that the model gets right."
             ),
-            read=sentences("The depth is {depth}."),
+            read=reading(
+                apart(
+                    "depth",
+                    "the answer comes later in some",
+                    "The answer comes later on {high} than on {low}",
+                ),
+                "As a share of the layers, it takes {depth}.",
+            ),
         ),
     ),
     Question(
@@ -271,16 +338,20 @@ QUESTIONS: tuple[Question, ...] = (
         plot=Plot(
             "plot_estimates",
             {"x": "condition", "color": "term", "reference": 0, "label": "Logit"},
-            terms=("attention", "mlp", "embedding"),
+            terms={"attention": "attention", "mlp": "MLPs", "embedding": "the embedding"},
         ),
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=16,
-            caption=(
-                "What each kind of component adds directly to the answer's logit. "
-                f"{MEANS_OVER_DRAWS}."
+            heading="How much of the answer do attention and MLPs write?",
+            caption="What each kind of component adds directly to the answer's logit.",
+            read=reading(
+                says(
+                    "Attention makes {attention_share:.0%} of the direct contributions to "
+                    "its logit."
+                ),
+                "That share is {attention_share}.",
             ),
-            read=sentences("Attention's share of the absolute contributions is {attention_share}."),
         ),
     ),
     Question(
@@ -295,6 +366,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.REPRESENTATIONS,
             place=17,
+            heading="Does pooling over models mislead about representations?",
             caption=(
                 "Spearman correlations of representational measures with the others, pooled and "
                 "within models. Away from the dashed line, pooling misleads."

@@ -4,64 +4,142 @@ import polars as pl
 
 import tidycircuits as tc
 from tidycircuits.core.design import HOW_TO_RANK
-from tidycircuits.questions.question import (
-    OVER_DRAWS,
-    InReport,
-    Part,
-    Plot,
-    Question,
+from tidycircuits.core.result import need
+from tidycircuits.plots.labels import edge_name
+from tidycircuits.questions.claims import (
+    IN_PART,
+    NO,
+    UNTESTED,
+    YES,
+    by_interval,
+    by_test,
+    tested,
+    whether,
 )
+from tidycircuits.questions.question import InReport, Part, Plot, Question
 from tidycircuits.questions.readings import (
+    Finding,
     effect,
+    filled,
+    known,
+    listed,
+    named,
+    reading,
+    says,
     sentences,
-    summary,
 )
-from tidycircuits_schemas.kinds.design_limits import ALPHA
+from tidycircuits_schemas.errors import counted
+
+_WITHIN_AND_BETWEEN = {"within": "within a condition", "between": "between conditions"}
+_PAIRS_READ = 3
 
 
-def _read_self_overlap(rows: pl.DataFrame) -> str:
-    read = sentences(
-        "A condition's overlap with itself is {self_overlap}.",
-        "The highest exceeds the lowest by {spread}.",
-    )
-    text = read(rows)
-    if (rows["p_value"] <= ALPHA).any():
-        text += " So discovery is noisier in some conditions, which alone can give a Jaccard gap."
-    return text
+def _answer_jaccard(rows: pl.DataFrame) -> Finding:
+    if rows.filter(term="paired_gap")["p_value"].count():
+        return tested("paired_gap", "the conditions' circuits differ on the same prompts")(rows)
+    claim = "two circuits of one condition share more edges than those of different conditions"
+    return tested("gap", claim)(rows)
 
 
-def _read_overlap(rows: pl.DataFrame) -> str:
+def _where_edges_differ(rows: pl.DataFrame) -> Finding:
+    judged = by_test(named(known(rows, "gap")))
+    if judged.is_empty():
+        return Finding("This design allows no test of that.")
+    plural = {"head": "heads", "MLP": "MLPs", "logits": "the logits"}
+    names = judged.filter(side=1)["name"].replace(plural)
+    if names.is_empty():
+        return Finding("None is shown to differ.")
+    return Finding(f"The edges into {listed(names, 8)} are shown to differ.")
+
+
+def _read_presence(rows: pl.DataFrame) -> Finding:
+    pair = pl.format("{} and {}", "condition_a", "condition_b")
+    rows = known(rows).with_columns(pair=pair, name=edge_name())
+    different = rows.filter(call="different")
+    tried = f"{rows['pair'].n_unique()} pairs of conditions were"
+    if rows["pair"].n_unique() == 1:
+        tried = f"{counted(len(rows), 'edge')} in which the circuits ever differ were"
+    figures = f"{tried} tested, at a false discovery rate of 5% within a pair."
+    if different.is_empty():
+        return Finding("No single edge is shown to differ.", figures)
+    pairs = different.partition_by("pair", maintain_order=True)
+    pairs.sort(key=len, reverse=True)
+    said = [f"Between {pairs[0]['pair'][0]}, {counted(len(pairs[0]), 'edge')} can be named."]
+    for (condition,), edges in pairs[0].group_by("larger_in", maintain_order=True):
+        said.append(f"The circuits of {condition} more often have {listed(edges['name'], 3)}.")
+    if len(pairs) > 1:
+        others = listed((f"{one['pair'][0]} ({len(one)})" for one in pairs[1:]), _PAIRS_READ)
+        figures += f" The others with edges that can be named are {others}."
+    return Finding(" ".join(said), figures)
+
+
+def _answer_self_overlap(rows: pl.DataFrame) -> Finding:
+    claim = "discovery is noisier in some conditions"
+    finding = tested("spread", claim)(rows)
+    if finding.short == YES:
+        return Finding("It is noisier in some, which alone can make edges differ.", short=NO)
+    if rows["p_value"].count():
+        return Finding("The conditions are not shown to differ in that.", short="It may be")
+    return finding
+
+
+def _answer_noise(rows: pl.DataFrame) -> Finding:
+    known(rows, "order")
+    added = known(rows, "condition")["estimate"].item()
+    total = rows["estimate"].sum()
+    need(total > 0, "the circuits do not differ at all")
+    share = min(max(1 - added / total, 0), 1)
+    return Finding(f"About {share:.0%} of how two conditions' circuits differ is noise.")
+
+
+def _read_overlap(rows: pl.DataFrame) -> Finding:
+    rows = named(known(rows, "jaccard"))
     row = rows.row(0, named=True)
-    text = f"The mean Jaccard index of all pairs is {effect(row)}."
-    if row["chance"] is not None:
-        text += f" Random circuits of these sizes would give {row['chance']:.3f}."
-    return text
+    figures = f"The mean overlap of all pairs is {effect(row)}."
+    if row["chance"] is None:
+        return Finding("Chance is not known, since the model's graph is not.", figures, UNTESTED)
+    finding = whether(by_interval(rows), "they share more edges than random circuits would")
+    return finding._replace(figures=f"{figures} Random ones would give {row['chance']:.3f}.")
 
 
-def _read_size(rows: pl.DataFrame) -> str:
-    text = f"The mean number of edges is {summary(rows)}."
+def _read_size(rows: pl.DataFrame) -> Finding:
+    answer = filled(rows, "They have {edges:,.0f} edges on average")
     if not rows["size_asked"].count():
-        return text
-    return f"{text} That is what pruning dead ends left of the {rows['size_asked'][0]:,} asked for."
+        return Finding(f"{answer}.")
+    return Finding(f"{answer}, of the {rows['size_asked'][0]:,} that were asked for.")
 
 
-def _read_sharing(rows: pl.DataFrame) -> str:
-    counts = rows.filter(term="edges").drop_nulls("estimate").select("level", "estimate").rows()
-    levels = (f"{edges:,.0f} in {level}" for level, edges in counts)
-    return f"Edges by how many of a draw's circuits hold them: {', '.join(levels)}."
+def _read_sharing(rows: pl.DataFrame) -> Finding:
+    counts = known(rows, "edges").sort("level")
+    need(len(counts) > 1, "there is only one condition")
+    one, every = (counts["estimate"][i] / counts["estimate"].sum() for i in (0, -1))
+    return Finding(
+        f"Of the edges in any of a draw's circuits, {every:.0%} are in all {len(counts)}, and "
+        f"{one:.0%} in only one."
+    )
 
 
-def _read_stability(rows: pl.DataFrame) -> str:
-    always = rows.filter(pl.col("in_draws") == pl.col("in_draws").max())
-    if always["in_draws"][0] == 1:
-        return "There is only one draw."
-    return f"The share of edges that come back in every draw is {summary(always)}."
+def _read_stability(rows: pl.DataFrame) -> Finding:
+    shares = known(rows, "share").filter(scope="all")
+    n_draws = shares["in_draws"].max()
+    need(n_draws != 1, "there is only one draw")
+    always = shares.filter(in_draws=n_draws)
+    share = always["estimate"].item()
+    answer = f"Of the edges that a condition ever has, {share:.0%} are in all {n_draws!s} draws."
+    figures = sentences(always, "That share is {share}.")
+    return Finding(answer, figures, YES if share == 1 else IN_PART if share else NO)
 
 
-def _read_hubs(rows: pl.DataFrame) -> str:
-    top = rows.select("node", "estimate").head(5).rows()
-    nodes = (f"{node} ({degree:.0f})" for node, degree in top)
-    return f"The nodes with the most edges are {', '.join(nodes)}."
+def _read_hubs(rows: pl.DataFrame) -> Finding:
+    top = known(rows).head(5)
+    degrees = listed(f"{degree:.0f}" for degree in top["estimate"])
+    return Finding(f"{listed(top['node'])} have the most edges.", f"They have {degrees}.")
+
+
+def _answer_trend(rows: pl.DataFrame) -> Finding:
+    falls = known(rows, "slope").with_columns(-pl.col("estimate"))
+    claim = "circuits overlap less the further apart their conditions are"
+    return tested("slope", claim, opposite="distant conditions' circuits overlap more")(falls)
 
 
 QUESTIONS: tuple[Question, ...] = (
@@ -72,19 +150,37 @@ QUESTIONS: tuple[Question, ...] = (
         needs="edges",
         plot=Plot("plot_jaccard"),
         report=InReport(
-            part=Part.ANSWER,
-            place=6,
+            part=Part.EVIDENCE,
+            place=2,
             heading="Do conditions use different edges?",
             caption=(
-                "Jaccard index of circuits from different draws, within and between conditions, "
-                "with 95% intervals. Overlap within a condition shows how noisy discovery is."
+                "Overlap of circuits from different draws. That within a condition shows how "
+                "noisy discovery is: only the gap is due to the conditions."
             ),
-            read=sentences(
+            read=reading(
+                _answer_jaccard,
+                "The overlap is {within:.3f} within a condition and {between:.3f} between.",
                 "The gap is {gap}.",
-                "The index is {within} within a condition.",
-                "It is {between} between conditions.",
-                "On the same prompts it is {paired}.",
+                "On the same prompts, the overlap is {paired}.",
             ),
+        ),
+    ),
+    Question(
+        "presence-differences",
+        tc.presence_differences,
+        "Which edges do one condition's circuits hold more often than another's?",
+        needs="edges",
+        plot=Plot("plot_differences"),
+        report=InReport(
+            part=Part.EVIDENCE,
+            place=3,
+            heading="Which edges differ?",
+            caption=(
+                "The edges whose presence differs most, for the pairs of conditions with the most "
+                "such edges. At 1, the first condition's circuit always has the edge and the "
+                "other's never."
+            ),
+            read=_read_presence,
         ),
     ),
     Question(
@@ -94,16 +190,17 @@ QUESTIONS: tuple[Question, ...] = (
         needs="edges",
         defaults={"part": "component"},
         plot=Plot(
-            "plot_estimates", {"x": "component", "color": "model", "reference": 0}, terms=("gap",)
+            "plot_estimates",
+            {"x": "component", "color": "model", "reference": 0, "label": "Gap"},
+            terms={"gap": "gap"},
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=5,
             caption=(
-                "The Jaccard gap among the edges into heads, MLPs and the logits, with 95% "
-                "intervals."
+                "Overlap within minus between conditions, among the edges into each kind of node."
             ),
-            read=sentences("The gap is {gap}."),
+            read=reading(_where_edges_differ, "The gap is {gap}."),
         ),
     ),
     Question(
@@ -114,17 +211,14 @@ QUESTIONS: tuple[Question, ...] = (
         defaults={"part": "layer"},
         plot=Plot(
             "plot_estimates",
-            {"x": "layer", "color": "term", "label": "Jaccard"},
-            terms=("within", "between"),
+            {"x": "layer", "color": "model", "reference": 0, "label": "Gap"},
+            terms={"gap": "gap"},
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=6,
-            caption=(
-                "Jaccard index of the edges into each layer, within and between conditions, with "
-                "95% intervals."
-            ),
-            read=sentences("Between conditions, the index is {between}."),
+            caption="Overlap within minus between conditions, among the edges into each layer.",
+            read=reading(_where_edges_differ, "The gap is {gap}."),
         ),
     ),
     Question(
@@ -134,17 +228,18 @@ QUESTIONS: tuple[Question, ...] = (
         needs="edges",
         plot=Plot(
             "plot_estimates",
-            {"x": "condition", "color": "model", "label": "Jaccard"},
-            terms=("self_overlap",),
+            {"x": "condition", "color": "model", "label": "Overlap"},
+            terms={"self_overlap": "overlap"},
         ),
         report=InReport(
             part=Part.STRUCTURE,
-            place=1,
-            caption=(
-                "Mean Jaccard index of each condition's circuits with each other, with 95% "
-                "intervals."
+            place=2,
+            caption="Mean overlap of each condition's circuits with each other.",
+            read=reading(
+                _answer_self_overlap,
+                "A condition's overlap with itself is {self_overlap}.",
+                "The highest exceeds the lowest by {spread}.",
             ),
-            read=_read_self_overlap,
             requires="two or more draws",
         ),
     ),
@@ -155,19 +250,24 @@ QUESTIONS: tuple[Question, ...] = (
         needs="edges",
         plot=Plot(
             "plot_estimates",
-            {"x": "model", "color": "term", "reference": 0, "label": "1 − Jaccard"},
+            {"x": "term", "color": "model", "reference": 0, "label": "1 minus the overlap"},
+            terms={
+                "order": "another seed",
+                "draw": "added by another draw",
+                "condition": "added by another condition",
+            },
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=3,
             heading="How much of the difference is noise?",
             caption=(
-                "Dissimilarity (1 minus Jaccard) due to the method's seed, which sets the order of "
-                "its edges or prompts, and what another draw and another condition add to it, with "
-                "95% intervals."
+                "How much two circuits differ, by cause. The seed sets the order in which the "
+                "method takes edges or prompts."
             ),
-            read=sentences(
-                "The dissimilarity due to the method's seed is {order}.",
+            read=reading(
+                _answer_noise,
+                "Two seeds differ by {order}.",
                 "Another draw adds {draw}.",
                 "Another condition adds {condition}.",
             ),
@@ -178,14 +278,18 @@ QUESTIONS: tuple[Question, ...] = (
         tc.mean_overlap,
         "Are Jaccard, Dice and containment above chance?",
         needs="edges",
-        plot=Plot("plot_estimates", {"x": "term", "color": "model", "label": "Overlap"}),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "term", "color": "model", "label": "Mean over all pairs"},
+            terms={"jaccard": "Jaccard index", "dice": "Dice index", "containment": "containment"},
+        ),
         report=InReport(
             part=Part.STRUCTURE,
             place=4,
             heading="Do circuits overlap more than chance?",
             caption=(
-                "Mean overlap of all pairs of circuits with 95% intervals. Crosses mark random "
-                "circuits of the same sizes."
+                "The edges that two circuits share: over those in either (Jaccard), over their "
+                "mean size (Dice), and over the smaller one's size (containment)."
             ),
             read=_read_overlap,
         ),
@@ -203,11 +307,11 @@ QUESTIONS: tuple[Question, ...] = (
         "How large are the circuits?",
         needs="edges",
         fits_folds=True,
-        plot=Plot("plot_estimates", {"x": "condition"}),
+        plot=Plot("plot_estimates", {"x": "condition", "color": "model", "reference": 0}),
         report=InReport(
-            part=Part.ANSWER,
-            place=4,
-            caption=f"Edges per circuit, by condition: {OVER_DRAWS}",
+            part=Part.STRUCTURE,
+            place=0,
+            caption="Mean number of edges in a circuit, by condition.",
             read=_read_size,
         ),
     ),
@@ -216,12 +320,12 @@ QUESTIONS: tuple[Question, ...] = (
         tc.sharing_levels,
         "How many edges are in 1, 2, … of a draw's circuits?",
         needs="edges",
-        plot=Plot("plot_estimates", {"x": "level"}, terms=("edges",)),
+        plot=Plot("plot_estimates", {"x": "level", "color": "model"}, terms={"edges": "edges"}),
         report=InReport(
             part=Part.STRUCTURE,
             place=7,
             heading="How widely are edges shared?",
-            caption=f"Edges that are in exactly so many of a draw's circuits: {OVER_DRAWS}",
+            caption="Edges that are in exactly so many of a draw's circuits.",
             read=_read_sharing,
         ),
     ),
@@ -233,15 +337,18 @@ QUESTIONS: tuple[Question, ...] = (
         plot=Plot("plot_circuit", table="edges"),
         report=InReport(
             part=Part.STRUCTURE,
-            place=2,
-            heading="What do the circuits look like?",
+            place=1,
+            heading="What do the circuits have in common?",
             caption=(
-                "The edges of the first draw, by which conditions have them. Large circuits are "
-                "summarised as the number of edges at each head and MLP."
+                "The circuits of the first draw, by which conditions have each edge. Large ones "
+                "are summarised as the number of edges at each head and MLP."
             ),
-            read=sentences(
-                "The core has {core_edges} edges.",
-                "As a share of a circuit, that is {core_fraction}.",
+            read=reading(
+                says(
+                    "The core has about {core_edges:,.0f} edges, or {core_fraction:.0%} of "
+                    "a circuit."
+                ),
+                "As a share, it is {core_fraction}.",
             ),
         ),
     ),
@@ -250,14 +357,18 @@ QUESTIONS: tuple[Question, ...] = (
         tc.draw_stability,
         "Do edges come back in every draw?",
         needs="edges",
-        plot=Plot("plot_estimates", {"x": "in_draws", "color": "scope"}, terms=("share",)),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "in_draws", "color": "scope", "label": "Share of the edges"},
+            terms={"share": "share"},
+        ),
         report=InReport(
             part=Part.STRUCTURE,
             place=8,
             caption=(
-                "Of the edges that a condition ever has, the share found in so many draws, with "
-                "95% intervals: for all edges, and for those that nearly all or only single "
-                "conditions have."
+                "Of the edges that a condition ever has, the share that is found in so many "
+                "draws. An edge is called universal if nearly all conditions have it, and "
+                "specific if mostly one does."
             ),
             read=_read_stability,
         ),
@@ -270,25 +381,22 @@ QUESTIONS: tuple[Question, ...] = (
         plot=Plot(
             "plot_estimates",
             {"x": "term", "color": "model", "label": "Share"},
-            terms=(
-                "edge_fraction",
-                "head_fraction",
-                "mlp_fraction",
-                "skip_fraction",
-                "head_participation",
-                "head_entropy",
-                "density",
-                "clustering",
-            ),
+            terms={
+                "edge_fraction": "of all edges, in a circuit",
+                "head_fraction": "of its edges, into heads",
+                "mlp_fraction": "of its edges, into MLPs",
+                "skip_fraction": "of its edges, that skip a layer",
+                "head_participation": "of all heads, in use",
+            },
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=9,
             heading="What are the circuits made of?",
-            caption=f"Shares of edges by destination and span, head use and topology: {OVER_DRAWS}",
-            read=sentences(
-                "The share of edges that end in a head is {head_fraction}.",
-                "The share of heads in use is {head_participation}.",
+            caption="Means over the circuits. The table also has measures of their topology.",
+            read=says(
+                "They use {head_participation:.0%} of the heads. Of their edges, "
+                "{head_fraction:.0%} end in a head and {mlp_fraction:.0%} in an MLP."
             ),
         ),
     ),
@@ -339,17 +447,17 @@ QUESTIONS: tuple[Question, ...] = (
         fits_folds=True,
         plot=Plot(
             "plot_estimates",
-            {"x": "steps", "color": "model", "label": "Jaccard"},
-            terms=("jaccard",),
+            {"x": "steps", "color": "model", "label": "Overlap"},
+            terms={"jaccard": "overlap"},
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=13,
             caption=(
-                "Jaccard index of two circuits of a draw, by the steps of rank between their "
-                "conditions: means over draws with 95% intervals."
+                "Overlap of two circuits of a draw, by how far apart their conditions are in "
+                "their order."
             ),
-            read=sentences("With each step between conditions, the index changes by {slope}."),
+            read=reading(_answer_trend, "With each step, the overlap changes by {slope}."),
             requires=f"three or more ordered conditions: {HOW_TO_RANK}",
         ),
     ),
@@ -360,19 +468,15 @@ QUESTIONS: tuple[Question, ...] = (
         needs="scores",
         plot=Plot(
             "plot_estimates",
-            {"x": "top_k", "color": "term", "label": "Jaccard"},
-            terms=("within", "between"),
+            {"x": "top_k", "color": "term", "label": "Overlap"},
+            terms=_WITHIN_AND_BETWEEN,
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=11,
-            caption=(
-                "Jaccard index of the edges with the largest scores, within and between "
-                "conditions, with 95% intervals. Crosses mark random circuits of each size."
-            ),
-            read=sentences(
-                "Over the sizes, the gap is {gap}.", "Between conditions, the index is {between}."
-            ),
+            heading="Do the edges differ at every size?",
+            caption="Overlap of the edges with the largest scores, by how many are taken.",
+            read=reading(tested("gap", "the conditions' best edges differ"), "The gap is {gap}."),
         ),
     ),
     Question(
@@ -381,18 +485,18 @@ QUESTIONS: tuple[Question, ...] = (
         "Do conditions rank the edges alike?",
         needs="scores",
         plot=Plot(
-            "plot_estimates", {"x": "term", "color": "model", "label": "Spearman correlation"}
+            "plot_estimates",
+            {"x": "term", "color": "model", "label": "Spearman correlation"},
+            terms=_WITHIN_AND_BETWEEN,
         ),
         report=InReport(
             part=Part.STRUCTURE,
             place=12,
-            caption=(
-                "Spearman correlation of the magnitudes of two circuits' scores, within and "
-                "between conditions, and their gap, with 95% intervals."
-            ),
-            read=sentences(
-                "Between conditions, the rank correlation is {between}.",
-                "It is {within} within a condition.",
+            heading="Do conditions rank the edges differently?",
+            caption="Correlation of the sizes of two circuits' scores, over all edges.",
+            read=reading(
+                tested("gap", "two rankings agree better within a condition than between"),
+                "They correlate at {within:.3f} within and {between:.3f} between.",
                 "The gap is {gap}.",
             ),
         ),

@@ -3,17 +3,10 @@
 import polars as pl
 
 import tidycircuits as tc
-from tidycircuits.questions.question import (
-    InReport,
-    Part,
-    Plot,
-    Question,
-)
-from tidycircuits.questions.readings import (
-    number,
-)
+from tidycircuits.questions.question import InReport, Part, Plot, Question
+from tidycircuits.questions.readings import Finding, known, listed, number
 
-_SCOPES = {"all": "Among all tokens", "pool": "In the pools that prompts are made of"}
+_SCOPES = {"all": "Among all tokens", "pool": "In the pools from which prompts are made"}
 _TERMS = {
     "length": "the mean length",
     "lowercase": "the share in lowercase",
@@ -24,7 +17,16 @@ _TERMS = {
 }
 
 
-def _read_profile(rows: pl.DataFrame) -> str:
+def _read_profile(rows: pl.DataFrame) -> Finding:
+    pools = known(rows).filter(scope="pool")
+    differing = [
+        name
+        for term, name in _TERMS.items()
+        if pools.filter(term=term)["estimate"].round(9).n_unique() > 1
+    ]
+    answer = "Among the tokens that prompts are made of, nothing else that was measured."
+    if differing:
+        answer = f"Among the tokens that prompts are made of: {listed(differing)}."
     said = [
         f"{_SCOPES[scope]}, {_compare_bands(bands)}."
         for (scope,), bands in rows.group_by("scope", maintain_order=True)
@@ -34,7 +36,7 @@ def _read_profile(rows: pl.DataFrame) -> str:
             "Which word starts are whole words is unknown, so the pools may differ in that; "
             "counts made by `tidycircuits count` would tell."
         )
-    return " ".join(said)
+    return Finding(answer, " ".join(said))
 
 
 def _compare_bands(bands: pl.DataFrame) -> str:
@@ -42,12 +44,12 @@ def _compare_bands(bands: pl.DataFrame) -> str:
     clauses = []
     alike = []
     for term, name in _TERMS.items():
-        known = bands.filter(term=term).drop_nulls("estimate").sort("estimate")
-        values = [f"{number(x)} ({band})" for x, band in known.select("estimate", "band").rows()]
-        if known["estimate"].round(9).n_unique() > 1:
+        ordered = bands.filter(term=term).drop_nulls("estimate").sort("estimate")
+        values = [f"{number(x)} ({band})" for x, band in ordered.select("estimate", "band").rows()]
+        if ordered["estimate"].round(9).n_unique() > 1:
             clauses.append(f"{name} runs from {values[0]} to {values[-1]}")
         elif values:
-            alike.append(f"{name} ({number(known['estimate'][0])})")
+            alike.append(f"{name} ({number(ordered['estimate'][0])})")
     if alike:
         clauses.append(f"the bands agree in {', '.join(alike)}")
     return "; ".join(clauses)
@@ -59,14 +61,26 @@ QUESTIONS: tuple[Question, ...] = (
         tc.token_profile,
         "What else differs between the bands' tokens?",
         needs="tokens",
-        plot=Plot("plot_estimates", {"x": "band", "color": "scope", "label": "Mean or share"}),
+        plot=Plot(
+            "plot_estimates",
+            {"x": "band", "color": "scope", "label": "Mean or share"},
+            terms={
+                "log_frequency": "log frequency",
+                "length": "letters",
+                "lowercase": "in lowercase",
+                "capitalised": "capitalised",
+                "word_start": "starts a word",
+                "fragment": "continues a word",
+                "whole_word": "is a whole word",
+            },
+        ),
         report=InReport(
             part=Part.TASK,
             place=1,
+            heading="What differs between the bands' tokens, besides frequency?",
             caption=(
-                "Frequency, length, case and kind of all tokens in each band's range, and of the "
-                "pool that its prompts are made of, with 95% intervals. What differs between the "
-                "pools is confounded with frequency."
+                "All tokens in each band's range of frequency, and the pool that its prompts are "
+                "made of. What differs between the pools is confounded with frequency."
             ),
             read=_read_profile,
         ),

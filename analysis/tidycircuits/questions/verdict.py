@@ -1,112 +1,116 @@
 """Questions on the verdict: whether circuits are specialised, and what it takes to tell."""
 
+import re
+
 import polars as pl
 
 import tidycircuits as tc
-from tidycircuits.plots.labels import MOST_PAIRS
-from tidycircuits.questions.question import (
-    SEVERAL_THRESHOLDS,
-    InReport,
-    Part,
-    Plot,
-    Question,
+from tidycircuits.core.result import need
+from tidycircuits.questions.claims import IN_PART, NO, YES
+from tidycircuits.questions.question import SEVERAL_THRESHOLDS, InReport, Part, Plot, Question
+from tidycircuits.questions.readings import (
+    Finding,
+    GroupReading,
+    Reading,
+    by_setting,
+    known,
+    listed,
+    named,
 )
-from tidycircuits_schemas.errors import counted, first_few
+from tidycircuits.questions.verdict_words import overall_verdict, read_verdict, verdict_name
+from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 _POWER_GOALS = {
-    "structure": "Detecting a gap of this size",
-    "equivalence": "Showing equivalence",
-    "genuine": "Finding specialisation",
+    "structure": "Detecting that edges differ",
+    "equivalence": "Showing that no pair is specialised",
+    "genuine": "Finding a specialised pair",
 }
 
 
-def _read_verdict(rows: pl.DataFrame) -> str:
-    row = rows.row(0, named=True)
-    if row["crossover"] is None:
-        return str(row["reason"])
-    pair = f"{row['condition_a']} and {row['condition_b']}"
-    if row["verdict"] == "genuine":
-        return f"Yes: those of {pair}." if row["n_pairs"] == 1 else f"Yes, most of all for {pair}."
-    answer = "No, not beyond the margin."
-    if row["n_decided"] < row["n_pairs"]:
-        answer = "The data do not decide it."
-    if row["n_pairs"] > 1:
-        answer += f" Of the pairs that can be judged, {pair} is the furthest from equivalence."
-    if row["least_margin"] is None:
-        return answer
-    return f"{answer} Every crossover's interval lies within {row['least_margin']:.3f} of 0."
-
-
-def _read_pair_verdicts(rows: pl.DataFrame) -> str:
-    named = rows.with_columns(pair=pl.format("{} and {}", "condition_a", "condition_b"))
-    specialised = named.filter(verdict="genuine").sort("estimate", descending=True)["pair"]
+def _read_pair_verdicts(rows: pl.DataFrame) -> Finding:
+    known(rows)
+    pairs = rows.with_columns(pair=pl.format("{} and {}", "condition_a", "condition_b"))
+    specialised = pairs.filter(verdict="genuine").sort("estimate", descending=True)["pair"]
     n_equivalent = rows["equivalent"].sum()
-    text = "No pair is shown to be."
-    if len(specialised):
-        text = f"{'; '.join(first_few(specialised.to_list(), 5))}."
-    return (
-        f"{text} Of {counted(len(rows), 'pair')}: {len(specialised)} specialised, {n_equivalent} "
-        f"equivalent and {len(rows) - len(specialised) - n_equivalent} undecided."
+    figures = (
+        f"Of {counted(len(rows), 'pair')}: {len(specialised)} specialised, {n_equivalent} within "
+        f"the margin and {len(rows) - len(specialised) - n_equivalent} undecided."
     )
+    if len(rows) == 1:
+        row = rows.row(0, named=True)
+        figures = (
+            f"The other's circuit loses {row['b_on_a']:z.3f} on {row['condition_a']}, and "
+            f"{row['a_on_b']:z.3f} on {row['condition_b']}."
+        )
+    if specialised.is_empty():
+        return Finding("None is shown to be.", figures)
+    return Finding(f"Specialisation is shown for {listed(specialised)}.", figures)
 
 
-def _read_metric_verdicts(rows: pl.DataFrame) -> str:
+def _read_metric_verdicts(rows: pl.DataFrame) -> Finding:
     judged = rows.drop_nulls("margin")
-    unjudged = rows.filter(pl.col("margin").is_null())
+    need(len(judged) > 1, "fewer than two of its metrics have a margin")
     verdicts = [
-        f"{alike['verdict'][0].replace('_', ' ')} in {_metric_labels(alike['scale'])}"
+        f"{verdict_name(alike['verdict'][0])} in {_metric_labels(alike['scale'])}"
         for alike in judged.partition_by("verdict", maintain_order=True)
     ]
-    said = []
-    if len(judged) == 1:
-        said.append(f"One metric can be judged: the verdict is {verdicts[0]}.")
-    elif len(verdicts) == 1:
-        said.append(f"Yes: it is {verdicts[0]}.")
-    elif verdicts:
-        said.append(f"No, the metrics disagree: it is {'; '.join(verdicts)}.")
-    if len(verdicts) == 2 and "inconclusive" in judged["verdict"]:
-        said.append("An inconclusive verdict contradicts no other.")
-    if len(unjudged):
-        said.append(
-            f"There is no verdict in {_metric_labels(unjudged['metric'])}: with no natural margin, "
-            "that takes results of the empty circuit, and a model that clearly beats it."
+    figures = ""
+    if len(unjudged := rows.filter(pl.col("margin").is_null())):
+        figures = (
+            f"There is no verdict in {_metric_labels(unjudged['metric'])}, which have no natural "
+            "margin. That takes results of the empty circuit, and a model that clearly beats it."
         )
-    return " ".join(said)
+    return _the_same_or_not(judged, verdicts)._replace(figures=figures)
 
 
 def _metric_labels(metrics: pl.Series) -> str:
-    *others, last = (METRIC_NAMED[name].label for name in metrics)
-    return f"{', '.join(others)} and {last}" if others else last
+    return listed((METRIC_NAMED[name].label for name in metrics), len(metrics))
 
 
-def _read_robustness(rows: pl.DataFrame) -> str:
-    row = rows.row(0, named=True)
-    others = "as at every other setting" if row["holds"] else "but it changes with the setting"
-    return f"The verdict is {row['verdict'].replace('_', ' ')}, {others}."
+def _the_same_or_not(rows: pl.DataFrame, verdicts: list[str]) -> Finding:
+    """From a phrase for each verdict that the rows have."""
+    answer = f"It is {'; '.join(verdicts)}."
+    if len(verdicts) == 1:
+        return Finding(answer, short=YES)
+    if len(verdicts) == 2 and "inconclusive" in rows["verdict"]:
+        return Finding(f"{answer} An inconclusive verdict contradicts no other.", short=IN_PART)
+    return Finding(answer, short=NO)
 
 
-def _read_power(rows: pl.DataFrame) -> str:
-    return " ".join(
-        f"{goal} {_least_design(rows.filter(term=term))}." for term, goal in _POWER_GOALS.items()
-    )
+def _by_method(rows: pl.DataFrame, read: Reading) -> list[GroupReading]:
+    return by_setting(rows, read, across=("threshold", "size"))
 
 
-def _least_design(designs: pl.DataFrame) -> str:
+def _read_robustness(rows: pl.DataFrame) -> Finding:
+    need(len(rows) > 1, "it has one threshold or size")
+    verdicts = [
+        f"{verdict_name(alike['verdict'][0])} at {listed(alike['name'])}"
+        for alike in named(rows).partition_by("verdict", maintain_order=True)
+    ]
+    verdicts = [re.sub(r" edges(?=,| and)", "", text) for text in verdicts]
+    return _the_same_or_not(rows, verdicts)
+
+
+def _read_power(rows: pl.DataFrame) -> Finding:
+    known(rows)
+    said = {goal: _least_design(rows.filter(term=term)) for term, goal in _POWER_GOALS.items()}
+    return Finding(" ".join(f"{goal} {design}." for goal, design in said.items() if design))
+
+
+def _least_design(designs: pl.DataFrame) -> str | None:
     """The end of a sentence on one goal: the smallest design that is enough, or why none is."""
     if not designs["estimate"].count():
-        return str(designs["reason"][0])
+        return None
     enough = designs.filter("enough").sort("n_draws", "n_prompts")
     if enough.is_empty():
-        text = "has under 80% power in every design tried"
+        text = "is out of reach in every design tried"
         cause = designs["reason"][-1]
         return f"{text} ({cause})" if cause else text
     least = enough.row(0, named=True)
-    text = f"has 80% power with {least['n_draws']} draws"
+    text = f"takes {least['n_draws']} draws"
     if least["n_prompts"]:
         text += f" of {least['n_prompts']} test prompts"
-    if least["formula_draws"]:
-        text += f" (the paper's formula says {least['formula_draws']})"
     return text
 
 
@@ -123,11 +127,10 @@ QUESTIONS: tuple[Question, ...] = (
             place=1,
             heading="Are the circuits specialised?",
             caption=(
-                "Swap the circuits of two conditions, and each loses some {metric} on the other's "
-                "prompts. The crossover is the mean of those two losses. This is the crossover of "
-                "the pair that decides the verdict, with its 90% interval."
+                "The crossover in {metric} of the pair of conditions that decides each verdict."
             ),
-            read=_read_verdict,
+            read=read_verdict,
+            overall=overall_verdict,
         ),
     ),
     Question(
@@ -138,13 +141,13 @@ QUESTIONS: tuple[Question, ...] = (
         fits_folds=True,
         plot=Plot("plot_pair_verdicts"),
         report=InReport(
-            part=Part.ANSWER,
-            place=2,
+            part=Part.EVIDENCE,
+            place=6,
             heading="Which pairs of conditions are specialised?",
             caption=(
-                "Each pair's crossover with its 90% interval, and its two losses. A negative loss "
-                f"means that the swapped-in circuit is the better one. At most {MOST_PAIRS} pairs "
-                "are drawn."
+                "Each pair's crossover in {metric}, between its two losses. A negative loss "
+                "means that "
+                "the swapped-in circuit is the better one."
             ),
             read=_read_pair_verdicts,
             requires="circuits of two conditions in two draws, each evaluated on both",
@@ -158,13 +161,11 @@ QUESTIONS: tuple[Question, ...] = (
         fits_folds=True,
         plot=Plot("plot_metric_verdicts"),
         report=InReport(
-            part=Part.ANSWER,
-            place=3,
+            part=Part.EVIDENCE,
+            place=9,
             caption=(
-                "The deciding crossover in each metric, with its 90% interval. Faithfulness runs "
-                "from 0 for the empty circuit to 1 for the model. An interval within the margin "
-                "is still inconclusive if a condition leaves too little to lose in that metric; "
-                "the table says so."
+                "The deciding crossover in each metric. One within the margin is still "
+                "inconclusive if a condition leaves too little to lose in that metric."
             ),
             read=_read_metric_verdicts,
             requires="results in several metrics, of circuits of two conditions in two draws",
@@ -180,13 +181,15 @@ QUESTIONS: tuple[Question, ...] = (
         fits_folds=True,
         plot=Plot("plot_verdict"),
         report=InReport(
-            part=Part.FUNCTION,
-            place=14,
+            part=Part.EVIDENCE,
+            place=8,
+            heading="Is the verdict the same at every size of circuit?",
             caption=(
-                "The verdict at each threshold or size, and the crossover that decides it, with "
-                "90% intervals."
+                "The deciding crossover in {metric} at each size or threshold. Large circuits "
+                "hold every mechanism, and so differ less."
             ),
             read=_read_robustness,
+            grouped=_by_method,
             requires=SEVERAL_THRESHOLDS,
         ),
     ),
@@ -199,11 +202,10 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ACROSS,
             place=9,
-            heading="How large should the next study be?",
+            heading="How large must the next study be, for an 80% chance of a result?",
             caption=(
-                "The chance of detecting this study's Jaccard gap, of showing equivalence, and of "
-                "finding specialisation, in simulated studies with this one's effects and noise; "
-                "with 95% intervals."
+                "The share of simulated studies, with this one's effects and noise, that show "
+                "each finding."
             ),
             read=_read_power,
         ),

@@ -1,18 +1,19 @@
 """What the report shows of one question: its table, its plot, its readings and its code."""
 
-from base64 import b64encode
-from collections.abc import Mapping
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
-from tidycircuits.io.formats.flat_tables import cell_text, to_csv
 from tidycircuits.questions.analyzing import NothingToShow, analyze
 from tidycircuits.questions.choices import chosen_metric
 from tidycircuits.questions.question import InReport, Plot, Question
-from tidycircuits.questions.readings import GroupReading, setting_columns
+from tidycircuits.questions.readings import Finding, GroupReading, listed, setting_columns
 from tidycircuits.store import StoreTables
+from tidycircuits.verbs.across.features import store_features
 from tidycircuits_schemas.errors import InputError, options_as_flags
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
@@ -20,14 +21,21 @@ if TYPE_CHECKING:
     from plotnine import ggplot
 
 MAX_GROUPS_DRAWN = 9
-_ROWS_SHOWN = 200
 _READINGS_SHOWN = 30
 
 
-class ShownTable(NamedTuple):
-    header: list[str]
-    body: list[list[str]]
-    hidden: int  # the number of rows that are left out
+class Line(NamedTuple):
+    groups: str  # those of which it is true, or nothing if there is only one
+    text: str
+
+
+class Told(NamedTuple):
+    """The readings of all groups, with nothing said twice."""
+
+    lead: Finding  # what holds for all of them
+    answers: list[Line]  # where they differ
+    figures: list[Line]
+    lacking: list[Line]  # why some groups have no answer
 
 
 @dataclass(frozen=True)
@@ -39,24 +47,19 @@ class Answer:
     caption: str
     missing: str | None = None
     rows: pl.DataFrame = field(default_factory=pl.DataFrame)
-    readings: list[GroupReading] = field(default_factory=list)
+    told: Told = field(default=Told(Finding(""), [], [], []))
+    overall: Finding | None = None
+    explained: Mapping[str, str] = field(default_factory=dict)
     code: str = ""
     plot: "ggplot | None" = None
-    cut: bool = False  # whether the plot leaves groups out
     svg: bytes | None = None  # the plot, once it is drawn
 
     @property
-    def table(self) -> ShownTable:
-        return shown_table(self.rows)
-
-    @property
-    def figure_uri(self) -> str | None:
-        return _uri("image/svg+xml", self.svg) if self.svg else None
-
-    @property
-    def csv_uri(self) -> str:
-        rounded = self.rows.with_columns(pl.col(pl.Float64).round_sig_figs(8))
-        return _uri("text/csv", to_csv(rounded).encode())
+    def text(self) -> str:
+        """All its prose, in which to look for terms that need a definition."""
+        lines = [*self.told.answers, *self.told.figures, *self.told.lacking]
+        said = [self.heading, self.told.lead.answer, *(line.text for line in lines)]
+        return " ".join([*said, self.caption if self.plot else ""])
 
 
 def answer(store: StoreTables, question: Question, margin: float | None = None) -> Answer:
@@ -81,21 +84,20 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
         return replace(blank, missing=str(error).replace(str(store.path), "The store", 1))
     if not _meets(report, store, rows):
         return replace(blank, missing=requirement)
+    readings = report.readings(rows)
+    if not any(reading.finding for reading in readings):
+        return replace(blank, missing=f"There is no answer: {readings[0].reason}")
 
+    is_one_of_several = len(readings) > 1 or store.circuits["model"].n_unique() > 1
     answered = replace(
         blank,
         rows=rows,
-        readings=report.readings(rows)[:_READINGS_SHOWN],
-        code=_code(question, options),
+        told=_told(readings if is_one_of_several else [readings[0]._replace(group="")]),
+        overall=report.overall(rows) if report.overall else None,
+        explained=report.explains(rows) if report.explains else {},
+        code=f"rows = tc.analyze(store, {_python(question.name)}{_keywords(options)})",
     )
     return _with_plot(answered, question.plot, store) if question.plot else answered
-
-
-def shown_table(rows: pl.DataFrame) -> ShownTable:
-    """The first rows as text, without the columns that are empty."""
-    filled = rows.select(name for name in rows.columns if rows[name].is_not_null().any())
-    body = [[cell_text(value) for value in row] for row in filled.head(_ROWS_SHOWN).rows()]
-    return ShownTable(filled.columns, body, hidden=len(rows) - len(body))
 
 
 def _meets(report: InReport, store: StoreTables, rows: pl.DataFrame) -> bool:
@@ -109,38 +111,81 @@ def _meets(report: InReport, store: StoreTables, rows: pl.DataFrame) -> bool:
     return not report.requires or rows["estimate"].count() > 0
 
 
+def _told(readings: list[GroupReading]) -> Told:
+    found = {reading.group: reading.finding for reading in readings if reading.finding}
+    figures = _lines((group, finding.figures) for group, finding in found.items())
+    lacking = _lines((reading.group, reading.reason) for reading in readings)
+    shorts = {finding.short for finding in found.values()}
+    if len(shorts) > 1:
+        answers = (
+            (group, f"{one.short}. {one.answer}".lstrip(". ")) for group, one in found.items()
+        )
+        return Told(Finding("", short="It depends"), _lines(answers), figures, lacking)
+    answers_alike = _lines((group, finding.answer) for group, finding in found.items())
+    if len(answers_alike) > 1 or (answers_alike[0].groups and not figures):
+        return Told(Finding("", short=shorts.pop()), answers_alike, figures, lacking)
+    return Told(Finding(answers_alike[0].text, short=shorts.pop()), [], figures, lacking)
+
+
+def _lines(texts: Iterable[tuple[str, str]]) -> list[Line]:
+    """Groups of which the same is said share a line."""
+    groups = defaultdict(list)
+    for group, text in texts:
+        if text:
+            groups[text].append(group)
+    lines = [Line(listed(names), text) for text, names in groups.items()]
+    if len(lines) > _READINGS_SHOWN:
+        rest = Line("", f"The table has {len(lines) - _READINGS_SHOWN} more.")
+        return [*lines[:_READINGS_SHOWN], rest]
+    return lines
+
+
 def _with_plot(answered: Answer, plot: Plot, store: StoreTables) -> Answer:
-    """With a plot of the first groups, if there is anything to draw."""
-    data = getattr(store, plot.table) if plot.table else answered.rows
+    """With a plot of the first groups, unless it would have nothing to compare."""
+    data = answered.rows
+    if plot.table:
+        data = store_features(store) if plot.table == "features" else getattr(store, plot.table)
     if plot.terms:
-        data = data.filter(pl.col("term").is_in(plot.terms))
+        data = data.filter(pl.col("term").is_in(list(plot.terms)))
+        data = data.with_columns(pl.col("term").replace(dict(plot.terms)))
     if "estimate" in data and not data["estimate"].count():
         return answered
+    caption = answered.caption
     settings = answered.rows.select(setting_columns(answered.rows)).unique(maintain_order=True)
-    cut = len(settings) > MAX_GROUPS_DRAWN
-    if cut:
+    if len(settings) > MAX_GROUPS_DRAWN:
         drawn = settings.head(MAX_GROUPS_DRAWN)
         if "method" in data and "term" not in data:  # a stored table's name for `discovery`
             drawn = drawn.rename({"discovery": "method"}, strict=False)
         data = data.join(drawn, drawn.columns, "semi", nulls_equal=True, maintain_order="left")
-    return replace(answered, plot=plot.of(data), cut=cut)
+        caption += f" Only the first {MAX_GROUPS_DRAWN} settings are drawn; the table has all."
+
+    figure = plot.of(data)
+    marks = figure.data
+    assert isinstance(marks, pl.DataFrame)
+    if len(marks) <= (marks["panel"].n_unique() if "panel" in marks else 1):
+        return answered
+    if "conf_low" in marks and (marks["conf_low"] < marks["conf_high"]).any():
+        levels = data["conf_level"].drop_nulls().unique().sort()
+        caption += f" Lines are {listed(f'{level:.0%}' for level in levels)} intervals."
+    code = f"{answered.code}\n{_plot_code(plot)}"
+    return replace(answered, plot=figure, caption=caption, code=code)
 
 
-def _code(question: Question, options: Mapping[str, Any]) -> str:
-    """The Python that remakes the table and the figure."""
-    code = f"tc.analyze(store, {question.name!r}{_keywords(options)})"
-    if plot := question.plot:
-        if plot.table:
-            code += f"\nstore.{plot.table}"
-        if plot.terms:
-            code += f".filter(pl.col('term').is_in({list(plot.terms)}))"
-        code += f".pipe(tc.{plot.function}{_keywords(plot.options)})"
-    return code.replace("'", '"')
+def _plot_code(plot: Plot) -> str:
+    lines = []
+    data = f"store.{plot.table}" if plot.table else "rows"
+    if plot.terms:
+        lines.append(f"labels = {_python(dict(plot.terms))}")
+        lines.append('drawn = rows.filter(pl.col("term").is_in(list(labels)))')
+        lines.append('drawn = drawn.with_columns(pl.col("term").replace(labels))')
+        data = "drawn"
+    return "\n".join([*lines, f"plot = tc.{plot.function}({data}{_keywords(plot.options)})"])
 
 
 def _keywords(values: Mapping[str, Any]) -> str:
-    return "".join(f", {name}={value!r}" for name, value in values.items())
+    return "".join(f", {name}={_python(value)}" for name, value in values.items())
 
 
-def _uri(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{b64encode(content).decode()}"
+def _python(value: object) -> str:
+    """Of text, numbers, and lists and dicts of those."""
+    return json.dumps(value, ensure_ascii=False)

@@ -82,7 +82,7 @@ def _for_each_checkpoint(prompts: Prompts, labels: list[str]) -> Prompts:
         lists_every_set=False,
         ranks={label: rank for rank, label in enumerate(labels, start=1)},
         factors={},
-        examples={label: one for label, one in product(labels, prompts.examples.values())},
+        examples=dict(product(labels, prompts.examples.values())),
     )
 
 

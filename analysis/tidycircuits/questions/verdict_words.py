@@ -1,0 +1,97 @@
+"""The verdict for a reader who has not met our terms: of one setting, and of all together."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from tidycircuits.questions.claims import NO, YES
+from tidycircuits.questions.readings import Finding, listed, named
+from tidycircuits_schemas.errors import counted
+from tidycircuits_schemas.kinds.design_limits import ALPHA
+from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
+from tidycircuits_schemas.store.circuits import Row
+
+_FINDINGS = {
+    "genuine": Finding("Some work better on their own condition than on another.", short=YES),
+    "phantom": Finding(
+        "Their edges differ, but swapping them costs little. We call that a phantom.", short=NO
+    ),
+    "no_difference": Finding(
+        "Swapping them costs little, and no difference in their edges was detected.", short=NO
+    ),
+    "inconclusive": Finding("The data allow both answers.", short="Undecided"),
+}
+_IN_WORDS = {
+    "genuine": "specialised",
+    "phantom": "not specialised, though their edges differ,",
+    "no_difference": "not specialised",
+}
+
+
+def verdict_name(verdict: str) -> str:
+    return verdict.replace("_", " ")
+
+
+def read_verdict(rows: pl.DataFrame) -> Finding:
+    row = rows.row(0, named=True)
+    finding = _FINDINGS[row["verdict"]]
+    if row["verdict"] == "genuine" and row["condition_a"]:
+        answer = f"{row['condition_a']} and {row['condition_b']} each need their own circuit."
+        finding = finding._replace(answer=f"The conditions {answer}")
+    return finding._replace(figures=f"Verdict: {verdict_name(row['verdict'])}. {row['reason']}")
+
+
+def overall_verdict(rows: pl.DataFrame) -> Finding:
+    """Its figures are those of one setting: a specialised one if any is, and then the largest."""
+    rows = named(rows) if len(rows) > 1 else rows
+    order = [pl.col("verdict") != "genuine", pl.col("crossover").is_null(), -pl.col("n")]
+    leading = rows.sort(order, nulls_last=True, maintain_order=True).head(1)
+    row = leading.row(0, named=True)
+    finding = read_verdict(leading)
+    figures = list(_figures(row))
+    if len(rows) > 1:
+        are_alike = rows["verdict"].n_unique() == 1
+        if not are_alike:
+            finding = Finding(_by_verdict(rows), short="It depends")
+        same = f"The verdict is the same in all {len(rows)} settings. " if are_alike else ""
+        figures.insert(0, f"{same}Take {row['name']}.")
+    return finding._replace(figures=" ".join(figures))
+
+
+def _by_verdict(rows: pl.DataFrame) -> str:
+    counts = {verdict: (rows["verdict"] == verdict).sum() for verdict in _FINDINGS}
+    decided = [
+        f"{said} in {counts[verdict]}" for verdict, said in _IN_WORDS.items() if counts[verdict]
+    ]
+    text = f"Of the {len(rows)} settings, they are {listed(decided)}."
+    if counts["inconclusive"]:
+        text += f" The data do not decide the other {counts['inconclusive']}."
+    return text.replace("the other 1.", "the other one.")
+
+
+def _figures(row: Row) -> Iterator[str]:
+    if row["crossover_low"] is None or row["margin"] is None:
+        yield row["reason"]
+        return
+    cost = (
+        f"{row['crossover']:z.3f} in {METRIC_NAMED[row['scale']].label} ({row['conf_level']:.0%} "
+        f"interval {row['crossover_low']:z.3f} to {row['crossover_high']:z.3f})"
+    )
+    yield (
+        f"Swapping the circuits of {row['condition_a']} and {row['condition_b']} costs {cost}, "
+        f"against a margin of {row['margin']:g}."
+    )
+    if row["n_pairs"] > 1:
+        yield f"That is the deciding one of {counted(row['n_pairs'], 'pair')}."
+    if row["verdict"] in ("phantom", "no_difference") and not row["interchangeable"]:
+        yield "It is the mean of two directions, and one alone may cost more than the margin."
+    if row["verdict"] == "inconclusive":
+        yield from _why_open(row)
+
+
+def _why_open(row: Row) -> Iterator[str]:
+    is_within = max(-row["crossover_low"], row["crossover_high"]) < row["margin"]
+    if is_within or row["crossover_low"] > row["margin"]:  # so the interval is not the cause
+        yield row["reason"]
+    elif row["gap_p_value"] is not None and row["gap_p_value"] <= ALPHA:
+        yield f"The circuits' edges do differ between conditions (p = {row['gap_p_value']:.2g})."

@@ -1,0 +1,97 @@
+"""The words that a report defines, each where it first uses it."""
+
+import re
+from typing import NamedTuple
+
+
+class Term(NamedTuple):
+    name: str
+    pattern: str  # by which it is found in a text
+    meaning: str
+
+
+TERMS = (
+    Term(
+        "circuit",
+        "circuits?",
+        "the few edges of a model that a search finds to be enough for a task",
+    ),
+    Term("edge", "edges?", "what one attention head or MLP passes to a later one"),
+    Term("condition", "conditions?", "a kind of prompt, which gets circuits of its own"),
+    Term(
+        "twin",
+        "twins?",
+        "a prompt, changed so that its answer no longer follows. Edges outside a circuit carry "
+        "the twin's values",
+    ),
+    Term("draw", "draws?", "a fresh sample of prompts, from which the circuits are found anew"),
+    Term("fold", "folds?", "a part of the prompts. Its circuits are tested on the other parts"),
+    Term("setting", "settings?", "one model, search method, size of circuit and random seed"),
+    Term(
+        "crossover",
+        "crossovers?|swapping the circuits",
+        "what swapping two conditions' circuits costs: the mean of what each does worse than "
+        "the other's own circuit",
+    ),
+    Term("margin", "margins?", "the largest crossover that counts as no difference"),
+    Term(
+        "faithfulness",
+        "faithfulness",
+        "how much of the model's result a circuit gives: 0 with no edges, and 1 with all",
+    ),
+    Term(
+        "logit difference",
+        "logit difference",
+        "the right answer's logit minus the wrong answer's",
+    ),
+    Term("empty circuit", "empty circuit", "the one with no edges, which answers as on the twin"),
+    Term(
+        "genuine",
+        "genuine",
+        "the verdict when some pair's crossover is shown to be above the margin",
+    ),
+    Term(
+        "phantom",
+        "phantom",
+        "the verdict when edges differ, but every crossover is shown to be within the margin",
+    ),
+    Term(
+        "overlap",
+        "overlaps?|jaccard",
+        "the edges that two circuits share, over those in either (the Jaccard index)",
+    ),
+    Term("gap", "the gap is|jaccard gap", "overlap within a condition, minus overlap between"),
+    Term(
+        "a3.h1, m3",
+        r"a\d+\.h\d+|m\d+",
+        "head 1 of layer 3, and that layer's MLP, both counted from 0. They are a circuit's nodes",
+    ),
+    Term(
+        "equivalent",
+        "are equivalent",
+        "of a node or an edge: shown to differ by less than 5% of the largest one's score",
+    ),
+    Term("core", "cores?", "the edges that the circuits of all conditions have, in one draw"),
+    Term("KL", "KL", "how far a circuit's probabilities of the next token are from the model's"),
+    Term("CKA", "CKA", "the likeness of two sets of activations, from 0 to 1"),
+)
+
+
+class Glossary:
+    """Hands out each definition once."""
+
+    def __init__(self, defined: frozenset[str] = frozenset()) -> None:
+        self.defined = defined
+
+    def new_in(self, text: str) -> list[Term]:
+        """With the terms that their definitions use in turn."""
+        found: list[Term] = []
+        while more := [term for term in TERMS if self._is_new(term, text)]:
+            self.defined |= {term.name for term in more}
+            found += more
+            text = " ".join(term.meaning for term in more)
+        return sorted(found, key=TERMS.index)
+
+    def _is_new(self, term: Term, text: str) -> bool:
+        pattern = rf"(?i)(?<![\w-])(?:{term.pattern})(?![\w-])"
+        return term.name not in self.defined and bool(re.search(pattern, text))
