@@ -63,6 +63,17 @@ def pdflatex(lacking):
     return run
 
 
+@pytest.fixture(scope="module")
+def browser(lacking):
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or lacking("chromium is not on the PATH")
+    quiet = ["background-networking", "component-update", "sync", "quic"]
+    with sync_playwright() as playwright:
+        flags = [f"--disable-{feature}" for feature in quiet]
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
 @pytest.fixture(scope="session")
 def cases():
     """Small made-up files, in the layouts that other tools write."""

@@ -69,11 +69,15 @@ DESIGNS = {
     "a missing cell": {"missing": True},
     "two thresholds": {"thresholds": [0.01, 0.001]},
 }
+EXTREMES = {
+    "50 unordered conditions": {"k": 50, "n_draws": 2, "ranked": False},
+    "one condition": {"k": 1},
+}
 
 
 def make_store(folder, design, rename=None):
     """A store with every table that the analysis reads. `rename` gives conditions other labels."""
-    return _make_store(folder, rename or {}, **DESIGNS[design])
+    return _make_store(folder, rename or {}, **(DESIGNS | EXTREMES)[design])
 
 
 def _make_store(

@@ -24,7 +24,7 @@ _NAMES = {
         agreement:kappa conditions:trend simpson simpson-representation clusters mantel
         mann-whitney wilcoxon jonckheere spearman effect-size:rank_biserial
         probe:excess rsa cka cka-circuits cka-layers selectivity-preserved
-        interchange:gap das:excess dissociation:cost score-structure
+        interchange:gap das:excess dissociation:cost score-structure presence-differences
     """,
     SIZE: """
         size hubs sharing core:core_edges self-overlap:spread anatomy:n_edges anatomy:active_heads

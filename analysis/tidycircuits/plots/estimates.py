@@ -107,8 +107,8 @@ def plot_estimates(
 
 
 def _levels(data: pl.DataFrame, values: pl.Series) -> list[str]:
-    """Numbers in their order, and anything else as in the fullest panel."""
-    order = values if values.dtype.is_numeric() else -pl.len().cast(pl.Int64).over("panel")
+    """Numbers in their order, and anything else as in the fullest series."""
+    order = values if values.dtype.is_numeric() else -pl.len().cast(pl.Int64).over("panel", "color")
     ordered = data.with_columns(order=order).sort("order", maintain_order=True)
     return ordered["x"].unique(maintain_order=True).to_list()
 
@@ -123,11 +123,10 @@ def plot_derived(estimates: Frame) -> p9.ggplot:
     """The result of `derived_results`: each kind and level of sharing side by side."""
     rows = require(estimates, ["kind", "sharing", "term"])
     where = {"own": "on their own condition", "cross": "on the others"}
-    rows = rows.with_columns(
-        pl.col("term").replace(where), kind=group_labels(rows, ["kind", "sharing"])
-    )
-    label = "Result on the test prompts"
-    return plot_estimates(rows.drop("sharing"), x="kind", color="term", label=label)
+    kinds = group_labels(rows, ["kind", "sharing"])
+    rows = rows.with_columns(kind=kinds, scope=pl.col("term").replace(where), term=pl.lit("result"))
+    rows = rows.select("scope", pl.exclude("scope", "sharing"))
+    return plot_estimates(rows, x="kind", color="model", label="Result on the test prompts")
 
 
 _OF_JACCARD = {

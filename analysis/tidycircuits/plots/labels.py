@@ -10,7 +10,18 @@ from tidycircuits.plots.words import words
 MOST_PAIRS = 21  # that a figure of pairs of conditions shows: those of seven conditions
 
 # The values of these columns are ours, and are put into words.
-_OURS = ("term", "component", "ablation", "kind", "measure", "scope", "site", "role", "lesion")
+_OURS = (
+    "term",
+    "component",
+    "ablation",
+    "kind",
+    "measure",
+    "scope",
+    "site",
+    "role",
+    "lesion",
+    "lens",
+)
 # These are shown as the user wrote them. Any other comes after its name, as in "seed 0".
 _SELF_EXPLAINING = (
     "model",
@@ -21,11 +32,11 @@ _SELF_EXPLAINING = (
     "condition_a",
     "condition_b",
 )
+_SHARED_BY = {"core": "conditions", "consensus": "draws"}
 _PHRASES = {
     "size": "{} edges",
     "top_k": "{} edges",
     "sharing": "in {} or more",
-    "lens": "{} lens",
     "found_on": "circuit of {}",
     "other": "against {}",
     "source_condition": "patched from {}",
@@ -35,6 +46,8 @@ _PHRASES = {
 
 def value_name(column: str, value: Any) -> str:
     """A value beside its column's name, as on an axis."""
+    if column == "lens":
+        return f"{value} lens"
     return words(str(value)) if column in _OURS else str(value)
 
 
@@ -43,6 +56,8 @@ def group_name(row: Mapping[str, Any], keys: Sequence[str]) -> str:
     parts = []
     if {"layer", "head"} <= known.keys():
         parts.append(f"a{known.pop('layer')}.h{known.pop('head')}")
+    if "sharing" in known and known.get("kind") in _SHARED_BY:
+        parts.append(f"edges in {known.pop('sharing')}+ {_SHARED_BY[known.pop('kind')]}")
     parts = [*(_part(key, value) for key, value in known.items()), *parts]
     return ", ".join(parts) or "all circuits"
 

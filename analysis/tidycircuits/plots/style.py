@@ -50,7 +50,7 @@ def dodge_order(colour: str, *, lies_flat: bool) -> pl.Expr:
 
 
 def wrapped(text: Any, width: int = _LETTERS_OF_A_LABEL) -> str:
-    return textwrap.fill(str(text), width, max_lines=3, placeholder="…", break_on_hyphens=False)
+    return textwrap.fill(str(text), width, max_lines=6, placeholder="…", break_on_hyphens=False)
 
 
 def wrapped_labels(labels: Sequence[Any]) -> list[str]:

@@ -55,7 +55,7 @@ def plot_metric_verdicts(verdicts: Frame) -> p9.ggplot:
 def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
     """The result of `pair_verdicts`: each crossover with its interval, between its two losses.
 
-    Of more than 21 pairs, those whose crossovers are furthest from 0 are drawn.
+    Of more than 21 pairs, those whose intervals reach furthest from 0 are drawn.
     """
     labelling = ["verdict", "equivalent", "margin", *_PAIR]
     rows = estimated(require(verdicts, labelling, [*INTERVAL, "a_on_b", "b_on_a"]))
@@ -65,7 +65,7 @@ def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
         verdict=pl.when(untested).then(pl.lit("equivalent, edges untested")).otherwise("verdict"),
     )
     sizes = rows.group_by("row", maintain_order=True).agg(
-        mean=pl.mean("estimate"), furthest=pl.col("estimate").abs().max()
+        mean=pl.mean("estimate"), furthest=pl.max_horizontal(-pl.col("conf_low"), "conf_high").max()
     )
     shown = sizes.sort("furthest", maintain_order=True).tail(MOST_PAIRS)
     levels = shown.sort("mean", maintain_order=True)["row"]
@@ -78,7 +78,7 @@ def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
     plot = _over_the_band(data, f"Crossover (dot) and its two losses (crosses) in {_scale(rows)}")
     plot += p9.geom_point(p9.aes("loss", "row"), losses, inherit_aes=False, shape="x", size=1.8)
     if len(sizes) > MOST_PAIRS:
-        plot += p9.labs(caption=f"Of {len(sizes):,} pairs, the {MOST_PAIRS} furthest from 0.")
+        plot += p9.labs(caption=f"Of {len(sizes):,} pairs, the {MOST_PAIRS} that reach furthest.")
     return _in_panels(plot, data)
 
 

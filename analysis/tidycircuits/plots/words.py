@@ -26,13 +26,15 @@ _WORDS = {
     "residual": "residual stream",
     "bos_sink": "first-token sink",
     # kinds of circuit, and ablations
-    "consensus": "vote of draws",
     "core_plus_own": "core plus all own edges",
     "core_plus_random": "core plus random edges",
     "core_plus_specific": "core plus exclusive edges",
     "outside_core": "circuit without the core",
+    "without_random": "without some random edges",
     "mean_clean": "mean of prompts",
     "mean_corrupt": "mean of twins",
+    "universal": "edges of nearly all conditions",
+    "specific": "edges of mostly one condition",
     # measures of a circuit
     "n_edges": "edges",
     "edge_fraction": "share of all edges",

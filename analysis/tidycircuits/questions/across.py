@@ -76,7 +76,7 @@ def _read_correlations(rows: pl.DataFrame) -> Finding:
     distinct = known(rows).filter(strength < _RESTATEMENT)
     need(len(distinct), "no two distinct measures vary")
     top = distinct.sort(strength.round(9), descending=True, maintain_order=True).head(3)
-    pairs = listed(f"{words(x)} and {words(y)}" for x, y in top.select("x", "y").rows())
+    pairs = listed(f"{words(x)} with {words(y)}" for x, y in top.select("x", "y").rows())
     values = listed(f"{value:z.2f}" for value in top["estimate"])
     return Finding(f"Most closely: {pairs}.", f"Their correlations are {values}.")
 

@@ -93,6 +93,7 @@ def apart(term: str, claim: str, comparison: str) -> Reading:
 
 def graded(shares: pl.Series, sentence: str) -> Finding:
     """For a share of what the model does: yes from 90% everywhere, and no if under half is all."""
+    shares = shares.round(2)  # as the sentence has them
     if shares.to_numpy().min() >= 0.9:
         return Finding(sentence, short=YES)
     return Finding(sentence, short=NO if shares.to_numpy().max() < 0.5 else IN_PART)

@@ -161,10 +161,8 @@ def _read_bimodality(rows: pl.DataFrame) -> Finding:
 
 
 def _read_pareto(rows: pl.DataFrame) -> Finding:
-    figures = (
-        f"Of {len(rows)} settings, {rows['on_front'].sum()} have no rival that is smaller and "
-        "better."
-    )
+    need(len(rows) > 2, "it takes three settings of a model to show a trade")
+    figures = f"No smaller setting beats {rows['on_front'].sum()} of the {len(rows)}."
     rule = "keeps 80% of the model's accuracy with a KL below 0.5"
     faithful = rows.filter("smallest_faithful")
     if faithful.is_empty():
@@ -362,11 +360,8 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.FUNCTION,
             place=5,
-            heading="Which circuits made from the discovered ones do as well?",
-            caption=(
-                "Accuracy of each kind of circuit. A core counts the conditions that have an "
-                "edge, and a vote the draws."
-            ),
+            heading="Which circuits made from the discovered ones do nearly as well?",
+            caption="Accuracy of each kind of circuit.",
             read=reading(_answer_derived, "On the own condition, accuracy is {own}."),
             requires="results of derived circuits: " + _IN_CONTROLS.format("all = true"),
             needs_several=("kind",),
@@ -500,9 +495,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.FUNCTION,
             place=13,
-            caption=(
-                "Mean size and KL of each setting. A line joins those that no smaller one beats."
-            ),
+            caption=("Mean size and KL of each setting. Lower and further left is better."),
             read=_read_pareto,
             requires=SEVERAL_THRESHOLDS,
             needs_several=("discovery", "variant", "threshold", "size", "selection"),

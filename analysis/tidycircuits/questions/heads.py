@@ -36,7 +36,10 @@ def _read_universal(heads: pl.DataFrame) -> Finding:
     figures = f"{heads['universal'].sum()} of {len(heads)} heads are in at least 80% of them."
     if always.is_empty():
         return Finding("No head is in every circuit.", figures)
-    return Finding(f"Every circuit has {listed(always, _HEADS_NAMED)}.", figures)
+    return Finding(
+        f"Every circuit has {len(always)} of the {len(heads)}: {listed(always, _HEADS_NAMED)}.",
+        figures,
+    )
 
 
 def _read_enrichment(rows: pl.DataFrame) -> Finding:

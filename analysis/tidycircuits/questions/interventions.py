@@ -90,6 +90,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.INTERVENTIONS,
             place=3,
+            heading="Was a small subspace found that carries the answer?",
             caption=(
                 "How often a run gives another prompt's answer, when some directions of that "
                 "prompt's activations are patched in. They were learned on other pairs, by "

@@ -156,5 +156,5 @@ def listed(names: Iterable[str], most: int = _MOST_LISTED) -> str:
     if not first:
         return last
     if any(", " in name or " and " in name for name in shown):
-        return f"{'; '.join(first)}; and {last}" if len(first) > 1 else f"{first[0]}, and {last}"
+        return f"{'; '.join(first)}; and {last}"
     return f"{', '.join(first)} and {last}"

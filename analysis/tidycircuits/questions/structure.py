@@ -65,6 +65,10 @@ def _read_presence(rows: pl.DataFrame) -> Finding:
     pairs = different.partition_by("pair", maintain_order=True)
     pairs.sort(key=len, reverse=True)
     said = [f"Between {pairs[0]['pair'][0]}, {counted(len(pairs[0]), 'edge')} can be named."]
+    ends = pl.concat([pairs[0]["src"], pairs[0]["dst"]]).rename("node").value_counts()
+    node, n_at_node = ends.sort("count", "node").row(-1)
+    if n_at_node > 2:
+        said.append(f"Of those, {n_at_node} begin or end at {node}.")
     for (condition,), edges in pairs[0].group_by("larger_in", maintain_order=True):
         said.append(f"The circuits of {condition} more often have {listed(edges['name'], 3)}.")
     if len(pairs) > 1:
@@ -113,8 +117,9 @@ def _read_sharing(rows: pl.DataFrame) -> Finding:
     counts = known(rows, "edges").sort("level")
     need(len(counts) > 1, "there is only one condition")
     one, every = (counts["estimate"][i] / counts["estimate"].sum() for i in (0, -1))
+    all_of_them = "both" if len(counts) == 2 else f"all {len(counts)}"
     return Finding(
-        f"Of the edges in any of a draw's circuits, {every:.0%} are in all {len(counts)}, and "
+        f"Of the edges in any of a draw's circuits, {every:.0%} are in {all_of_them}, and "
         f"{one:.0%} in only one."
     )
 
@@ -132,8 +137,8 @@ def _read_stability(rows: pl.DataFrame) -> Finding:
 
 def _read_hubs(rows: pl.DataFrame) -> Finding:
     top = known(rows).head(5)
-    degrees = listed(f"{degree:.0f}" for degree in top["estimate"])
-    return Finding(f"{listed(top['node'])} have the most edges.", f"They have {degrees}.")
+    nodes = listed(f"{node} ({degree:.0f})" for node, degree in top["node", "estimate"].rows())
+    return Finding(f"The most edges are at {nodes}.")
 
 
 def _answer_trend(rows: pl.DataFrame) -> Finding:
@@ -178,7 +183,7 @@ QUESTIONS: tuple[Question, ...] = (
             caption=(
                 "The edges whose presence differs most, for the pairs of conditions with the most "
                 "such edges. At 1, the first condition's circuit always has the edge and the "
-                "other's never."
+                "other's never. Larger circuits have more edges for that reason alone."
             ),
             read=_read_presence,
         ),
@@ -339,10 +344,7 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.STRUCTURE,
             place=1,
             heading="What do the circuits have in common?",
-            caption=(
-                "The circuits of the first draw, by which conditions have each edge. Large ones "
-                "are summarised as the number of edges at each head and MLP."
-            ),
+            caption="The circuits of the first draw, by which conditions have each edge.",
             read=reading(
                 says(
                     "The core has about {core_edges:,.0f} edges, or {core_fraction:.0%} of "
@@ -365,11 +367,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.STRUCTURE,
             place=8,
-            caption=(
-                "Of the edges that a condition ever has, the share that is found in so many "
-                "draws. An edge is called universal if nearly all conditions have it, and "
-                "specific if mostly one does."
-            ),
+            caption="Of the edges that a condition ever has, the share that is in so many draws.",
             read=_read_stability,
         ),
     ),

@@ -104,7 +104,7 @@ def _least_design(designs: pl.DataFrame) -> str | None:
         return None
     enough = designs.filter("enough").sort("n_draws", "n_prompts")
     if enough.is_empty():
-        text = "is out of reach in every design tried"
+        text = f"is out of reach with up to {designs['n_draws'].to_numpy().max()} draws"
         cause = designs["reason"][-1]
         return f"{text} ({cause})" if cause else text
     least = enough.row(0, named=True)

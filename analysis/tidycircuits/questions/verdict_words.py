@@ -36,8 +36,9 @@ def read_verdict(rows: pl.DataFrame) -> Finding:
     row = rows.row(0, named=True)
     finding = _FINDINGS[row["verdict"]]
     if row["verdict"] == "genuine" and row["condition_a"]:
-        answer = f"{row['condition_a']} and {row['condition_b']} each need their own circuit."
-        finding = finding._replace(answer=f"The conditions {answer}")
+        pair = f"{row['condition_a']} and {row['condition_b']}"
+        answer = f"On average, those of {pair} work better on their own condition."
+        finding = finding._replace(answer=answer)
     return finding._replace(figures=f"Verdict: {verdict_name(row['verdict'])}. {row['reason']}")
 
 
@@ -53,8 +54,9 @@ def overall_verdict(rows: pl.DataFrame) -> Finding:
         are_alike = rows["verdict"].n_unique() == 1
         if not are_alike:
             finding = Finding(_by_verdict(rows), short="It depends")
-        same = f"The verdict is the same in all {len(rows)} settings. " if are_alike else ""
-        figures.insert(0, f"{same}Take {row['name']}.")
+        every = "both" if len(rows) == 2 else f"all {len(rows)}"
+        same = f"The verdict is the same in {every} settings. " if are_alike else ""
+        figures.insert(0, f"{same}These numbers are for {row['name']}.")
     return finding._replace(figures=" ".join(figures))
 
 
@@ -93,5 +95,8 @@ def _why_open(row: Row) -> Iterator[str]:
     is_within = max(-row["crossover_low"], row["crossover_high"]) < row["margin"]
     if is_within or row["crossover_low"] > row["margin"]:  # so the interval is not the cause
         yield row["reason"]
-    elif row["gap_p_value"] is not None and row["gap_p_value"] <= ALPHA:
+        return
+    if row["least_margin"] is not None and row["n_pairs"] > 1:
+        yield f"No pair's interval reaches beyond {row['least_margin']:.3f}."
+    if row["gap_p_value"] is not None and row["gap_p_value"] <= ALPHA:
         yield f"The circuits' edges do differ between conditions (p = {row['gap_p_value']:.2g})."

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import polars as pl
 
+from tidycircuits.plots.labels import group_labels
 from tidycircuits.questions.analyzing import NothingToShow, analyze
 from tidycircuits.questions.choices import chosen_metric
 from tidycircuits.questions.question import InReport, Plot, Question
 from tidycircuits.questions.readings import Finding, GroupReading, listed, setting_columns
 from tidycircuits.store import StoreTables
 from tidycircuits.verbs.across.features import store_features
-from tidycircuits_schemas.errors import InputError, options_as_flags
+from tidycircuits_schemas.errors import InputError, first_few, options_as_flags
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_GROUPS_DRAWN = 9
 _READINGS_SHOWN = 30
+_GROUPS_NAMED = 6  # in one line
 
 
 class Line(NamedTuple):
@@ -97,7 +99,10 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
         explained=report.explains(rows) if report.explains else {},
         code=f"rows = tc.analyze(store, {_python(question.name)}{_keywords(options)})",
     )
-    return _with_plot(answered, question.plot, store) if question.plot else answered
+    if not question.plot:
+        return answered
+    unanswered = [reading.group for reading in readings if not reading.finding]
+    return _with_plot(answered, question.plot, store, unanswered)
 
 
 def _meets(report: InReport, store: StoreTables, rows: pl.DataFrame) -> bool:
@@ -121,10 +126,11 @@ def _told(readings: list[GroupReading]) -> Told:
             (group, f"{one.short}. {one.answer}".lstrip(". ")) for group, one in found.items()
         )
         return Told(Finding("", short="It depends"), _lines(answers), figures, lacking)
-    answers_alike = _lines((group, finding.answer) for group, finding in found.items())
-    if len(answers_alike) > 1 or (answers_alike[0].groups and not figures):
-        return Told(Finding("", short=shorts.pop()), answers_alike, figures, lacking)
-    return Told(Finding(answers_alike[0].text, short=shorts.pop()), [], figures, lacking)
+    alike = _lines((group, finding.answer) for group, finding in found.items())
+    is_of_some = lacking or (len(found) == 1 and alike[0].groups and not figures)
+    if len(alike) > 1 or is_of_some:
+        return Told(Finding("", short=shorts.pop()), alike, figures, lacking)
+    return Told(Finding(alike[0].text, short=shorts.pop()), [], figures, lacking)
 
 
 def _lines(texts: Iterable[tuple[str, str]]) -> list[Line]:
@@ -133,18 +139,23 @@ def _lines(texts: Iterable[tuple[str, str]]) -> list[Line]:
     for group, text in texts:
         if text:
             groups[text].append(group)
-    lines = [Line(listed(names), text) for text, names in groups.items()]
+    lines = [
+        Line("; ".join(first_few(names, _GROUPS_NAMED)), text) for text, names in groups.items()
+    ]
     if len(lines) > _READINGS_SHOWN:
         rest = Line("", f"The table has {len(lines) - _READINGS_SHOWN} more.")
         return [*lines[:_READINGS_SHOWN], rest]
     return lines
 
 
-def _with_plot(answered: Answer, plot: Plot, store: StoreTables) -> Answer:
-    """With a plot of the first groups, unless it would have nothing to compare."""
+def _with_plot(answered: Answer, plot: Plot, store: StoreTables, left_out: list[str]) -> Answer:
+    """With a plot of the first groups that have an answer, if there is anything to compare."""
     data = answered.rows
     if plot.table:
         data = store_features(store) if plot.table == "features" else getattr(store, plot.table)
+    elif left_out:
+        names = group_labels(data, setting_columns(data)).cast(pl.String)
+        data = data.filter(~names.is_in(left_out))
     if plot.terms:
         data = data.filter(pl.col("term").is_in(list(plot.terms)))
         data = data.with_columns(pl.col("term").replace(dict(plot.terms)))

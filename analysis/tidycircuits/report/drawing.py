@@ -26,10 +26,10 @@ def draw(plot: "ggplot", format: str = "svg") -> bytes:
     import plotnine as p9
     from matplotlib import font_manager, rc_context
 
-    fonts = [_FONT]
+    plot = plot + p9.theme(svg_usefonts=True)
     if _lacks_letters(plot):  # an SVG leaves them to its viewer; a PDF needs an installed font
-        fonts += [name for name in _CJK_FONTS if name in font_manager.get_font_names()]
-    plot = plot + p9.theme(text=p9.element_text(family=fonts), svg_usefonts=True)
+        fonts = [_FONT, *(name for name in _CJK_FONTS if name in font_manager.get_font_names())]
+        plot += p9.theme(text=p9.element_text(family=fonts), svg_usefonts=True)
     buffer = io.BytesIO()
     with rc_context({"svg.hashsalt": "x", "text.parse_math": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -4,7 +4,7 @@ import hashlib
 import re
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import version
 from importlib.resources import files
 from itertools import chain
@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from tidycircuits.questions.question import Part
+from tidycircuits.questions.readings import listed
 from tidycircuits.report import studied
 from tidycircuits.report.answers import Answer
 from tidycircuits.report.explorer import explorer_data
@@ -54,6 +55,7 @@ def page(store: StoreTables, about: About, parts: Mapping[Part, list[Answer]]) -
     return _template().render(
         name=store.path.resolve().name,
         about=about,
+        title=about.title or _title(store, models),
         models=models,
         examples=examples.to_dicts(),
         n_examples_shown=_ON_THE_FIRST_SCREEN,
@@ -78,6 +80,14 @@ def page(store: StoreTables, about: About, parts: Mapping[Part, list[Answer]]) -
         script=Markup(script),
         script_hash=b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+
+
+def _title(store: StoreTables, models: Collection[str]) -> str:
+    """Of a study that has none."""
+    name = store.path.resolve().name
+    if store.circuits.is_empty() or not models:
+        return name
+    return f"Circuits of {listed(models, 2)}: {listed(store.conditions['condition'], 3)}"
 
 
 def _first_screen(first: Opening, model_lines: Iterable[str], has_examples: bool) -> str:
