@@ -54,7 +54,7 @@ def test_a_variable_that_is_the_answer_is_only_found_in_copies(toy, arguments, t
 
     searched, declared = tc.mdl_summary(store := tc.open(tmp_path)).to_dicts()
     assert run_ids == ["preference-calibrated", "preference-declared"]
-    assert searched["reason"].startswith("away from copies, no cell")
+    assert searched["reason"].startswith("away from copies, no candidate")
     assert (declared["verdict"], declared["kind"]) == ("output_copy", "copy")
     assert declared["copies"] == "input copy: first; output copy: first"
     assert tc.mdl_fidelity(store, run_id=run_ids[1]).filter(term="clean")["estimate"].to_list() == [

@@ -11,6 +11,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tidycircuits as tc
+from report_pages import Report, wording_faults
 from tidycircuits.core.result import VOCABULARY
 from tidycircuits_harness import dry_run, extract
 from tidycircuits_harness.jobs.abstraction import mini
@@ -311,12 +312,14 @@ def test_the_settings_of_the_frontier_change_the_outcome_without_a_model(store, 
 def test_the_report_shows_both_criteria_with_the_warning(store, tmp_path):
     tc.write_report(store, tmp_path / "report.html", figures=tmp_path / "figures")
 
-    page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "Supported under the published criterion, locked: none." in page
-    assert "Supported under the calibrated criterion: 1." in page
-    assert "Warning: A rejection under locked is no evidence about a model" in page
-    assert "planted-locked, reduced-scope" in page
-    assert "Something is supported in" in page
+    report = Report(tmp_path / "report.html")
+    assert "Yes. The calibrated criterion supports the hypothesis that" in report.opening
+    assert "that the answer is the name that is not repeated." in report.opening
+    assert "The published criterion supports none. That is no evidence" in report.opening
+    assert "H_rep the answer is the name that is repeated; here Alice" in report.opening
+    assert "Why they disagree" in report.said("mdl-summary")
+    assert "Published criterion, partial search" in report.said("mdl-summary")
+    assert wording_faults(report, tc.open(store)) == []
     assert len(list((tmp_path / "figures").glob("mdl*.svg"))) == 5
 
 

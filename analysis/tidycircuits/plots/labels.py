@@ -33,6 +33,8 @@ _SELF_EXPLAINING = (
     "condition_b",
 )
 _SHARED_BY = {"core": "conditions", "consensus": "draws"}
+_CRITERIA = {"locked": "Published criterion", "calibrated": "Calibrated criterion"}
+_SCOPES = {"full": "full search", "reduced-scope": "partial search", "declared": "no search"}
 _PHRASES = {
     "size": "{} edges",
     "top_k": "{} edges",
@@ -70,6 +72,18 @@ def _part(column: str, value: Any) -> str:
     if (column, value) == ("layer", "logits"):
         return "the logits"
     return _PHRASES[column].format(value) if column in _PHRASES else f"{words(column)} {value}"
+
+
+def run_names(rows: pl.DataFrame) -> pl.Series:
+    """Of the rows' runs of an MDL criterion: in words, with the id where those would clash."""
+    if not {"run_id", "design", "scope"} <= set(rows.columns):
+        return in_order(rows["run_id"].to_list() if "run_id" in rows else ["records"] * len(rows))
+    name = pl.format(
+        "{}, {}", pl.col("design").replace(_CRITERIA), pl.col("scope").replace(_SCOPES)
+    )
+    clashes = pl.col("run_id").n_unique().over("design", "scope") > 1
+    names = pl.when(clashes).then(pl.format("{} ({})", name, "run_id")).otherwise(name)
+    return in_order(rows.select(names).to_series().to_list())
 
 
 def edge_name() -> pl.Expr:

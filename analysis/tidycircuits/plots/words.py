@@ -35,6 +35,14 @@ _WORDS = {
     "mean_corrupt": "mean of twins",
     "universal": "edges of nearly all conditions",
     "specific": "edges of mostly one condition",
+    # abstractions
+    "hyper": "readout",
+    "l_struct": "structural bits",
+    "random_site": "random sites",
+    "shuffled_pair": "shuffled pairs",
+    "unwired_model": "random weights",
+    "permuted_answer": "permuted answers",
+    "val": "validation",
     # measures of a circuit
     "n_edges": "edges",
     "edge_fraction": "share of all edges",

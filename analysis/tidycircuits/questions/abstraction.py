@@ -1,122 +1,108 @@
 """Questions on causal abstractions. Each reading is of one run."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import polars as pl
 
 import tidycircuits as tc
-from tidycircuits.questions.question import (
-    InReport,
-    Part,
-    Plot,
-    Question,
+from tidycircuits.plots.labels import run_names
+from tidycircuits.plots.words import words
+from tidycircuits.questions.abstraction_words import (
+    explain_criteria,
+    overall_support,
+    read_run,
+    with_claims,
 )
+from tidycircuits.questions.claims import NO, NOT_SHOWN, YES
+from tidycircuits.questions.question import InReport, Part, Plot, Question
 from tidycircuits.questions.readings import (
     Finding,
     GroupReading,
     Reading,
+    listed,
     number,
     read_group,
 )
-from tidycircuits.verbs.abstraction.verdicts import LOCKED_WARNING
+from tidycircuits.verbs.abstraction.verdicts import meaning_of
 from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, OWN_ARMS
 
 
 def _by_run(rows: pl.DataFrame, read: Reading) -> list[GroupReading]:
-    readings = []
-    for run in rows.partition_by("run_id", maintain_order=True):
-        name = run["run_id"][0]
-        if run["scope"][0] == "reduced-scope":
-            name += ", reduced-scope"
-        readings.append(read_group(name, run, read))
-    return readings
+    runs = rows.with_columns(run=run_names(rows)).partition_by("run", maintain_order=True)
+    return [read_group(run["run"][0], run, read) for run in runs]
 
 
-def _read_verdicts(rows: pl.DataFrame) -> str:
-    counts = rows.group_by("verdict", "kind").len().sort("len", "verdict", descending=[True, False])
-    verdicts = (
-        f"{n} {verdict} ({kind})" if kind else f"{n} {verdict}"
-        for verdict, kind, n in counts.rows()
-    )
-    return f"Verdicts: {', '.join(verdicts)}.".replace("_", " ")
+def _read_verdicts(rows: pl.DataFrame) -> Finding:
+    if len(rows) == 1:
+        verdict = rows["verdict"][0]
+        outcome = "is supported" if verdict == "supported" else "fails"
+        return Finding(f"The one candidate {outcome}: {meaning_of(verdict)}.")
+    failed = rows.filter(pl.col("verdict") != "supported")["verdict"].value_counts()
+    causes = failed.sort("count", "verdict", descending=True).rows()
+    n_failed = failed["count"].sum()
+    answer = f"Of {len(rows)} candidates, {n_failed if n_failed < len(rows) else 'all'} fail"
+    if len(causes) == 1:
+        return Finding(f"{answer}: {meaning_of(causes[0][0])}.")
+    reasons = [f"For {n} of them, {meaning_of(verdict)}." for verdict, n in causes]
+    return Finding(" ".join([f"{answer}.", *reasons]))
 
 
-def _read_summary(rows: pl.DataFrame) -> str:
-    first = rows.row(0, named=True)
-    is_locked = first["design"] == "locked"
-    criterion = "the published criterion, locked" if is_locked else "the calibrated criterion"
-    closest = "The shortest one with a frontier" if is_locked else "The most nearly faithful cell"
-    roles = {
-        "best": "The shortest candidate",
-        "claim": "The claim",
-        "closest": closest,
-        "declared": "The declared candidate",
-    }
-    lines = [f"Supported under {criterion}: {first['n_supported'] or 'none'}."]
-    lines += [f"{roles[row['role']]} is {_candidate(row)}" for row in rows.to_dicts()]
-    if is_locked:
-        lines.append(f"Warning: {LOCKED_WARNING}")
-    return "\n".join(lines)
-
-
-def _candidate(row: Mapping[str, Any]) -> str:
-    """Its grid cell, its verdict, and any gaps."""
-    verdict = row["verdict"].replace("_", " ")
-    why = row["reason"].removesuffix(f". {LOCKED_WARNING}")
-    text = f"{row['hypothesis']}, {row['hyper']}, at {row['sites']}. Verdict: {verdict}; {why}."
-    if row["estimate"] is None:
-        return text
-    bound = "exact" if row["method"] == "exact" else f"lower bound {number(row['conf_low'])}"
-    return (
-        f"{text} Its test gap is {number(row['estimate'])} bits ({bound}), and its shift gap "
-        f"{number(row['gap_shift'])}."
-    )
-
-
-def _read_frontier(rows: pl.DataFrame) -> str:
+def _read_frontier(rows: pl.DataFrame) -> Finding:
     candidates = rows.filter(pl.col("arm").is_in(OWN_ARMS))
-    frontier = candidates["frontier_test"].drop_nulls().sort()
-    counts = (
-        f"Candidates: {len(candidates)}, of which {len(frontier)} have a frontier. "
-        f"Nulls: {len(rows) - len(candidates)}."
+    judged = candidates.drop_nulls("frontier_test")
+    n_nulls = len(rows) - len(candidates)
+    counts = f"The run has {counted(len(candidates), 'candidate')} and {n_nulls or 'no'} nulls."
+    if judged.is_empty():
+        return Finding("No candidate has nulls to be compared with.", counts)
+    n_below = (judged["l_res_test"].round(6) < judged["frontier_test"].round(6)).sum()
+    answer = f"Of the {len(judged)} candidates with a frontier, {n_below or 'none'} beat it."
+    if len(judged) == 1:
+        answer = f"The one candidate with a frontier {'beats' if n_below else 'does not beat'} it."
+    frontier = judged["frontier_test"].sort()
+    bits = " to ".join(dict.fromkeys([number(frontier[0]), number(frontier[-1])]))
+    return Finding(answer, f"{counts} The frontier is at {bits} bits.")
+
+
+def _read_fidelity(rows: pl.DataFrame) -> Finding:
+    """The bounds decide on the test swaps, and the rates themselves on the others."""
+    is_judged = "test" in rows["split"]
+    deciding = pl.when(split="test").then("conf_low").otherwise("estimate")
+    strata = rows.filter(pl.col("split") != "val") if is_judged else rows
+    worst = strata.with_columns(rate=deciding).sort("rate", "term").row(0, named=True)
+    figures = (
+        f"The weakest stratum is {worst['term']} on the {words(worst['split'])} prompts, with "
+        f"{worst['hits']} hits in {worst['tuples']}"
     )
-    if frontier.is_empty():
-        return counts
-    low = number(frontier[0])
-    high = number(frontier[-1])
-    bits = low if low == high else f"{low} to {high}"
-    return f"{counts} The frontier is at {bits} bits."
+    if worst["split"] == "test" and worst["method"] != "exact":
+        figures += f", and a lower bound of {worst['conf_low']:.1%}"
+    needed = f"{FIDELITY:.0%} hits"
+    if is_judged and worst["rate"] >= FIDELITY:
+        return Finding(f"Every stratum has {needed} or more.", f"{figures}.", YES)
+    under = strata.filter(pl.col("estimate") < FIDELITY)["term"].unique(maintain_order=True)
+    if under.is_empty():
+        return Finding(f"Not every stratum is shown to have {needed}.", f"{figures}.", NOT_SHOWN)
+    subject = "It" if is_judged else "Even the closest candidate"
+    return Finding(f"{subject} has under {needed} in {listed(under)}.", f"{figures}.", NO)
 
 
-def _read_fidelity(rows: pl.DataFrame) -> str:
-    split = "test" if "test" in rows["split"] else "val"
-    worst = rows.filter(split=split).sort("conf_low", "term").row(0, named=True)
-    rate = f"a lower bound of {number(worst['conf_low'])}"
-    if worst["method"] == "exact":
-        rate = f"all that this closed set has, a rate of {number(worst['estimate'])}"
-    elif worst["unit"] != "tuple":
-        rate = f"from {counted(worst['n'], 'unit')}, which give {rate}"
-    return (
-        f"The weakest {split} stratum is {worst['term']}: {worst['hits']} hits in "
-        f"{worst['tuples']} tuples, {rate} where {FIDELITY} is needed."
-    )
-
-
-def _read_accounting(rows: pl.DataFrame) -> str:
+def _read_accounting(rows: pl.DataFrame) -> Finding:
     total = rows.select(pl.col("configured", "recorded", "unevaluable", "not_run").sum())
-    return (
-        "Cells configured, over all arms: {configured}. Recorded: {recorded}. Without disjoint "
-        "sites: {unevaluable}. Nulls skipped for want of a claim that stands: {not_run}."
-    ).format_map(total.row(0, named=True))
+    configured, recorded, unevaluable, not_run = total.row(0)
+    if recorded == configured:
+        return Finding("Nothing was left out.", short=YES)
+    answer = f"Of {configured:,} candidates and nulls, {recorded:,} could be measured."
+    if unevaluable:
+        answer += f" For {unevaluable:,}, the search found no separate sites for the variables."
+    if not_run:
+        answer += f" With no faithful candidate to compare them with, {not_run} nulls were skipped."
+    return Finding(answer, short=NO)
 
 
-def _read_sensitivity(rows: pl.DataFrame) -> str:
-    return (
-        f"Something is supported in {(rows['n_supported'] > 0).sum()} of the {len(rows)} "
-        "combinations of settings in the table."
-    )
+def _read_sensitivity(rows: pl.DataFrame) -> Finding:
+    n_supporting = (rows["n_supported"] > 0).sum()
+    tried = f"Of {counted(len(rows), 'variant')} of the criterion"
+    if 0 < n_supporting < len(rows):
+        return Finding(f"{tried}, a candidate is supported under {n_supporting}.", short=YES)
+    return Finding(f"{tried}, {'each' if n_supporting else 'none'} supports a candidate.", short=NO)
 
 
 QUESTIONS: tuple[Question, ...] = (
@@ -129,11 +115,9 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=3,
-            caption=(
-                "Every candidate that has a frontier, with a 90% bootstrap interval unless its gap "
-                "is exact, coloured by the kind of its failure."
-            ),
-            read=lambda rows: Finding(_read_verdicts(rows)),
+            heading="Which candidates fail, and why?",
+            caption="The test gap of every candidate that has a frontier.",
+            read=_read_verdicts,
             grouped=_by_run,
         ),
     ),
@@ -146,11 +130,12 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=1,
-            caption=(
-                "The two criteria side by side: the test gaps of the candidates that decide each "
-                f"run, with 90% intervals. {LOCKED_WARNING}"
-            ),
-            read=lambda rows: Finding(_read_summary(rows)),
+            heading="Does the model hold a causal abstraction?",
+            caption="The test gaps of the deciding candidates. Support takes a gap above 0.",
+            context=with_claims,
+            read=read_run,
+            overall=overall_support,
+            explains=explain_criteria,
             grouped=_by_run,
         ),
     ),
@@ -164,12 +149,8 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=2,
-            caption=(
-                "Candidates (circles) and nulls (crosses), by the bits that name them and the "
-                "bits that they leave unexplained. A candidate must lie below the frontier (black "
-                "dashes)."
-            ),
-            read=lambda rows: Finding(_read_frontier(rows)),
+            caption="What it costs to state each explanation, and what its errors cost.",
+            read=_read_frontier,
             grouped=_by_run,
         ),
     ),
@@ -189,11 +170,9 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=4,
-            caption=(
-                "Hit rates where a swap should change the answer (effective), where it should not "
-                "(inert), and without a patch (clean), with 90% intervals unless a rate is exact."
-            ),
-            read=lambda rows: Finding(_read_fidelity(rows)),
+            heading="Does the model answer swaps as the hypothesis says?",
+            caption=f"The share of hits in each stratum. The dashes mark {FIDELITY:.0%}.",
+            read=_read_fidelity,
             grouped=_by_run,
             requires="a run of the design calibrated",
         ),
@@ -208,10 +187,9 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=5,
-            caption=(
-                "Configured cells per arm. The table breaks them down by map family and budget."
-            ),
-            read=lambda rows: Finding(_read_accounting(rows)),
+            heading="Was everything measured that the study asked for?",
+            caption="What became of all that the study asked for.",
+            read=_read_accounting,
             grouped=_by_run,
         ),
     ),
@@ -224,7 +202,8 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.ABSTRACTIONS,
             place=6,
-            read=lambda rows: Finding(_read_sensitivity(rows)),
+            heading="Does the outcome depend on how the criterion counts and compares bits?",
+            read=_read_sensitivity,
             grouped=_by_run,
         ),
     ),

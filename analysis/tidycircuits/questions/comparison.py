@@ -83,7 +83,8 @@ def _report_stability(rows: pl.DataFrame) -> Finding:
     in_circuit = known(rows).filter("in_circuit")
     need(len(in_circuit), "the circuit has no edges")
     shares = in_circuit.group_by("condition").agg((pl.col("estimate") >= _STABLE).mean())
-    answer = f"{span(shares['estimate'], '.0%')} of a circuit's edges come back in nearly every resample of the prompts."
+    share = span(shares["estimate"], ".0%")
+    answer = f"{share} of a circuit's edges come back in nearly every resample of the prompts."
     return Finding(answer, read_stability(rows))
 
 

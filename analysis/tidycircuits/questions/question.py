@@ -11,6 +11,7 @@ import polars as pl
 import tidycircuits as tc
 from tidycircuits.questions.options import Option, options_of
 from tidycircuits.questions.readings import GroupReading, Reading, by_setting
+from tidycircuits.store import StoreTables
 from tidycircuits.verbs.structure.factors import FACTORS
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class InReport:
     heading         if it is not what the question `asks`
     caption         of the question's plot, and its alternative text; {metric} is filled in. It
                     names no series that a store may lack, and the report adds a word on intervals
+    context         adds to a result what its readings need from the store
     read            puts the rows of one group into words
     overall         gives one answer for all groups, for the first screen
     explains        what a reader of these rows must know, as names with their explanations
@@ -82,6 +84,7 @@ class InReport:
     place: int
     heading: str | None = None
     caption: str = ""
+    context: Callable[[StoreTables, pl.DataFrame], pl.DataFrame] | None = None
     read: Reading
     overall: Reading | None = None
     explains: Callable[[pl.DataFrame], Mapping[str, str]] | None = None

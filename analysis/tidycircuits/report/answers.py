@@ -11,7 +11,7 @@ import polars as pl
 from tidycircuits.plots.labels import group_labels
 from tidycircuits.questions.analyzing import NothingToShow, analyze
 from tidycircuits.questions.choices import chosen_metric
-from tidycircuits.questions.question import InReport, Plot, Question
+from tidycircuits.questions.question import InReport, Part, Plot, Question
 from tidycircuits.questions.readings import Finding, GroupReading, listed, setting_columns
 from tidycircuits.store import StoreTables
 from tidycircuits.verbs.across.features import store_features
@@ -45,6 +45,7 @@ class Answer:
     """A question on one store. If the store cannot answer it, `missing` says what would."""
 
     name: str
+    part: Part
     heading: str
     caption: str
     missing: str | None = None
@@ -61,7 +62,7 @@ class Answer:
         """All its prose, in which to look for terms that need a definition."""
         lines = [*self.told.answers, *self.told.figures, *self.told.lacking]
         said = [self.heading, self.told.lead.answer, *(line.text for line in lines)]
-        return " ".join([*said, self.caption if self.plot else ""])
+        return " ".join([*said, *self.explained.values(), self.caption if self.plot else ""])
 
 
 def answer(store: StoreTables, question: Question, margin: float | None = None) -> Answer:
@@ -70,7 +71,7 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
     assert report is not None
     metric = chosen_metric(store) or METRIC_NAMED["accuracy"]
     caption = report.caption.replace("{metric}", metric.label)
-    blank = Answer(question.name, report.heading or question.asks, caption)
+    blank = Answer(question.name, report.part, report.heading or question.asks, caption)
     options: dict[str, Any] = {}
     is_verdict = "margin" in question.options and question.needs == "circuits"
     if is_verdict and margin not in (None, metric.margin):
@@ -86,16 +87,19 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
         return replace(blank, missing=str(error).replace(str(store.path), "The store", 1))
     if not _meets(report, store, rows):
         return replace(blank, missing=requirement)
-    readings = report.readings(rows)
+    to_read = report.context(store, rows) if report.context else rows
+    readings = report.readings(to_read)
     if not any(reading.finding for reading in readings):
         return replace(blank, missing=f"There is no answer: {readings[0].reason}")
 
-    is_one_of_several = len(readings) > 1 or store.circuits["model"].n_unique() > 1
+    is_one_of_several = (
+        len(readings) > 1 or "run_id" in rows or store.circuits["model"].n_unique() > 1
+    )
     answered = replace(
         blank,
         rows=rows,
         told=_told(readings if is_one_of_several else [readings[0]._replace(group="")]),
-        overall=report.overall(rows) if report.overall else None,
+        overall=report.overall(to_read) if report.overall else None,
         explained=report.explains(rows) if report.explains else {},
         code=f"rows = tc.analyze(store, {_python(question.name)}{_keywords(options)})",
     )

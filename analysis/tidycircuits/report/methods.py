@@ -1,15 +1,16 @@
 """The methods of a study as a paper would give them, filled in from its store."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 
 import polars as pl
 
 from tidycircuits.core.scale import faithfulness_in
 from tidycircuits.questions.readings import listed, span
+from tidycircuits.report.abstractions import methods_of_runs
 from tidycircuits.report.answers import Answer
 from tidycircuits.report.references import REFERENCES, Reference
-from tidycircuits.report.studied import Searched, replicate, searches
+from tidycircuits.report.studied import Searched, conditions_are_models, replicate, searches
 from tidycircuits.store import StoreTables
 from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
@@ -39,6 +40,7 @@ def methods(store: StoreTables, answers: Mapping[str, Answer]) -> tuple[list[str
     paragraphs = []
     if searches(store):
         paragraphs += [" ".join(_design(store)), " ".join(_tests(store, answers))]
+    paragraphs += methods_of_runs(store)
     paragraphs.append(
         f"All statistics are from tidycircuits {version('tidycircuits')} [[tidycircuits]]."
     )
@@ -53,10 +55,12 @@ def _design(store: StoreTables) -> Iterator[str]:
     found = searches(store)
     conditions = store.conditions["condition"]
     task = next((_TASKS[name] for name in _builtin_tasks(store) if name in _TASKS), None)
-    yield (
-        f"We studied {_models(found)} on {counted(len(conditions), 'condition')} "
-        f"({listed(conditions, _CONDITIONS_NAMED)}){f' of {task}' if task else ''}."
-    )
+    named = f"{counted(len(conditions), 'condition')} ({listed(conditions, _CONDITIONS_NAMED)})"
+    if conditions_are_models(store):
+        yield f"We gave the same prompts to {_models(conditions)}, each of which is a condition."
+    else:
+        models = _models(one.model for one in found)
+        yield f"We studied {models} on {named}{f' of {task}' if task else ''}."
     if len(store.choices):
         counts = store.prompts.filter(split="train")["condition"].value_counts()["count"]
         n_folds = found[0].circuits["draw"].n_unique()
@@ -78,8 +82,8 @@ def _builtin_tasks(store: StoreTables) -> list[str]:
     return [job["settings"]["builtin"] for job in store.jobs if "builtin" in job["settings"]]
 
 
-def _models(found: list[Searched]) -> str:
-    names = list(dict.fromkeys(one.model for one in found))
+def _models(models: Iterable[str]) -> str:
+    names = list(dict.fromkeys(models))
     keys = [key for key in _MODELS if any(key in name.lower() for name in names)]
     return " ".join([listed(names, len(names)), *(f"[[{key}]]" for key in keys)])
 
@@ -87,11 +91,12 @@ def _models(found: list[Searched]) -> str:
 def _search(one: Searched, unit: str, *, is_imported: bool) -> str:
     circuits = one.circuits
     draws = counted(circuits["draw"].n_unique(), unit)
-    method = _METHODS.get(one.method, f"the method “{one.method}”")
     text = f"For {one.model}, a circuit was found for each of "
-    text += f"{counted(circuits['condition'].n_unique(), 'condition')} in {draws}, by {method}"
+    text += f"{counted(circuits['condition'].n_unique(), 'condition')} in {draws}"
+    if one.method != "imported":  # which stands for a method that was not named
+        text += f", by {_METHODS.get(one.method, f'the method “{one.method}”')}"
     if is_imported:
-        text += " outside this tool"
+        text += ", outside this tool"
     if len(counts := circuits["n_prompts"].drop_nulls()):
         text += f", from {span(counts, ',.0f')} prompts"
     for column, phrase in (("threshold", "at a threshold of {}"), ("size", "cut at {} edges")):
@@ -122,10 +127,9 @@ def _tests(store: StoreTables, answers: Mapping[str, Answer]) -> Iterator[str]:
     if "jaccard" in answers:
         yield (
             "As in earlier work [[phantom]], we compared the mean Jaccard index of circuits "
-            "within and "
-            "between conditions, over pairs from different draws. The gap's one-sided p-value "
-            "comes from permuting condition labels within draws, and its interval from leaving "
-            "out one draw at a time."
+            "within and between conditions, over pairs from different draws. The gap's one-sided "
+            "p-value comes from permuting condition labels within draws, and its interval from "
+            "leaving out one draw at a time."
         )
     if "presence-differences" in answers:
         yield (

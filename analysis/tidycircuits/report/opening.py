@@ -9,7 +9,15 @@ from tidycircuits.report.answers import Answer, Told
 from tidycircuits.store import StoreTables
 
 # The first of these that has a figure shows the answer, where its own question has none.
-_FIGURES = ("pair-verdicts", "robustness", "held-out", "transfer-matrix", "jaccard")
+_FIGURES = (
+    "pair-verdicts",
+    "robustness",
+    "held-out",
+    "transfer-matrix",
+    "jaccard",
+    "mdl-fidelity",
+    "mdl-records",
+)
 _FIGURES_OF_ONE_CONDITION = ("edge-stability", "core", "faithfulness")
 _CAVEATS = {
     "robustness": "The verdict is not the same at every size of circuit.",

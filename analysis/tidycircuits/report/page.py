@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 
 from tidycircuits.questions.question import Part
 from tidycircuits.questions.readings import listed
-from tidycircuits.report import studied
+from tidycircuits.report import abstractions, studied
 from tidycircuits.report.answers import Answer
 from tidycircuits.report.explorer import explorer_data
 from tidycircuits.report.files import image_uri, packed, shown_table
@@ -41,7 +41,10 @@ def page(store: StoreTables, about: About, parts: Mapping[Part, list[Answer]]) -
     models = studied.model_lines(store)
     examples = studied.example_prompts(store, about)
     glossary = Glossary()
-    first_terms = glossary.new_in(_first_screen(first, models.values(), len(examples) > 0))
+    lists = studied.model_lists(store) | abstractions.studied_lists(store)
+    first_terms = glossary.new_in(
+        _first_screen(first, lists, len(examples) > 0), first.own and first.own.part
+    )
 
     elsewhere = {
         part: [one for one in of_part if not one.missing and one is not first.own]
@@ -56,7 +59,7 @@ def page(store: StoreTables, about: About, parts: Mapping[Part, list[Answer]]) -
         name=store.path.resolve().name,
         about=about,
         title=about.title or _title(store, models),
-        models=models,
+        lists=lists,
         examples=examples.to_dicts(),
         n_examples_shown=_ON_THE_FIRST_SCREEN,
         opening=first,
@@ -85,21 +88,27 @@ def page(store: StoreTables, about: About, parts: Mapping[Part, list[Answer]]) -
 def _title(store: StoreTables, models: Collection[str]) -> str:
     """Of a study that has none."""
     name = store.path.resolve().name
-    if store.circuits.is_empty() or not models:
-        return name
+    if not models:
+        abstracted = store.table("mdl_runs")["model"].unique(maintain_order=True)
+        return f"Causal abstractions of {listed(abstracted, 2)}" if len(abstracted) else name
+    if studied.conditions_are_models(store):
+        return f"Circuits of {listed(store.conditions['condition'], 3)}"
     return f"Circuits of {listed(models, 2)}: {listed(store.conditions['condition'], 3)}"
 
 
-def _first_screen(first: Opening, model_lines: Iterable[str], has_examples: bool) -> str:
+def _first_screen(first: Opening, lists: studied.Lists, has_examples: bool) -> str:
     """Our own words there. The study's description may use them in another sense."""
-    words = [first.question, *first.finding, *first.caveats.values(), *model_lines]
+    words = [first.question, *first.finding, *first.caveats.values()]
+    words += [f"{name} {line}" for lines in lists.values() for name, line in lines.items()]
+    if first.own and first.own.explained:  # it is unfolded
+        words.append(first.own.text)
     if first.figure:
         words.append(first.figure.caption)
     return " ".join([*words, "condition twin" if has_examples else ""])
 
 
 def _sections(answers: list[Answer], glossary: Glossary) -> list[Section]:
-    return [Section(shown, glossary.new_in(shown.text)) for shown in answers]
+    return [Section(shown, glossary.new_in(shown.text, shown.part)) for shown in answers]
 
 
 def _by_reason(answers: Iterable[Answer]) -> dict[str, list[str]]:

@@ -11,8 +11,11 @@ from tidycircuits.store import StoreTables
 from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.store.about import About
 
+Lists = dict[str, dict[str, str]]  # under each heading, a line for each name
+
 _LETTERS_OF_A_PROMPT = 240
 _ANSWERS_NAMED = 3
+_MODELS_NAMED = 8
 _PROXY = (
     "The frequency bands come from the tokenizer's merge order, which is only a proxy for corpus "
     "frequency. For Pythia its rank correlation with frequency in the Pile is 0.97 among "
@@ -65,6 +68,24 @@ def model_lines(store: StoreTables) -> dict[str, str]:
         draws = counted(one.circuits["draw"].n_unique(), replicate(store))
         lines.setdefault(one.model, []).append(f"{one.method} in {draws}, {one.sizes()}")
     return {model: "; ".join(dict.fromkeys(parts)) for model, parts in lines.items()}
+
+
+def conditions_are_models(store: StoreTables) -> bool:
+    """As in a comparison of checkpoints."""
+    conditions = set(store.conditions["condition"])
+    return bool(conditions) and conditions <= set(store.models["model"])
+
+
+def model_lists(store: StoreTables) -> Lists:
+    """The `model_lines` under their heading."""
+    lines = model_lines(store)
+    if not lines:
+        return {}
+    if conditions_are_models(store):
+        models = listed(store.conditions["condition"], _MODELS_NAMED)
+        lines = {"conditions": models, "circuits": "; ".join(lines.values())}
+        return {"Models on the same prompts": lines}
+    return {f"{'Model' if len(lines) == 1 else 'Models'}, and how the circuits were found": lines}
 
 
 def example_prompts(store: StoreTables, about: About) -> pl.DataFrame:

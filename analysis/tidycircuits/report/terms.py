@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from tidycircuits.questions.question import Part
+
 
 class Term(NamedTuple):
     name: str
@@ -10,14 +12,16 @@ class Term(NamedTuple):
     meaning: str
 
 
-TERMS = (
+CIRCUIT_TERMS = (
     Term(
         "circuit",
         "circuits?",
         "the few edges of a model that a search finds to be enough for a task",
     ),
     Term("edge", "edges?", "what one attention head or MLP passes to a later one"),
-    Term("condition", "conditions?", "a kind of prompt, which gets circuits of its own"),
+    Term(
+        "condition", "conditions?", "a kind of prompt, or a model, which gets circuits of its own"
+    ),
     Term(
         "twin",
         "twins?",
@@ -77,20 +81,68 @@ TERMS = (
 )
 
 
+ABSTRACTION_TERMS = (
+    Term(
+        "abstraction",
+        "abstractions?",
+        "a claim that a model keeps some variables at certain sites, and answers from them as a "
+        "hypothesis says",
+    ),
+    Term("site", "sites?", "the residual stream at one (layer, token), both counted from 0"),
+    Term(
+        "candidate",
+        "candidates?",
+        "a hypothesis with its sites, and the readouts that decode the variables there. It is "
+        "found by a search, or declared in advance",
+    ),
+    Term(
+        "swap",
+        "swaps?|tuples?",
+        "a pass with one variable's sites overwritten from another prompt; also called a tuple",
+    ),
+    Term("hit", "hits?|faithful", "a swap that both the model and the readouts get right"),
+    Term(
+        "stratum",
+        "stratum|strata",
+        "one variable's swaps that should change the answer (effective), those that should not "
+        "(inert), or no swap (clean)",
+    ),
+    Term(
+        "null", "nulls?", "a rival that is fitted like a candidate, where nothing should be found"
+    ),
+    Term("bits", "bits?", "the length of a description. The shorter explanation is the better one"),
+    Term("frontier", "frontiers?", "the bits that the best nulls need to code their errors"),
+    Term("test gap", "test gaps?", "the bits by which a candidate is below the frontier"),
+    Term("shift prompt", "shift prompts?", "one in other words, on which nothing is fitted"),
+    Term("copy", "copy|copies", "sites that merely repeat the prompt's tokens, or hold the answer"),
+    Term(
+        "published criterion",
+        "published criterion",
+        "the test of Uyar (2026), called locked in the tables",
+    ),
+    Term(
+        "calibrated criterion",
+        "calibrated criterion",
+        "this tool's test, which was checked on networks whose truth is known",
+    ),
+)
+
+
 class Glossary:
     """Hands out each definition once."""
 
     def __init__(self, defined: frozenset[str] = frozenset()) -> None:
         self.defined = defined
 
-    def new_in(self, text: str) -> list[Term]:
-        """With the terms that their definitions use in turn."""
+    def new_in(self, text: str, part: Part | None = None) -> list[Term]:
+        """With the terms that their definitions use in turn. Abstractions have their own."""
+        terms = ABSTRACTION_TERMS if part == Part.ABSTRACTIONS else CIRCUIT_TERMS
         found: list[Term] = []
-        while more := [term for term in TERMS if self._is_new(term, text)]:
+        while more := [term for term in terms if self._is_new(term, text)]:
             self.defined |= {term.name for term in more}
             found += more
             text = " ".join(term.meaning for term in more)
-        return sorted(found, key=TERMS.index)
+        return sorted(found, key=terms.index)
 
     def _is_new(self, term: Term, text: str) -> bool:
         pattern = rf"(?i)(?<![\w-])(?:{term.pattern})(?![\w-])"

@@ -23,20 +23,23 @@ _BIASED = "resampling biases the best of the nulls, so the interval is extended 
 _RATE = f"{FIDELITY:.0%}"
 _VERDICTS = {  # the kind of failure, and its meaning
     "supported": (None, "it describes the interventions more briefly than its nulls do"),
-    "frontier_undefined": ("eligibility", "too few nulls have its complexity to compare it with"),
+    "frontier_undefined": (
+        "eligibility",
+        "too few nulls have the same complexity, so there is no frontier",
+    ),
     "not_within_best_bits": (
         "eligibility",
-        f"it costs more than {TOLERANCE} bits per example above the best candidate",
+        f"the cost is over {TOLERANCE} bits per example above the best candidate's",
     ),
-    "test_gap_lcb_nonpositive": ("null_gap", "the lower bound of its test gap is not above 0"),
-    "shift_gap_nonpositive": ("null_gap", "its gap on the shift prompts is not above 0"),
+    "test_gap_lcb_nonpositive": ("null_gap", "the lower bound of the test gap is not above 0"),
+    "shift_gap_nonpositive": ("null_gap", "the gap on the shift prompts is not above 0"),
     "not_the_claim": (
         "eligibility",
-        "only the shortest cell that is faithful on validation is judged",
+        "only the simplest candidate that is faithful on validation is judged",
     ),
     "no_faithful_cell": (
         "fidelity",
-        f"away from copies, no cell has {_RATE} hits in every stratum on validation",
+        f"away from copies, no candidate has {_RATE} hits in every stratum on validation",
     ),
     "underpowered": ("eligibility", f"a test stratum has under {LEAST_UNITS} independent units"),
     "task_not_solved": (
@@ -60,7 +63,7 @@ _VERDICTS = {  # the kind of failure, and its meaning
     ),
     "nulls_not_run": (
         "eligibility",
-        "it is faithful, but its cell lacks the nulls to compare it with",
+        "it is faithful, but lacks the nulls to compare it with",
     ),
     "null_competitive": ("null_gap", f"a null comes within {MARGIN} bits per tuple of it"),
 }
@@ -85,6 +88,10 @@ class Judgement(NamedTuple):
     note: str | None = None  # which qualifies every gap
     held_out: int | None = None  # the units that the gaps are over, if tuples are not independent
     is_exact: bool = False  # whether all tuples of a closed set were measured
+
+
+def meaning_of(verdict: str) -> str:
+    return _VERDICTS[verdict][1]
 
 
 def verdicts_per_run(
@@ -113,7 +120,7 @@ def verdicts_per_run(
 
 def _gap_row(candidate: Row, judgement: Judgement) -> Result:
     """Its reason starts with the meaning of the verdict, which also explains a missing gap."""
-    _, meaning = _VERDICTS[candidate["verdict"]]
+    meaning = meaning_of(candidate["verdict"])
     if detail := candidate.get("detail"):
         meaning += f" ({detail})"
     gap = candidate["gap_test"]
