@@ -119,12 +119,34 @@ def noise(low, n_studies):
         yield row | {"passed": passed}
 
 
+def single_edges(low, high, n_studies):
+    """The edges that `presence_differences` names. Unequal noise changes the circuits for real."""
+    designs = {
+        "one population, 2 × 6": Design([low] * 2, 6, [256] * 2),
+        "one population, 2 × 10": Design([low] * 2, 10, [256] * 2),
+        "one population, 2 × 20": Design([low] * 2, 20, [256] * 2),
+        "two, 2 × 6": Design([low, high], 6, [256] * 2),
+        "two, 2 × 10": Design([low, high], 10, [256] * 2),
+        "two, 2 × 20": Design([low, high], 20, [256] * 2),
+        "twice the noise, 2 × 10": Design([low, noisier(low, 2)], 10, [256] * 2),
+    }
+    for name, design in designs.items():
+        studies = design.named_edges(n_studies)
+        yield {
+            "single edges": name,
+            "any named": (studies["named"] > 0).mean(),
+            "named": studies["named"].mean(),
+            "false, of named": studies["false"].mean(),
+            "passed": studies["false"].mean() <= MOST_REJECTED,
+        }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("reference", type=Path, help="the folder of published tables")
     parser.add_argument("--scores", type=Path, required=True, help="a .npz file, made if missing")
     parser.add_argument("--runs", type=int, default=1000, help="simulated studies per design")
-    parser.add_argument("--only", choices=["intervals", "confounds", "noise"])
+    parser.add_argument("--only", choices=["intervals", "confounds", "noise", "edges"])
     options = parser.parse_args()
 
     if not options.scores.exists():
@@ -136,6 +158,7 @@ def main():
         "intervals": intervals(low, high, options.runs),
         "confounds": confounds(low, options.runs),
         "noise": noise(low, options.runs),
+        "edges": single_edges(low, high, options.runs),
     }
     failed = []
     for name, part in parts.items():

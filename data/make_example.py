@@ -1,7 +1,8 @@
 """Ship a store as an example: python data/make_example.py STORE NAME [--thin]
 
 Jobs of one kind, model, method and seed become one job, so that the example has few files. Their
-tables and seconds are kept, and of their settings those that they share.
+tables and seconds are kept, and of their settings those that they share. The scores of single
+prompts are rounded.
 """
 
 import shutil
@@ -11,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -81,6 +83,19 @@ def merged_tables(store: DiskStore, jobs: Sequence[Job]) -> Tables:
     return tables
 
 
+def rounded(tables: Tables) -> Tables:
+    """Each prompt's scores to 8 significant bits, which takes under half the room."""
+    if "prompt_scores" not in tables:
+        return tables
+    rows = tables["prompt_scores"]
+    vectors = rows["vector"].combine_chunks()
+    fractions, exponents = np.frexp(vectors.values.to_numpy())
+    values = np.ldexp(np.round(fractions * 256) / 256, exponents)
+    column = type(vectors).from_arrays(vectors.offsets, values, vectors.type)
+    place = rows.schema.get_field_index("vector")
+    return tables | {"prompt_scores": rows.set_column(place, rows.field(place), column)}
+
+
 def shared(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {k: v for k, v in records[0].items() if all(other.get(k) == v for other in records)}
 
@@ -108,7 +123,7 @@ def make_example(path: Path, target: Path, *, thin: bool = False) -> None:
     for job in store.jobs.values():
         groups[job.recipe.kind, *(job.recipe.settings.get(name) for name in _APART)].append(job)
     reduce = thinning(store.read("circuits")) if thin else dict
-    merged = [(jobs, reduce(merged_tables(store, jobs))) for jobs in groups.values()]
+    merged = [(jobs, rounded(reduce(merged_tables(store, jobs)))) for jobs in groups.values()]
     held = {unit: digest for _, tables in merged for unit, digest in claims_of(tables).items()}
 
     shutil.rmtree(target, ignore_errors=True)

@@ -71,12 +71,17 @@ class Design:
         ]
         return pl.DataFrame(rows, ["condition", "draw", "split", "prompt", "clean"], orient="row")
 
-    def truth(self, n_circuits=2000):
-        """The mean overlaps of many independent circuits."""
+    def kept(self, n_circuits=2000):
+        """Many independent circuits, as flags [circuits, conditions, 2, edges]."""
         many = Design(self.populations, 2, self.counts, size=self.size)
         means = many.means(n_circuits, np.random.default_rng(99))
         kept = np.zeros_like(means)
         np.put_along_axis(kept, self.top(means), 1, axis=-1)
+        return kept
+
+    def truth(self):
+        """The mean overlaps of many independent circuits."""
+        kept = self.kept()
         index = np.zeros((len(self.counts),) * 2)
         for s, t in np.ndindex(index.shape):
             shared = kept[:, s, 0] @ kept[:, t, 1].T
@@ -87,6 +92,19 @@ class Design:
 
     def gaps(self, n_studies, **options):
         return tc.jaccard_gap(self.edges(n_studies), by="study", **options)
+
+    def named_edges(self, n_studies):
+        """Per study of two conditions, how many edges are `named`, and the share that is `false`.
+
+        An edge is falsely named unless it is in 5 points more of all circuits, on the side named.
+        """
+        edges = self.edges(n_studies).cast({"src": pl.String, "dst": pl.String})
+        rows = tc.presence_differences(edges, by="study")
+        of_a, of_b = self.kept().mean((0, 2))
+        lead = pl.Series((of_a - of_b)[rows["src"].cast(int)]) * rows["estimate"].sign()
+        rows = rows.select("study", named=pl.col("call") == "different", false=lead < 0.05)
+        false = pl.col("false").filter("named").mean().fill_null(0)
+        return rows.group_by("study").agg(pl.sum("named"), false)
 
 
 def coverage(result, truth):

@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
 import tidycircuits as tc
 from plain_models import N_TOKENS, save_tiny_model
+from report_pages import Report, wording_faults
 from tidycircuits_harness.abstraction import Candidate, Prompt, Task, measure
 
 
@@ -63,6 +64,11 @@ def test_a_variable_that_is_the_answer_is_only_found_in_copies(toy, arguments, t
         1,
     ]
     assert tc.mdl_accounting(store, run_id=run_ids[1])["not_run"].to_list() == [0, 1, 19]
+    tc.write_report(store, tmp_path / "report.html")
+    report = Report(tmp_path / "report.html")
+    assert "Not shown. The calibrated criterion supports none" in report.opening
+    assert "the hypothesis “says”" in report.said("mdl-summary")
+    assert wording_faults(report, store) == []
     with pytest.raises(tc.InputError, match="seed was 0 and is now 1"):
         measure(task, toy, tmp_path, seed=1, **options)
     measure(task, toy, tmp_path, seed=1, nulls=False, replace=True, **options)

@@ -47,7 +47,7 @@ def test_the_analysis_runs_with_torch_absent(files, tmp_path):
     assert done.returncode == 0, done.stderr
     assert "phantom" in done.stdout
     assert "this needs the harness" in done.stderr
-    assert "Verdict for toy: phantom" in (tmp_path / "report.html").read_text()
+    assert "We call that a phantom" in (tmp_path / "report.html").read_text()
 
 
 def test_a_plain_install_asks_for_no_part_of_the_harness():
@@ -91,7 +91,7 @@ def test_a_report_takes_the_margin_of_its_verdict(files, cli, tmp_path, monkeypa
     cli("report", tmp_path / "store", "-o", tmp_path / "report.html", "--margin", 0.001)
 
     page = (tmp_path / "report.html").read_text()
-    assert "Verdict for toy: inconclusive" in page
+    assert "Verdict: inconclusive" in page
     assert "&#34;verdict&#34;, margin=0.001)" in page
 
 

@@ -125,7 +125,7 @@ def test_your_own_task_ends_with_a_verdict_on_three_conditions_in_three_draws(fo
 
     assert "93 pairs are ready" in printed
     assert tc.open("runs/mine").circuits.filter(kind="discovered").height == 9
-    assert "Verdict for gpt2" in Path("report.html").read_text()
+    assert "Are the circuits specialised?</h2>" in Path("report.html").read_text()
 
 
 def test_a_random_model_is_not_found_to_hold_the_abstraction(follow):

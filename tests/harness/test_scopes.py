@@ -1,5 +1,7 @@
 """Parts of a study that apply to only some of its models, draws, methods or edge orders."""
 
+from itertools import product
+
 import polars as pl
 import pytest
 
@@ -138,3 +140,22 @@ def test_a_scope_that_cannot_be_meant_is_refused(tmp_path, cli, more, message):
 
     assert message in cli("extract", study, "--store", tmp_path / "store", status=2).err
     assert not (tmp_path / "store").exists()
+
+
+def test_a_search_in_some_conditions_is_evaluated_on_those_alone(tmp_path, cli):
+    write = toy_study(tmp_path, conditions="abc")
+    eap = "method = 'eap'\nsize = 9\n"
+    models = '{ name = "toy", label = "big" }, { name = "toy", label = "small" }'
+    searches = [f"{eap}models = ['small']", f"{eap}models = ['big']\nconditions = ['a', 'c']"]
+
+    extract(write(searches, models=models), tmp_path / "store", progress=False)
+
+    metrics = tc.open(tmp_path / "store").metrics
+    for model, conditions in (("small", "abc"), ("big", "ac")):
+        found = metrics.filter(model=model, kind="discovered")
+        assert distinct(found, "condition", "test_condition") == set(product(conditions, repeat=2))
+        assert set(metrics.filter(model=model)["test_condition"]) == set(conditions)
+    unknown = write(f"{eap}conditions = ['z']")
+    assert (
+        "no condition 'z'" in cli("extract", unknown, "--store", tmp_path / "other", status=2).err
+    )

@@ -13,6 +13,7 @@ from tidycircuits_schemas.tables import CIRCUITS, CONDITIONS, METRICS, MODELS
 Frame = pl.DataFrame | pl.LazyFrame | ArrowStream  # the last is of pandas or Arrow
 Names = str | Sequence[str] | None
 
+_MAX_RESAMPLES = 1_000_000
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _DECLARED = {
     name: dtype
@@ -71,6 +72,11 @@ def require(data: Frame, keys: Iterable[str] = (), finite: Iterable[str] = ()) -
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
     if value not in choices:
         raise InputError(f"the {name} {value!r} is unknown; {suggest(value, choices)}")
+
+
+def check_resamples(n: int) -> None:
+    if not 1 < n <= _MAX_RESAMPLES:
+        raise InputError(f"{n} resamples were asked for; choose from 2 to {_MAX_RESAMPLES:,}")
 
 
 def check_level(conf_level: float) -> None:

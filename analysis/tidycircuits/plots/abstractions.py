@@ -1,6 +1,8 @@
 """Abstractions against their nulls."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import plotnine as p9
 import polars as pl
@@ -51,7 +53,7 @@ def plot_frontier(records: Frame) -> p9.ggplot:
     if len(frontier):
         plot += p9.geom_point(p9.aes(y="frontier_test"), frontier, shape="_", size=11, stroke=0.7)
         plot += p9.labs(caption="Black dashes mark the frontier.")
-    return (
+    plot = (
         plot
         + p9.geom_point(p9.aes(color="arm", shape="arm", size="arm"), fill="none", stroke=0.5)
         + p9.scale_shape_manual(shapes)
@@ -62,8 +64,8 @@ def plot_frontier(records: Frame) -> p9.ggplot:
         + colours(data["arm"])
         + p9.labs(x="Bits to state it", y="Bits for its errors on the test swaps")
         + p9.labs(color="", shape="", size="")
-        + theme(1.6 + 2.4 * panel_rows(data["panel"]))
     )
+    return plot + theme(1.6 + 2.4 * panel_rows(data["panel"]))
 
 
 def _arm_name(arm: str) -> str:
@@ -79,7 +81,7 @@ def _powers_of_ten(limits: tuple[float, float]) -> list[float]:
     return powers or [low, high]
 
 
-def _whole_numbers(breaks: list[float]) -> list[str]:
+def _whole_numbers(breaks: Sequence[Any]) -> list[str]:
     return [f"{value:,.0f}" if value >= 1 else f"{value:g}" for value in breaks]
 
 

@@ -146,8 +146,7 @@ QUESTIONS: tuple[Question, ...] = (
             heading="Which pairs of conditions are specialised?",
             caption=(
                 "Each pair's crossover in {metric}, between its two losses. A negative loss "
-                "means that "
-                "the swapped-in circuit is the better one."
+                "means that the swapped-in circuit is the better one."
             ),
             read=_read_pair_verdicts,
             requires="circuits of two conditions in two draws, each evaluated on both",
@@ -186,7 +185,7 @@ QUESTIONS: tuple[Question, ...] = (
             heading="Is the verdict the same at every size of circuit?",
             caption=(
                 "The deciding crossover in {metric} at each size or threshold. Large circuits "
-                "hold every mechanism, and so differ less."
+                "can hold every mechanism, and so differ less."
             ),
             read=_read_robustness,
             grouped=_by_method,

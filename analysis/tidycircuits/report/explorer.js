@@ -172,7 +172,7 @@ function tableOf({ setting, names, listed, tested }, data) {
   const aside = (text) => element("div", { class: "aside" }, text);
   const stability = ({ count, draws }) => {
     if (!draws) return ["no circuit"];
-    const [low, high] = data.intervals[draws][count].map((share) => Math.round(100 * share));
+    const [low, high] = data.intervals[draws][count];
     return [`${count} of ${draws}`, aside(`${low} to ${high}%`)];
   };
   const score = ({ effect }, colour) => {

@@ -6,7 +6,7 @@ Of each setting it is one record for explorer.js, in which all lists of edges ha
     effects     by condition: each edge's [mean, low, high], or null
     sizes       for each size or threshold, and by condition: its draws, and in how many of them
                 the circuit has each edge; and the edges that are shown to differ between pairs
-    intervals   by the number of draws n: that of the share k / n, for each k
+    intervals   by the number of draws n: that of the share k / n in percent, for each k
 """
 
 import json
@@ -50,7 +50,7 @@ def explorer_data(store: StoreTables, answers: Mapping[str, Answer]) -> str | No
         return None
     named_by = ["model", *(name for name in _SETTING[1:] if edges[name].n_unique() > 1)]
     settings = list(groups(edges, _SETTING))
-    records = [
+    records: list[Record] = [
         {"name": group_name(key, named_by)}
         | _setting(store, key, rows, matching(circuits, key), answers)
         for key, rows in settings[:MAX_GROUPS_DRAWN]
@@ -66,9 +66,10 @@ def explorer_data(store: StoreTables, answers: Mapping[str, Answer]) -> str | No
     return json.dumps(data, separators=(",", ":"))
 
 
-def _share_bounds(hits: int, n: int) -> list[float | None]:
+def _share_bounds(hits: int, n: int) -> list[int]:
     interval = wilson_interval(hits, n, _LEVEL)
-    return [_rounded(interval.low), _rounded(interval.high)]
+    assert interval.low is not None and interval.high is not None
+    return [round(100 * interval.low), round(100 * interval.high)]
 
 
 def _setting(

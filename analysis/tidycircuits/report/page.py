@@ -42,9 +42,8 @@ def page(store: StoreTables, about: About, parts: Mapping[Part, list[Answer]]) -
     examples = studied.example_prompts(store, about)
     glossary = Glossary()
     lists = studied.model_lists(store) | abstractions.studied_lists(store)
-    first_terms = glossary.new_in(
-        _first_screen(first, lists, len(examples) > 0), first.own and first.own.part
-    )
+    first_part = first.own.part if first.own else None
+    first_terms = glossary.new_in(_first_screen(first, lists, len(examples) > 0), first_part)
 
     elsewhere = {
         part: [one for one in of_part if not one.missing and one is not first.own]

@@ -8,6 +8,7 @@ from tidycircuits_schemas.errors import InputError
 from tidycircuits_schemas.store.disk import DiskStore
 
 ABOUT = "about.json"
+_TEXTS = ("title", "description")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ def read_about(store: Path) -> About:
     try:
         saved = json.loads(path.read_bytes())
         examples = {name: Example(**one) for name, one in saved.get("examples", {}).items()}
-        return About(saved.get("title"), saved.get("description"), examples)
+        title, description = (saved.get(key) and saved[key].strip() for key in _TEXTS)
+        return About(title, description, examples)
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged; delete it, and `extract` writes it anew") from None
 

@@ -8,14 +8,13 @@ import polars as pl
 from scipy import special
 
 from tidycircuits.core.driver import per_group
-from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.frames import Frame, Names, check_resamples
 from tidycircuits.core.groups import Group, group_keys
 from tidycircuits.core.result import Result, attempt_rows
 from tidycircuits.stats.arrays import Floats
 from tidycircuits.stats.intervals import t_interval
 from tidycircuits.verbs.comparison.scores import PAIR, ScoresByPrompt, ScoreTable
 from tidycircuits.verbs.comparison.structure import N_PERMUTATIONS, tested_pair, too_few_units
-from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.selection import check_count
 from tidycircuits.verbs.structure.sets import EDGE
 from tidycircuits_schemas.errors import InputError, option

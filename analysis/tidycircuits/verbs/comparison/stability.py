@@ -9,7 +9,7 @@ import polars as pl
 
 from tidycircuits.core.design import CIRCUIT, edge_rows, matching, with_defaults
 from tidycircuits.core.driver import per_group
-from tidycircuits.core.frames import Frame, Names, require
+from tidycircuits.core.frames import Frame, Names, check_resamples, require
 from tidycircuits.core.groups import Group, group_keys, groups
 from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.core.scored import PART, by_circuit
@@ -23,7 +23,6 @@ from tidycircuits.verbs.comparison.scores import (
     in_top,
     jaccard,
 )
-from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.operations import join_ports
 from tidycircuits.verbs.structure.selection import Paths, best, check_count, without_dead_ends
 from tidycircuits.verbs.structure.sets import EDGE

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tidycircuits.core.driver import per_group
-from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.frames import Frame, Names, check_resamples
 from tidycircuits.core.groups import Group, group_keys
 from tidycircuits.core.result import Result, attempt, need
 from tidycircuits.stats.intervals import Interval
@@ -20,7 +20,6 @@ from tidycircuits.verbs.comparison.scores import (
     in_top,
     jaccard,
 )
-from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.selection import check_count
 from tidycircuits_schemas.kinds.design_limits import ALPHA
 from tidycircuits_schemas.kinds.differences import (

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 import scipy  # which loads a subpackage only when it is used
 
-from tidycircuits.core.frames import Frame, Names, check_choice
+from tidycircuits.core.frames import Frame, Names, check_choice, check_resamples
 from tidycircuits.core.result import Result
 from tidycircuits.stats.arrays import ROUNDING, Floats, Ints
 from tidycircuits.stats.intervals import Interval, too_few_to_bootstrap
 from tidycircuits.verbs.general.draws import numbered
-from tidycircuits.verbs.general.samples import check_resamples, one_row, per_sample
+from tidycircuits.verbs.general.samples import one_row, per_sample
 
 _BATCH = 1_000_000  # resampled units held at once
 

@@ -38,7 +38,6 @@ RowsOfSample = Callable[[pl.DataFrame], Iterable[Result]]
 Comparison = Callable[[pl.DataFrame, pl.DataFrame], Result]  # of a level and its reference
 
 CONTRAST = {"level": pl.String, "reference": pl.String}
-MAX_RESAMPLES = 1_000_000
 CONSTANT = "degenerate: the values do not vary"
 
 
@@ -199,8 +198,3 @@ def method_of(test: str, alternative: Alternative, interval: str) -> str:
 
 def check_alternative(alternative: str) -> None:
     check_choice("alternative", alternative, get_args(Alternative))
-
-
-def check_resamples(n: int) -> None:
-    if not 1 < n <= MAX_RESAMPLES:
-        raise InputError(f"{n} resamples were asked for; choose from 2 to {MAX_RESAMPLES:,}")

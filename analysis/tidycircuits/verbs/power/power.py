@@ -7,12 +7,11 @@ from itertools import product
 import polars as pl
 
 from tidycircuits.core.driver import per_group
-from tidycircuits.core.frames import Frame, Names, check_level
+from tidycircuits.core.frames import Frame, Names, check_level, check_resamples
 from tidycircuits.core.groups import Group
 from tidycircuits.core.result import Result, Undefined, attempt, need
 from tidycircuits.stats.arrays import SHARE
 from tidycircuits.stats.intervals import wilson_interval
-from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.power.formula import PairSpread, formula_columns, pair_spread
 from tidycircuits.verbs.power.noise import Noise, Truth, pilot_truth, structure_noise
 from tidycircuits.verbs.power.simulated import FINDINGS, Simulations, count_findings, count_gaps

@@ -9,12 +9,11 @@ import polars as pl
 
 from tidycircuits.core.design import edge_rows, refuse_repeats
 from tidycircuits.core.driver import per_group
-from tidycircuits.core.frames import Frame, Names
+from tidycircuits.core.frames import Frame, Names, check_resamples
 from tidycircuits.core.groups import CELL, Group, group_keys
 from tidycircuits.core.result import Result, attempt_rows, need
 from tidycircuits.stats.arrays import Floats
 from tidycircuits.stats.intervals import Interval, wilson_interval
-from tidycircuits.verbs.general.samples import check_resamples
 from tidycircuits.verbs.structure.confounds import find_confounds
 from tidycircuits.verbs.structure.sets import EDGE, distinct_rows
 from tidycircuits_schemas.kinds.design_limits import ALPHA
