@@ -73,7 +73,7 @@ def test_a_click_on_a_node_lists_its_edges_with_stability_effect_and_interval(fo
     assert set(shown) == {f"{src} → {dst}" for src, dst in edges.select("src", "dst").rows()}
     for name, cells in shown.items():
         edge = dict(zip(["src", "dst"], name.split(" → "), strict=True))
-        for condition, stability, effect in (("c0", *cells[:2]), (b, *cells[2:4])):
+        for condition, stability, effect in (("c0", *cells[1:3]), (b, *cells[3:])):
             hits = len(edges.filter(**edge, condition=condition))
             share = stats.binomtest(hits, DRAWS).proportion_ci(method="wilson")
             assert stability == f"{hits} of {DRAWS}\n{100 * share.low:.0f} to {share.high:.0%}"
@@ -91,7 +91,7 @@ def test_a_line_is_solid_only_where_both_have_the_edge_or_it_is_shown_to_differ(
 
     page.click(f"[data-node='{NODE}']")
 
-    said = {name: cells[-1].split("\n")[0] for name, cells in table(page).items()}
+    said = {name: cells[0].split("\n")[0] for name, cells in table(page).items()}
     assert len(tested) == page.locator(solid).count() > 0
     assert {name: text for name, text in said.items() if text != "not shown"} == {
         f"{src} → {dst}": f"more often in {side}"
@@ -101,8 +101,19 @@ def test_a_line_is_solid_only_where_both_have_the_edge_or_it_is_shown_to_differ(
     assert page.locator(solid).count() == 0 < page.locator(".drawing path").count()
 
 
+def test_the_overview_of_a_large_circuit_has_both_shared_and_differing_edges(page):
+    choose(page, size="200 edges")
+
+    n_shared = page.locator(".drawing path[stroke='#777777']").count()
+
+    assert (n_shared, page.locator(".drawing path").count()) == (75, 150)
+    assert "Only 150 are drawn, the strongest first: 75 of the" in page.inner_text(".caption")
+    choose(page, node=NODE)
+    assert chosen(page) == [NODE]
+
+
 def test_it_works_by_keyboard_alone(page):
-    page.focus("#explorer select[name=b]")
+    page.focus("#explorer select[name=node]")
     whole = page.locator(".drawing path").count()
 
     for key in ("Tab", "ArrowDown", "ArrowDown", "ArrowRight", "Enter"):
@@ -126,7 +137,9 @@ def test_the_view_downloads_as_a_drawing_and_as_a_table_without_formulas(found, 
         saved[download.value.suggested_filename] = download.value.path()
 
     assert list(saved) == ["mine-circuit.svg", "mine-circuit.csv"]
-    assert f"only in {FORMULA}" in ElementTree.parse(saved["mine-circuit.svg"]).getroot().itertext()
+    assert (
+        f"mostly in {FORMULA}" in ElementTree.parse(saved["mine-circuit.svg"]).getroot().itertext()
+    )
     rows = pl.read_csv(saved["mine-circuit.csv"])
     counts = dict(found[1].filter(size=100)["condition"].value_counts().rows())
     assert dict(rows.group_by("condition").agg(pl.sum("draws_with_edge")).rows()) == {

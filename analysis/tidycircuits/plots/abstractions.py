@@ -26,7 +26,7 @@ from tidycircuits_schemas.kinds.abstractions import FIDELITY, OWN_ARMS
 _KINDS = {  # of failure, each with its label and its colour
     "supported": ("supported", PALETTE[2]),
     "null_gap": ("does not beat its nulls", PALETTE[1]),
-    "eligibility": ("not eligible", PALETTE[0]),
+    "eligibility": ("ruled out before its gap counts", PALETTE[0]),
     "fidelity": ("too few hits", PALETTE[3]),
     "copy": ("a copy", PALETTE[4]),
 }

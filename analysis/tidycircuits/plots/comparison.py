@@ -19,7 +19,7 @@ from tidycircuits.plots.style import (
 )
 
 _PAIR = ["condition_a", "condition_b"]
-_CALLS = {"different": PALETTE[1], "equivalent": PALETTE[0], "undecided": "#666666"}
+_CALLS = {"different": PALETTE[3], "equivalent": PALETTE[2], "undecided": "#666666"}
 _SWAPS = {
     "before": "as found",
     "after_named": "named edges swapped",
@@ -46,6 +46,14 @@ def plot_differences(differences: Frame, *, top: int = 12) -> p9.ggplot:
     rows = rows.filter(pl.col("panel").rle_id() < _MOST_PANELS)
     rows = rows.filter(pl.int_range(pl.len()).over("panel") < top)
 
+    is_one_pair = rows.n_unique(_PAIR) == 1
+    first, second = rows.select(_PAIR).row(0) if is_one_pair else ("the first", "the second")
+    sides = {f"larger in {first}": PALETTE[0], f"larger in {second}": PALETTE[1]}
+    if "larger_in" in rows:
+        in_first, in_second = map(pl.lit, sides)
+        side = pl.when(larger_in=pl.col("condition_a")).then(in_first).otherwise(in_second)
+        rows = rows.with_columns(call=pl.when(call="different").then(side).otherwise("call"))
+
     # A name may be in several panels, at another place in each.
     places = [str(i) for i in range(len(rows))]
     name_at = dict(zip(places, rows["name"], strict=True))
@@ -64,7 +72,7 @@ def plot_differences(differences: Frame, *, top: int = 12) -> p9.ggplot:
         + p9.geom_segment(p9.aes("conf_low", xend="conf_high", yend="place"), size=0.8)
         + p9.geom_point(size=2)
         + p9.scale_y_discrete(labels=lambda shown: [name_at[str(place)] for place in shown])
-        + p9.scale_color_manual(_CALLS)
+        + p9.scale_color_manual(sides | _CALLS, labels=wrapped_labels)
         + facets(data["panel"], "free_y", min(n_panels, 2))
         + p9.labs(x=f"Difference in the share of {of_what}", y="", color="")
         + theme(1 + (0.4 + 0.17 * top) * ((n_panels + 1) // 2))

@@ -1,5 +1,7 @@
 """One quantity against another."""
 
+import math
+
 import plotnine as p9
 import polars as pl
 
@@ -11,6 +13,7 @@ from tidycircuits.verbs.across.comparisons import with_parameters
 from tidycircuits_schemas.errors import InputError
 
 _FLAGS = {"none": "much the same", "attenuation": "more than doubled", "reversal": "reversed"}
+_MOST_SIZES_NAMED = 5  # on an axis
 _GOALS = {"structure": "edges differ", "genuine": "specialisation"}
 
 
@@ -71,6 +74,8 @@ def plot_size_trend(
         color=group_labels(long, settings),
     )
     means = points.group_by("panel", "color", "x").mean().sort("panel", "color", "x")
+    sizes = points["x"].unique().sort().to_list()
+    sizes = sizes[:: math.ceil(len(sizes) / _MOST_SIZES_NAMED)]
     plot: p9.ggplot = p9.ggplot(points, p9.aes("x", "y", color="color"))
     lines = means.filter(pl.len().over("panel", "color") > 1)
     if len(lines):
@@ -78,7 +83,9 @@ def plot_size_trend(
     return (
         plot
         + p9.geom_point(alpha=0.5, stroke=0, size=2)
-        + p9.scale_x_log10()
+        + p9.scale_x_log10(
+            breaks=sizes, labels=[f"{size:,.0f}" if size >= 10 else f"{size:.2g}" for size in sizes]
+        )
         + facets(points["panel"], "free_y")
         + colours(points["color"])
         + p9.labs(x="Parameters, millions", y="", color="")

@@ -18,12 +18,13 @@ from tidycircuits.plots.style import (
 )
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
+_UNTESTED = "within the margin, with no test of the edges"
 _COLOURS = {
     "phantom": PALETTE[0],
     "genuine": PALETTE[1],
     "no_difference": PALETTE[2],
     "inconclusive": "#666666",
-    "equivalent, edges untested": PALETTE[5],
+    _UNTESTED: PALETTE[5],
 }
 _PAIR = ["condition_a", "condition_b"]
 
@@ -33,9 +34,13 @@ def plot_verdict(verdicts: Frame) -> p9.ggplot:
 
     That is the crossover of the pair that decides, or under the mean rule the advantage.
     """
-    rows, effect = _deciding(require(verdicts, ["verdict", "margin"], INTERVAL))
-    data = rows.with_columns(row=group_labels(rows, key_columns(rows), reverse=True))
-    return _over_the_band(data, f"{effect} in {_scale(rows)}") + theme(1.5 + 0.3 * len(data))
+    rows = require(verdicts, ["verdict", "margin"], INTERVAL)
+    rows = rows.with_columns(row=group_labels(rows, key_columns(rows), reverse=True))
+    data, effect = _deciding(rows)
+    plot = _over_the_band(data, f"{effect} in {_scale(rows)}")
+    if undrawn := [name for name in rows["row"] if name not in data["row"].to_list()]:
+        plot += p9.labs(caption=wrapped(f"Without a result: {'; '.join(undrawn)}.", 110))
+    return plot + theme(1.5 + 0.3 * len(data))
 
 
 def plot_metric_verdicts(verdicts: Frame) -> p9.ggplot:
@@ -62,7 +67,7 @@ def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
     untested = pl.col("equivalent") & (pl.col("verdict") == "inconclusive")
     rows = rows.with_columns(
         row=pl.format("{} and {}", *_PAIR),
-        verdict=pl.when(untested).then(pl.lit("equivalent, edges untested")).otherwise("verdict"),
+        verdict=pl.when(untested).then(pl.lit(_UNTESTED)).otherwise("verdict"),
     )
     sizes = rows.group_by("row", maintain_order=True).agg(
         mean=pl.mean("estimate"), furthest=pl.max_horizontal(-pl.col("conf_low"), "conf_high").max()

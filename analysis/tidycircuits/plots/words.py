@@ -51,6 +51,7 @@ _WORDS = {
     "mlp_fraction": "share into MLPs",
     "logits_fraction": "share into the logits",
     "head_participation": "share of heads in use",
+    "retention": "share of the model's accuracy",
     "core_fraction": "share in the core",
     "model_accuracy": "model's accuracy",
     "final_prob": "final probability",

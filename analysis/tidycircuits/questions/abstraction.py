@@ -32,10 +32,13 @@ def _by_run(rows: pl.DataFrame, read: Reading) -> list[GroupReading]:
 
 
 def _read_verdicts(rows: pl.DataFrame) -> Finding:
-    if len(rows) == 1:
-        verdict = rows["verdict"][0]
-        outcome = "is supported" if verdict == "supported" else "fails"
-        return Finding(f"The one candidate {outcome}: {meaning_of(verdict)}.")
+    judged = rows.filter(pl.col("verdict") != "not_the_claim")["verdict"]
+    if len(judged) == 1:
+        subject = "The one candidate"
+        if len(rows) > 1:
+            subject = f"Of {len(rows)} candidates, only the simplest faithful one is judged. It"
+        outcome = "is supported" if judged[0] == "supported" else "fails"
+        return Finding(f"{subject} {outcome}: {meaning_of(judged[0])}.")
     failed = rows.filter(pl.col("verdict") != "supported")["verdict"].value_counts()
     causes = failed.sort("count", "verdict", descending=True).rows()
     n_failed = failed["count"].sum()
@@ -54,12 +57,12 @@ def _read_frontier(rows: pl.DataFrame) -> Finding:
     if judged.is_empty():
         return Finding("No candidate has nulls to be compared with.", counts)
     n_below = (judged["l_res_test"].round(6) < judged["frontier_test"].round(6)).sum()
-    answer = f"Of the {len(judged)} candidates with a frontier, {n_below or 'none'} beat it."
+    answer = f"Of the {len(judged)} candidates with a frontier, {n_below or 'none'} are below it."
     if len(judged) == 1:
-        answer = f"The one candidate with a frontier {'beats' if n_below else 'does not beat'} it."
+        answer = f"The one candidate with a frontier is {'' if n_below else 'not '}below it."
     frontier = judged["frontier_test"].sort()
     bits = " to ".join(dict.fromkeys([number(frontier[0]), number(frontier[-1])]))
-    return Finding(answer, f"{counts} The frontier is at {bits} bits.")
+    return Finding(answer, f"{counts} The frontier is at {bits} bits. This is no test.")
 
 
 def _read_fidelity(rows: pl.DataFrame) -> Finding:
@@ -88,6 +91,10 @@ def _read_accounting(rows: pl.DataFrame) -> Finding:
     total = rows.select(pl.col("configured", "recorded", "unevaluable", "not_run").sum())
     configured, recorded, unevaluable, not_run = total.row(0)
     if recorded == configured:
+        if rows["arm"].is_in(OWN_ARMS).all():
+            return Finding(
+                "But it asked for no nulls, without which nothing is supported.", "", YES
+            )
         return Finding("Nothing was left out.", short=YES)
     answer = f"Of {configured:,} candidates and nulls, {recorded:,} could be measured."
     if unevaluable:
@@ -101,7 +108,10 @@ def _read_sensitivity(rows: pl.DataFrame) -> Finding:
     n_supporting = (rows["n_supported"] > 0).sum()
     tried = f"Of {counted(len(rows), 'variant')} of the criterion"
     if 0 < n_supporting < len(rows):
-        return Finding(f"{tried}, a candidate is supported under {n_supporting}.", short=YES)
+        answer = f"{tried}, {n_supporting} support a candidate."
+        if n_declared := (rows["declared_verdict"] == "supported").sum():
+            answer += f" The declared one is supported under {n_declared}."
+        return Finding(answer, short=YES)
     return Finding(f"{tried}, {'each' if n_supporting else 'none'} supports a candidate.", short=NO)
 
 
@@ -131,7 +141,7 @@ QUESTIONS: tuple[Question, ...] = (
             part=Part.ABSTRACTIONS,
             place=1,
             heading="Does the model hold a causal abstraction?",
-            caption="The test gaps of the deciding candidates. Support takes a gap above 0.",
+            caption="The test gaps of the deciding candidates. Further right is better.",
             context=with_claims,
             read=read_run,
             overall=overall_support,

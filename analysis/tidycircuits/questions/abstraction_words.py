@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from tidycircuits.plots.words import capitalised
 from tidycircuits.questions.claims import NOT_SHOWN, YES
 from tidycircuits.questions.readings import Finding, listed, number
 from tidycircuits.store import StoreTables
 from tidycircuits.verbs.abstraction.frontier import TOLERANCE
-from tidycircuits.verbs.abstraction.verdicts import LOCKED_WARNING, meaning_of
+from tidycircuits.verbs.abstraction.verdicts import LOCKED_WARNING
 from tidycircuits_schemas.kinds.abstractions import FIDELITY, MAPS, MARGIN, N_NULLS, hyper_value
 from tidycircuits_schemas.store.circuits import Row
 
@@ -39,17 +40,17 @@ _READOUTS = {
     "mlp1_relu": "MLP readouts of width {:g}",
 }
 _ROLES = {
-    "best": "The candidate with the fewest bits",
+    "best": "Of the searched candidates, the one with the fewest bits",
     "claim": "The simplest faithful candidate",
-    "closest": "The candidate that comes closest",
+    "closest": "The searched candidate that comes closest",
     "declared": "The declared candidate",
 }
 _DEMANDS = {
     "calibrated": (
         f"On held-out prompts, at least {FIDELITY:.0%} hits in every kind of swap. The sites must "
         "not merely repeat the prompt's tokens or hold the answer. And the candidate must need "
-        f"{MARGIN} bits a swap fewer than the best of its nulls, which are {N_NULLS} models with "
-        f"random weights and up to {N_NULLS} shufflings of the answers."
+        f"{MARGIN} bits a swap fewer than the best of its nulls, which must be {N_NULLS} models "
+        f"with random weights and up to {N_NULLS} shufflings of the answers."
     ),
     "locked": (
         f"The candidate must be the one with the fewest bits, to within {TOLERANCE} bits an "
@@ -93,19 +94,23 @@ def _support(rows: pl.DataFrame) -> Finding:
     design = rows["design"][0]
     subject = f"The {_CRITERIA[design]} criterion"
     if rows["n_supported"].sum():
-        claims = rows.filter(verdict="supported")["claims"].unique(maintain_order=True)
+        supported = rows.filter(verdict="supported")
+        claims = supported["claims"].unique(maintain_order=True)
         what = f"the hypothesis {listed(claims)}" if len(claims) else "a candidate"
-        figures = "Its sites are shown to suffice, not to be the only ones."
-        return Finding(f"{subject} supports {what}.", figures, YES)
+        limits = supported["reason"].str.split("; ").list.slice(1).explode().drop_nulls()
+        figures = ["Its sites are shown to suffice, not to be the only ones."]
+        figures += [f"{capitalised(limit)}." for limit in limits.unique(maintain_order=True)]
+        return Finding(f"{subject} supports {what}.", " ".join(figures), YES)
     if design == "locked":
         answer = (
-            f"{subject} supports none. That is no evidence about a model, since it also rejects "
-            "the known truth of a planted network."
+            f"{subject} supports none. That is no evidence about a model, since it rejects "
+            "even an abstraction that is wired into a network."
         )
         return Finding(answer, short="Undecided")
     failures = (
-        f"{'The declared candidate' if row['role'] == 'declared' else 'The search'} fails: "
-        f"{meaning_of(row['verdict'])}."
+        f"The declared candidate, for the hypothesis {row['claims']}, fails: {row['reason']}."
+        if row["role"] == "declared"
+        else f"The search fails: {row['reason']}."
         for row in rows.to_dicts()
     )
     limit = "Other variables or sites may still explain the model."

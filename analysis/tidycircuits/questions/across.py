@@ -44,7 +44,7 @@ def _read_trend(rows: pl.DataFrame) -> Finding:
     ]
     figures = f"Per tenfold parameters: {listed(changes, len(changes))}."
     if judged.is_empty():
-        return Finding("That cannot be tested with fewer than three models.", figures)
+        return Finding("That cannot be tested with fewer than three models.")
     said = [
         f"These {verb}: {listed(map(words, names))}."
         for side, verb in ((1, "rise"), (-1, "fall"))
@@ -221,7 +221,7 @@ QUESTIONS: tuple[Question, ...] = (
     Question(
         "kendall",
         tc.kendall_w,
-        "Do the measures rank the conditions alike?",
+        "Do the measures order the conditions alike?",
         needs="edges",
         table="features",
         defaults={"values": ("n_edges", "skip_fraction", "accuracy", "retention")},

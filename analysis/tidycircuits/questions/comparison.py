@@ -54,10 +54,17 @@ def _report_structure(rows: pl.DataFrame) -> Finding:
 def _report_differences(rows: pl.DataFrame) -> Finding:
     rows = known(rows)
     different = rows.filter(call="different")
-    answer = _of_each_pair(different, _larger) if len(different) else "None is shown to differ."
+    answer = _of_each_pair(different, _largest) if len(different) else "None is shown to differ."
     if len(different) and different.n_unique(_PAIR) == 1 < rows.n_unique(_PAIR):
         answer = f"{_by_pair(different)['name'][0]}: {answer}"
     return Finding(answer, _of_each_pair(rows, _calls))
+
+
+def _largest(different: pl.DataFrame) -> str:
+    is_all = different["larger_in"].value_counts()["count"].to_numpy().max() <= _NAMED
+    if is_all:
+        return _larger(different)
+    return f"{len(different):,} do, and these the most. {_larger(different)}"
 
 
 def _report_swaps(rows: pl.DataFrame) -> Finding:
@@ -202,8 +209,8 @@ def read_noise(rows: pl.DataFrame) -> str:
 
 _DIFFERENCES = (
     "The largest differences that were found. A score is an estimated effect on the answer, as a "
-    "share of all edges' on that prompt; a negative one works against the answer. The false "
-    "discovery rate is 5% within each pair of conditions."
+    "share of all edges' on that prompt; a negative one works against the answer, and larger "
+    "means further from 0. The false discovery rate is 5% within each pair of conditions."
 )
 
 QUESTIONS: tuple[Question, ...] = (

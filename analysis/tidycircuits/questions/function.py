@@ -111,7 +111,11 @@ def _answer_derived(rows: pl.DataFrame) -> Finding:
     need(len(found) and len(others), "it has no derived circuits beside the discovered ones")
     near = others.filter(pl.col("estimate") >= _NEARLY * found[0])["name"]
     if near.is_empty():
-        return Finding(f"None reaches {_NEARLY:.0%} of the discovered circuits' accuracy.")
+        tried = listed(others["name"], 3)
+        return Finding(
+            f"None of those tried ({tried}) reaches {_NEARLY:.0%} of the discovered circuits' "
+            "accuracy."
+        )
     return Finding(
         f"These reach {_NEARLY:.0%} of the discovered circuits' accuracy: {listed(near)}."
     )

@@ -22,10 +22,10 @@ def _answer_interchange(rows: pl.DataFrame) -> Finding:
         )
     if gaps["conf_high"].to_numpy().max() < _NOTABLE:
         return Finding(
-            f"Everywhere, it does within {_NOTABLE} as well across conditions as within one.",
+            f"Nowhere does it work over {_NOTABLE} less often across conditions.",
             short=YES,
         )
-    return not_shown(f"it does within {_NOTABLE} as well across conditions as within one")
+    return not_shown(f"it works over {_NOTABLE} less often across conditions than within one")
 
 
 def _answer_das(rows: pl.DataFrame) -> Finding:

@@ -6,7 +6,16 @@ import tidycircuits as tc
 from tidycircuits.questions.across import read_simpson
 from tidycircuits.questions.claims import apart, graded, lowest, tested
 from tidycircuits.questions.question import InReport, Part, Plot, Question
-from tidycircuits.questions.readings import Finding, Reading, filled, known, listed, reading, says
+from tidycircuits.questions.readings import (
+    Finding,
+    Reading,
+    filled,
+    known,
+    listed,
+    reading,
+    says,
+    span,
+)
 from tidycircuits.verbs.across.features import FUNCTIONAL, STRUCTURAL
 from tidycircuits.verbs.representation.summaries import REPRESENTATIONAL
 
@@ -23,13 +32,25 @@ def _alike(term: str, template: str) -> Reading:
 
 
 def _answer_lens(rows: pl.DataFrame) -> Finding:
-    means = known(rows, "prob").group_by("lens", "layer").agg(pl.mean("estimate")).sort("layer")
     estimate = pl.col("estimate")
-    firsts = means.group_by("lens").agg(
-        pl.col("layer").filter(estimate >= estimate.last() / 2).min()
-    )
-    said = (f"layer {layer} by the {lens} lens" for lens, layer in firsts.sort("lens").rows())
-    return Finding(f"It first has half its final probability in {listed(said)}.")
+    curves = known(rows, "prob").sort("layer").group_by("lens", "condition")
+    firsts = curves.agg(pl.col("layer").filter(estimate >= estimate.last() / 2).min())
+    said = []
+    for lens in firsts.sort("lens", "layer", "condition").partition_by("lens"):
+        places = [
+            f"layer {alike['layer'][0]}"
+            + (f" on {listed(alike['condition'], 3)}" if len(alike) < len(lens) else "")
+            for alike in lens.partition_by("layer")
+        ]
+        said.append(f"By the {lens['lens'][0]} lens, that is in {'; in '.join(places)}.")
+    return Finding(" ".join(["It appears when it first has half its final probability.", *said]))
+
+
+def _read_information(rows: pl.DataFrame) -> Finding:
+    bits = known(rows, "bits")["estimate"]
+    if (bits <= 0).all():
+        return Finding("Their first ten principal components tell nothing that was detected.")
+    return Finding(f"Their first ten principal components tell {span(bits.clip(0), '.2f')} bits.")
 
 
 QUESTIONS: tuple[Question, ...] = (
@@ -151,8 +172,7 @@ QUESTIONS: tuple[Question, ...] = (
             place=4,
             caption="Mutual information of the condition and the first ten principal components.",
             read=reading(
-                says("Their first ten principal components tell {bits:.2f} bits."),
-                "That is {bits}.",
+                _read_information, "The estimate, which noise can take below 0, is {bits}."
             ),
             requires=_CONDITIONS,
         ),

@@ -64,7 +64,9 @@ def _read_presence(rows: pl.DataFrame) -> Finding:
         return Finding("No single edge is shown to differ.", figures)
     pairs = different.partition_by("pair", maintain_order=True)
     pairs.sort(key=len, reverse=True)
-    said = [f"Between {pairs[0]['pair'][0]}, {counted(len(pairs[0]), 'edge')} can be named."]
+    said = [
+        f"Between {pairs[0]['pair'][0]}, {counted(len(pairs[0]), 'edge')} can be shown to differ."
+    ]
     ends = pl.concat([pairs[0]["src"], pairs[0]["dst"]]).rename("node").value_counts()
     node, n_at_node = ends.sort("count", "node").row(-1)
     if n_at_node > 2:
@@ -73,7 +75,7 @@ def _read_presence(rows: pl.DataFrame) -> Finding:
         said.append(f"The circuits of {condition} more often have {listed(edges['name'], 3)}.")
     if len(pairs) > 1:
         others = listed((f"{one['pair'][0]} ({len(one)})" for one in pairs[1:]), _PAIRS_READ)
-        figures += f" The others with edges that can be named are {others}."
+        figures += f" The others with such edges are {others}."
     return Finding(" ".join(said), figures)
 
 
@@ -160,7 +162,7 @@ QUESTIONS: tuple[Question, ...] = (
             heading="Do conditions use different edges?",
             caption=(
                 "Overlap of circuits from different draws. That within a condition shows how "
-                "noisy discovery is: only the gap is due to the conditions."
+                "noisy discovery is: only the gap can be due to the conditions."
             ),
             read=reading(
                 _answer_jaccard,
@@ -490,7 +492,7 @@ QUESTIONS: tuple[Question, ...] = (
         report=InReport(
             part=Part.STRUCTURE,
             place=12,
-            heading="Do conditions rank the edges differently?",
+            heading="Do conditions order the edges differently?",
             caption="Correlation of the sizes of two circuits' scores, over all edges.",
             read=reading(
                 tested("gap", "two rankings agree better within a condition than between"),

@@ -104,11 +104,14 @@ def _least_design(designs: pl.DataFrame) -> str | None:
         return None
     enough = designs.filter("enough").sort("n_draws", "n_prompts")
     if enough.is_empty():
-        text = f"is out of reach with up to {designs['n_draws'].to_numpy().max()} draws"
+        text = f"takes over {designs['n_draws'].to_numpy().max()} draws, or cannot be done"
         cause = designs["reason"][-1]
         return f"{text} ({cause})" if cause else text
     least = enough.row(0, named=True)
     text = f"takes {least['n_draws']} draws"
+    fewer = designs.filter(pl.col("n_draws") < least["n_draws"])["n_draws"].sort()
+    if len(fewer) and fewer[-1] + 1 < least["n_draws"]:  # those between were not simulated
+        text = f"takes {fewer[-1] + 1} to {least['n_draws']} draws"
     if least["n_prompts"]:
         text += f" of {least['n_prompts']} test prompts"
     return text

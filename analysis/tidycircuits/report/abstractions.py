@@ -67,12 +67,15 @@ def methods_of_runs(store: StoreTables) -> Iterator[str]:
     for runs in every.partition_by("model", "setting", "design", maintain_order=True):
         first = runs.row(0, named=True)
         tried = [phrase for run in runs.to_dicts() for phrase in _candidates(run)]
-        swaps = store.table("mdl_tuples").filter(pl.col("run_id").is_in(runs["run_id"].implode()))
-        n_swaps = span(swaps.filter(split="test")["run_id"].value_counts()["count"], ",.0f")
+        of_runs = pl.col("run_id").is_in(runs["run_id"].implode())
+        swaps = store.table("mdl_tuples").filter(of_runs, pairing="real", split="test")
+        measured = store.table("mdl_cells").filter(of_runs, status="recorded")
+        n_swaps = span(swaps["run_id"].value_counts()["count"], ",.0f")
+        criterion = _criterion(first["design"], set(measured["arm"]))
         yield (
             f"To test causal abstractions [[abstraction]] of {first['model']}, we "
             f"{', and '.join(dict.fromkeys(tried))}. Candidates were tested on {n_swaps} "
-            f"interchange interventions in the residual stream. {_criterion(runs)}"
+            f"interchange interventions in the residual stream. {criterion}"
         )
 
 
@@ -92,11 +95,10 @@ def _candidates(run: Row) -> Iterator[str]:
         yield f"declared a candidate in advance{where}"
 
 
-def _criterion(runs: pl.DataFrame) -> str:
-    asked = " ".join(runs["null_families"].drop_nulls()).split()
-    families = [words for family, words in _NULLS.items() if family in asked]
+def _criterion(design: str, measured: set[str]) -> str:
+    families = [words for family, words in _NULLS.items() if family in measured]
     nulls = f"The nulls were {listed(families)}." if families else "No nulls were run."
-    if runs["design"][0] == "locked":
+    if design == "locked":
         return (
             "We applied the locked criterion of minimum description length [[mdl]], by which a "
             f"candidate must need fewer bits than nulls of its own complexity. {nulls}"

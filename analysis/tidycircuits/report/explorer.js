@@ -3,6 +3,7 @@
 const COLOURS = { a: "#0072B2", b: "#D55E00", both: "#777777" };
 const WIDTH = 800;
 const MOST_LINES = 150; // of a whole circuit
+const GOLDEN = (Math.sqrt(5) - 1) / 2;
 const MOST_ROWS = 15; // of the table, while no node is chosen
 
 function element(tag, attributes = {}, ...children) {
@@ -36,12 +37,26 @@ function edgesOf(setting, size, chosen) {
       stability: Math.max(...sides.map(({ count, draws }) => (count ? count / draws : 0))),
       strength: Math.max(...sides.map(({ effect }) => Math.abs(effect?.[0] ?? 0))),
       difference: different.get(i),
+      lot: (i * GOLDEN) % 1, // breaks ties evenly over the model, where names would favour a0
     };
   });
   const found = edges.filter((edge) => edge.stability > 0);
   const interest = (edge) => (edge.difference ? 2 : 0) + edge.stability;
-  found.sort((x, y) => y.strength - x.strength || interest(y) - interest(x));
+  found.sort((x, y) => y.strength - x.strength || interest(y) - interest(x) || x.lot - y.lot);
   return { edges: found, tested: test?.what };
+}
+
+/** What is drawn of a large circuit. Shared edges are the strongest, but get only half the lines. */
+function overviewOf(inCircuit) {
+  const shared = inCircuit.filter((edge) => edge.whose === "both");
+  const others = inCircuit.filter((edge) => edge.whose !== "both");
+  others.sort((x, y) => Boolean(y.difference) - Boolean(x.difference));
+  const first = others.slice(0, Math.max(MOST_LINES / 2, MOST_LINES - shared.length));
+  return [...first, ...shared.slice(0, MOST_LINES - first.length)];
+}
+
+function counted(n, noun) {
+  return `${n} ${noun}${n === 1 ? "" : "s"}`;
 }
 
 /** Each node's place: a row for each layer, with its heads and then its MLP a little higher. */
@@ -80,7 +95,7 @@ function lineOf(edge, layout, strongest) {
   });
 }
 
-function boxOf(node, degree, isDrawn, state) {
+function boxOf(node, degree, hasEdges, state) {
   const isChosen = node.name === state.node;
   const label = element("text", {
     x: node.x,
@@ -88,7 +103,7 @@ function boxOf(node, degree, isDrawn, state) {
     "text-anchor": "middle",
     "dominant-baseline": "central",
     "font-size": Math.min(12, node.width / 4.3),
-    fill: isChosen ? "#fff" : isDrawn ? "#1c1c1c" : "#767676",
+    fill: isChosen ? "#fff" : hasEdges ? "#1c1c1c" : "#767676",
   }, node.name);
   const box = element("rect", {
     x: node.x - node.width / 2,
@@ -97,13 +112,13 @@ function boxOf(node, degree, isDrawn, state) {
     height: 16,
     rx: 3,
     fill: isChosen ? "#1c1c1c" : "#fff",
-    stroke: isDrawn ? "#444" : "#ddd",
+    stroke: hasEdges ? "#444" : "#ddd",
   });
   return element("g", {
     role: "button",
     tabindex: node.name === state.focus ? 0 : -1,
     "aria-pressed": isChosen,
-    "aria-label": `${node.name}, ${degree} edges`,
+    "aria-label": `${node.name}, ${counted(degree, "edge")} in the circuits`,
     "data-node": node.name,
   }, box, label);
 }
@@ -111,7 +126,7 @@ function boxOf(node, degree, isDrawn, state) {
 function keyOf(names, y) {
   const entries = names.length === 1
     ? [["a", `in the circuit of ${names[0]}`]]
-    : [["both", "in both circuits"], ["a", `only in ${names[0]}`], ["b", `only in ${names[1]}`]];
+    : [["both", "in both circuits"], ["a", `mostly in ${names[0]}`], ["b", `mostly in ${names[1]}`]];
   return entries.map(([whose, label], i) => {
     const x = 20 + (i * WIDTH) / 3;
     const line = element("line", { x1: x, x2: x + 26, y1: y, y2: y, stroke: COLOURS[whose], "stroke-width": 3 });
@@ -126,7 +141,7 @@ function drawingOf(view, state) {
   for (const end of inCircuit.flatMap((edge) => [edge.src, edge.dst])) {
     degrees.set(end, (degrees.get(end) ?? 0) + 1);
   }
-  const ends = new Set(drawn.flatMap((edge) => [edge.src, edge.dst]));
+  const ends = new Set((state.node ? drawn : inCircuit).flatMap((edge) => [edge.src, edge.dst]));
   const strongest = inCircuit[0]?.strength;
   return element(
     "svg",
@@ -142,8 +157,11 @@ function captionOf({ setting, size, names, inCircuit, drawn, tested }, state, un
   let text = `${where}: the ${inCircuit.length} edges that ${names.join(" or ")} has in at least half of the ${unit}s.`;
   if (state.node) text += ` Only those of ${state.node} are drawn.`;
   else if (drawn.length < inCircuit.length) {
-    text += ` The ${drawn.length} ${setting.effect ? "strongest" : "that differ or are most stable"} are drawn.`;
+    const nShared = (edges) => edges.filter((edge) => edge.whose === "both").length;
+    text += ` Only ${drawn.length} are drawn, the ${setting.effect ? "strongest" : "most stable"} first`;
+    text += names.length > 1 ? `: ${nShared(drawn)} of the ${nShared(inCircuit)} in both, and ${drawn.length - nShared(drawn)} of the others.` : ".";
   }
+  text += " A pale node has none of these edges.";
   if (setting.effect) text += " Width shows an edge's score.";
   if (names.length > 1) {
     text += tested
@@ -187,11 +205,11 @@ function tableOf({ setting, names, listed, tested }, data) {
   };
 
   const columns = [["Edge", (edge) => [edge.name]]];
+  if (tested) columns.push(["Difference", difference]);
   names.forEach((name, i) => {
     columns.push([`${name}: ${data.unit}s with it`, (edge) => stability(edge.sides[i])]);
     if (setting.effect) columns.push([`${name}: score`, (edge) => score(edge.sides[i], COLOURS["ab"[i]])]);
   });
-  if (tested) columns.push(["Difference", difference]);
   const header = element("tr", {}, ...columns.map(([title]) => element("th", { scope: "col" }, title)));
   const rows = listed.map((edge) => element("tr", {}, ...columns.map(([, cell]) => element("td", {}, ...cell(edge)))));
   return element("table", {}, element("thead", {}, header), element("tbody", {}, ...rows));
@@ -231,14 +249,19 @@ function explore(root, data) {
   function chooseSetting() {
     const { conditions, firstSize, sizes } = data.settings[state.setting];
     const tests = sizes[firstSize].tested.toSorted((x, y) => y.different.length - x.different.length);
-    const [a, b] = tests[0]?.pair ?? [0, conditions.length > 1 ? 1 : -1];
-    Object.assign(state, { size: firstSize, a, b, node: null, focus: "logits" });
+    const kept = view?.names.map((name) => conditions.indexOf(name));
+    const usual = tests[0]?.pair ?? [0, conditions.length > 1 ? 1 : -1];
+    const [a, b = -1] = kept && !kept.includes(-1) ? kept : usual;
+    Object.assign(state, { size: firstSize, a, b, node: "", focus: "logits" });
+    const nodes = [...layoutOf(data.settings[state.setting]).nodes.values()];
+    nodes.sort((x, y) => x.row - y.row || x.x - y.x);
     const options = (labels) => labels.map((label, i) => [i, label]);
     const controls = [
       ["setting", "Setting", options(data.settings.map(({ name }) => name))],
       ["size", "Size", options(sizes.map(({ name }) => name))],
       ["a", "Condition", options(conditions)],
       ["b", "Against", conditions.length > 1 ? [[-1, "none"], ...options(conditions)] : []],
+      ["node", "Node", [["", "all"], ...nodes.map(({ name }) => [name, name])]],
     ];
     part(".controls").replaceChildren(
       ...controls.filter(([, , choices]) => choices.length > 1).map(([name, label, choices]) => {
@@ -256,6 +279,7 @@ function explore(root, data) {
     const { edges, tested } = edgesOf(setting, size, chosen);
     const inCircuit = edges.filter((edge) => edge.whose);
     const touches = (edge) => edge.src === state.node || edge.dst === state.node;
+    const overview = overviewOf(inCircuit);
     view = {
       setting,
       size,
@@ -264,15 +288,16 @@ function explore(root, data) {
       inCircuit,
       names: chosen.map((condition) => setting.conditions[condition]),
       layout: layoutOf(setting),
-      drawn: state.node ? inCircuit.filter(touches) : inCircuit.slice(0, MOST_LINES),
-      listed: state.node ? edges.filter(touches) : inCircuit.slice(0, MOST_ROWS),
+      drawn: state.node ? inCircuit.filter(touches) : overview,
+      listed: state.node ? edges.filter(touches) : overview.slice(0, MOST_ROWS),
     };
     part(".drawing").replaceChildren(drawingOf(view, state));
+    part("select[name=node]").value = state.node;
     part(".caption").textContent = captionOf(view, state, data.unit);
     part(".edges").replaceChildren(view.listed.length ? tableOf(view, data) : "");
     part(".status").textContent = state.node
-      ? `${state.node} has ${view.listed.length} edges in at least one ${data.unit}.`
-      : `The first ${view.listed.length} of these edges:`;
+      ? `${state.node} has ${counted(view.listed.length, "edge")} in at least one ${data.unit}, and ${view.drawn.length} in at least half.`
+      : `The first ${view.listed.length} of these edges, beginning with any that differ:`;
     part(".legend").textContent = [
       "All intervals are 95%, and are not adjusted for their number.",
       setting.effect ? `An edge's score is ${setting.effect}.` : "The method only keeps or drops edges, so they have no scores.",
@@ -286,9 +311,9 @@ function explore(root, data) {
     part('.drawing [tabindex="0"]').focus({ preventScroll: true });
   }
 
-  const toggle = (name) => moveTo(name, name === state.node ? null : name);
+  const toggle = (name) => moveTo(name, name === state.node ? "" : name);
   part(".controls").addEventListener("change", ({ target }) => {
-    state[target.name] = Number(target.value);
+    state[target.name] = target.name === "node" ? target.value : Number(target.value);
     if (target.name === "setting") {
       chooseSetting();
       part("select").focus();
@@ -302,7 +327,7 @@ function explore(root, data) {
   part(".drawing").addEventListener("keydown", (event) => {
     if (event.key.startsWith("Arrow")) moveTo(neighbour(view.layout, state.focus, event.key));
     else if (event.key === "Enter" || event.key === " ") toggle(state.focus);
-    else if (event.key === "Escape") moveTo(state.focus, null);
+    else if (event.key === "Escape") moveTo(state.focus, "");
     else return;
     event.preventDefault();
   });

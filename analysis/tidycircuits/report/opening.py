@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tidycircuits.questions.claims import YES
+from tidycircuits.questions.claims import IN_PART, NO, YES
 from tidycircuits.questions.readings import Finding
 from tidycircuits.report.answers import Answer, Told
 from tidycircuits.store import StoreTables
@@ -19,9 +19,9 @@ _FIGURES = (
     "mdl-records",
 )
 _FIGURES_OF_ONE_CONDITION = ("edge-stability", "core", "faithfulness")
-_CAVEATS = {
-    "robustness": "The verdict is not the same at every size of circuit.",
-    "metric-verdicts": "The verdict is not the same in every metric.",
+_CAVEATS = {  # where the verdicts of a section are not all the same
+    "robustness": "at some sizes of circuit",
+    "metric-verdicts": "in some metrics",
 }
 
 
@@ -42,8 +42,7 @@ def opening(store: StoreTables, answers: Mapping[str, Answer], why_none: str) ->
     first = next(iter(answers.values()))
     finding = first.overall or _in_one_finding(first.told)
     drawn = _first_drawn(answers, (first.name, *_FIGURES))
-    caveats = {name: text for name, text in _CAVEATS.items() if _varies(answers.get(name))}
-    return Opening(first.heading, finding, first, drawn, caveats)
+    return Opening(first.heading, finding, first, drawn, dict(_caveats(answers)))
 
 
 def _of_one_condition(answers: Mapping[str, Answer]) -> Opening:
@@ -69,6 +68,13 @@ def _first_drawn(answers: Mapping[str, Answer], names: tuple[str, ...]) -> Answe
     return next((answers[name] for name in names if name in answers and answers[name].svg), None)
 
 
-def _varies(answer: Answer | None) -> bool:
-    """Whether it is not "Yes" for every setting."""
-    return answer is not None and answer.told.lead.short != YES
+def _caveats(answers: Mapping[str, Answer]) -> Iterator[tuple[str, str]]:
+    for name, where in _CAVEATS.items():
+        short = answers[name].told.lead.short if name in answers else YES
+        if short == IN_PART:
+            yield name, f"There is a clear verdict only {where}."
+        elif short != YES:
+            yield name, f"The verdict is different {where}."
+    sensitivity = answers.get("mdl-sensitivity")
+    if sensitivity and sensitivity.told.lead.short != NO:
+        yield sensitivity.name, "A criterion's outcome changes with its own parameters."

@@ -38,6 +38,8 @@ document.addEventListener("click", async (event) => {
     const isEnlarged = figure.classList.toggle("enlarged");
     button.setAttribute("aria-pressed", isEnlarged);
     button.textContent = isEnlarged ? "Fit to the page" : "Enlarge";
+    const frame = figure.querySelector(".scroll");
+    frame.scrollLeft = 0.6 * (frame.scrollWidth - frame.clientWidth); // past the labels, to the data
   }
 });
 document.addEventListener("keydown", (event) => {

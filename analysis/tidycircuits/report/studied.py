@@ -63,10 +63,12 @@ def model_lines(store: StoreTables) -> dict[str, str]:
     lines: dict[str, list[str]] = {}
     for one in searches(store):
         chosen = store.choices.filter(model=one.model, method=one.method)["size"]
+        sizes = one.sizes()
         if len(chosen):
-            one = one._replace(circuits=one.circuits.filter(size=chosen[0]))
+            kept = one._replace(circuits=one.circuits.filter(size=chosen[0])).sizes()
+            sizes = f"{kept}: the best {chosen[0]:,}, without dead ends"
         draws = counted(one.circuits["draw"].n_unique(), replicate(store))
-        lines.setdefault(one.model, []).append(f"{one.method} in {draws}, {one.sizes()}")
+        lines.setdefault(one.model, []).append(f"{one.method} in {draws}, {sizes}")
     return {model: "; ".join(dict.fromkeys(parts)) for model, parts in lines.items()}
 
 

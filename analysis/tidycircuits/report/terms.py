@@ -76,6 +76,9 @@ CIRCUIT_TERMS = (
         "of a node or an edge: shown to differ by less than 5% of the largest one's score",
     ),
     Term("core", "cores?", "the edges that the circuits of all conditions have, in one draw"),
+    Term(
+        "rank", "ranks?|\\w+-ranked", "a condition's place in the order that the study gives them"
+    ),
     Term("KL", "KL", "how far a circuit's probabilities of the next token are from the model's"),
     Term("CKA", "CKA", "the likeness of two sets of activations, from 0 to 1"),
 )
@@ -100,7 +103,11 @@ ABSTRACTION_TERMS = (
         "swaps?|tuples?",
         "a pass with one variable's sites overwritten from another prompt; also called a tuple",
     ),
-    Term("hit", "hits?|faithful", "a swap that both the model and the readouts get right"),
+    Term("hit", "hits?", "a swap that both the model and the readouts get right"),
+    Term("faithful", "faithful", "with 90% hits or more in every stratum"),
+    Term("complexity", "complexity", "the bits that it takes to state a candidate or a null"),
+    Term("closed set", "closed set", "prompts that are all tested, and stand for no others"),
+    Term("unit", "units?", "prompts that count as one, and are held out together"),
     Term(
         "stratum",
         "stratum|strata",
@@ -113,7 +120,7 @@ ABSTRACTION_TERMS = (
     Term("bits", "bits?", "the length of a description. The shorter explanation is the better one"),
     Term("frontier", "frontiers?", "the bits that the best nulls need to code their errors"),
     Term("test gap", "test gaps?", "the bits by which a candidate is below the frontier"),
-    Term("shift prompt", "shift prompts?", "one in other words, on which nothing is fitted"),
+    Term("shift prompt", "shift prompts?", "a reworded prompt, on which nothing is fitted"),
     Term("copy", "copy|copies", "sites that merely repeat the prompt's tokens, or hold the answer"),
     Term(
         "published criterion",
