@@ -4,16 +4,18 @@ Only findings are checked, never bytes or wording as a whole: processors round d
 `reports/` is too large to commit again for a changed word.
 """
 
-import html
 import os
 import re
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
 
+import report_pages as pages
 import tidycircuits as tc
+from report_pages import LAPTOP, PHONE, Report, opened
 from tidycircuits_data import examples
 
 ROOT = Path(__file__).parents[1]
@@ -30,36 +32,35 @@ from tidycircuits_cli import main
 assert main(["report", "--examples", "-o", "reports"]) == 0
 assert not {"torch", "transformers", "tidycircuits_harness"} & sys.modules.keys()
 """
+NOT_SHOWN = "Not shown. The calibrated criterion supports none"
+PUBLISHED = "The published criterion supports none. That is no evidence"
 ANSWERS = {  # on the first screen
-    "lsc": [
-        "Verdict for pythia-70m, acdc, seed 0: inconclusive",
-        "Verdict for pythia-70m, acdc-fast, seed 0: inconclusive",
-        "Verdict for pythia-160m, acdc-fast, seed 0: inconclusive",
-        "its loss on very_high is 0.128",
-        "not the same in every metric",
-    ],
-    "two-route": ["Verdict for two-route: genuine"],
-    "two-route-twin": ["Verdict for two-route: no difference"],
-    "mdl-planted": ["published criterion, locked: none", "calibrated criterion: 1"],
-    "mdl-equality": ["calibrated criterion: 1"],
-    "mdl-equality-twin": ["calibrated criterion: none"],
-    "mdl-mini-ioi": ["published criterion, locked: none", "calibrated criterion: none"],
-    "mdl-gpt2-ioi": ["published criterion, locked: none", "calibrated criterion: none"],
+    "lsc": ["Undecided.", "the same in all 4 settings", "in some metrics."],
+    "gpt2-compare": ["No. Their edges differ", "only at some sizes"],
+    "two-route": ["Positive control", "Yes. On average"],
+    "two-route-twin": ["Negative control", "No. Swapping them costs little, and no difference"],
+    "mdl-planted": ["Yes. The calibrated", "the name that is not repeated.", PUBLISHED],
+    "mdl-equality": ["Yes. The calibrated", "both pairs are equal, or neither is."],
+    "mdl-equality-twin": [NOT_SHOWN],
+    "mdl-mini-ioi": [NOT_SHOWN, PUBLISHED],
+    "mdl-gpt2-ioi": [NOT_SHOWN, PUBLISHED],
 }
-FINDINGS = {  # by section, each of which has a figure
+FINDINGS = {  # by section
     "lsc": {
-        "verdict": "low and very_high is the furthest from equivalence",
-        "pair-verdicts": "0 specialised, 8 equivalent and 2 undecided",
-        "metric-verdicts": "the metrics disagree",
+        "verdict": "its loss on very_high is 0.128",
+        "pair-verdicts": "0 specialised, 8 within the margin and 2 undecided",
         "jaccard": "The gap is 0.027",
         "transfer": "The advantage is 0.018",
     },
+    "gpt2-compare": {"node-differences": r"a\d+\.h\d+"},
     "two-route": {
-        "pair-verdicts": "1 specialised",
-        "metric-verdicts": "Yes: it is genuine in accuracy, .*faithfulness of KL",
+        "pair-verdicts": "Specialisation is shown for copy and recall",
+        "metric-verdicts": "Yes. It is genuine in accuracy, .*faithfulness of KL",
     },
-    "two-route-twin": {"pair-verdicts": "0 specialised, 6 equivalent"},
+    "two-route-twin": {"pair-verdicts": "0 specialised, 6 within the margin"},
+    "mdl-planted": {"mdl-summary": "criterion demands.*criterion demands.*Why they disagree"},
 }
+read = cache(Report)
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +75,14 @@ def remade(tmp_path_factory):
     return folder / "reports"
 
 
-def words(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
+@pytest.fixture(params=examples())
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def report(remade, name):
+    return read(remade / f"{name}.html")
 
 
 def test_one_command_remakes_every_report_with_no_torch_and_no_network(remade):
@@ -83,28 +90,54 @@ def test_one_command_remakes_every_report_with_no_torch_and_no_network(remade):
         assert {path.name for path in folder.iterdir()} == {f"{name}.html" for name in examples()}
 
 
-@pytest.mark.parametrize("name", examples())
-def test_a_report_opens_with_its_answer_and_so_does_the_committed_copy(remade, name):
-    for folder in (remade, ROOT / "reports"):
-        opening = words((folder / f"{name}.html").read_text("utf-8").partition("<nav")[0])
-
-        assert [answer for answer in ANSWERS[name] if answer not in opening] == []
-        assert name != "lsc" or "interchangeable" not in opening
+def test_a_report_is_small_and_opens_with_its_answer_and_so_is_the_committed_copy(report, name):
+    for one in (report, Report(ROOT / "reports" / f"{name}.html")):
+        assert one.path.stat().st_size < 4_000_000
+        assert [answer for answer in ANSWERS[name] if answer not in one.opening] == []
+        assert "token ids" not in one.opening
 
 
 @pytest.mark.parametrize("name", FINDINGS)
-def test_a_report_gives_its_findings_with_figures(remade, name):
-    page = (remade / f"{name}.html").read_text("utf-8")
-    sections = dict(re.findall(r'<section id="([^"]+)">(.*?)</section>', page, re.DOTALL))
+def test_a_report_gives_its_findings(remade, name):
+    report = read(remade / f"{name}.html")
 
     for section, finding in FINDINGS[name].items():
-        assert re.search(finding, words(sections[section]))
-        assert "<img" in sections[section]
+        assert re.search(finding, report.said(section))
 
 
-@pytest.mark.parametrize("name", examples())
-def test_a_report_prints_no_rounding_noise_and_no_missing_value_as_a_number(remade, name):
-    page = (remade / f"{name}.html").read_text("utf-8")
+@pytest.mark.parametrize("name", [name for name in examples() if name.startswith("mdl")])
+def test_the_methods_name_the_swaps_and_the_nulls_that_were_measured(remade, name):
+    methods = pages.words(read(remade / f"{name}.html").soup.select_one("#methods"))
+    records = tc.mdl_records(name)
+
+    n_swaps = re.findall(r"tested on ([\d,]+) interchange", methods)
+
+    assert set(n_swaps) == {f"{n:,}" for n in records["n_test"]}
+    assert ("random weights" in methods) == ("unwired_model" in records["arm"])
+
+
+def test_it_answers_first_in_whole_sentences_and_defines_its_terms(report, name):
+    assert pages.wording_faults(report, tc.open(name)) == []
+    assert pages.undefined_words(report) == []
+
+
+def test_each_sections_python_gives_its_csv(report, name):
+    assert pages.code_faults(report, tc.open(name)) == []
+
+
+def test_its_figures_are_legible_and_it_fits_a_laptop_a_phone_and_paper(report, browser, tmp_path):
+    assert pages.figure_faults(browser, report) == []
+    with opened(browser, report.path, PHONE) as page:
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    with opened(browser, report.path, LAPTOP) as page:
+        for part in (".answer img", ".studied"):
+            box = page.locator(part).bounding_box()
+            assert box["y"] + box["height"] <= LAPTOP["height"]
+        assert pages.print_faults(page, tmp_path / "report.pdf") == []
+
+
+def test_a_report_prints_no_rounding_noise_and_no_missing_value_as_a_number(report):
+    page = re.sub(r"(?s)<script>.*</script>", "", report.path.read_text("utf-8"))
     unwanted = re.findall(r"\b(?:nan|NaN|inf)\b|-0\.0+\b", words(page))
     unwanted += re.findall(r"\de\+(?:09|[1-9]\d)", words(page))  # code lengths reach 1e+06 bits
     unwanted += re.findall(r"(?<!p = )\b\d(?:\.\d+)?e-(?:1[3-9]|[2-9]\d)", words(without_p(page)))
@@ -112,11 +145,15 @@ def test_a_report_prints_no_rounding_noise_and_no_missing_value_as_a_number(rema
     assert unwanted == []
 
 
+def words(markup):
+    return re.sub(r"<[^>]*>", " ", markup)
+
+
 def without_p(page):
     """A page without its tables' columns of p-values, which may be truly tiny."""
 
     def table(found):
-        names = re.findall(r"<th [^>]*>(.*?)</th>", found[0])
+        names = re.findall(r'<th [^>]*title="(.*?)"', found[0])
         cells = re.findall(r"<td[^>]*>(.*?)</td>", found[0], re.DOTALL)
         is_p = [name.endswith(("p_value", "p_adjusted")) for name in names]
         return " ".join(cell for i, cell in enumerate(cells) if not is_p[i % len(names)])
@@ -124,7 +161,6 @@ def without_p(page):
     return re.sub(r"<table>.*?</table>", table, page, flags=re.DOTALL)
 
 
-@pytest.mark.parametrize("name", examples())
 def test_an_example_is_a_valid_store(name):
     assert tc.validate(name) == []
 

@@ -48,12 +48,9 @@ def layered_graph(edges: pl.DataFrame, different: pl.DataFrame) -> p9.ggplot:
         + p9.facet_wrap("group", ncol=1, scales="free_y")
         + p9.labs(x="", y="", color="", linetype="")
         + theme(1.3 + _INCHES_A_ROW * n_rows)
-        + p9.theme(
-            axis_text=p9.element_blank(),
-            axis_ticks=p9.element_blank(),
-            panel_grid=p9.element_blank(),
-            plot_subtitle=p9.element_text(size=8),
-        )
+        + p9.scale_x_continuous(breaks=[])
+        + p9.scale_y_continuous(breaks=[])
+        + p9.theme(plot_subtitle=p9.element_text(size=8))
     )
     if len(ports):
         letters = ports.with_columns(pl.col("y") + _PORT_DROP / 2)

@@ -113,7 +113,7 @@ def _answer_derived(rows: pl.DataFrame) -> Finding:
     if near.is_empty():
         tried = listed(others["name"], 3)
         return Finding(
-            f"None of those tried ({tried}) reaches {_NEARLY:.0%} of the discovered circuits' "
+            f"No kind that was tried ({tried}) reaches {_NEARLY:.0%} of the discovered circuits' "
             "accuracy."
         )
     return Finding(

@@ -97,6 +97,6 @@ def _why_open(row: Row) -> Iterator[str]:
         yield row["reason"]
         return
     if row["least_margin"] is not None and row["n_pairs"] > 1:
-        yield f"None of these pairs has an interval that reaches beyond {row['least_margin']:.3f}."
+        yield f"No interval of these pairs reaches beyond {row['least_margin']:.3f}."
     if row["gap_p_value"] is not None and row["gap_p_value"] <= ALPHA:
         yield f"The circuits' edges do differ between conditions (p = {row['gap_p_value']:.2g})."
