@@ -9,6 +9,7 @@ import re
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import polars as pl
 from bs4 import BeautifulSoup
@@ -51,8 +52,9 @@ class Report:
 
     def run_code(self, name, store):
         """What a section's Python leaves."""
-        names = {"tc": tc, "pl": pl, "store": store}
-        exec(self.sections[name].select_one(".data code").text, names)
+        names = {}
+        with patch.object(tc, "open", {store.path.name: store}.get):  # which keeps what it has read
+            exec(self.sections[name].select_one(".data pre code").text, names)
         return names
 
 
@@ -85,7 +87,9 @@ def wording_faults(report, store):
             r"not available|\bnan\b|\bNone\b(?! is| reach| was)|\b[a-z]+_[a-z_]+", text
         )
         faults += [
-            (name, fault) for fault in found + re.findall(r"\.\.(?!\.)| 1 [a-z]+ings\b", text)
+            (name, fault)
+            for fault in found
+            + re.findall(r"\.\.(?!\.)| 1 [a-z]+ings\b|\bevery condition [ab]\b", text)
         ]
     for name, some in labels.items():
         faults += [(name, label) for label in some if label in ("estimate", "term", "layer", "x")]

@@ -114,7 +114,6 @@ def _compare_flags(sub: ArgumentParser) -> None:
 
     reading = sub.add_argument_group("reading the files")
     reading_flags(reading)
-    reading.add_argument("--drop", action="store_true", help="leave out rows that cannot be used")
     reading.add_argument("--no-bos", dest="bos", action="store_false", help="add no BOS token")
 
     run_flags(sub)

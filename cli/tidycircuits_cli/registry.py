@@ -82,6 +82,7 @@ def reading_flags(group: _ActionsContainer) -> None:
         "--column", dest="columns", **PAIRS, metavar="OURS=YOURS", help="as in clean=sentence"
     )
     group.add_argument("--spaces", choices=["check", "keep", "tidy"], help="default: check")
+    group.add_argument("--drop", action="store_true", help="leave out rows that cannot be used")
     group.add_argument(
         "--chat", action="store_true", help="wrap each prompt in the model's chat template"
     )

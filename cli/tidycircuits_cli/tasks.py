@@ -43,6 +43,9 @@ def add(commands: Commands) -> None:
     sub.add_argument("study", metavar="FILE", help="a study, a built-in name, or a task file")
     sub.add_argument("--model", help="whose tokenizer to use; needed for a task file")
     sub.add_argument("--rows", metavar="N", type=int, help="shown per condition (default: 2)")
+    sub.add_argument("--as-compare", action="store_true", help="deal the rows as compare does")
+    sub.add_argument("--condition", metavar="COLUMN", action="append", help="default: condition")
+    sub.add_argument("--group", metavar="COLUMN", help="of templates or matched sets")
     reading_flags(sub)
 
     sub = commands.add(count, "corpus/ --model pythia-70m -o counts.csv", store=False)

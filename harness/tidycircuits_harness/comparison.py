@@ -17,7 +17,7 @@ from tidycircuits_harness.running.devices import device_names
 from tidycircuits_harness.study.file import Study
 from tidycircuits_harness.study.from_python import as_in_a_file, study_from
 from tidycircuits_harness.tasks.advice import advising_compare
-from tidycircuits_harness.tasks.folds import MOST_CONDITIONS
+from tidycircuits_harness.tasks.folds import AS_IN_COMPARE, MOST_CONDITIONS
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_harness.verbs import check_choice, device_of, model_source, task_section
 from tidycircuits_schemas.errors import InputError, argument_or_flag, option
@@ -32,7 +32,6 @@ STUDY_FILE = "study.toml"
 Document = dict[str, Any]
 Labelled = tuple[str | None, Any]  # a model as it was given, and any label that it was given with
 
-_FOLDS = 5
 _MULTIPLES = [0.25, 0.5, 2.0, 4.0]  # of the chosen size, at which the verdict is shown too
 _METHODS = ("eap-ig", "nested")
 _METRICS = ("logit_diff", "prob_diff", "kl")
@@ -108,7 +107,7 @@ def compare(
     runs_elsewhere = slurm is not False or len(device_names(device)) > 1
     disk = DiskStore(store_folder(store), create=True, strict=False)
 
-    task |= {"folds": _FOLDS, "seed": seed, "scoring": "auto", "require_ability": True}
+    task |= AS_IN_COMPARE | {"seed": seed, "require_ability": True}
     task |= as_in_a_file({"twins": twins, "group": group, "most_prompts": most_prompts})
     table = task["prompts"] if isinstance(task["prompts"], GivenTable) else None
     sources = _sources(models)

@@ -163,8 +163,8 @@ def _checked_plan(
 
 def _describe(plan: StudyPlan, replace: bool) -> None:
     """A study that has no title leaves the store's, unless it replaces what is there."""
-    study = plan.resolved.study
-    about = About(study.title, study.description, plan.resolved.prompts.examples)
+    study, prompts = plan.resolved.study, plan.resolved.prompts
+    about = About(study.title, study.description, prompts.examples, prompts.warnings)
     write_about(plan.store, about if replace else about.over(read_about(plan.store.path)))
 
 

@@ -6,6 +6,7 @@ import sys
 import types
 from unittest import mock
 
+import openpyxl
 import polars as pl
 import pytest
 import torch
@@ -287,3 +288,16 @@ def test_a_small_tied_sample_gets_its_exact_p_value(cases, test):
     """Two of the 20 ways to split six values in half are as extreme."""
     result = test(pl.read_csv(cases / "ceiling.csv"), "accuracy", group="condition")
     assert result["p_value"].drop_nulls().to_list() == [pytest.approx(0.1)]
+
+
+def test_a_sheet_whose_headings_are_not_ours_is_named_as_skipped(cli, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["model", "condition", "draw", "src", "dst"])
+    book.active.append(["pythia-70m", "a", 1, "input", "m0"])
+    book.create_sheet("Second draw").append(["origin", "goal"])
+    book.save(tmp_path / "edges.xlsx")
+
+    said = cli("import", tmp_path / "store", tmp_path / "edges.xlsx")
+
+    assert "sheet Second draw: skipped" in said.out + said.err
+    assert len(tc.open(tmp_path / "store").edges) == 1

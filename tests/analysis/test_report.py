@@ -129,7 +129,7 @@ def test_other_designs_get_a_report_that_shows_only_what_it_can_tell(tmp_path, b
     is_compared = design != "one condition"
     assert ("transfer-matrix" in report.figures) == is_compared
     assert ("there is no verdict" in report.opening) != is_compared
-    assert report.soup.h1.text.startswith("Circuits of pythia-70m: ")
+    assert report.soup.h1.text.startswith("Circuits of pythia-70m: " if is_compared else "The circ")
     assert ("robustness" in report.sections) == (design == "two thresholds")
     assert ("asymmetry" in report.sections) == (is_compared and "unordered" not in design)
 

@@ -13,6 +13,8 @@ import tidycircuits as tc
 from plain_models import Obvious
 from possible import faults
 from pretend_gpu import DEVICE, PretendGpu
+from report_pages import Report, undefined_words, wording_faults
+from tidycircuits import write_report
 from tidycircuits.questions.comparison import QUESTIONS
 from tidycircuits_cli import main
 from tidycircuits_data import examples
@@ -21,6 +23,7 @@ from tidycircuits_harness.jobs.circuits import swaps
 from tidycircuits_harness.jobs.representation.columns import read_weights
 from tidycircuits_harness.jobs.two_route.training import untrained
 from tidycircuits_harness.study.two_route import TwoRoute
+from tidycircuits_harness.tasks import task_file
 from tidycircuits_harness.tasks.two_route import two_route_prompts
 from tidycircuits_schemas.store.disk import DiskStore
 
@@ -261,6 +264,21 @@ def test_nested_finds_the_circuits_warns_of_small_folds_and_eap_ig_tests_structu
     assert set(store.circuits.filter(kind="discovered")["method"]) == {"nested"}
     assert set(store.prompt_scores["method"]) == {"eap-ig"}
     assert tc.analyze(store, "pair-verdicts")["gap_p_value"].item() <= 0.05
+
+
+def test_a_warning_on_templates_reaches_the_answer_and_the_first_screen(run, rows, monkeypatch):
+    warning = "Warning: they look alike"
+    monkeypatch.setattr(task_file, "dependence_warning", lambda *_: f"{warning}; name them")
+    monkeypatch.setattr("tidycircuits.report.render.draw", lambda plot: b"<svg/>")
+
+    said, _ = run("--prompts", "40", prompts=rows)
+    write_report("store", "report.html")
+
+    report = Report("report.html")
+    assert said.endswith(f"{warning}.")
+    assert f"{warning}." in report.opening
+    assert "Distinct prompts counted as independent" in report.soup.select_one("#methods").text
+    assert wording_faults(report, tc.open("store")) == undefined_words(report) == []
 
 
 def test_groups_are_the_units_of_every_test(run, rows):

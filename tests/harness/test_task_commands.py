@@ -62,6 +62,24 @@ def study(toy, tmp_path):
     return write
 
 
+def test_check_of_a_file_advises_its_own_flags_and_can_deal_as_compare_does(study, toy, cli):
+    file = study().with_name("task.csv")
+    rows = [f"The {a}s {b},The {a} {b}, are, is" for a in ANIMALS for b in ANIMALS]
+    file.write_text(
+        "\n".join(["clean,corrupt,answer,wrong", *rows, "The old cats,The cat, are, is"])
+    )
+    command = ["check", file, "--model", toy]
+
+    refused = cli(*command, status=2).err
+    of_study, of_compare = (cli(*command, "--drop", *more).out for more in ([], ["--as-compare"]))
+
+    assert "pass --drop" in refused
+    assert "add --as-compare" in of_study
+    assert "draw 5: 7 train, 8 validation, 29 test" in of_compare
+    assert "verdict" not in of_compare
+    assert of_compare.endswith("36 pairs are ready for toy\n")
+
+
 def test_check_shows_tokens_and_names_faulty_rows_without_weights(study, toy, cli, tmp_path):
     (toy / "model.safetensors").unlink()
 

@@ -22,7 +22,7 @@ _PAIR = ["condition_a", "condition_b"]
 _CALLS = {"different": PALETTE[3], "equivalent": PALETTE[2], "undecided": "#666666"}
 _SWAPS = {
     "before": "as found",
-    "after_named": "named edges swapped",
+    "after_named": "differing edges swapped",
     "after_random": "as many random ones",
 }
 _MOST_PANELS = 6

@@ -98,9 +98,9 @@ def _support(rows: pl.DataFrame) -> Finding:
         claims = supported["claims"].unique(maintain_order=True)
         what = f"the hypothesis {listed(claims)}" if len(claims) else "a candidate"
         limits = supported["reason"].str.split("; ").list.slice(1).explode().drop_nulls()
-        figures = ["Its sites are shown to suffice, not to be the only ones."]
-        figures += [f"{capitalised(limit)}." for limit in limits.unique(maintain_order=True)]
-        return Finding(f"{subject} supports {what}.", " ".join(figures), YES)
+        said = ["Its sites are shown to suffice, not to be the only ones."]
+        said += [f"{capitalised(limit)}." for limit in limits.unique(maintain_order=True)]
+        return Finding(f"{subject} supports {what}.", " ".join(said), YES)
     if design == "locked":
         answer = (
             f"{subject} supports none. That is no evidence about a model, since it rejects "

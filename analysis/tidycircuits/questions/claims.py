@@ -54,7 +54,7 @@ def whether(judged: pl.DataFrame, claim: str, opposite: str | None = None) -> Fi
     if judged.is_empty():
         return Finding(f"This design allows no test of whether {claim}.", short=UNTESTED)
     keys = varying_keys(judged)
-    everywhere = f", in every {words(keys[0]) if len(keys) == 1 else 'case'}" if keys else ""
+    everywhere = f", in every {_kind_of_row(keys)}" if keys else ""
     above, below = (judged.filter(side=side)["name"] for side in (1, -1))
     if len(above) == len(judged):
         return Finding(f"{capitalised(claim)}{everywhere}.", short=YES)
@@ -65,6 +65,12 @@ def whether(judged: pl.DataFrame, claim: str, opposite: str | None = None) -> Fi
     if opposite and len(below):
         return Finding(f"{capitalised(opposite)}. That is shown for {listed(below)}.", short=NO)
     return not_shown(claim)
+
+
+def _kind_of_row(keys: list[str]) -> str:
+    if set(keys) <= {"condition_a", "condition_b"}:
+        return "pair"
+    return words(keys[0]) if len(keys) == 1 else "case"
 
 
 def apart(term: str, claim: str, comparison: str) -> Reading:

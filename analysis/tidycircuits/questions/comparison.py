@@ -35,10 +35,6 @@ def _by_pair(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(name=pl.format("{} and {}", *_PAIR))
 
 
-def _in_every_pair(finding: Finding) -> Finding:
-    return finding._replace(answer=finding.answer.replace("every case", "every pair"))
-
-
 def _report_structure(rows: pl.DataFrame) -> Finding:
     def figures(pair: pl.DataFrame) -> str:
         row = pair.drop(_PAIR).row(0, named=True)
@@ -48,7 +44,7 @@ def _report_structure(rows: pl.DataFrame) -> Finding:
     rows = known(rows)
     judged = by_test(_by_pair(rows).with_columns(estimate=1))  # the test has no direction
     finding = whether(judged, "the edges' scores differ by more than noise")
-    return _in_every_pair(finding)._replace(figures=_of_each_pair(rows, figures))
+    return finding._replace(figures=_of_each_pair(rows, figures))
 
 
 def _report_differences(rows: pl.DataFrame) -> Finding:
@@ -72,10 +68,11 @@ def _report_swaps(rows: pl.DataFrame) -> Finding:
     clear = rows.filter(term="named").drop_nulls("estimate")
     need(len(clear), "no pair has a clear crossover for a swap to remove")
     tried = rows.join(clear, _PAIR, "semi", maintain_order="left")
-    claim = "swapping them removes more of a clear crossover than swapping random ones does"
-    finding = _in_every_pair(whether(by_interval(_by_pair(known(tried, "excess"))), claim))
+    claim = "swapping them removes more of the crossover than swapping random ones does"
+    finding = whether(by_interval(_by_pair(known(tried, "excess"))), claim)
     if len(clear) < rows.n_unique(_PAIR):
-        finding = finding._replace(answer=finding.answer.replace(", in every pair", ""))
+        answer = finding.answer.replace("in every pair", "in every pair that has a clear one")
+        finding = finding._replace(answer=answer)
     return finding._replace(figures=_of_each_pair(rows, read_swap))
 
 
@@ -119,9 +116,12 @@ def read_differences(pair: pl.DataFrame) -> str:
 def _calls(pair: pl.DataFrame) -> str:
     noun = "node" if "node" in pair else "edge"
     n = {call: (pair["call"] == call).sum() for call in ("different", "equivalent", "undecided")}
+    reach = pl.max_horizontal(-pl.col("conf_low"), "conf_high")
+    n_slight = len(pair.filter(reach < pl.col("margin"), call="different"))
+    slight = f" ({n_slight} only slightly)" if n_slight else ""
     return (
-        f"Of {counted(len(pair), noun)}, {n['different']} differ, {n['equivalent']} are equivalent "
-        f"and {n['undecided']} undecided."
+        f"Of {counted(len(pair), noun)}, {n['different']} differ{slight}, {n['equivalent']} are "
+        f"equivalent and {n['undecided']} undecided."
     )
 
 
@@ -146,17 +146,16 @@ def read_swap(pair: pl.DataFrame) -> str:
     if before["estimate"] is None:
         return f"Not known ({before['reason']})."
     if not before["n_swapped"]:
-        return "No edge in which the two circuits differ was named, so none was swapped."
+        return "No edge that only one circuit has is shown to differ, so none was swapped."
     if rows["named"]["estimate"] is None:
         return f"There is no clear crossover for a swap to remove: it is {effect(before)}."
-    lead = "not shown to be more than"
-    if excess["conf_low"] is not None and excess["conf_low"] > 0:
-        lead = "more than"
+    is_ahead = excess["conf_low"] is not None and excess["conf_low"] > 0
     return (
-        f"Swapping the {before['n_swapped']:.0f} named edges, of {before['n_differing']:.0f} in "
-        f"which the circuits differ, takes the crossover from {before['estimate']:z.2f} to "
-        f"{rows['after_named']['estimate']:z.2f}. That is {lead} as many random ones do "
-        f"({rows['after_random']['estimate']:z.2f})."
+        f"Of the {before['n_differing']:.0f} edges that only one circuit has, "
+        f"{before['n_swapped']:.0f} are shown to differ. Swapping those takes the crossover from "
+        f"{before['estimate']:z.2f} to {rows['after_named']['estimate']:z.2f}, and swapping as "
+        f"many random ones to {rows['after_random']['estimate']:z.2f}, which is "
+        f"{'' if is_ahead else 'not shown to be '}a smaller change."
     )
 
 
@@ -183,7 +182,7 @@ def read_stability(rows: pl.DataFrame) -> str:
             f"{name}: of the circuit's {counted(len(circuit), 'edge')}, "
             f"{(circuit['estimate'] >= _STABLE).sum()} are selected in at least {_STABLE:.0%} of "
             f"resamples. {counted(len(edges) - len(circuit), 'other')} are selected in some. "
-            f"The strongest are {', '.join(strongest.select(edge_name()).to_series())}."
+            f"The circuit's strongest are {', '.join(strongest.select(edge_name()).to_series())}."
         )
     return "\n".join(said)
 
@@ -210,7 +209,8 @@ def read_noise(rows: pl.DataFrame) -> str:
 _DIFFERENCES = (
     "The largest differences that were found. A score is an estimated effect on the answer, as a "
     "share of all edges' on that prompt; a negative one works against the answer, and larger "
-    "means further from 0. The false discovery rate is 5% within each pair of conditions."
+    "means further from 0. The false discovery rate is 5% within each pair of conditions, and at "
+    "most the 1,000 largest are tested."
 )
 
 QUESTIONS: tuple[Question, ...] = (
@@ -295,8 +295,10 @@ QUESTIONS: tuple[Question, ...] = (
             place=7,
             heading="Do the edges that differ carry the crossover?",
             caption=(
-                "The crossover on held-out prompts, before and after two circuits trade some "
-                "edges. Had they wholly traded places, it would change its sign."
+                "The crossover before and after two circuits trade some edges. Had they wholly "
+                "traded places, it would change its sign. It is measured on fewer prompts than the "
+                "verdict's, and its interval holds only the spread of the folds, so it may be too "
+                "narrow."
             ),
             read=_report_swaps,
             only_with_folds=True,

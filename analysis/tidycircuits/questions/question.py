@@ -74,6 +74,7 @@ class InReport:
     read            puts the rows of one group into words
     overall         gives one answer for all groups, for the first screen
     explains        what a reader of these rows must know, as names with their explanations
+    table_note      what a reader of the table must know
     grouped         divides a result into the groups that are read
     requires        what it takes to get an estimate, beyond the table that the question `needs`
     needs_several   the result says nothing unless one of these columns varies
@@ -88,6 +89,7 @@ class InReport:
     read: Reading
     overall: Reading | None = None
     explains: Callable[[pl.DataFrame], Mapping[str, str]] | None = None
+    table_note: str = ""
     grouped: Callable[[pl.DataFrame, Reading], list[GroupReading]] = by_setting
     requires: str | None = None
     needs_several: tuple[str, ...] = ()

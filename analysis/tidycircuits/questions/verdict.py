@@ -17,7 +17,12 @@ from tidycircuits.questions.readings import (
     listed,
     named,
 )
-from tidycircuits.questions.verdict_words import overall_verdict, read_verdict, verdict_name
+from tidycircuits.questions.verdict_words import (
+    is_open_by_its_interval,
+    overall_verdict,
+    read_verdict,
+    verdict_name,
+)
 from tidycircuits_schemas.errors import counted
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
@@ -89,7 +94,12 @@ def _read_robustness(rows: pl.DataFrame) -> Finding:
         for alike in named(rows).partition_by("verdict", maintain_order=True)
     ]
     verdicts = [re.sub(r" edges(?=,| and)", "", text) for text in verdicts]
-    return _the_same_or_not(rows, verdicts)
+    figures = [
+        f"At {row['name']}: {row['reason']}"
+        for row in named(rows).to_dicts()
+        if row["verdict"] == "inconclusive" and not is_open_by_its_interval(row)
+    ]
+    return _the_same_or_not(rows, verdicts)._replace(figures="".join(figures[:1]))
 
 
 def _read_power(rows: pl.DataFrame) -> Finding:
@@ -134,6 +144,10 @@ QUESTIONS: tuple[Question, ...] = (
             ),
             read=read_verdict,
             overall=overall_verdict,
+            table_note=(
+                "The estimate here is the advantage: the mean crossover of all pairs. That of the "
+                "deciding pair is further right, in the column Crossover."
+            ),
         ),
     ),
     Question(

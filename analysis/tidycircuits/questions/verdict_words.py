@@ -91,9 +91,14 @@ def _figures(row: Row) -> Iterator[str]:
         yield from _why_open(row)
 
 
+def is_open_by_its_interval(row: Row) -> bool:
+    """If not, an inconclusive verdict has a cause that only its reason tells."""
+    low, high, margin = row["crossover_low"], row["crossover_high"], row["margin"]
+    return low is not None and margin is not None and low <= margin <= max(-low, high)
+
+
 def _why_open(row: Row) -> Iterator[str]:
-    is_within = max(-row["crossover_low"], row["crossover_high"]) < row["margin"]
-    if is_within or row["crossover_low"] > row["margin"]:  # so the interval is not the cause
+    if not is_open_by_its_interval(row):
         yield row["reason"]
         return
     if row["least_margin"] is not None and row["n_pairs"] > 1:

@@ -53,6 +53,7 @@ class Answer:
     told: Told = field(default=Told(Finding(""), [], [], []))
     overall: Finding | None = None
     explained: Mapping[str, str] = field(default_factory=dict)
+    table_note: str = ""
     code: str = ""
     plot: "ggplot | None" = None
     svg: bytes | None = None  # the plot, once it is drawn
@@ -101,7 +102,8 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
         told=_told(readings if is_one_of_several else [readings[0]._replace(group="")]),
         overall=report.overall(to_read) if report.overall else None,
         explained=report.explains(rows) if report.explains else {},
-        code=f"rows = tc.analyze(store, {_python(question.name)}{_keywords(options)})",
+        table_note=report.table_note,
+        code=_rows_code(store, question.name, options),
     )
     if not question.plot:
         return answered
@@ -183,7 +185,17 @@ def _with_plot(answered: Answer, plot: Plot, store: StoreTables, left_out: list[
         levels = data["conf_level"].drop_nulls().unique().sort()
         caption += f" Lines are {listed(f'{level:.0%}' for level in levels)} intervals."
     code = f"{answered.code}\n{_plot_code(plot)}"
+    if plot.terms:
+        code = f"import polars as pl\n{code}"
     return replace(answered, plot=figure, caption=caption, code=code)
+
+
+def _rows_code(store: StoreTables, name: str, options: Mapping[str, Any]) -> str:
+    return (
+        "import tidycircuits as tc\n\n"
+        f"store = tc.open({_python(store.path.resolve().name)})  # or its whole path\n"
+        f"rows = tc.analyze(store, {_python(name)}{_keywords(options)})"
+    )
 
 
 def _plot_code(plot: Plot) -> str:
@@ -194,7 +206,9 @@ def _plot_code(plot: Plot) -> str:
         lines.append('drawn = rows.filter(pl.col("term").is_in(list(labels)))')
         lines.append('drawn = drawn.with_columns(pl.col("term").replace(labels))')
         data = "drawn"
-    return "\n".join([*lines, f"plot = tc.{plot.function}({data}{_keywords(plot.options)})"])
+    return "\n".join(
+        [*lines, f"plot = tc.{plot.function}({data}{_keywords(plot.options)})", "plot"]
+    )
 
 
 def _keywords(values: Mapping[str, Any]) -> str:

@@ -46,11 +46,13 @@ function edgesOf(setting, size, chosen) {
   return { edges: found, tested: test?.what };
 }
 
+const testedFirst = (x, y) => Boolean(y.difference) - Boolean(x.difference);
+
 /** What is drawn of a large circuit. Shared edges are the strongest, but get only half the lines. */
 function overviewOf(inCircuit) {
   const shared = inCircuit.filter((edge) => edge.whose === "both");
   const others = inCircuit.filter((edge) => edge.whose !== "both");
-  others.sort((x, y) => Boolean(y.difference) - Boolean(x.difference));
+  others.sort(testedFirst);
   const first = others.slice(0, Math.max(MOST_LINES / 2, MOST_LINES - shared.length));
   return [...first, ...shared.slice(0, MOST_LINES - first.length)];
 }
@@ -154,7 +156,7 @@ function drawingOf(view, state) {
 
 function captionOf({ setting, size, names, inCircuit, drawn, tested }, state, unit) {
   const where = setting.sizes.length > 1 ? `${setting.name}, ${size.name}` : setting.name;
-  let text = `${where}: the ${inCircuit.length} edges that ${names.join(" or ")} has in at least half of the ${unit}s.`;
+  let text = `${where}: the ${inCircuit.length} edges that “${names.join("” or “")}” has in at least half of the ${unit}s.`;
   if (state.node) text += ` Only those of ${state.node} are drawn.`;
   else if (drawn.length < inCircuit.length) {
     const nShared = (edges) => edges.filter((edge) => edge.whose === "both").length;
@@ -279,7 +281,6 @@ function explore(root, data) {
     const { edges, tested } = edgesOf(setting, size, chosen);
     const inCircuit = edges.filter((edge) => edge.whose);
     const touches = (edge) => edge.src === state.node || edge.dst === state.node;
-    const overview = overviewOf(inCircuit);
     view = {
       setting,
       size,
@@ -288,8 +289,8 @@ function explore(root, data) {
       inCircuit,
       names: chosen.map((condition) => setting.conditions[condition]),
       layout: layoutOf(setting),
-      drawn: state.node ? inCircuit.filter(touches) : overview,
-      listed: state.node ? edges.filter(touches) : overview.slice(0, MOST_ROWS),
+      drawn: state.node ? inCircuit.filter(touches) : overviewOf(inCircuit),
+      listed: state.node ? edges.filter(touches) : inCircuit.toSorted(testedFirst).slice(0, MOST_ROWS),
     };
     part(".drawing").replaceChildren(drawingOf(view, state));
     part("select[name=node]").value = state.node;
@@ -297,7 +298,7 @@ function explore(root, data) {
     part(".edges").replaceChildren(view.listed.length ? tableOf(view, data) : "");
     part(".status").textContent = state.node
       ? `${state.node} has ${counted(view.listed.length, "edge")} in at least one ${data.unit}, and ${view.drawn.length} in at least half.`
-      : `The first ${view.listed.length} of these edges, beginning with any that differ:`;
+      : `The first ${view.listed.length} of these edges, beginning with any that are shown to differ:`;
     part(".legend").textContent = [
       "All intervals are 95%, and are not adjusted for their number.",
       setting.effect ? `An edge's score is ${setting.effect}.` : "The method only keeps or drops edges, so they have no scores.",

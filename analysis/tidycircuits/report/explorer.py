@@ -165,10 +165,10 @@ def _over_prompts(store: StoreTables, model: str, edges: pl.DataFrame) -> tuple[
         except Undefined:
             continue
         values = np.full((len(shares), len(edges)), np.nan)
-        values[:, recorded[_PLACE]] = 100 * shares[:, recorded["_column"]]
+        values[:, recorded[_PLACE]] = shares[:, recorded["_column"]]
         effects[condition] = _means(values)
     meaning = (
-        "its estimated effect on the answer, as a percentage of a prompt's total. The unit is "
+        "its estimated effect on the answer, as a share of a prompt's total. The unit is "
         f"the {scores.unit}"
     )
     return meaning, effects

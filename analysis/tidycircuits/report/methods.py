@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
+from typing import Any
 
 import polars as pl
 
@@ -54,7 +55,7 @@ def methods(store: StoreTables, answers: Mapping[str, Answer]) -> tuple[list[str
 def _design(store: StoreTables) -> Iterator[str]:
     found = searches(store)
     conditions = store.conditions["condition"]
-    task = next((_TASKS[name] for name in _builtin_tasks(store) if name in _TASKS), None)
+    task = _TASKS.get(_of_prompts(store, "builtin"))
     named = f"{counted(len(conditions), 'condition')} ({listed(conditions, _CONDITIONS_NAMED)})"
     if conditions_are_models(store):
         yield f"We gave the same prompts to {_models(conditions)}, each of which is a condition."
@@ -65,6 +66,14 @@ def _design(store: StoreTables) -> Iterator[str]:
         counts = store.prompts.filter(split="train")["condition"].value_counts()["count"]
         n_folds = found[0].circuits["draw"].n_unique()
         yield f"Each condition's {span(counts, ',.0f')} prompts were dealt into {n_folds} folds."
+        group = _of_prompts(store, "group")
+        yield (
+            f"Those with one value of “{group}” were dealt and tested as one."
+            if group
+            else "Distinct prompts counted as independent."
+        )
+    if n_dropped := _of_prompts(store, "dropped"):
+        yield f"We left out {counted(n_dropped, 'row')}, whose tokens did not allow patching."
     imported = {job["kind"] for job in store.jobs}.isdisjoint(["discover", "select"])
     for one in found:
         yield _search(one, replicate(store), is_imported=imported)
@@ -72,14 +81,16 @@ def _design(store: StoreTables) -> Iterator[str]:
         yield (
             f"Results are at {choice['size']:,} edges, the least size tried at which the mean "
             f"{faithfulness_in(choice['metric']).label} reached {choice['at_least']} on held-out "
-            "prompts."
+            "prompts, in every condition."
         )
     if len(store.metrics):
         yield _evaluation(store)
 
 
-def _builtin_tasks(store: StoreTables) -> list[str]:
-    return [job["settings"]["builtin"] for job in store.jobs if "builtin" in job["settings"]]
+def _of_prompts(store: StoreTables, setting: str) -> Any:
+    """A setting with which the store's prompts were made, or None."""
+    values = (job["settings"].get(setting) for job in store.jobs if job["kind"] == "prompts")
+    return next(values, None)
 
 
 def _models(models: Iterable[str]) -> str:
@@ -91,8 +102,9 @@ def _models(models: Iterable[str]) -> str:
 def _search(one: Searched, unit: str, *, is_imported: bool) -> str:
     circuits = one.circuits
     draws = counted(circuits["draw"].n_unique(), unit)
-    text = f"For {one.model}, a circuit was found for each of "
-    text += f"{counted(circuits['condition'].n_unique(), 'condition')} in {draws}"
+    n_conditions = circuits["condition"].n_unique()
+    each = f"for each of {n_conditions} conditions " if n_conditions > 1 else ""
+    text = f"For {one.model}, a circuit was found {each}in {draws}"
     if one.method != "imported":  # which stands for a method that was not named
         text += f", by {_METHODS.get(one.method, f'the method “{one.method}”')}"
     if is_imported:
@@ -140,8 +152,8 @@ def _tests(store: StoreTables, answers: Mapping[str, Answer]) -> Iterator[str]:
         yield (
             "To test whether conditions use edges differently, each edge's attribution score "
             "[[eap-ig]] was taken as a share of its prompt's total, and condition labels were "
-            "permuted, with the sum of t² over the 1,000 largest edges as the statistic. Templates "
-            "or matched sets, where they were named, were dealt and permuted whole. Single edges "
+            "permuted, with the mean of t² over the 1,000 largest edges as the statistic. "
+            "Single edges "
             "and nodes were named at a false discovery rate of 5% within each pair [[fdr]]."
         )
     if "pair-verdicts" in answers:

@@ -90,6 +90,8 @@ def _title(store: StoreTables, models: Collection[str]) -> str:
     if not models:
         abstracted = store.table("mdl_runs")["model"].unique(maintain_order=True)
         return f"Causal abstractions of {listed(abstracted, 2)}" if len(abstracted) else name
+    if len(store.conditions) == 1:
+        return f"The circuit of {listed(models, 2)} for “{store.conditions['condition'][0]}”"
     if studied.conditions_are_models(store):
         return f"Circuits of {listed(store.conditions['condition'], 3)}"
     return f"Circuits of {listed(models, 2)}: {listed(store.conditions['condition'], 3)}"
@@ -103,6 +105,8 @@ def _first_screen(first: Opening, lists: studied.Lists, has_examples: bool) -> s
         words.append(first.own.text)
     if first.figure:
         words.append(first.figure.caption)
+        if "verdict" in first.figure.rows:  # its legend names them
+            words.extend(first.figure.rows["verdict"])
     return " ".join([*words, "condition twin" if has_examples else ""])
 
 

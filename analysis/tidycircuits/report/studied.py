@@ -66,7 +66,7 @@ def model_lines(store: StoreTables) -> dict[str, str]:
         sizes = one.sizes()
         if len(chosen):
             kept = one._replace(circuits=one.circuits.filter(size=chosen[0])).sizes()
-            sizes = f"{kept}: the best {chosen[0]:,}, without dead ends"
+            sizes = f"{kept}: the best {chosen[0]:,}, less any dead ends"
         draws = counted(one.circuits["draw"].n_unique(), replicate(store))
         lines.setdefault(one.model, []).append(f"{one.method} in {draws}, {sizes}")
     return {model: "; ".join(dict.fromkeys(parts)) for model, parts in lines.items()}

@@ -20,6 +20,7 @@ from tidycircuits.questions.comparison import (
 from tidycircuits.questions.readings import effect
 from tidycircuits.store import StoreTables, as_store
 from tidycircuits_schemas.errors import InputError, counted, first_few
+from tidycircuits_schemas.store.about import read_about
 from tidycircuits_schemas.store.circuits import Row
 from tidycircuits_schemas.store.folder import StoreLike
 
@@ -42,9 +43,13 @@ def summary(store: StoreLike, *, margin: float | None = None) -> str:
     """
     tables = as_store(store)
     if tables.choices.is_empty() or tables.prompt_scores.is_empty():
-        raise InputError(f"{tables.path} holds no comparison; {HOW_TO_GET['prompt_scores']}")
+        raise InputError(
+            f"{tables.path} holds no comparison; {HOW_TO_GET['prompt_scores']}. Other stores have "
+            "their answer in the analysis `verdict`"
+        )
     choices = tables.choices.to_dicts()
     paragraphs = [lines for choice in choices for lines in _of(tables, choice, margin)]
+    paragraphs += [[warning] for warning in read_about(tables.path).warnings]
     return "\n\n".join("\n".join(lines) for lines in paragraphs)
 
 

@@ -19,6 +19,10 @@ CIRCUIT_TERMS = (
         "the few edges of a model that a search finds to be enough for a task",
     ),
     Term("edge", "edges?", "what one attention head or MLP passes to a later one"),
+    Term("dead end", "dead ends?", "an edge that is on no path from the input to the answer"),
+    Term("acdc", "acdc(?:-fast)?", "a search that drops each edge whose loss is under a threshold"),
+    Term("eap-ig", "eap(?:-ig)?", "a search that estimates each edge's effect from gradients"),
+    Term("nested", "nested", "a search that learns one ranking of all edges"),
     Term(
         "condition", "conditions?", "a kind of prompt, or a model, which gets circuits of its own"
     ),
@@ -36,6 +40,12 @@ CIRCUIT_TERMS = (
         "crossovers?|swapping the circuits",
         "what swapping two conditions' circuits costs: the mean of what each does worse than "
         "the other's own circuit",
+    ),
+    Term(
+        "deciding",
+        "deciding",
+        "of the pair that is most clearly specialised or, if none is, the one whose "
+        "interval reaches furthest",
     ),
     Term("margin", "margins?", "the largest crossover that counts as no difference"),
     Term(
@@ -71,9 +81,10 @@ CIRCUIT_TERMS = (
         "head 1 of layer 3, and that layer's MLP, both counted from 0. They are a circuit's nodes",
     ),
     Term(
-        "equivalent",
+        "slightly, equivalent",
         "are equivalent",
-        "of a node or an edge: shown to differ by less than 5% of the largest one's score",
+        "of a node or an edge: shown to differ by less than 5% of the largest one's score. It is "
+        "called equivalent if no difference at all was detected",
     ),
     Term("core", "cores?", "the edges that the circuits of all conditions have, in one draw"),
     Term(

@@ -1,7 +1,7 @@
 """What a task's prompts are, and what is wrong with them, found without any weights."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,14 +12,20 @@ from tidycircuits_harness.study.file import read_study
 from tidycircuits_harness.study.from_python import as_in_a_file
 from tidycircuits_harness.study.reading import checked_sections
 from tidycircuits_harness.study.task import TaskSection
+from tidycircuits_harness.tasks.advice import advising_compare
 from tidycircuits_harness.tasks.encoder import Encoder, model_encoder, quoted
 from tidycircuits_harness.tasks.file_tokens import RULES, FaultyRows
+from tidycircuits_harness.tasks.folds import AS_IN_COMPARE
 from tidycircuits_harness.tasks.prompts import Prompts, study_prompts
 from tidycircuits_schemas.errors import InputError, counted, option
 from tidycircuits_schemas.tables import SPLITS
 from tidycircuits_schemas.tables.checks import describe
 
 _MOST_FAULTS_SHOWN = 1000
+_NOT_AS_COMPARE = (
+    "these sets and notes are for a study file. `compare` makes better use of few prompts; to see "
+    "its sets, add --as-compare"
+)
 
 
 class _TaskToCheck(NamedTuple):
@@ -38,21 +44,35 @@ def check_task(
     reply: str | None = None,
     columns: Mapping[str, str] | None = None,
     spaces: str | None = None,
+    drop: bool = False,
+    condition: Sequence[str] | None = None,
+    group: str | None = None,
+    as_compare: bool = False,
 ) -> Iterator[str]:
     """Lines that show a task's sets, and the tokens of the first `rows` prompts of each condition.
 
     `path` is a study file, or with `model` a task file. Rows that cannot be used are listed, and
     an `InputError` follows the last line. Notes say what would keep the design from a verdict.
-    `chat`, `reply`, `columns` and `spaces` are as in [task], and replace a study's own.
+    `as_compare` deals the rows as `compare` does. The other options are as in [task], and replace a
+    study's own.
     """
     if rows < 0:
         raise InputError(f"{option('rows', rows)}: give a number from 0")
     task, folder, models, discovery = _task_to_check(Path(path), model)
-    reading = {"chat": chat or None, "reply": reply, "columns": columns, "spaces": spaces}
-    if given := as_in_a_file(reading):
+    reading: dict[str, object] = {
+        "chat": chat or None,
+        "reply": reply,
+        "columns": columns,
+        "spaces": spaces,
+    }
+    reading |= {"drop": list(RULES) if drop else None, "group": group}
+    reading["condition_columns"] = condition
+    if given := as_in_a_file(reading) | (AS_IN_COMPARE if as_compare else {}):
         task = checked_sections(task.model_dump(exclude_unset=True) | given, TaskSection)
+    is_task_file = not _is_study(Path(path))
     try:
-        prompts = study_prompts(task, folder, models)
+        with advising_compare() if is_task_file else nullcontext():  # whose flags are ours too
+            prompts = study_prompts(task, folder, models)
     except FaultyRows as error:
         with suppress(InputError):  # whatever else is wrong shows once the rows are mended
             rest = study_prompts(task.model_copy(update={"drop": list(RULES)}), folder, models)
@@ -61,9 +81,12 @@ def check_task(
         yield from _show_faults(error)
         raise
     yield from _show_prompts(prompts, models[0], rows, task.chat)
-    for note in shortfalls(discovery, models, prompts):
-        yield f"note: {note}"
-    n_pairs = sum(map(len, prompts.sets.values()))
+    if not as_compare:  # which has tests of its own, and refuses too few prompts
+        yield from (f"note: {note}" for note in shortfalls(discovery, models, prompts))
+    if is_task_file and not as_compare:
+        yield f"note: {_NOT_AS_COMPARE}"
+    sets = [rows for key, rows in prompts.sets.items() if key.split == "train" or not task.folds]
+    n_pairs = sum(map(len, sets))
     labels = ", ".join(source.label for source in models)
     if any(key.split == "test" for key in prompts.sets):
         yield f"{n_pairs:,} pairs are ready for {labels}"
@@ -71,8 +94,12 @@ def check_task(
         yield f"{counted(n_pairs, 'pair')} read for {labels}, with no test prompt"
 
 
+def _is_study(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
 def _task_to_check(path: Path, model: str | None) -> _TaskToCheck:
-    if path.suffix.lower() != ".toml":
+    if not _is_study(path):
         if model is None:
             raise InputError(
                 f"{path}: a task file needs {option('model')}, whose tokenizer reads it"

@@ -15,6 +15,7 @@ from tidycircuits_harness.tasks.advice import advice
 from tidycircuits_harness.tasks.dealing import Twins, deal
 from tidycircuits_schemas.errors import InputError, counted, option
 
+AS_IN_COMPARE = {"folds": 5, "scoring": "auto"}  # keys of [task]
 MOST_CONDITIONS = 20  # each circuit is tested on all of them
 _LEAST_PER_FOLD = 4
 _ENOUGH = 150  # prompts a condition, with which equivalence can usually be shown
@@ -59,7 +60,7 @@ def _check_counts(
 ) -> None:
     n_rows = Counter(conditions)
     least = _LEAST_PER_FOLD * n_folds
-    needed = f"each condition needs at least {least}, and about {_ENOUGH} to show equivalence"
+    needed = f"each condition needs at least {least}, and may need {_ENOUGH} to show equivalence"
     if len(n_rows) > 1 and max(n_rows.values()) == 1:
         column = advice(in_study="condition_columns", in_compare=option("condition"))
         raise InputError(
@@ -80,9 +81,10 @@ def _check_counts(
     condition, fewest = n_groups.most_common()[-1]
     if fewest < n_folds:
         what = f"value of {task.group}" if task.group else "unrelated prompt"
+        cure = "; add some, or name none and claim nothing beyond the ones that you have"
         raise InputError(
             f"{task.files}: each fold takes at least one {what}, so each condition needs "
-            f"{n_folds}, and {condition} has {fewest}"
+            f"{n_folds}, and {condition} has {fewest}{cure if task.group else ''}"
         )
 
 

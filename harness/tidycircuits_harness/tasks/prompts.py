@@ -49,6 +49,12 @@ class Prompts:
     examples: dict[str, Example] = field(default_factory=dict)  # by condition, if there are words
 
     @property
+    def warnings(self) -> list[str]:
+        """The notes that a reader of the results needs too, without their cures."""
+        marked = [note for note in self.notes if note.startswith("Warning: ")]
+        return [f"{note.partition('; ')[0]}." for note in marked]
+
+    @property
     def cells(self) -> list[tuple[str, int]]:
         """Each (condition, draw), a whole draw at a time."""
         by_draw = sorted(self.sets, key=lambda key: key.draw)

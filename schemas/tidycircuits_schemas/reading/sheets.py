@@ -40,6 +40,7 @@ class Sheet:
     batches: Iterator[Batch]
     decimal_comma: bool = False
     encoding: str | None = None  # of delimited text
+    passed_over: Sequence[str] = ()  # of a workbook's first table: the sheets that hold none
 
     @cached_property
     def headings(self) -> list[str]:

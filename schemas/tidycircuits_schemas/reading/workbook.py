@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -48,7 +49,10 @@ def workbook_sheets(path: Path, hints: SheetHints) -> list[Sheet]:
     if not sheets:
         raise InputError(f"{path}: the workbook is empty")
     tables = [sheet for sheet, n in zip(sheets, n_known, strict=True) if n >= 2]
-    return tables or [sheets[n_known.index(max(n_known))]]
+    first, *more = tables or [sheets[n_known.index(max(n_known))]]
+    read = {sheet.source for sheet in (first, *more)}
+    others = [sheet.source for sheet in sheets if sheet.source not in read]
+    return [replace(first, passed_over=others), *more]
 
 
 def refuse_old_workbook(path: Path, hints: SheetHints) -> list[Sheet]:

@@ -26,6 +26,7 @@ class About:
     title: str | None = None
     description: str | None = None
     examples: dict[str, Example] = field(default_factory=dict)  # by condition
+    warnings: list[str] = field(default_factory=list)  # about the prompts, each a sentence
 
     def over(self, other: "About") -> "About":
         """With whatever it lacks taken from the other."""
@@ -33,6 +34,7 @@ class About:
             self.title or other.title,
             self.description or other.description,
             other.examples | self.examples,
+            self.warnings or other.warnings,
         )
 
 
@@ -44,7 +46,9 @@ def read_about(store: Path) -> About:
         saved = json.loads(path.read_bytes())
         examples = {name: Example(**one) for name, one in saved.get("examples", {}).items()}
         title, description = (saved.get(key) and saved[key].strip() for key in _TEXTS)
-        return About(title, description, examples)
+        return About(
+            title, description, examples, [one.strip() for one in saved.get("warnings", [])]
+        )
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged; delete it, and `extract` writes it anew") from None
 

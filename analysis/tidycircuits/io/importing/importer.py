@@ -311,6 +311,8 @@ class _Importer:
             raise first_error
         for source, why in unknown:
             self._skip(source, why)
+        for source in sheets[0].passed_over:
+            self._skip(source, "it has none of our tables' headings, or only one")
 
     def _read_sheet(self, sheet: Sheet, given: Mapping[str, str]) -> None:
         n_rows = 0
