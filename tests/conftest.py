@@ -26,7 +26,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """The slowest files start first, so that they do not end last."""
-    items.sort(key=lambda item: item.path.name not in ("test_published.py", "test_reports.py"))
+    slowest = ("test_published.py", "test_report.py", "test_reports.py")
+    items.sort(key=lambda item: item.path.name not in slowest)
 
 
 @pytest.fixture(scope="session")

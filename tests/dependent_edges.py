@@ -79,9 +79,9 @@ class Design:
         np.put_along_axis(kept, self.top(means), 1, axis=-1)
         return kept
 
-    def truth(self):
+    def truth(self, n_circuits=2000):
         """The mean overlaps of many independent circuits."""
-        kept = self.kept()
+        kept = self.kept(n_circuits)
         index = np.zeros((len(self.counts),) * 2)
         for s, t in np.ndindex(index.shape):
             shared = kept[:, s, 0] @ kept[:, t, 1].T

@@ -84,7 +84,7 @@ def wording_faults(report, store):
         for label in theirs:
             text = text.replace(label, "") if "_" in label else text
         found = re.findall(
-            r"not available|\bnan\b|\bNone\b(?! is| reach| was)|\b[a-z]+_[a-z_]+", text
+            r"not available|\bnan\b|\bNone\b(?! is| of | reach| was)|\b[a-z]+_[a-z_]+", text
         )
         faults += [
             (name, fault)
@@ -117,7 +117,7 @@ def undefined_words(report):
         for section in [*first, *(part.select("section") if part else [])]:
             defined |= {term.text for term in section.select(".terms dt")}
             text = prose(section, ".data, .terms, .about, h1, code, q, .condition")
-            used = {word for word in OUR_WORDS if re.search(rf"(?i)\b{word}s?\b", text)}
+            used = {word for word in OUR_WORDS if re.search(rf"(?i)(?<![\w-]){word}s?\b", text)}
             faults += [(section["id"], word) for word in used - defined]
             defined |= used
     return sorted(set(faults))

@@ -50,11 +50,11 @@ FINDINGS = {  # by section
         "verdict": "its loss on very_high is 0.128",
         "pair-verdicts": "0 specialised, 8 within the margin and 2 undecided",
         "jaccard": "The gap is 0.027",
-        "transfer": "The advantage is 0.018",
+        "transfer": "Its advantage is 0.018",
     },
     "gpt2-compare": {"node-differences": r"a\d+\.h\d+"},
     "two-route": {
-        "pair-verdicts": "Specialisation is shown for copy and recall",
+        "pair-verdicts": "Specialisation is shown for lookup and recall",
         "metric-verdicts": "Yes. It is genuine in accuracy, .*faithfulness of KL",
     },
     "two-route-twin": {"pair-verdicts": "0 specialised, 6 within the margin"},

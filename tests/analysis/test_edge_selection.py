@@ -46,7 +46,7 @@ def test_dead_ends_are_pruned_and_the_report_gives_both_sizes(tmp_path):
         selected(tmp_path / "again", left, [1], top_k=1).edges.select("src", "dst").rows() == left
     )
     assert tc.analyze(store, "size").select("size_asked", "estimate").rows() == [(4, 1)]
-    assert "size_asked" in answer(store, ANALYSES["size"]).table.header
+    assert "of the 4 that were asked for" in answer(store, ANALYSES["size"]).text
 
 
 def test_the_rule_of_ranking_decides_the_top_edge_and_is_a_column(tmp_path):

@@ -131,8 +131,8 @@ def test_the_report_reads_scored_and_ordered_circuits(tmp_path):
     answers = [answer(tc.open(tmp_path / "store"), ANALYSES[name]) for name in names]
 
     assert all(render.draw(shown.plot) for shown in answers)
-    assert [shown.readings[0].text.split(" is ")[0][:32] for shown in answers] == [
-        "Over the sizes, the gap",
-        "Between conditions, the rank cor",
-        "With each step between condition",
+    assert [shown.told.figures[0].text.split()[:3] for shown in answers] == [
+        ["The", "gap", "is"],
+        ["They", "correlate", "at"],
+        ["With", "each", "step,"],
     ]

@@ -48,7 +48,7 @@ def test_the_profile_counts_what_can_be_counted_by_eye():
 def test_the_reading_tells_what_matching_removed_and_what_it_left():
     report = ANALYSES["token-profile"].report
 
-    whole, pools = report.read(tc.token_profile(TOKENS)).split("In the pools")
+    whole, pools = report.read(tc.token_profile(TOKENS)).figures.split("In the pools")
 
     assert "the mean length runs from 5.200 (rare) to 6.000 (common)" in whole
     assert "agree in the mean length (6.000)" in pools
@@ -61,4 +61,4 @@ def test_what_was_not_counted_is_null_with_a_reason():
     unknown = profile.filter(pl.col("estimate").is_null())
     assert set(unknown["term"]) == {"log_frequency", "whole_word"}
     assert unknown["reason"].str.contains("counts").all()
-    assert "is unknown" in ANALYSES["token-profile"].report.read(profile)
+    assert "is unknown" in ANALYSES["token-profile"].report.read(profile).figures

@@ -105,7 +105,8 @@ def follow(template, tmp_path, monkeypatch, cli):
 
 def more_rows(page):
     """A page shows only the start of a file."""
-    conditions = ["adjacent", "phrase", "clause"] if page.stem == "own-task" else []
+    of_page = {"own-task": ["adjacent", "phrase", "clause"], "compare": ["people", "things"]}
+    conditions = of_page.get(page.stem, [])
     return "".join(agreement_rows(conditions))
 
 

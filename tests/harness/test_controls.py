@@ -108,7 +108,7 @@ def test_one_study_feeds_the_analyses_of_controls(store, analysis, term, options
 def test_the_figure_of_derived_circuits_has_a_place_for_each_kind_and_level(store):
     figure = tc.plot_derived(tc.analyze(store, "derived"))
 
-    assert {"discovered", "core, sharing 2", "consensus, sharing 1"} < set(figure.data["x"])
+    assert {"discovered", "edges in 2+ conditions", "edges in 1+ draws"} < set(figure.data["x"])
 
 
 @pytest.mark.parametrize(("selection", "merit"), [("magnitude", abs), ("signed", float)])

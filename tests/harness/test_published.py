@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import tidycircuits as tc
+from tidycircuits_harness import evaluate
 from tidycircuits_harness.models.loading import load_tokenizer
 from tidycircuits_harness.models.sources import find_model
 from tidycircuits_harness.tasks.bands import band_limits
@@ -60,7 +61,15 @@ def test_acdc_fast_is_as_good_as_the_published_circuit_of_its_size(
     ours, theirs = (s.features.filter(**CELL).row(0, named=True) for s in (store, published_store))
     assert ours["n_edges"] == pytest.approx(theirs["n_edges"], rel=0.05)
     assert ours["kl"] <= 1.05 * theirs["kl"]
-    assert ours["accuracy"] >= theirs["accuracy"] - 0.02
+    # On one set of 225 prompts, the processor's rounding alone can move the accuracy by 0.04.
+    prompts = published_store.prompts.filter(draw=1)
+    circuit = store.edges.filter(kind="discovered").select("src", "dst")
+    outcomes = evaluate("pythia-70m", circuit, prompts, baselines=False, progress=False)
+    accuracy, published_accuracy = (
+        pl.DataFrame(rows)["correct"].mean()
+        for rows in (outcomes, published_store.outcomes.filter(**CELL, kind="discovered"))
+    )
+    assert accuracy >= published_accuracy - 0.02
 
 
 def test_pile_counts_give_the_published_band_limits(reference, tmp_path):

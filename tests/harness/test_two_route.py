@@ -188,7 +188,7 @@ def test_every_analysis_has_a_reading_and_one_vocabulary(control):
     for question in (*KINDS["representation"], *KINDS["heads"], *KINDS["interventions"]):
         name = question.name
         rows = tc.analyze(control, name)
-        assert all(text for _, text in question.report.readings(rows))
+        assert all(one.finding or one.reason for one in question.report.readings(rows))
         if name != "heads":
             assert rows.columns[rows.columns.index("term") :][: len(VOCABULARY)] == list(VOCABULARY)
             assert not rows.filter(pl.col("conf_low").is_null())["reason"].has_nulls()
