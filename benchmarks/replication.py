@@ -128,6 +128,51 @@ def tables(reference: Path, store: tc.Store) -> Iterator[str]:
     )
 
 
+def crossover(tables: ModelTables, metric: str) -> str:
+    """Of `low` and `very_high`. With a margin, KL stays in nats."""
+    rows = tc.pair_verdicts(**tables._asdict(), metric=metric, margin=0.05)
+    return interval(rows, condition_a="low", condition_b="very_high")
+
+
+def at_equal_sizes(reference: Path, store: tc.Store, model: str) -> Iterator[tuple[str, str]]:
+    pair = ["low", "very_high"]
+
+    def of_the_pair(tables: ModelTables) -> ModelTables:
+        columns = pl.col("^(test_)?condition$")
+        is_kept = pl.all_horizontal(columns.is_null() | columns.is_in(pair))
+        return ModelTables(*(rows.filter(is_kept) for rows in tables))
+
+    def of_size(size: int) -> ModelTables:
+        is_chosen = pl.col("size").is_null() | (pl.col("size") == size)
+        results = (store.edges, store.metrics, store.outcomes)
+        return of_the_pair(
+            ModelTables(*(r.filter(is_chosen, model=model) for r in results), store.prompts)
+        )
+
+    def edges(tables: ModelTables) -> str:
+        sizes = tc.circuit_size(tables.edges)
+        return " and ".join(mean(sizes, 0, term="edges", condition=name) for name in pair)
+
+    theirs = of_the_pair(published(reference, model))
+    half, equal, twice = map(
+        of_size, store.edges.filter(model=model)["size"].drop_nulls().unique().sort()
+    )
+    yield "published: edges", edges(theirs)
+    yield "published: KL", crossover(theirs, "kl")
+    yield "ours: edges", edges(equal)
+    yield "ours: KL", crossover(equal, "kl")
+    yield "at half the size", crossover(half, "kl")
+    yield "at twice the size", crossover(twice, "kl")
+    yield "faithfulness of KL", crossover(equal, "faithfulness_kl")
+    yield "accuracy", crossover(equal, "accuracy")
+
+
+def equal_sizes_table(reference: Path) -> str:
+    store = tc.open("lsc-nested")
+    models = store.models["model"]
+    return side_by_side({model: at_equal_sizes(reference, store, model) for model in models})
+
+
 def representations(store: tc.Store) -> Iterator[str]:
     for name, options, values in VALUES:
         rows = tc.analyze(store, name, as_published=True, **options)
@@ -140,5 +185,6 @@ def representations(store: tc.Store) -> Iterator[str]:
 if __name__ == "__main__":
     opened = tc.open(sys.argv[2] if sys.argv[2:] else "lsc")
     print(*tables(Path(sys.argv[1]), opened), sep="\n", flush=True)
+    print(equal_sizes_table(Path(sys.argv[1])), flush=True)
     if not any("left_out" in job for job in opened.jobs):
         print(*representations(opened), sep="\n")

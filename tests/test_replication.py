@@ -36,7 +36,8 @@ def test_it_holds_every_circuit_of_its_study_with_twenty_random_ones(store):
 
 def test_the_manual_has_the_tables_that_the_benchmark_prints(store, reference, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    tables = runpy.run_path(str(ROOT / "benchmarks/replication.py"))["tables"](reference, store)
+    script = runpy.run_path(str(ROOT / "benchmarks/replication.py"))
+    tables = [*script["tables"](reference, store), script["equal_sizes_table"](reference)]
 
     page = (ROOT / "docs/replication.md").read_text("utf-8")
 

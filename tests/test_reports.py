@@ -36,6 +36,7 @@ NOT_SHOWN = "Not shown. The calibrated criterion supports none"
 PUBLISHED = "The published criterion supports none. That is no evidence"
 ANSWERS = {  # on the first screen
     "lsc": ["Undecided.", "the same in all 4 settings", "in some metrics."],
+    "lsc-nested": ["It depends. Of 9 settings, the answer is no in 4 and undecided in 5."],
     "gpt2-compare": ["No. Their edges differ", "only at some sizes"],
     "two-route": ["Positive control", "Yes. On average"],
     "two-route-twin": ["Negative control", "No. Swapping them costs little, and no difference"],
@@ -52,6 +53,7 @@ FINDINGS = {  # by section
         "jaccard": "The gap is 0.027",
         "transfer": "Its advantage is 0.018",
     },
+    "lsc-nested": {"presence-differences": "begin or end at a4.h2"},
     "gpt2-compare": {"node-differences": r"a\d+\.h\d+"},
     "two-route": {
         "pair-verdicts": "Specialisation is shown for lookup and recall",

@@ -8,6 +8,8 @@ import polars as pl
 from tidycircuits.plots.words import words
 
 MOST_PAIRS = 21  # that a figure of pairs of conditions shows: those of seven conditions
+# These words are in a verdict's reason only if every pair is shown to be within the margin.
+EQUIVALENCE_SHOWN = "specialised beyond"
 
 # The values of these columns are ours, and are put into words.
 _OURS = (
@@ -38,6 +40,7 @@ _SCOPES = {"full": "full search", "reduced-scope": "partial search", "declared":
 _PHRASES = {
     "size": "{} edges",
     "top_k": "{} edges",
+    "n_conditions": "{} conditions",
     "sharing": "in {} or more",
     "found_on": "circuit of {}",
     "other": "against {}",

@@ -94,6 +94,7 @@ def plot_heads(heads: Frame) -> p9.ggplot:
         + p9.labs(x="Head", y="Layer", fill="" if by_role else heading(rows["term"][0]))
         + theme(1 + 2.6 * panel_rows(data["panel"]))
         + p9.theme(legend_position="right", panel_grid=p9.element_blank())
+        + p9.theme(axis_text=p9.element_text(size=8 if data["x"].n_unique() <= 12 else 6))
     )
 
 

@@ -6,7 +6,7 @@ import plotnine as p9
 import polars as pl
 
 from tidycircuits.core.frames import Frame, key_columns, require
-from tidycircuits.plots.labels import MOST_PAIRS, group_labels, in_order
+from tidycircuits.plots.labels import EQUIVALENCE_SHOWN, MOST_PAIRS, group_labels, in_order
 from tidycircuits.plots.style import (
     INTERVAL,
     PALETTE,
@@ -89,6 +89,10 @@ def plot_pair_verdicts(verdicts: Frame) -> p9.ggplot:
 
 def _deciding(rows: pl.DataFrame) -> tuple[pl.DataFrame, str]:
     """The rows with what decides their verdicts as the estimate, and its name."""
+    if "reason" in rows:
+        is_shown = pl.col("reason").str.contains(EQUIVALENCE_SHOWN)
+        untested = pl.when(is_shown, verdict="inconclusive").then(pl.lit(_UNTESTED))
+        rows = rows.with_columns(verdict=untested.otherwise("verdict"))
     if "crossover" not in rows or not rows["crossover"].count():
         return estimated(rows), "Own-condition advantage"
     rows = rows.with_columns(

@@ -1,5 +1,7 @@
 """Our names for columns and their values, as a reader would say them."""
 
+import re
+
 from tidycircuits_schemas.kinds.metrics import METRIC_NAMED
 
 _WORDS = {
@@ -71,6 +73,11 @@ _WORDS = {
 
 def words(name: str) -> str:
     return _WORDS.get(name, name.replace("_", " "))
+
+
+def with_names_in_words(text: str) -> str:
+    """As in "without n_edges". Names that are not ours stay as they are."""
+    return re.sub(r"\w+_\w+", lambda name: _WORDS.get(name[0], name[0]), text)
 
 
 def capitalised(text: str) -> str:

@@ -107,6 +107,7 @@ QUESTIONS: tuple[Question, ...] = (
             "plot_estimates",
             {"x": "measure", "color": "model", "reference": 0, "label": "Effect"},
             terms={"difference": "share of rank variance", "trend": "trend along the order"},
+            is_large=True,
         ),
         report=InReport(
             part=Part.ACROSS,
@@ -190,7 +191,7 @@ QUESTIONS: tuple[Question, ...] = (
         table="features",
         defaults={"values": _MEASURES},
         across_models=True,
-        plot=Plot("plot_correlations"),
+        plot=Plot("plot_correlations", is_large=True),
         report=InReport(
             part=Part.ACROSS,
             place=5,

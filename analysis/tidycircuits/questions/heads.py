@@ -142,7 +142,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.head_universality,
         "Which heads do all circuits use?",
         needs="edges",
-        plot=Plot("plot_heads"),
+        plot=Plot("plot_heads", is_large=True),
         report=InReport(
             part=Part.HEADS,
             place=4,

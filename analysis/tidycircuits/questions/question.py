@@ -50,12 +50,14 @@ class Plot:
     options    its keyword arguments
     terms      those that are drawn, if not all, each with its label
     table      the store's table that is drawn in place of the result
+    is_large   whether each setting takes so much room that only a few are legible together
     """
 
     function: str
     options: Mapping[str, Any] = field(default_factory=dict)
     terms: Mapping[str, str] = field(default_factory=dict)
     table: str | None = None
+    is_large: bool = False
 
     def of(self, rows: pl.DataFrame) -> "ggplot":
         plot: ggplot = getattr(tc, self.function)(rows, **self.options)

@@ -13,6 +13,7 @@ from tidycircuits.core.frames import key_columns
 from tidycircuits.core.groups import REPLICATES, SETTINGS
 from tidycircuits.core.result import Undefined, need
 from tidycircuits.plots.labels import group_name
+from tidycircuits.plots.words import with_names_in_words
 
 _MOST_LISTED = 5
 
@@ -116,7 +117,7 @@ def effect(row: Mapping[str, Any]) -> str:
     if row["p_value"] is not None:
         details.append(f"p = {row['p_value']:.2g}")
     if row["reason"]:
-        details.append(row["reason"].replace("degenerate: ", ""))
+        details.append(with_names_in_words(row["reason"].replace("degenerate: ", "")))
     if not details:
         return number(row["estimate"])
     return f"{number(row['estimate'])} ({'; '.join(details)})"

@@ -220,6 +220,7 @@ QUESTIONS: tuple[Question, ...] = (
             "plot_estimates",
             {"x": "layer", "color": "model", "reference": 0, "label": "Gap"},
             terms={"gap": "gap"},
+            is_large=True,
         ),
         report=InReport(
             part=Part.STRUCTURE,
@@ -341,7 +342,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.core_summary,
         "How large is the core?",
         needs="edges",
-        plot=Plot("plot_circuit", table="edges"),
+        plot=Plot("plot_circuit", table="edges", is_large=True),
         report=InReport(
             part=Part.STRUCTURE,
             place=1,

@@ -214,7 +214,7 @@ QUESTIONS: tuple[Question, ...] = (
         tc.power,
         "How many draws, conditions and prompts does a study need?",
         needs="circuits",
-        plot=Plot("plot_power"),
+        plot=Plot("plot_power", is_large=True),
         report=InReport(
             part=Part.ACROSS,
             place=9,

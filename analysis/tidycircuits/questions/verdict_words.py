@@ -1,9 +1,11 @@
 """The verdict for a reader who has not met our terms: of one setting, and of all together."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
 
+from tidycircuits.plots.labels import EQUIVALENCE_SHOWN
 from tidycircuits.questions.claims import NO, YES
 from tidycircuits.questions.readings import Finding, listed, named
 from tidycircuits_schemas.errors import counted
@@ -21,20 +23,26 @@ _FINDINGS = {
     ),
     "inconclusive": Finding("The data allow both answers.", short="Undecided"),
 }
-_IN_WORDS = {
-    "genuine": "specialised",
-    "phantom": "not specialised, though their edges differ,",
-    "no_difference": "not specialised",
-}
+_EDGES_UNTESTED = Finding(
+    "Swapping them costs little. Whether their edges differ could not be tested.", short=NO
+)
+_IN_WORDS = {YES: "yes", NO: "no", "Undecided": "undecided"}
 
 
 def verdict_name(verdict: str) -> str:
     return verdict.replace("_", " ")
 
 
+def _finding(row: Row) -> Finding:
+    """A verdict that is open only for want of a test of the edges still answers the question."""
+    if row["verdict"] == "inconclusive" and EQUIVALENCE_SHOWN in row["reason"]:
+        return _EDGES_UNTESTED
+    return _FINDINGS[row["verdict"]]
+
+
 def read_verdict(rows: pl.DataFrame) -> Finding:
     row = rows.row(0, named=True)
-    finding = _FINDINGS[row["verdict"]]
+    finding = _finding(row)
     if row["verdict"] == "genuine" and row["condition_a"]:
         pair = f"{row['condition_a']} and {row['condition_b']}"
         answer = f"On average, those of {pair} work better on their own condition."
@@ -51,24 +59,23 @@ def overall_verdict(rows: pl.DataFrame) -> Finding:
     finding = read_verdict(leading)
     figures = list(_figures(row))
     if len(rows) > 1:
-        are_alike = rows["verdict"].n_unique() == 1
+        are_alike = len(set(map(_finding, rows.to_dicts()))) == 1
         if not are_alike:
-            finding = Finding(_by_verdict(rows), short="It depends")
+            finding = _by_verdict(rows)
         every = "both" if len(rows) == 2 else f"all {len(rows)}"
         same = f"The verdict is the same in {every} settings. " if are_alike else ""
         figures.insert(0, f"{same}These numbers are for {row['name']}.")
     return finding._replace(figures=" ".join(figures))
 
 
-def _by_verdict(rows: pl.DataFrame) -> str:
-    counts = {verdict: (rows["verdict"] == verdict).sum() for verdict in _FINDINGS}
-    decided = [
-        f"{said} in {counts[verdict]}" for verdict, said in _IN_WORDS.items() if counts[verdict]
-    ]
-    text = f"Of the {len(rows)} settings, they are {listed(decided)}."
-    if counts["inconclusive"]:
-        text += f" The data do not decide the other {counts['inconclusive']}."
-    return text.replace("the other 1.", "the other one.")
+def _by_verdict(rows: pl.DataFrame) -> Finding:
+    counts = Counter(_finding(row).short for row in rows.to_dicts())
+    if counts.keys() == {NO}:
+        return Finding("Swapping them costs little in every setting.", short=NO)
+    said = listed(
+        f"{words} in {counts[short]}" for short, words in _IN_WORDS.items() if counts[short]
+    )
+    return Finding(f"Of {len(rows)} settings, the answer is {said}.", short="It depends")
 
 
 def _figures(row: Row) -> Iterator[str]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from plotnine import ggplot
 
 MAX_GROUPS_DRAWN = 9
+_MOST_IN_A_LARGE_PLOT = 4
 _READINGS_SHOWN = 30
 _GROUPS_NAMED = 6  # in one line
 
@@ -51,6 +52,7 @@ class Answer:
     missing: str | None = None
     rows: pl.DataFrame = field(default_factory=pl.DataFrame)
     told: Told = field(default=Told(Finding(""), [], [], []))
+    shorts: frozenset[str] = frozenset()  # such as "Yes", of all its groups
     overall: Finding | None = None
     explained: Mapping[str, str] = field(default_factory=dict)
     table_note: str = ""
@@ -100,6 +102,7 @@ def answer(store: StoreTables, question: Question, margin: float | None = None) 
         blank,
         rows=rows,
         told=_told(readings if is_one_of_several else [readings[0]._replace(group="")]),
+        shorts=frozenset(reading.finding.short for reading in readings if reading.finding),
         overall=report.overall(to_read) if report.overall else None,
         explained=report.explains(rows) if report.explains else {},
         table_note=report.table_note,
@@ -169,12 +172,12 @@ def _with_plot(answered: Answer, plot: Plot, store: StoreTables, left_out: list[
         return answered
     caption = answered.caption
     settings = answered.rows.select(setting_columns(answered.rows)).unique(maintain_order=True)
-    if len(settings) > MAX_GROUPS_DRAWN:
-        drawn = settings.head(MAX_GROUPS_DRAWN)
+    drawn = _settings_drawn(settings, plot)
+    if len(drawn) < len(settings):
+        caption += f" Only {len(drawn)} of {len(settings)} settings are drawn; the table has all."
         if "method" in data and "term" not in data:  # a stored table's name for `discovery`
             drawn = drawn.rename({"discovery": "method"}, strict=False)
         data = data.join(drawn, drawn.columns, "semi", nulls_equal=True, maintain_order="left")
-        caption += f" Only the first {MAX_GROUPS_DRAWN} settings are drawn; the table has all."
 
     figure = plot.of(data)
     marks = figure.data
@@ -188,6 +191,12 @@ def _with_plot(answered: Answer, plot: Plot, store: StoreTables, left_out: list[
     if plot.terms:
         code = f"import polars as pl\n{code}"
     return replace(answered, plot=figure, caption=caption, code=code)
+
+
+def _settings_drawn(settings: pl.DataFrame, plot: Plot) -> pl.DataFrame:
+    if plot.is_large and len(settings) > _MOST_IN_A_LARGE_PLOT:  # the middle one of each third
+        return settings[[len(settings) * sixths // 6 for sixths in (1, 3, 5)]]
+    return settings.head(MAX_GROUPS_DRAWN)
 
 
 def _rows_code(store: StoreTables, name: str, options: Mapping[str, Any]) -> str:

@@ -70,11 +70,10 @@ def _first_drawn(answers: Mapping[str, Answer], names: tuple[str, ...]) -> Answe
 
 def _caveats(answers: Mapping[str, Answer]) -> Iterator[tuple[str, str]]:
     for name, where in _CAVEATS.items():
-        short = answers[name].told.lead.short if name in answers else YES
-        if short == IN_PART:
-            yield name, f"There is a clear verdict only {where}."
-        elif short != YES:
+        shorts = answers[name].shorts if name in answers else frozenset()
+        if NO in shorts:
             yield name, f"The verdict is different {where}."
-    sensitivity = answers.get("mdl-sensitivity")
-    if sensitivity and sensitivity.told.lead.short != NO:
-        yield sensitivity.name, "A criterion's outcome changes with its own parameters."
+        elif IN_PART in shorts:
+            yield name, f"There is a clear verdict only {where}."
+    if "mdl-sensitivity" in answers and YES in answers["mdl-sensitivity"].shorts:
+        yield "mdl-sensitivity", "A criterion's outcome changes with its own parameters."
