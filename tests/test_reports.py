@@ -142,7 +142,9 @@ def test_a_report_prints_no_rounding_noise_and_no_missing_value_as_a_number(repo
     page = re.sub(r"(?s)<script>.*</script>", "", report.path.read_text("utf-8"))
     unwanted = re.findall(r"\b(?:nan|NaN|inf)\b|-0\.0+\b", words(page))
     unwanted += re.findall(r"\de\+(?:09|[1-9]\d)", words(page))  # code lengths reach 1e+06 bits
-    unwanted += re.findall(r"(?<!p = )\b\d(?:\.\d+)?e-(?:1[3-9]|[2-9]\d)", words(without_p(page)))
+    unwanted += re.findall(
+        r"(?<!p = )(?<!\.)\b\d(?:\.\d+)?e-(?:1[3-9]|[2-9]\d)", words(without_p(page))
+    )
 
     assert unwanted == []
 

@@ -166,7 +166,7 @@ def _read_bimodality(rows: pl.DataFrame) -> Finding:
 
 def _read_pareto(rows: pl.DataFrame) -> Finding:
     need(len(rows) > 2, "it takes three settings of a model to show a trade")
-    figures = f"No smaller setting beats {rows['on_front'].sum()} of the {len(rows)}."
+    figures = f"Of {len(rows)} settings, {rows['on_front'].sum()} have a lower KL than any smaller."
     rule = "keeps 80% of the model's accuracy with a KL below 0.5"
     faithful = rows.filter("smallest_faithful")
     if faithful.is_empty():
