@@ -16,9 +16,9 @@ from scipy import stats
 import tidycircuits as tc
 import tidycircuits_harness as harness
 from tidycircuits.io.formats.flat_tables import to_markdown
+from tidycircuits.verbs.structure.sets import EDGE
 
 PAIR = ("low", "very_high")
-EDGE = ["src", "dst", "port"]
 N_PROMPTS = 100  # of each test set
 RECURRING = "that recur in the other draws"
 RANDOM = "as many at random"

@@ -84,9 +84,8 @@ def test_each_sections_python_remakes_its_table_and_its_figure_which_is_also_a_f
     assert pages.code_faults(report, store) == []
     assert len(report.figures) > 20
     for name, svg in report.figures.items():
+        assert draw(report.run_code(name, store)["plot"]) == svg
         assert (report.path.parent / "figures" / f"{name}.svg").read_bytes() == svg
-    for name in list(report.figures)[::4]:  # all go the same way, and drawing is slow
-        assert draw(report.run_code(name, store)["plot"]) == report.figures[name]
 
 
 def test_the_checks_of_a_report_can_fail(awkward, browser, tmp_path):
@@ -113,7 +112,9 @@ def test_the_checks_of_a_report_can_fail(awkward, browser, tmp_path):
         assert "verdict" in pages.print_faults(page, tmp_path / "spoilt.pdf")
 
 
-@pytest.mark.parametrize("design", ["one draw", "a missing cell", "two thresholds", *EXTREMES])
+@pytest.mark.parametrize(
+    "design", ["2 conditions", "one draw", "a missing cell", "two thresholds", *EXTREMES]
+)
 def test_other_designs_get_a_report_that_shows_only_what_it_can_tell(tmp_path, browser, design):
     long_labels = {f"c{i}": LONG.format(i) for i in range(4)} if "cell" in design else None
     store = make_store(tmp_path, design, long_labels)

@@ -12,6 +12,7 @@ from tidycircuits.plots.labels import in_order, run_names
 from tidycircuits.plots.style import (
     INTERVAL,
     PALETTE,
+    by_colour,
     colours,
     dodge_order,
     estimated,
@@ -122,11 +123,10 @@ def plot_fidelity(strata: Frame) -> p9.ggplot:
         split=in_order([f"{words(split)} prompts" for split in rows["split"]]),
         panel=run_names(rows),
     ).with_columns(order=dodge_order("split", lies_flat=True))
-    mapping = p9.aes("term", "estimate", ymin="conf_low", ymax="conf_high", color="split")
     return (
-        p9.ggplot(data, mapping)
+        p9.ggplot(data, by_colour("term", "split"))
         + p9.geom_hline(yintercept=FIDELITY, linetype="dashed", color="grey")
-        + p9.geom_pointrange(p9.aes(group="order"), position=p9.position_dodge(0.6), fatten=2.5)
+        + p9.geom_pointrange(position=p9.position_dodge(0.6), fatten=2.5)
         + p9.scale_x_discrete(labels=wrapped_labels)
         + p9.coord_flip()
         + facets(data["panel"])

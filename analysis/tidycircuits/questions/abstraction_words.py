@@ -1,7 +1,5 @@
 """Hypotheses, candidates and criteria for a reader who has not met our names for them."""
 
-from collections.abc import Iterator
-
 import polars as pl
 
 from tidycircuits.plots.words import capitalised
@@ -141,14 +139,13 @@ def _candidate(row: Row) -> str:
 
 
 def explain_criteria(rows: pl.DataFrame) -> dict[str, str]:
-    return dict(_explanations(rows))
-
-
-def _explanations(rows: pl.DataFrame) -> Iterator[tuple[str, str]]:
     supports = dict(rows.group_by("design").agg(pl.max("n_supported") > 0).rows())
-    for design, name in _CRITERIA.items():
-        if design in supports:
-            yield f"What the {name} criterion demands", _DEMANDS[design]
+    explained = {
+        f"What the {name} criterion demands": _DEMANDS[design]
+        for design, name in _CRITERIA.items()
+        if design in supports
+    }
     if len(supports) == len(_CRITERIA):
         disagree = supports["calibrated"] and not supports["locked"]
-        yield "Why they disagree" if disagree else "Why they can disagree", _DISAGREEMENT
+        explained["Why they disagree" if disagree else "Why they can disagree"] = _DISAGREEMENT
+    return explained
